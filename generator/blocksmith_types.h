@@ -1,0 +1,114 @@
+/* The plain data of blocksmith's API. Programs include blocksmith.h, which includes this.
+ *
+ * A struct that starts with `size` may gain fields at its end. Set `size` to its sizeof and leave what you do not
+ * name zero, as a designated initialiser does: zero is always the default. */
+#ifndef BLOCKSMITH_TYPES_H
+#define BLOCKSMITH_TYPES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define BSM_API __attribute__((visibility("default")))
+
+typedef enum bsm_status {
+    BSM_OK = 0,
+    BSM_ERROR_ARGUMENT = 1,    /* an argument is wrong; the message names it */
+    BSM_ERROR_UNSUPPORTED = 2, /* well formed, but no kernel computes it on this device */
+    BSM_ERROR_NOT_FOUND = 3,   /* the cache has no kernel that the options allow */
+    BSM_ERROR_CACHE = 4,       /* the cache file cannot be used */
+    BSM_ERROR_NO_DRIVER = 5,   /* no CUDA driver, or no GPU */
+    BSM_ERROR_NO_COMPILER = 6, /* a kernel must be compiled, and NVRTC is missing */
+    BSM_ERROR_COMPILE = 7,
+    BSM_ERROR_CUDA = 8, /* a driver call failed */
+    BSM_ERROR_MEMORY = 9
+} bsm_status;
+
+/* Why this thread's latest failed call failed. The text stays valid until its next failure. */
+BSM_API const char *bsm_last_error(void);
+
+/* Every op computes D[m, n] from A[m, k] and B[n, k]. */
+typedef enum bsm_op {
+    BSM_OP_SCALED_MM = 1, /* D = dequantized A x dequantized B^T */
+    BSM_OP_MM = 2,        /* D = A x B^T */
+    BSM_OP_ADDMM = 3,     /* D = alpha A x B^T + beta C */
+    BSM_OP_BMM = 4        /* one mm for each of `groups` */
+} bsm_op;
+
+/* An operand's element type and the block of elements that shares a scale. FP8 is e4m3 unless named, and its
+ * scales are fp32. */
+typedef enum bsm_format {
+    BSM_FORMAT_BF16 = 1,
+    BSM_FORMAT_FP16 = 2,
+    BSM_FORMAT_FP8_BLOCK = 3, /* 1x128 as A, 128x128 as B */
+    BSM_FORMAT_FP8_1X128 = 4, /* 1x128 as B too */
+    BSM_FORMAT_FP8_TENSOR = 5,
+    BSM_FORMAT_FP8_TENSOR_E5M2 = 6,
+    BSM_FORMAT_FP8_ROW = 7,
+    BSM_FORMAT_FP8_ROW_E5M2 = 8
+} bsm_format;
+
+typedef enum bsm_output {
+    BSM_OUT_DEFAULT = 0, /* fp16 for fp16 operands, else bf16 */
+    BSM_OUT_BF16 = 1,
+    BSM_OUT_FP16 = 2,
+    BSM_OUT_FP32 = 3
+} bsm_output;
+
+/* How a matrix of [rows, columns] lies in memory. For operands and their scales, the columns run along K. */
+typedef enum bsm_layout { BSM_ROW_MAJOR = 0, BSM_COLUMN_MAJOR = 1 } bsm_layout;
+
+/* What C is. It has D's type. */
+typedef enum bsm_bias {
+    BSM_BIAS_DEFAULT = 0, /* a vector for addmm, else none */
+    BSM_BIAS_NONE = 1,
+    BSM_BIAS_VECTOR = 2, /* [n], added to every row */
+    BSM_BIAS_MATRIX = 3  /* [m, n], row-major */
+} bsm_bias;
+
+/* What to compute: everything that changes the result, or which kernels are valid. */
+typedef struct bsm_problem {
+    size_t size;
+    int64_t m, n, k; /* k counts elements */
+    int64_t groups;  /* bmm's batch; 0 means 1 */
+    bsm_op op;
+    bsm_format a, b; /* b defaults to a */
+    bsm_output out;
+    bsm_layout a_layout, b_layout; /* column-major needs 16-bit elements */
+    bsm_layout a_scales, b_scales; /* matters for block scales only */
+    bsm_bias bias;
+    int32_t fast_accum;   /* 1: FP8 sums stay in the tensor cores' short accumulator */
+    int32_t unaligned_ab; /* 1: A's and B's addresses and strides need not be multiples of 16 bytes. Slow. */
+    int32_t unaligned_d;  /* 1: nor need D's */
+    int32_t constant_b;   /* 1: the previous kernel on the stream does not write B, so B may be read early */
+    int32_t sm_limit;     /* use at most this many SMs; 0 means all */
+} bsm_problem;
+
+/* A matrix in device memory. Strides count elements. */
+typedef struct bsm_matrix {
+    const void *data;
+    int64_t stride;       /* from row to row, or from column to column if it is column-major */
+    int64_t group_stride; /* from one matrix of a batch to the next; 0 repeats an input */
+} bsm_matrix;
+
+/* The buffers of one launch. */
+typedef struct bsm_operands {
+    size_t size;
+    int64_t m; /* within the prepared range */
+    bsm_matrix a, b;
+    bsm_matrix a_scales, b_scales; /* [ceil(rows / block rows), ceil(k / block columns)] */
+    bsm_matrix c;
+    bsm_matrix d;      /* the output, row-major: the only one that is written */
+    float alpha, beta; /* addmm only. Both are taken as given, and C is not read if beta is 0. */
+    void *workspace;   /* its contents on entry never matter */
+    size_t workspace_bytes;
+} bsm_operands;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

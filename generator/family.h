@@ -1,0 +1,63 @@
+// Kernel families, and the kernels that their configs resolve to. docs/architecture.md has the contract.
+#ifndef BSM_FAMILY_H
+#define BSM_FAMILY_H
+
+#include "config.h"
+#include "device.h"
+#include "plan.h"
+#include "problem.h"
+#include "sm90_layout.h"
+
+// A config that is valid for a problem and a device, with everything that follows from it. Plain data.
+// It is valid for every M: problem.m only guided the parameters that were left open.
+typedef struct {
+    bsm_problem problem;
+    bsm_config config;
+    int threads;
+    int registers; // the most that a computing thread may use
+    int shared_bytes;
+    int cluster_size;
+    int blocks_per_sm;
+    double estimate_us; // the cost model's guess, never a measurement
+    union {
+        bsm_sm90_layout sm90;
+    };
+} bsm_kernel;
+
+// An instantiation level's digits, in CUTLASS's order.
+typedef struct {
+    int schedules, clusters, multiples, instructions;
+} bsm_level;
+
+typedef struct bsm_enumeration bsm_enumeration;
+
+struct bsm_family {
+    const char *name;
+    const char *summary;
+    const char *arch;
+    const char *template_name;
+    const bsm_param *const *params; // ends with NULL
+
+    // Offers configs through bsm_offer(), each with the lowest level that holds it. They need not be valid.
+    void (*enumerate)(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+    // Completes a kernel whose problem and config are set, or gives the reason for refusing it.
+    bsm_status (*resolve)(bsm_kernel *kernel, const bsm_device *device);
+    double (*estimate_us)(const bsm_kernel *kernel, const bsm_device *device);
+    void (*write_prelude)(const bsm_kernel *kernel, bsm_buffer *source);
+    // Runs on the launch path, with checked operands: it must not allocate.
+    void (*plan)(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *plan);
+};
+
+extern const bsm_family *const bsm_families[];
+extern const int bsm_family_count;
+
+bsm_status bsm_family_find(const char *name, const bsm_family **family);
+
+// BSM_ERROR_UNSUPPORTED means that the config is refused, and bsm_last_error() says why.
+bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, const bsm_config *config,
+                       bsm_kernel *kernel);
+
+// Returns whether the config resolved, and if so leaves it in `kernel` unless that is NULL.
+bool bsm_offer(bsm_enumeration *enumeration, const bsm_config *config, bsm_level level, bsm_kernel *kernel);
+
+#endif

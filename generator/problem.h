@@ -1,0 +1,58 @@
+// Problems: their fields, their checks and their one canonical text, which is the cache's key:
+//     scaled_mm fp8-block 16x4096x7168 out=bf16 a_scales=column
+// An option at its default is left out, so a new option never changes an old key.
+#ifndef BSM_PROBLEM_H
+#define BSM_PROBLEM_H
+
+#include "format.h"
+#include "text.h"
+
+#define BSM_DIMENSION_MAX ((int64_t)1 << 30)
+
+// The fields after op, dtype and shape. Parsing, printing, the CLI and Lua all read this list.
+typedef struct {
+    const char *name;
+    const char *help;
+    size_t offset;
+    int bytes;
+    int64_t max;                // values run from 0; a field with no choices and a max of 1 is a flag
+    const char *const *choices; // a name for each value (NULL for a value with none), or NULL for a number
+} bsm_problem_option;
+
+extern const bsm_problem_option bsm_problem_options[];
+extern const int bsm_problem_option_count;
+
+int64_t bsm_problem_get(const bsm_problem *problem, const bsm_problem_option *option);
+
+// Sets one field from text. `name` is op, dtype, shape (MxNxK), m, n, k or an option's name.
+bsm_status bsm_problem_set(bsm_problem *problem, const char *name, const char *value);
+
+// Fills in the defaults, and refuses what is out of range or contradictory. With no op, the dtype decides it.
+// Everything else in the project takes finished problems.
+bsm_status bsm_problem_finish(bsm_problem *problem);
+
+// Reads the canonical text, with the options in any order, and finishes the problem.
+bsm_status bsm_problem_parse(const char *text, bsm_problem *problem);
+
+bsm_line bsm_problem_text(const bsm_problem *problem);
+bsm_line bsm_problem_key(const bsm_problem *problem); // the text with a literal M: what all M of a layer share
+bsm_line bsm_problem_dtype(const bsm_problem *problem);
+const char *bsm_op_name(bsm_op op);
+
+double bsm_problem_flops(const bsm_problem *problem);
+double bsm_problem_bytes(const bsm_problem *problem); // with each operand read once and the output written once
+bsm_type bsm_output_type(const bsm_problem *problem);
+
+// One operand of a problem, so that code is written once for A and B.
+typedef struct {
+    const char *name;
+    int64_t rows;
+    bsm_type element;
+    bsm_layout layout, scale_layout;
+    bool scaled;
+    int block_rows, block_k;
+} bsm_operand_info;
+
+bsm_operand_info bsm_operand_of(const bsm_problem *problem, bsm_side side);
+
+#endif

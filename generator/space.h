@@ -1,0 +1,27 @@
+// Search spaces: the candidates of an instantiation level, ranked by the cost model.
+#ifndef BSM_SPACE_H
+#define BSM_SPACE_H
+
+#include "family.h"
+
+enum { BSM_SPACE_MAX = 100000 };
+
+typedef struct {
+    bsm_kernel *kernels;
+    int count, capacity;
+} bsm_space;
+
+// "0", four digits, "default" or "max".
+bsm_status bsm_level_parse(const char *text, bsm_level *level);
+
+// Fills an empty space, best estimate first. Raising a digit only adds candidates, and every level holds level 0.
+bsm_status bsm_space_of_level(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space);
+
+// The first candidate of every level.
+bsm_status bsm_model_choice(const bsm_problem *problem, const bsm_device *device, bsm_kernel *kernel);
+
+bsm_status bsm_space_add(bsm_space *space, const bsm_kernel *kernel);
+void bsm_space_rank(bsm_space *space); // sorts by estimate, and drops repeated configs
+void bsm_space_free(bsm_space *space);
+
+#endif

@@ -1,0 +1,23 @@
+// NVRTC, opened at run time.
+#ifndef BSM_COMPILER_H
+#define BSM_COMPILER_H
+
+#include "status.h"
+#include "store.h"
+
+typedef struct {
+    const char *path;
+    int major, minor;
+} bsm_compiler_info;
+
+// Opens $BLOCKSMITH_NVRTC if that is set, else the first NVRTC found. A failure names the remedy. `info` may be NULL.
+bsm_status bsm_compiler_load(bsm_compiler_info *info);
+
+// Needs no NVRTC.
+bsm_cubin_key bsm_source_key(const char *source, const char *arch);
+
+// Threads may compile at once. A kernel that compiles but would be slow, because it spills or because ptxas
+// serialised its wgmmas, gives BSM_ERROR_COMPILE like one that does not compile.
+bsm_status bsm_compile(const char *source, const char *arch, bsm_cubin *cubin);
+
+#endif

@@ -1,0 +1,78 @@
+// The CUDA driver, opened at run time so that everything builds and starts without one.
+#ifndef BSM_DRIVER_H
+#define BSM_DRIVER_H
+
+#include "device.h"
+
+#include <cuda.h>
+#include <cudaTypedefs.h>
+
+// Each function with the version of its signature. The second group serves the tuner, the tests and the benchmarks.
+#define BSM_DRIVER_FUNCTIONS(X)                                                                                        \
+    X(Init, 2000)                                                                                                      \
+    X(DriverGetVersion, 2020)                                                                                          \
+    X(GetErrorName, 6000)                                                                                              \
+    X(DeviceGet, 2000)                                                                                                 \
+    X(DeviceGetCount, 2000)                                                                                            \
+    X(DeviceGetName, 2000)                                                                                             \
+    X(DeviceGetAttribute, 2000)                                                                                        \
+    X(CtxGetCurrent, 4000)                                                                                             \
+    X(CtxGetDevice, 2000)                                                                                              \
+    X(CtxPushCurrent, 4000)                                                                                            \
+    X(CtxPopCurrent, 4000)                                                                                             \
+    X(ModuleLoadData, 2000)                                                                                            \
+    X(ModuleUnload, 2000)                                                                                              \
+    X(ModuleGetFunction, 2000)                                                                                         \
+    X(FuncSetAttribute, 9000)                                                                                          \
+    X(OccupancyMaxActiveClusters, 11070)                                                                               \
+    X(OccupancyMaxActiveBlocksPerMultiprocessor, 6050)                                                                 \
+    X(TensorMapEncodeTiled, 12000)                                                                                     \
+    X(LaunchKernelEx, 11060)                                                                                           \
+                                                                                                                       \
+    X(DevicePrimaryCtxRetain, 7000)                                                                                    \
+    X(CtxCreate, 3020)                                                                                                 \
+    X(CtxDestroy, 4000)                                                                                                \
+    X(CtxSetCurrent, 4000)                                                                                             \
+    X(MemAlloc, 3020)                                                                                                  \
+    X(MemFree, 3020)                                                                                                   \
+    X(MemcpyHtoDAsync, 3020)                                                                                           \
+    X(MemcpyDtoHAsync, 3020)                                                                                           \
+    X(MemsetD8Async, 3020)                                                                                             \
+    X(StreamCreate, 2000)                                                                                              \
+    X(StreamDestroy, 4000)                                                                                             \
+    X(StreamSynchronize, 2000)                                                                                         \
+    X(StreamBeginCapture, 10010)                                                                                       \
+    X(StreamEndCapture, 10000)                                                                                         \
+    X(GraphInstantiateWithFlags, 11040)                                                                                \
+    X(GraphLaunch, 10000)                                                                                              \
+    X(GraphExecDestroy, 10000)                                                                                         \
+    X(GraphDestroy, 10000)                                                                                             \
+    X(EventCreate, 2000)                                                                                               \
+    X(EventDestroy, 4000)                                                                                              \
+    X(EventRecord, 2000)                                                                                               \
+    X(EventElapsedTime, 2000)
+
+// CUDA 13's headers dropped these two signatures; its driver still serves them.
+typedef CUresult (*PFN_cuCtxCreate_v3020)(CUcontext *, unsigned, CUdevice);
+typedef CUresult (*PFN_cuEventElapsedTime_v2000)(float *, CUevent, CUevent);
+
+typedef struct {
+#define BSM_DECLARE(name, version) PFN_cu##name##_v##version name;
+    BSM_DRIVER_FUNCTIONS(BSM_DECLARE)
+#undef BSM_DECLARE
+} bsm_driver;
+
+// Filled by bsm_driver_load.
+extern bsm_driver bsm_cu;
+
+// Opens libcuda.so.1 and initialises it, once. A failure names what is missing, and the remedy.
+bsm_status bsm_driver_load(void);
+
+bsm_status bsm_driver_status(CUresult result, const char *function);
+
+// BSM_CU(MemAlloc, &pointer, bytes) calls cuMemAlloc and gives a bsm_status.
+#define BSM_CU(name, ...) bsm_driver_status(bsm_cu.name(__VA_ARGS__), "cu" #name)
+
+bsm_status bsm_describe_device(CUdevice handle, bsm_device *device);
+
+#endif

@@ -1,0 +1,53 @@
+// Which kernel serves which M. This needs no GPU, so the CLI can explain what the runtime would do.
+#ifndef BSM_LOOKUP_H
+#define BSM_LOOKUP_H
+
+#include "blocksmith.h"
+#include "family.h"
+#include "store.h"
+
+// One kernel and the run of M that it serves.
+typedef struct {
+    int64_t first_m, last_m;
+    int64_t tuned_m;
+    bsm_origin origin; // BSM_ORIGIN_EXACT holds at tuned_m alone: ask bsm_rung_origin
+    double time_us;    // 0 if unmeasured or stale
+    bool stale;        // the templates have changed since it was stored
+    char card[96];     // where it was tuned
+    bsm_kernel kernel;
+    bsm_cubin_key key;
+} bsm_rung;
+
+// Rungs that cover a range of M, in order and without gaps.
+typedef struct {
+    bsm_rung *rungs; // from malloc
+    int count;
+} bsm_ladder;
+
+typedef struct {
+    bsm_store *const *stores; // an earlier one hides a later one's winner for the same M
+    int store_count;
+    const bsm_device *device;
+    bsm_origin last_origin;
+    bool stored_cubins_only; // pass over winners whose cubin is missing, stale or damaged
+} bsm_lookup;
+
+// Covers every M from problem->m to max_m.
+bsm_status bsm_look_up(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_ladder *ladder);
+
+// The rung that serves `m`, or -1.
+int bsm_ladder_find(const bsm_ladder *ladder, int64_t m);
+
+bsm_origin bsm_rung_origin(const bsm_rung *rung, int64_t m);
+const char *bsm_origin_name(bsm_origin origin);
+
+// The key under which a kernel's cubin is stored.
+bsm_status bsm_kernel_key(const bsm_kernel *kernel, bsm_cubin_key *key);
+
+// Searches the stores in order. Leaves cubin->image NULL if none has it.
+bsm_status bsm_find_cubin(const bsm_lookup *lookup, bsm_cubin_key key, bsm_cubin *cubin);
+
+// Turns a store's false into a status with its message.
+bsm_status bsm_store_status(bool succeeded);
+
+#endif

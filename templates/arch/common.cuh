@@ -1,0 +1,75 @@
+// What every target has. All inline PTX lives in this folder, so that the tests' emulator can replace it.
+#ifndef BSM_ARCH_COMMON_CUH
+#define BSM_ARCH_COMMON_CUH
+
+#define DEVICE __device__ __forceinline__
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+// The block's dynamic shared memory, as a pointer and as the 32-bit address that the other functions take.
+DEVICE u8 *shared_memory() {
+    extern __shared__ __align__(1024) u8 dynamic_shared[];
+    return dynamic_shared;
+}
+DEVICE u32 shared_base() { return __cvta_generic_to_shared(shared_memory()); }
+
+// Lane 0's value. The shuffle tells the compiler that it may live in a uniform register.
+DEVICE int warp_uniform(int value) { return __shfl_sync(~0u, value, 0); }
+
+DEVICE float load_shared(u32 from) {
+    float v;
+    asm volatile("ld.shared.f32 %0, [%1];" : "=f"(v) : "r"(from) : "memory");
+    return v;
+}
+
+DEVICE float2 load_shared2(u32 from) {
+    float2 v;
+    asm volatile("ld.shared.v2.f32 {%0, %1}, [%2];" : "=f"(v.x), "=f"(v.y) : "r"(from) : "memory");
+    return v;
+}
+
+DEVICE float4 load_shared4(u32 from) {
+    float4 v;
+    asm volatile("ld.shared.v4.f32 {%0, %1, %2, %3}, [%4];"
+                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
+                 : "r"(from)
+                 : "memory");
+    return v;
+}
+
+DEVICE void store_shared(u32 to, float v) { asm volatile("st.shared.f32 [%0], %1;" ::"r"(to), "f"(v) : "memory"); }
+
+DEVICE void store_shared4(u32 to, const u32 (&v)[4]) {
+    asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3])
+                 : "memory");
+}
+
+// Starts a four-byte copy from global to shared memory.
+DEVICE void copy_async(u32 to, const void *from) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
+}
+
+// Round to nearest even; `low` lands in the low half.
+DEVICE u32 pack_bf16(float low, float high) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+DEVICE u32 pack_fp16(float low, float high) {
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+DEVICE float widen_fp16(u16 bits) {
+    float value;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
+    return value;
+}
+
+#endif

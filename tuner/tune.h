@@ -1,0 +1,51 @@
+// The tuner: compile on all cores, check and time in a worker, retime the finalists, store the winner.
+#ifndef BSM_TUNE_H
+#define BSM_TUNE_H
+
+#include "space.h"
+#include "store.h"
+
+typedef struct bsm_tuner bsm_tuner;
+
+typedef struct {
+    bsm_store *store;      // writable; NULL keeps nothing, which suits bsm_tuner_check
+    const char *arch;      // NULL tunes on the GPU; otherwise nothing is run, and winners are stored unmeasured
+    int device;            // the GPU's ordinal
+    int jobs;              // compiling threads; 0 means one for each core
+    double deadline_s;     // for one candidate in the worker; 0 derives it from the problem's size
+    bool retune;           // measure again what the cache already holds
+    void (*progress)(void *context, int done, int total); // called after each candidate; may be NULL
+    void (*failed)(void *context, const char *config, const char *stage, const char *reason); // may be NULL
+    void *context;
+} bsm_tuner_options;
+
+typedef struct {
+    bsm_config winner;
+    double time_us, spread_us; // 0 if unmeasured
+    bool kept_incumbent;
+    int passed;   // candidates that were right, in this run or an earlier one
+    int failed;   // likewise
+    int resumed;  // of those two, how many came from the cache
+    int compiled; // cubins
+    double seconds;
+} bsm_outcome;
+
+// Starts the worker, unless options->arch is set. The worker is this executable, run again with the one argument
+// BSM_WORKER_COMMAND, for which main() must return bsm_worker_main().
+bsm_status bsm_tuner_open(const bsm_tuner_options *options, bsm_tuner **tuner);
+void bsm_tuner_close(bsm_tuner *tuner);
+
+// The device for which to build spaces.
+const bsm_device *bsm_tuner_device(const bsm_tuner *tuner);
+
+// Tunes a ranked space, which is not empty. It fails if no candidate passes.
+bsm_status bsm_tuner_tune(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome);
+
+// Checks every candidate, and neither times nor stores results; with options->arch it only compiles them.
+// Wrong candidates are counted in the outcome, not returned as an error.
+bsm_status bsm_tuner_check(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome);
+
+#define BSM_WORKER_COMMAND "--worker"
+int bsm_worker_main(void);
+
+#endif
