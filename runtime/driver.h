@@ -52,10 +52,6 @@
     X(EventRecord, 2000)                                                                                               \
     X(EventElapsedTime, 2000)
 
-// CUDA 13's headers dropped these two signatures; its driver still serves them.
-typedef CUresult (*PFN_cuCtxCreate_v3020)(CUcontext *, unsigned, CUdevice);
-typedef CUresult (*PFN_cuEventElapsedTime_v2000)(float *, CUevent, CUevent);
-
 typedef struct {
 #define BSM_DECLARE(name, version) PFN_cu##name##_v##version name;
     BSM_DRIVER_FUNCTIONS(BSM_DECLARE)
