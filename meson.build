@@ -14,7 +14,7 @@ libm = cc.find_library('m')
 libdl = cc.find_library('dl')
 
 # Headers only: the libraries are opened at run time.
-cuda_flags = ['-isystem' + get_option('cuda_include')]
+cuda_flags = ['-isystem' + get_option('driver_include')]
 if get_option('nvrtc_include') != ''
   cuda_flags += '-isystem' + get_option('nvrtc_include')
 endif
