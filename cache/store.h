@@ -20,7 +20,8 @@ void bsm_store_close(bsm_store *store);
 // $BLOCKSMITH_CACHE, else blocksmith/cache.db under $XDG_CACHE_HOME or ~/.cache.
 bool bsm_store_default_path(char *path, size_t size);
 
-// Each write commits by itself, unless it stands between these two. A failed commit rolls back.
+// Each write commits by itself, unless it stands between these two. A write or commit that fails rolls the
+// transaction back and ends it.
 bool bsm_store_begin(bsm_store *store);
 bool bsm_store_commit(bsm_store *store);
 
@@ -45,7 +46,8 @@ typedef struct {
 } bsm_result;
 
 // Replaces the row for the same problem, m, arch and card and, outside the winners, config. A measurement also
-// removes that config's failure, and a failure its measurement. Times that are not positive and finite are refused.
+// removes that config's failure, and a failure its measurement. A winner or measurement that names a card needs a
+// positive, finite time, and a winner that names none may have no time. NULL texts are stored as empty ones.
 bool bsm_store_put(bsm_store *store, bsm_result_table table, const bsm_result *result);
 
 // NULL, or an m of -1, matches everything.
@@ -56,7 +58,7 @@ typedef struct {
     const char *card;
 } bsm_result_filter;
 
-// The result's texts live until the visitor returns. It must not call the store.
+// The result's texts live until the visitor returns. It must not call the store, and writers wait for it.
 typedef void bsm_result_visitor(void *context, const bsm_result *result);
 
 // Visits in the order of problem, arch, card and m; measurements of one problem come fastest first.

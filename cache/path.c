@@ -1,0 +1,46 @@
+// Where a cache lies.
+#include "store_internal.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static const char *nonempty_variable(const char *name) {
+    const char *value = getenv(name);
+    return value && value[0] ? value : NULL;
+}
+
+static bool join(char *path, size_t size, const char *start, const char *rest) {
+    int length = snprintf(path, size, "%s%s", start, rest);
+    return (length >= 0 && (size_t)length < size) || bsm_store_fail(start, "has too long a path");
+}
+
+bool bsm_store_default_path(char *path, size_t size) {
+    const char *named = nonempty_variable("BLOCKSMITH_CACHE");
+    if (named) return join(path, size, named, "");
+
+    // The XDG specification has a relative folder ignored.
+    const char *cache_home = nonempty_variable("XDG_CACHE_HOME");
+    if (cache_home && cache_home[0] == '/') return join(path, size, cache_home, "/blocksmith/cache.db");
+
+    const char *home = nonempty_variable("HOME");
+    if (home) return join(path, size, home, "/.cache/blocksmith/cache.db");
+    return bsm_store_fail("~/.cache/blocksmith/cache.db", "cannot be found without HOME; set BLOCKSMITH_CACHE");
+}
+
+bool bsm_store_make_folders(const char *path) {
+    char *folder = strdup(path);
+    if (!folder) return bsm_store_fail(path, "cannot be created: out of memory");
+
+    bool made = true;
+    for (char *slash = strchr(folder + 1, '/'); slash && made; slash = strchr(slash + 1, '/')) {
+        *slash = '\0';
+        if (mkdir(folder, 0777) != 0 && errno != EEXIST)
+            made = bsm_store_fail(path, "cannot be created: folder '%s': %s", folder, strerror(errno));
+        *slash = '/';
+    }
+    free(folder);
+    return made;
+}

@@ -1,0 +1,85 @@
+// What the files of this folder share: the connection, and the one way in which they run SQL.
+#ifndef BSM_STORE_INTERNAL_H
+#define BSM_STORE_INTERNAL_H
+
+#include "store.h"
+
+#include <sqlite3.h>
+
+enum {
+    BSM_MAX_CUBIN_BYTES = 32 << 20,
+    BSM_MAX_ROW_BYTES = BSM_MAX_CUBIN_BYTES + (1 << 20), // compression can make a cubin slightly larger
+    BSM_LOCK_WAIT_SECONDS = 60,
+};
+
+struct bsm_store {
+    sqlite3 *db;
+    bool writable;
+    char path[]; // as the caller spelled it, for messages
+};
+
+// ---- error.c. Both return false.
+
+// Sets the error to "cache 'PATH' " and the formatted predicate.
+__attribute__((format(printf, 2, 3))) bool bsm_store_fail(const char *path, const char *format, ...);
+
+// Sets the error to what an extended SQLite result code means to a user.
+bool bsm_store_fail_with(const bsm_store *store, int code);
+
+// ---- path.c
+
+// Makes the folders that lead to a file.
+bool bsm_store_make_folders(const char *path);
+
+// ---- schema.c
+
+// Refuses a foreign or newer file by its first bytes, before SQLite can roll back, checkpoint or lock anything.
+bool bsm_schema_check_header(bsm_store *store);
+
+// Creates or upgrades the tables of a writable store, and checks those of any store.
+bool bsm_schema_prepare(bsm_store *store);
+
+// ---- sql.c
+
+typedef struct {
+    int type; // SQLITE_INTEGER, SQLITE_FLOAT, SQLITE_TEXT or SQLITE_BLOB
+    int64_t integer;
+    double real;
+    const void *data;
+    size_t bytes;
+} bsm_sql_value;
+
+static inline bsm_sql_value bsm_sql_integer(int64_t integer) {
+    return (bsm_sql_value){.type = SQLITE_INTEGER, .integer = integer};
+}
+static inline bsm_sql_value bsm_sql_real(double real) { return (bsm_sql_value){.type = SQLITE_FLOAT, .real = real}; }
+static inline bsm_sql_value bsm_sql_text(const char *text) {
+    return (bsm_sql_value){.type = SQLITE_TEXT, .data = text ? text : ""};
+}
+static inline bsm_sql_value bsm_sql_blob(const void *data, size_t bytes) {
+    return (bsm_sql_value){.type = SQLITE_BLOB, .data = data, .bytes = bytes};
+}
+
+typedef struct {
+    const char *sql;          // one statement. Values reach it as parameters, never as part of this text.
+    bsm_sql_value values[12]; // ?1, ?2 and so on
+    // May be NULL. Returns SQLITE_OK for the next row, SQLITE_DONE for no more, or an error.
+    int (*read_row)(void *context, sqlite3_stmt *row);
+    void *context;
+} bsm_statement;
+
+bool bsm_sql_run(bsm_store *store, const bsm_statement *statement);
+
+// Runs statements that take no values.
+bool bsm_sql_script(bsm_store *store, const char *sql);
+
+// Runs a query whose answer is one integer.
+bool bsm_sql_count(bsm_store *store, const char *sql, int64_t *answer);
+
+// Runs the statements as one change, in the caller's transaction or else in one of its own.
+bool bsm_sql_write(bsm_store *store, const bsm_statement *statements, int count);
+
+// Rolls back the open transaction, if any, and keeps the error. Returns false.
+bool bsm_sql_abandon(bsm_store *store);
+
+#endif
