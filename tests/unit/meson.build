@@ -1,0 +1,10 @@
+# Each name is one cmocka program, test_NAME.c, which runs in the repository's root.
+unit_tests = [
+  'store',
+  'store_file',
+]
+
+foreach name : unit_tests
+  program = executable('test_' + name, 'test_' + name + '.c', dependencies: test_deps)
+  test(name, program, suite: 'unit', workdir: meson.project_source_root(), timeout: 120)
+endforeach
