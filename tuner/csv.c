@@ -1,0 +1,138 @@
+#include "csv.h"
+
+#include "numbers.h"
+
+#include <string.h>
+
+static const char digits[] = "0123456789";
+
+static bool starts_with(const char *text, const char *prefix) { return !strncmp(text, prefix, strlen(prefix)); }
+
+// ---- Encodings
+
+// The index, within each two bytes of UTF-16, of the low one; or -1 for other text.
+static int utf16_low_byte(const char *text, size_t length) {
+    if (length < 2 || length % 2) return -1;
+    if (starts_with(text, "\xff\xfe") || (text[0] && !text[1])) return 0;
+    if (starts_with(text, "\xfe\xff") || (!text[0] && text[1])) return 1;
+    return -1;
+}
+
+static size_t narrow_utf16(char *text, size_t length, int low) {
+    enum { BYTE_ORDER_MARK = 0xfeff, NO_BREAK_SPACE = 0xa0, NARROW_NO_BREAK_SPACE = 0x202f };
+    const unsigned char *bytes = (const unsigned char *)text;
+    size_t count = 0;
+    for (size_t i = 0; i < length; i += 2) {
+        unsigned unit = bytes[i + (size_t)low] | (unsigned)bytes[i + (size_t)!low] << 8;
+        if (unit == NO_BREAK_SPACE || unit == NARROW_NO_BREAK_SPACE) unit = ' ';
+        if (unit != BYTE_ORDER_MARK) text[count++] = (char)(unit < 0x80 ? unit : '?');
+    }
+    text[count] = '\0';
+    return count;
+}
+
+static void replace_lookalikes(char *text) {
+    static const struct {
+        const char *from;
+        char to; // NUL removes it
+    } replacements[] = {
+        {"\r\r\n", '\n'},       // CRLF, written through a stream that adds a CR of its own
+        {"\r\n", '\n'},         // Windows
+        {"\r", '\n'},           // classic Mac OS
+        {"\xef\xbb\xbf", '\0'}, // byte-order mark
+        {"\xe2\x80\x8b", '\0'}, // zero-width space
+        {"\x1a", '\0'},         // DOS's end of file
+        {"\xc2\xa0", ' '},      // no-break space
+        {"\xe2\x80\xaf", ' '},  // narrow no-break space
+    };
+    char *out = text;
+    while (*text) {
+        int i = 0;
+        while (i < BSM_COUNT(replacements) && !starts_with(text, replacements[i].from)) i++;
+        if (i == BSM_COUNT(replacements)) {
+            *out++ = *text++;
+            continue;
+        }
+        text += strlen(replacements[i].from);
+        if (replacements[i].to) *out++ = replacements[i].to;
+    }
+    *out = '\0';
+}
+
+bsm_status bsm_csv_normalize(char *text, size_t length) {
+    const int low = utf16_low_byte(text, length);
+    if (low >= 0) length = narrow_utf16(text, length, low);
+    if (strlen(text) != length)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "this is not a text file; save a spreadsheet as CSV first");
+    replace_lookalikes(text);
+    return BSM_OK;
+}
+
+// ---- Rows
+
+static bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\n'; }
+
+static void append(bsm_line *cell, size_t *length, char c) {
+    if (*length + 1 < sizeof cell->text && (*length > 0 || !is_blank(c))) cell->text[(*length)++] = c;
+}
+
+static bsm_status read_cell(bsm_csv *csv, bsm_line *cell) {
+    size_t length = 0;
+    while (*csv->at != csv->delimiter && (*csv->at == ' ' || *csv->at == '\t')) csv->at++;
+    if (*csv->at == '"') {
+        for (csv->at++; csv->at[0] != '"' || csv->at[1] == '"'; csv->at++) {
+            if (!*csv->at) return BSM_FAIL(BSM_ERROR_ARGUMENT, "a quote is never closed");
+            csv->at += *csv->at == '"';
+            csv->line += *csv->at == '\n';
+            append(cell, &length, *csv->at);
+        }
+        csv->at++;
+    }
+    for (; *csv->at && *csv->at != '\n' && *csv->at != csv->delimiter; csv->at++) append(cell, &length, *csv->at);
+    while (length > 0 && is_blank(cell->text[length - 1])) length--;
+    cell->text[length] = '\0';
+    return BSM_OK;
+}
+
+bsm_status bsm_csv_next(bsm_csv *csv, bsm_csv_row *row) {
+    row->line = csv->line;
+    row->count = 0;
+    for (int i = 0;; i++) {
+        bsm_line cell;
+        BSM_TRY(read_cell(csv, &cell));
+        if (i < BSM_CSV_CELLS_MAX) row->cells[i] = cell;
+        if (cell.text[0]) row->count = i + 1;
+        if (*csv->at != csv->delimiter) break;
+        csv->at++;
+    }
+    csv->at += *csv->at == '\n';
+    csv->line++;
+    if (row->count > BSM_CSV_CELLS_MAX)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "the row has more than %d cells", BSM_CSV_CELLS_MAX);
+    return BSM_OK;
+}
+
+// ---- Numbers
+
+static bool is_zero_fraction(const char *text) {
+    return (text[0] == '.' || text[0] == ',') && text[1] && !text[1 + strspn(text + 1, "0")];
+}
+
+bsm_status bsm_csv_plain_integer(bsm_line *cell) {
+    const char *text = cell->text + (cell->text[0] == '\''); // how a spreadsheet marks a number as text
+    const size_t lead = strspn(text, digits);
+    if (lead == 0) return BSM_OK;
+
+    bsm_line plain = {0};
+    bsm_line_add(&plain, "%.*s", (int)lead, text);
+    const char *rest = text + lead;
+    const char mark = *rest;
+    if (lead <= 3 && text[0] != '0' && mark && strchr(",.' _", mark)) {
+        if (is_zero_fraction(rest) && strlen(rest) == 4)
+            return BSM_FAIL(BSM_ERROR_ARGUMENT, "'%s' could be %s or %s000: write it without the '%c'", text,
+                            plain.text, plain.text, mark);
+        for (; *rest == mark && strspn(rest + 1, digits) == 3; rest += 4) bsm_line_add(&plain, "%.3s", rest + 1);
+    }
+    if (!*rest || is_zero_fraction(rest)) *cell = plain;
+    return BSM_OK;
+}

@@ -1,0 +1,76 @@
+#include "problem_list.h"
+
+#include "numbers.h"
+
+#include <search.h>
+#include <stdlib.h>
+#include <string.h>
+
+static const char *const side_names[] = {"m", "n", "k"};
+static const char *const leading_fields[] = {"op", "dtype", "shape", "m", "n", "k"};
+
+static int compare_texts(const void *a, const void *b) { return strcmp(a, b); }
+
+static bsm_status make_room(bsm_problem_list *list) {
+    if (list->count == BSM_PROBLEMS_MAX)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "there are more than %d problems", BSM_PROBLEMS_MAX);
+    if (list->count < list->capacity) return BSM_OK;
+    const int capacity = BSM_MAX(16, 2 * list->capacity);
+    bsm_problem *problems = reallocarray(list->problems, (size_t)capacity, sizeof *problems);
+    if (!problems) return BSM_OUT_OF_MEMORY();
+    list->problems = problems;
+    list->capacity = capacity;
+    return BSM_OK;
+}
+
+bsm_status bsm_problem_list_add(bsm_problem_list *list, const bsm_problem *problem) {
+    const bsm_line line = bsm_problem_text(problem);
+    if (tfind(line.text, &list->texts, compare_texts)) return BSM_OK;
+    BSM_TRY(make_room(list));
+
+    char *text = strdup(line.text);
+    if (!text || !tsearch(text, &list->texts, compare_texts)) {
+        free(text);
+        return BSM_OUT_OF_MEMORY();
+    }
+    list->problems[list->count++] = *problem;
+    return BSM_OK;
+}
+
+void bsm_problem_list_free(bsm_problem_list *list) {
+    tdestroy(list->texts, free);
+    free(list->problems);
+    *list = (bsm_problem_list){0};
+}
+
+bsm_draft bsm_draft_new(void) { return (bsm_draft){.problem = {.size = sizeof(bsm_problem)}}; }
+
+bsm_status bsm_draft_set(bsm_draft *draft, const char *name, const char *value) {
+    BSM_TRY(bsm_problem_set(&draft->problem, name, value));
+    for (int side = 0; side < BSM_COUNT(side_names); side++)
+        if (!strcmp(name, "shape") || !strcmp(name, side_names[side])) draft->has_side[side] = true;
+    return BSM_OK;
+}
+
+bsm_status bsm_draft_finish(const bsm_draft *draft, bsm_problem *problem) {
+    for (int side = 0; side < BSM_COUNT(side_names); side++)
+        if (!draft->has_side[side]) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is missing", side_names[side]);
+    if (!draft->problem.a)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "the dtype is missing: pass one, as in --dtype fp8-block");
+    *problem = draft->problem;
+    return bsm_problem_finish(problem);
+}
+
+bool bsm_is_problem_field(const char *name) {
+    for (int i = 0; i < BSM_COUNT(leading_fields); i++)
+        if (!strcmp(name, leading_fields[i])) return true;
+    return bsm_find_problem_option(name) != NULL;
+}
+
+const bsm_problem_option *bsm_find_problem_option(const char *name) {
+    for (int i = 0; i < bsm_problem_option_count; i++)
+        if (!strcmp(name, bsm_problem_options[i].name)) return &bsm_problem_options[i];
+    return NULL;
+}
+
+bool bsm_option_is_flag(const bsm_problem_option *option) { return !option->choices && option->max == 1; }
