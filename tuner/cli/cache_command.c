@@ -1,0 +1,192 @@
+// `cache ls` and `cache explain`. Neither changes the file.
+#include "command.h"
+
+#include "lookup.h"
+
+#include <errno.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+// As in the runtime, a default cache that does not exist is an empty one. That leaves `store` NULL.
+static bsm_status open_cache(const bsm_request *request, bsm_store **store) {
+    bsm_path path;
+    *store = NULL;
+    BSM_TRY(bsm_cache_path(request, &path));
+    if (!request->cache && access(path.text, F_OK) != 0 && errno == ENOENT) {
+        bsm_note("%s does not exist yet; 'blocksmith tune' makes it", path.text);
+        return BSM_OK;
+    }
+    return bsm_store_status(bsm_store_open(path.text, false, store));
+}
+
+static bsm_status visit(bsm_store *store, bsm_result_table table, bsm_result_filter filter, bsm_result_visitor *visitor,
+                        void *context) {
+    return store ? bsm_store_status(bsm_store_visit(store, table, filter, visitor, context)) : BSM_OK;
+}
+
+// The stored key has a literal M where the problem's text has the number.
+static bsm_line problem_text_of(const bsm_result *result) {
+    bsm_line text = {0};
+    const char *mark = strstr(result->problem, " Mx");
+    if (mark)
+        bsm_line_add(&text, "%.*s %" PRId64 "%s", (int)(mark - result->problem), result->problem, result->m, mark + 2);
+    else
+        bsm_line_add(&text, "%s", result->problem);
+    return text;
+}
+
+static bsm_status key_today(const bsm_result *result, bsm_cubin_key *key) {
+    bsm_problem problem;
+    bsm_device device;
+    bsm_config config;
+    bsm_kernel kernel;
+    BSM_TRY(bsm_problem_parse(problem_text_of(result).text, &problem));
+    BSM_TRY(bsm_device_of_arch(result->arch, &device));
+    BSM_TRY(bsm_config_parse(result->config, &config));
+    BSM_TRY(bsm_resolve(&problem, &device, &config, &kernel));
+    return bsm_kernel_key(&kernel, key);
+}
+
+// "current" if this version builds the very source that the result is about, "stale" if it builds another, and
+// "unusable" if it no longer accepts the config.
+static const char *state_of(const bsm_result *result) {
+    bsm_cubin_key key;
+    if (key_today(result, &key) != BSM_OK) return "unusable";
+    return strcmp(key.text, result->cubin_key) == 0 ? "current" : "stale";
+}
+
+// ---- ls
+
+static const char *const winner_columns[] = {"problem",  "arch",  "card",     "time_us", "spread_us", "tflops",
+                                             "gb_per_s", "state", "recorded", "config",  NULL};
+
+static bsm_line date_of(int64_t unix_time) {
+    bsm_line date = {0};
+    struct tm parts;
+    if (gmtime_r(&(time_t){unix_time}, &parts)) strftime(date.text, sizeof date.text, "%Y-%m-%d", &parts);
+    return date;
+}
+
+static void list_winner(void *listing, const bsm_result *winner) {
+    const bsm_line text = problem_text_of(winner);
+    bsm_problem problem;
+    const bool known = bsm_problem_parse(text.text, &problem) == BSM_OK;
+    bsm_table_text(listing, text.text);
+    bsm_table_text(listing, winner->arch);
+    bsm_table_text(listing, winner->card[0] ? winner->card : "unmeasured");
+    bsm_table_time(listing, winner->time_us, winner->spread_us);
+    bsm_table_rates(listing, &problem, known ? winner->time_us : 0);
+    bsm_table_text(listing, state_of(winner));
+    bsm_table_text(listing, date_of(winner->recorded).text);
+    bsm_table_text(listing, winner->config);
+}
+
+int bsm_command_cache_ls(const bsm_request *request) {
+    bsm_store *store;
+    bsm_table listing = {.columns = winner_columns};
+    bsm_status status = open_cache(request, &store);
+    if (status != BSM_OK) return bsm_report(status);
+    status = visit(store, BSM_WINNERS, (bsm_result_filter){.m = -1}, list_winner, &listing);
+    if (store && status == BSM_OK && listing.count == 0) bsm_note("the cache holds no winners");
+    if (store) bsm_store_close(store);
+    return bsm_finish_listing(request, &listing, bsm_report(status));
+}
+
+// ---- explain
+
+static const char *const explain_columns[] = {"problem", "kind",  "step",   "m",      "time_us", "spread_us",
+                                              "rounds",  "state", "config", "detail", NULL};
+
+typedef struct {
+    bsm_store *store;
+    bsm_device device;
+    bsm_line problem_text;
+    bsm_table listing;
+} explanation;
+
+static void list_result(void *context, const bsm_result *result) {
+    explanation *run = context;
+    bsm_table *listing = &run->listing;
+    const bool failed = result->time_us <= 0;
+    char detail[BSM_MESSAGE_MAX] = "";
+    if (failed) snprintf(detail, sizeof detail, "%s: %s", result->stage, result->reason);
+
+    bsm_table_text(listing, run->problem_text.text);
+    bsm_table_text(listing, failed ? "failure" : "measurement");
+    bsm_table_blank(listing);
+    bsm_table_integer(listing, result->m);
+    bsm_table_time(listing, result->time_us, result->spread_us);
+    bsm_table_number(listing, failed ? NAN : (double)result->rounds, 0);
+    bsm_table_text(listing, state_of(result));
+    bsm_table_text(listing, result->config);
+    bsm_table_text(listing, detail);
+}
+
+static bsm_status list_choice(explanation *run, const bsm_lookup *lookup, const bsm_rung *rung, int64_t m) {
+    bsm_cubin cubin;
+    BSM_TRY(bsm_find_cubin(lookup, rung->key, &cubin));
+    bsm_line detail = {0};
+    if (rung->card[0])
+        bsm_line_add(&detail, "tuned on %s; ", rung->card);
+    else
+        bsm_line_add(&detail, "never timed; ");
+    bsm_line_add(&detail, cubin.image ? "its cubin is stored" : "NVRTC must compile it");
+    free(cubin.image);
+
+    bsm_table *listing = &run->listing;
+    bsm_table_text(listing, run->problem_text.text);
+    bsm_table_text(listing, "choice");
+    bsm_table_text(listing, bsm_origin_name(bsm_rung_origin(rung, m)));
+    bsm_table_integer(listing, rung->tuned_m);
+    bsm_table_time(listing, rung->time_us, NAN);
+    bsm_table_blank(listing);
+    bsm_table_text(listing, rung->stale ? "stale" : "current");
+    bsm_table_text(listing, bsm_config_text(&rung->kernel.config).text);
+    bsm_table_text(listing, detail.text);
+    return BSM_OK;
+}
+
+// The measurements that made the choice; and the failures there and, if it is another, at the problem's own M.
+static bsm_status list_evidence(explanation *run, const bsm_problem *problem, const bsm_rung *rung) {
+    const bsm_line key = bsm_problem_key(problem);
+    const char *arch = run->device.arch, *card = rung->card[0] ? rung->card : run->device.card;
+    BSM_TRY(visit(run->store, BSM_MEASUREMENTS, (bsm_result_filter){key.text, rung->tuned_m, arch, card}, list_result,
+                  run));
+    BSM_TRY(
+        visit(run->store, BSM_FAILURES, (bsm_result_filter){key.text, rung->tuned_m, arch, NULL}, list_result, run));
+    if (rung->tuned_m == problem->m) return BSM_OK;
+    return visit(run->store, BSM_FAILURES, (bsm_result_filter){key.text, problem->m, arch, NULL}, list_result, run);
+}
+
+static bsm_status explain_problem(void *context, const bsm_problem *problem) {
+    explanation *run = context;
+    const bsm_lookup lookup = {.stores = &run->store,
+                               .store_count = run->store != NULL,
+                               .device = &run->device,
+                               .last_origin = BSM_ORIGIN_MODEL};
+    bsm_ladder ladder = {0};
+    BSM_TRY(bsm_look_up(&lookup, problem, problem->m, &ladder));
+    const int index = bsm_ladder_find(&ladder, problem->m);
+    bsm_status status = index >= 0 ? BSM_OK : BSM_FAIL(BSM_ERROR_UNSUPPORTED, "it is empty, so it needs no kernel");
+
+    run->problem_text = bsm_problem_text(problem);
+    if (status == BSM_OK) status = list_choice(run, &lookup, &ladder.rungs[index], problem->m);
+    if (status == BSM_OK) status = list_evidence(run, problem, &ladder.rungs[index]);
+    free(ladder.rungs);
+    return status;
+}
+
+int bsm_command_cache_explain(const bsm_request *request) {
+    explanation run = {.listing = {.columns = explain_columns, .grouped = true}};
+    bsm_status status = bsm_device_to_describe(request, &run.device);
+    if (status == BSM_OK) status = open_cache(request, &run.store);
+    if (status != BSM_OK) return bsm_report(status);
+
+    const int exit_status = bsm_for_each_problem(request, explain_problem, &run);
+    if (run.store) bsm_store_close(run.store);
+    return bsm_finish_listing(request, &run.listing, exit_status);
+}

@@ -1,0 +1,30 @@
+// The flags that name candidates: --level, --space or --config.
+#ifndef BSM_CANDIDATES_H
+#define BSM_CANDIDATES_H
+
+#include "flags.h"
+#include "lua/script.h"
+
+typedef struct {
+    const char *level_text, *script_path; // NULL if not given
+    bsm_flag_values configs;
+    bsm_level level;
+    bsm_script script;
+} bsm_candidates;
+
+// Initialises `candidates`, which bsm_flags_parse then fills.
+void bsm_add_candidate_flags(bsm_flags *flags, bsm_candidates *candidates);
+void bsm_candidates_free(bsm_candidates *candidates);
+
+// Checks what was given and loads the script. Call it once, after parsing.
+bsm_status bsm_candidates_open(bsm_candidates *candidates);
+
+// Fills an empty space with one problem's candidates, ranked, and notes on standard error how many of a script's were
+// refused. It fails if there are none. The caller frees the space either way.
+bsm_status bsm_candidates_for(const bsm_candidates *candidates, const bsm_problem *problem, const bsm_device *device,
+                              bsm_space *space);
+
+// Describes every family and its parameters.
+void bsm_families_help(FILE *out);
+
+#endif

@@ -1,0 +1,61 @@
+#include "progress.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <sys/ioctl.h>
+#include <time.h>
+#include <unistd.h>
+
+#define ERASE_LINE "\r\x1b[K"
+
+static double now_s(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static int terminal_columns(void) {
+    struct winsize size;
+    return ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
+}
+
+static void add_time_left(bsm_line *line, double elapsed_s, double fraction_done) {
+    if (fraction_done <= 0 || elapsed_s < 1) return; // too early to tell
+    const long seconds = lround(ceil(elapsed_s * (1 - fraction_done) / fraction_done));
+    if (seconds < 60)
+        bsm_line_add(line, ", %lds left", seconds);
+    else if (seconds < 3600)
+        bsm_line_add(line, ", %ldm%02lds left", seconds / 60, seconds % 60);
+    else
+        bsm_line_add(line, ", %ldh%02ldm left", seconds / 3600, seconds / 60 % 60);
+}
+
+bsm_progress bsm_progress_start(int task_count) {
+    return (bsm_progress){.on_terminal = isatty(STDERR_FILENO), .started_s = now_s(), .task_count = task_count};
+}
+
+void bsm_progress_task(bsm_progress *progress, int task, const char *label) {
+    progress->task = task;
+    progress->label = (bsm_line){0};
+    bsm_line_add(&progress->label, "%s", label);
+}
+
+void bsm_progress_step(bsm_progress *progress, int done, int total) {
+    const double redraw_s = 0.1, now = now_s();
+    if (!progress->on_terminal || (progress->drawn && done < total && now - progress->drawn_s < redraw_s)) return;
+
+    bsm_line line = {0};
+    bsm_line_add(&line, "[%d/%d] %d of %d candidates", progress->task + 1, progress->task_count, done, total);
+    const double task_done = total > 0 ? (double)done / total : 0;
+    add_time_left(&line, now - progress->started_s, (progress->task + task_done) / progress->task_count);
+    bsm_line_add(&line, ": %s", progress->label.text);
+    // A line that wraps cannot be erased.
+    fprintf(stderr, ERASE_LINE "%.*s", terminal_columns() - 1, line.text);
+    progress->drawn = true;
+    progress->drawn_s = now;
+}
+
+void bsm_progress_erase(bsm_progress *progress) {
+    if (progress->drawn) fputs(ERASE_LINE, stderr);
+    progress->drawn = false;
+}

@@ -1,0 +1,37 @@
+# The library links only with the tuner's core.
+if not import('fs').exists('tune.c')
+  subdir_done()
+endif
+
+# Distributions disagree on the name of Lua's pkg-config file.
+lua = dependency('lua5.4', 'lua-5.4', 'lua54', 'lua', version: ['>=5.4', '<5.5'], static: static_deps)
+
+tuner_sources = files(
+  'csv.c',
+  'file.c',
+  'problem_list.c',
+  'shapes_file.c',
+  'table.c',
+  'cli/cache_command.c',
+  'cli/candidates.c',
+  'cli/command.c',
+  'cli/dispatch.c',
+  'cli/doctor_command.c',
+  'cli/flags.c',
+  'cli/problem_flags.c',
+  'cli/progress.c',
+  'cli/space_command.c',
+  'cli/tune_command.c',
+  'lua/lists.c',
+  'lua/records.c',
+  'lua/sandbox.c',
+  'lua/space_script.c',
+  'lua/standard.c',
+  'lua/sweep_script.c',
+)
+
+tuner_uses = [runtime_dep, cuda_headers, threads, libm]
+tuner_lib = static_library('bsm_tuner', tuner_sources, dependencies: tuner_uses + lua, gnu_symbol_visibility: 'hidden')
+tuner_dep = declare_dependency(link_with: tuner_lib, include_directories: '.', dependencies: tuner_uses)
+
+cli = executable('blocksmith', 'cli/main.c', dependencies: tuner_dep, install: true)
