@@ -18,6 +18,7 @@ typedef struct {
     int shared_bytes;
     int cluster_size;
     int blocks_per_sm;
+    size_t workspace_bytes;
     double estimate_us; // the cost model's guess, never a measurement
     union {
         bsm_sm90_layout sm90;
@@ -57,7 +58,7 @@ bsm_status bsm_family_find(const char *name, const bsm_family **family);
 bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, const bsm_config *config,
                        bsm_kernel *kernel);
 
-// Returns whether the config resolved, and if so leaves it in `kernel` unless that is NULL.
-bool bsm_offer(bsm_enumeration *enumeration, const bsm_config *config, bsm_level level, bsm_kernel *kernel);
+// Returns the config's kernel, valid until the next offer, or NULL if it is refused or lies above the wanted level.
+const bsm_kernel *bsm_offer(bsm_enumeration *enumeration, const bsm_config *config, bsm_level level);
 
 #endif

@@ -17,7 +17,7 @@ bsm_status bsm_level_parse(const char *text, bsm_level *level);
 // Fills an empty space, best estimate first. Raising a digit only adds candidates, and every level holds level 0.
 bsm_status bsm_space_of_level(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space);
 
-// The first candidate of every level.
+// The first candidate of level 0.
 bsm_status bsm_model_choice(const bsm_problem *problem, const bsm_device *device, bsm_kernel *kernel);
 
 bsm_status bsm_space_add(bsm_space *space, const bsm_kernel *kernel);

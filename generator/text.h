@@ -23,6 +23,7 @@ typedef struct {
 } bsm_buffer;
 
 void bsm_buffer_add(bsm_buffer *buffer, const char *format, ...) __attribute__((format(printf, 2, 3)));
+void bsm_buffer_append(bsm_buffer *buffer, const char *text, size_t length);
 
 // Reads `count` whole numbers in [min, max] joined by 'x', such as 128x160. Errors call the text `what`.
 bsm_status bsm_parse_integers(const char *what, const char *text, int count, int64_t min, int64_t max, int64_t *values);
@@ -34,5 +35,8 @@ bsm_status bsm_parse_choice(const char *what, const char *text, const char *cons
 enum { BSM_WORDS_MAX = 32 };
 bsm_status bsm_split_words(const char *what, const char *text, bsm_line *storage, char *words[BSM_WORDS_MAX],
                            int *count);
+
+// Cuts name=value at the sign, which leaves the name in `word`.
+bsm_status bsm_split_assignment(const char *what, char *word, const char **value);
 
 #endif

@@ -53,6 +53,8 @@ DEVICE void copy_async(u32 to, const void *from) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
 }
 
+DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
 // Round to nearest even; `low` lands in the low half.
 DEVICE u32 pack_bf16(float low, float high) {
     u32 pair;

@@ -1,0 +1,29 @@
+#include "family.h"
+
+#include "numbers.h"
+#include "sm90.h"
+
+#include <string.h>
+
+const bsm_family *const bsm_families[] = {&bsm_sm90_cooperative, &bsm_sm90_pingpong, &bsm_sm90_swap};
+const int bsm_family_count = BSM_COUNT(bsm_families);
+
+bsm_status bsm_family_find(const char *name, const bsm_family **family) {
+    const char *names[BSM_COUNT(bsm_families)];
+    for (int i = 0; i < bsm_family_count; i++) names[i] = bsm_families[i]->name;
+    int index = 0;
+    BSM_TRY(bsm_parse_choice("family", name, names, bsm_family_count, &index));
+    *family = bsm_families[index];
+    return BSM_OK;
+}
+
+bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, const bsm_config *config,
+                       bsm_kernel *kernel) {
+    const bsm_family *family = config->family;
+    if (strcmp(family->arch, device->arch) != 0)
+        return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s runs on %s, not on %s", family->name, family->arch, device->arch);
+    *kernel = (bsm_kernel){.problem = *problem, .config = *config};
+    BSM_TRY(family->resolve(kernel, device));
+    kernel->estimate_us = family->estimate_us(kernel, device);
+    return BSM_OK;
+}

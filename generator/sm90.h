@@ -1,0 +1,64 @@
+// What Hopper's families share. They are three schedules of one template, templates/sm90/gemm.cu.
+#ifndef BSM_SM90_H
+#define BSM_SM90_H
+
+#include "family.h"
+
+extern const bsm_family bsm_sm90_cooperative, bsm_sm90_pingpong, bsm_sm90_swap;
+
+enum { SM90_LINE_BYTES = 128, SM90_SLAB = 64, SM90_CLUSTER_MAX = 8 };
+
+typedef enum {
+    SM90_TILE,
+    SM90_WARPGROUPS,
+    SM90_MMA_N,
+    SM90_CHAIN,
+    SM90_CLUSTER,
+    SM90_SPLIT,
+    SM90_STORE_SLOTS,
+    // The rest are launch arguments, so configs that differ only in them share a cubin.
+    SM90_STAGES,
+    SM90_BAND,
+    SM90_PDL,
+    SM90_PREFETCH,
+    SM90_EVICT,
+    SM90_PARAM_COUNT
+} bsm_sm90_slot;
+
+enum { SM90_PDL_OFF, SM90_PDL_EARLY, SM90_PDL_LATE };
+enum { SM90_EVICT_B = 1, SM90_EVICT_D = 2 };
+
+extern const bsm_param bsm_sm90_params[SM90_PARAM_COUNT];
+
+// How a problem's patches spread over the blocks that can be resident.
+typedef struct {
+    int64_t patches_m, patches_n, patches;
+    int64_t whole_patches; // the rest are split
+    int64_t clusters;      // that are launched
+    int steps;
+} bsm_sm90_waves;
+
+bsm_sm90_waves bsm_sm90_waves_of(const bsm_kernel *kernel, int64_t m, int resident_clusters);
+
+// A family sets kernel->sm90's `swap` and `teams`, then calls this.
+bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device);
+
+// The most stages with which this many blocks fit on one SM.
+int bsm_sm90_stages_that_fit(const bsm_sm90_layout *layout, const bsm_device *device, int blocks);
+
+double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
+void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
+void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *plan);
+
+// Offers a tile with each cluster shape, split and variant. `level` is the lowest that holds the tile.
+void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device, const bsm_family *family, int tile_m,
+                         int tile_n, bsm_level level);
+
+// The lowest last digit of a level that holds this many columns.
+int bsm_sm90_width_digit(int columns);
+
+#define BSM_SM90_FAMILY                                                                                                \
+    .arch = "sm_90a", .template_name = "sm90/gemm.cu", .estimate_us = bsm_sm90_estimate_us,                            \
+    .write_prelude = bsm_sm90_write_prelude, .plan = bsm_sm90_plan
+
+#endif

@@ -1,0 +1,32 @@
+// Everything that a Hopper config decides about its threads and its shared memory. The kernels compute none of it:
+// they get it as constants, or as arguments where it follows from the number of stages. Pairs are for A and B.
+#ifndef BSM_SM90_LAYOUT_H
+#define BSM_SM90_LAYOUT_H
+
+// templates/types.cuh lists the same names in the same order.
+typedef enum { BSM_UNSCALED, BSM_PER_TENSOR, BSM_PER_ROW, BSM_PER_BLOCK } bsm_scaling;
+
+typedef struct {
+    // The work. `rows` and `columns` are the tile as wgmma sees it.
+    int tile[2], cluster[2], split;
+    int swap, rows, columns;
+    int teams, warpgroups; // in a team
+    int mma_n, chain, promote;
+    int gather, k_major[2];
+    int scaling[2], scale_rows[2], scale_granule[2];
+    int piece_columns, store_slots;
+
+    // The warps
+    int loader_warps;                        // of operands; scales and vectors have one more each
+    int loader_registers, compute_registers; // after setmaxnreg; 0 if it is not needed
+    int blocks_by_registers;
+
+    // Shared memory, in order: store slots, inbox, vectors, ring, stage notes, barriers
+    int inbox_at, inbox_bytes, inbox_in_ring;
+    int vectors_at, vector_bytes, tile_scales_at[2], bias_at;
+    int ring_at, stage_bytes, stages;
+    int stage_notes_at, note_bytes, step_scales_at[2];
+    int barriers_at;
+} bsm_sm90_layout;
+
+#endif

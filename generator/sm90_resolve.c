@@ -1,0 +1,277 @@
+// Hopper's hardware rules: from a config to its threads, registers and shared memory, or to the reason against it.
+#include "numbers.h"
+#include "sm90.h"
+
+#include <math.h>
+
+#define REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+enum {
+    STAGES_MAX = 32, // one warp initialises their barriers
+    USUAL_STAGES_MAX = 16,
+    LANE_REGISTERS = 512,       // for each lane of an SM's four schedulers
+    BOOKKEEPING_REGISTERS = 24, // addresses, counters and the tile
+    RESERVED_SHARED_BYTES = 1024,
+    SWIZZLE_ALIGNMENT = 1024,
+    BARRIER_BYTES = 64,
+    OWN_INBOX_MAX_BYTES = 16 << 10,
+    STORE_SLOTS_MAX_BYTES = 32 << 10,
+};
+
+static const char *const pdl_names[] = {"off", "early", "late"};
+static const char *const evict_names[] = {"none", "b", "d", "both"};
+
+const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
+    {"tile", "the rows of A and of B that one block takes", SM90_TILE, 2, 8, 256, NULL},
+    {"warpgroups", "how many share a tile", SM90_WARPGROUPS, 1, 1, 3, NULL},
+    {"mma_n", "the columns of one wgmma", SM90_MMA_N, 1, 8, 256, NULL},
+    {"chain", "steps of K over which FP8 promotion overlaps the next MMAs; 1 is none", SM90_CHAIN, 1, 1, 8, NULL},
+    {"cluster", "blocks along M and N that multicast their tiles", SM90_CLUSTER, 2, 1, SM90_CLUSTER_MAX, NULL},
+    {"split", "blocks that share the K of a last-wave tile", SM90_SPLIT, 1, 1, SM90_CLUSTER_MAX, NULL},
+    {"store_slots", "a warp's buffers for TMA stores; 0 stores from registers", SM90_STORE_SLOTS, 1, 0, 16, NULL},
+    {"stages", "steps of K in shared memory", SM90_STAGES, 1, 2, STAGES_MAX, NULL},
+    {"band", "clusters along M that walk along N together", SM90_BAND, 1, 1, 1024, NULL},
+    {"pdl", "dependent launch, and when the next kernel may start", SM90_PDL, 1, 0, SM90_PDL_LATE, pdl_names},
+    {"prefetch", "steps of B to fetch before the previous kernel has ended", SM90_PREFETCH, 1, 0, STAGES_MAX, NULL},
+    {"evict", "what L2 should evict first", SM90_EVICT, 1, 0, SM90_EVICT_B | SM90_EVICT_D, evict_names},
+};
+
+// Gives a parameter's value, which becomes `usual` if the config left it open.
+static int settle(bsm_kernel *kernel, bsm_sm90_slot slot, int usual) {
+    int *value = kernel->config.values[slot];
+    if (*value == BSM_AUTO) *value = usual;
+    return *value;
+}
+
+static bool has_vectors(const bsm_kernel *kernel) {
+    const int scaling = kernel->sm90.scaling[0];
+    return scaling == BSM_PER_TENSOR || scaling == BSM_PER_ROW || kernel->problem.bias == BSM_BIAS_VECTOR;
+}
+
+static int slabs_of(const bsm_sm90_layout *l) { return l->rows / SM90_SLAB / l->warpgroups; }
+static int warp_pieces(const bsm_sm90_layout *l) { return slabs_of(l) * l->columns / l->piece_columns; }
+static int compute_warps(const bsm_sm90_layout *l) { return 4 * l->teams * l->warpgroups; }
+
+// ---- The tile
+
+static bsm_status resolve_tile(bsm_kernel *kernel) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    const int *tile = kernel->config.values[SM90_TILE];
+    if (tile[0] == BSM_AUTO) return REFUSE("a config needs a tile");
+    l->tile[0] = tile[0];
+    l->tile[1] = tile[1];
+    l->rows = tile[l->swap];
+    l->columns = tile[!l->swap];
+    if (l->rows % SM90_SLAB || l->columns % 8)
+        return REFUSE("tile %dx%d: its M must be a multiple of %d and its N of %d", tile[0], tile[1],
+                      l->swap ? 8 : SM90_SLAB, l->swap ? SM90_SLAB : 8);
+    const int slabs = l->rows / SM90_SLAB;
+    l->warpgroups = settle(kernel, SM90_WARPGROUPS, l->teams > 1 ? 1 : slabs == 4 ? 2 : slabs);
+    if (slabs % l->warpgroups)
+        return REFUSE("%d warpgroups cannot share %d rows in slabs of %d", l->warpgroups, l->rows, SM90_SLAB);
+    l->piece_columns = bsm_power_of_two_in(l->columns, 64);
+    return BSM_OK;
+}
+
+static bsm_status resolve_cluster(bsm_kernel *kernel) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    int *cluster = kernel->config.values[SM90_CLUSTER];
+    if (cluster[0] == BSM_AUTO) cluster[0] = cluster[1] = 1;
+    l->cluster[0] = cluster[0];
+    l->cluster[1] = cluster[1];
+    l->split = settle(kernel, SM90_SPLIT, 1);
+    kernel->cluster_size = cluster[0] * cluster[1] * l->split;
+    if (kernel->cluster_size > SM90_CLUSTER_MAX)
+        return REFUSE("cluster and split come to %d blocks; a cluster holds %d", kernel->cluster_size,
+                      SM90_CLUSTER_MAX);
+    if (kernel->problem.sm_limit && kernel->cluster_size > kernel->problem.sm_limit)
+        return REFUSE("a cluster of %d blocks exceeds sm_limit", kernel->cluster_size);
+    return BSM_OK;
+}
+
+static bsm_status resolve_operand(bsm_kernel *kernel, bsm_side side) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    const bsm_operand_info x = bsm_operand_of(&kernel->problem, side);
+    const int sharers = l->cluster[!side];
+    l->gather = kernel->problem.unaligned_ab;
+    l->k_major[side] = l->gather || x.layout == BSM_ROW_MAJOR;
+    if (l->gather && sharers > 1) return REFUSE("unaligned operands cannot be multicast");
+    if (!l->k_major[side] && l->tile[side] % SM90_SLAB)
+        return REFUSE("a column-major %s needs a multiple of %d rows in a tile", x.name, SM90_SLAB);
+    if ((l->k_major[side] ? l->tile[side] : SM90_SLAB) % (8 * sharers))
+        return REFUSE("the tile of %s cannot be cut into %d slices of whole swizzle patterns", x.name, sharers);
+
+    l->scaling[side] = !x.scaled      ? BSM_UNSCALED
+                       : x.block_k    ? BSM_PER_BLOCK
+                       : x.block_rows ? BSM_PER_ROW
+                                      : BSM_PER_TENSOR;
+    l->scale_rows[side] = BSM_MAX(x.block_rows, 1);
+    l->scale_granule[side] = bsm_power_of_two_in(l->tile[side], l->scale_rows[side]);
+    return BSM_OK;
+}
+
+// ---- Registers
+
+static int registers_needed(const bsm_sm90_layout *l, int mma_n) {
+    const int granule = l->scale_granule[!l->swap];
+    const int column_scales = granule == 1 ? l->columns / 4 : l->columns / granule;
+    const int scales = l->scaling[0] == BSM_PER_BLOCK ? 2 * slabs_of(l) + column_scales : 0;
+    const int in_flight = l->promote ? (l->chain > 1 ? 2 : 1) * (mma_n / 2 + scales) : 0;
+    return slabs_of(l) * l->columns / 2 + in_flight + BOOKKEEPING_REGISTERS;
+}
+
+static int registers_per_thread(int warps) {
+    return BSM_MIN(255, LANE_REGISTERS / (int)bsm_ceil_div(warps, 4) / 8 * 8);
+}
+
+static bsm_status resolve_mma(bsm_kernel *kernel, int available) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    l->promote = l->scaling[0] != BSM_UNSCALED && !kernel->problem.fast_accum;
+    l->chain = settle(kernel, SM90_CHAIN, 1);
+    if (l->chain > 1 && !l->promote) return REFUSE("chain is for FP8 sums that are promoted");
+    int widest = l->columns;
+    while (widest % 16 == 0 && widest > 64 && registers_needed(l, widest) > available) widest /= 2;
+    l->mma_n = settle(kernel, SM90_MMA_N, widest);
+    if (l->columns % l->mma_n || l->mma_n % (l->k_major[!l->swap] ? 8 : SM90_SLAB))
+        return REFUSE("mma_n=%d does not cut %d columns into whole instructions", l->mma_n, l->columns);
+    if (registers_needed(l, l->mma_n) > available)
+        return REFUSE("the tile needs about %d registers for each thread, of %d", registers_needed(l, l->mma_n),
+                      available);
+    return BSM_OK;
+}
+
+static bsm_status resolve_warps(bsm_kernel *kernel) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    const int helpers = (l->scaling[0] == BSM_PER_BLOCK) + has_vectors(kernel), groups = compute_warps(l) / 4;
+    l->loader_warps = l->gather ? 4 - helpers : 1;
+    int warps = compute_warps(l) + l->loader_warps + helpers;
+
+    // setmaxnreg lets a whole loading warpgroup hand its registers to the computing ones.
+    const int even_share = registers_per_thread(warps);
+    const int kept = l->gather ? 72 : groups > 2 ? 32 : 40;
+    const int grown = BSM_MAX(even_share, BSM_MIN(248, (even_share * (groups + 1) - kept) / groups / 8 * 8));
+    BSM_TRY(resolve_mma(kernel, grown));
+
+    // With little to spare, ptxas spills or schedules badly.
+    const int wanted = (int)bsm_round_up(BSM_MAX(registers_needed(l, l->mma_n) + 16, l->gather ? 96 : 56), 8);
+    if (wanted > even_share && grown > even_share) {
+        l->loader_registers = kept;
+        l->compute_registers = grown;
+        warps = compute_warps(l) + 4;
+    }
+    l->blocks_by_registers = BSM_MAX(1, BSM_MIN(4, 4 * (LANE_REGISTERS / wanted) / warps));
+    kernel->threads = 32 * warps;
+    kernel->registers = l->compute_registers ? grown : registers_per_thread(warps * l->blocks_by_registers);
+    return BSM_OK;
+}
+
+// ---- Shared memory
+
+static int take(int *used, int bytes, int alignment) {
+    const int at = (int)bsm_round_up(*used, alignment);
+    *used = at + bytes;
+    return at;
+}
+
+static void lay_out_scales(bsm_kernel *kernel) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    int notes = 16, vectors = 0; // a stage's notes begin with its two barriers
+    for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
+        if (l->scaling[side] == BSM_PER_BLOCK)
+            l->step_scales_at[side] = take(&notes, 4 * l->tile[side] / l->scale_granule[side], 16);
+        else if (l->scaling[side] != BSM_UNSCALED)
+            l->tile_scales_at[side] = take(&vectors, l->scaling[side] == BSM_PER_ROW ? 4 * l->tile[side] : 4, 16);
+    }
+    if (kernel->problem.bias == BSM_BIAS_VECTOR) l->bias_at = take(&vectors, 4 * l->tile[1], 16);
+    l->note_bytes = take(&notes, 0, 16);
+    l->vector_bytes = take(&vectors, 0, 16);
+}
+
+static int store_slot_bytes(const bsm_sm90_layout *l) { return compute_warps(l) * 16 * l->piece_columns * 2; }
+
+static void lay_out_up_to_ring(bsm_sm90_layout *l) {
+    const int64_t owned_pieces = bsm_ceil_div((int64_t)compute_warps(l) * warp_pieces(l), l->split);
+    l->inbox_bytes = (int)owned_pieces * (l->split - 1) * 16 * l->piece_columns * 4;
+    l->inbox_in_ring = l->inbox_bytes > OWN_INBOX_MAX_BYTES;
+    int used = l->store_slots * store_slot_bytes(l);
+    l->inbox_at = take(&used, l->inbox_in_ring ? 0 : l->inbox_bytes, 16);
+    l->vectors_at = take(&used, l->teams * l->vector_bytes, 16);
+    l->ring_at = take(&used, 0, SWIZZLE_ALIGNMENT);
+    if (l->inbox_in_ring) l->inbox_at = l->ring_at;
+    l->stage_bytes = (l->tile[0] + l->tile[1]) * SM90_LINE_BYTES;
+}
+
+int bsm_sm90_stages_that_fit(const bsm_sm90_layout *l, const bsm_device *device, int blocks) {
+    const int budget = (device->shared_bytes + RESERVED_SHARED_BYTES) / blocks - RESERVED_SHARED_BYTES;
+    return (budget - l->ring_at - BARRIER_BYTES) / (l->stage_bytes + l->note_bytes);
+}
+
+// Enough slots for the whole tile, short of costing a shallow ring a stage.
+static int usual_store_slots(bsm_sm90_layout l, const bsm_device *device) {
+    l.store_slots = 1;
+    lay_out_up_to_ring(&l);
+    const int stages = BSM_MIN(4, bsm_sm90_stages_that_fit(&l, device, 1));
+    for (l.store_slots = BSM_MIN(warp_pieces(&l), STORE_SLOTS_MAX_BYTES / store_slot_bytes(&l));; l.store_slots--) {
+        lay_out_up_to_ring(&l);
+        if (bsm_sm90_stages_that_fit(&l, device, 1) >= stages) return l.store_slots;
+    }
+}
+
+static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    const bool can_stage = kernel->problem.out != BSM_OUT_FP32 && !kernel->problem.unaligned_d && l->columns % 16 == 0;
+    const bool worth_staging = !l->swap || l->columns > 16;
+    l->store_slots = settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(*l, device) : 0);
+    if (l->store_slots && !can_stage)
+        return REFUSE("store_slots needs an aligned 16-bit output, and a tile whose sides are multiples of 16");
+    return BSM_OK;
+}
+
+static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *device) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    lay_out_scales(kernel);
+    BSM_TRY(resolve_stores(kernel, device));
+    lay_out_up_to_ring(l);
+    const int most = bsm_sm90_stages_that_fit(l, device, 1);
+    l->stages = settle(kernel, SM90_STAGES, BSM_MAX(2, BSM_MIN(most, USUAL_STAGES_MAX)));
+    if (l->stages > most) return REFUSE("%d stages do not fit in shared memory; %d do", l->stages, BSM_MAX(most, 0));
+    if (l->inbox_in_ring && l->inbox_bytes > l->stages * l->stage_bytes)
+        return REFUSE("the partial sums of split=%d do not fit in %d stages", l->split, l->stages);
+    l->stage_notes_at = l->ring_at + l->stages * l->stage_bytes;
+    l->barriers_at = l->stage_notes_at + l->stages * l->note_bytes;
+    kernel->shared_bytes = l->barriers_at + BARRIER_BYTES;
+    const int blocks = (device->shared_bytes + RESERVED_SHARED_BYTES) / (kernel->shared_bytes + RESERVED_SHARED_BYTES);
+    kernel->blocks_per_sm = BSM_MIN(blocks, l->blocks_by_registers);
+    return BSM_OK;
+}
+
+// ---- Launch arguments
+
+// A wave reads the fewest bytes when it covers as many rows of A as of B.
+static int usual_band(const bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    const double side = sqrt((double)device->sm_count * l->tile[0] * l->tile[1]);
+    return 1 << (int)fmax(0, round(log2(side / (l->tile[0] * l->cluster[0]))));
+}
+
+static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    settle(kernel, SM90_BAND, usual_band(kernel, device));
+    settle(kernel, SM90_EVICT, 0);
+    const bool dependent = settle(kernel, SM90_PDL, SM90_PDL_EARLY) != SM90_PDL_OFF;
+    const bool can_start_early = dependent && !l->gather;
+    const int prefetch = settle(kernel, SM90_PREFETCH, can_start_early && kernel->problem.constant_b ? l->stages : 0);
+    if (prefetch && !can_start_early) return REFUSE("prefetch needs dependent launch and aligned operands");
+    if (prefetch > l->stages) return REFUSE("prefetch=%d exceeds the %d stages", prefetch, l->stages);
+    return BSM_OK;
+}
+
+bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device) {
+    BSM_TRY(resolve_tile(kernel));
+    BSM_TRY(resolve_cluster(kernel));
+    BSM_TRY(resolve_operand(kernel, BSM_SIDE_A));
+    BSM_TRY(resolve_operand(kernel, BSM_SIDE_B));
+    BSM_TRY(resolve_warps(kernel));
+    BSM_TRY(resolve_shared_memory(kernel, device));
+    return resolve_launch(kernel, device);
+}

@@ -1,0 +1,95 @@
+// The configs that the levels hold for one Hopper tile. docs/levels.md lists what each digit adds.
+#include "numbers.h"
+#include "sm90.h"
+
+int bsm_sm90_width_digit(int columns) {
+    if (columns == 128) return 0;
+    if (columns == 64 || columns == 256) return 1;
+    return columns % 16 == 0 ? 2 : 3;
+}
+
+static bsm_level with_schedules(bsm_level level, int digit) {
+    level.schedules = BSM_MAX(level.schedules, digit);
+    return level;
+}
+
+static bsm_config with(bsm_config config, bsm_sm90_slot slot, int value) {
+    config.values[slot][0] = value;
+    return config;
+}
+
+// Parameters that rarely interact are varied one at a time.
+static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, const bsm_config *base, bsm_level level) {
+    const int band = kernel->config.values[SM90_BAND][0], evict = kernel->config.values[SM90_EVICT][0];
+    const bool many_tiles = kernel->problem.m > 4 * (int64_t)kernel->sm90.tile[0];
+    const struct {
+        bsm_sm90_slot slot;
+        int value, digit;
+        bool applies;
+    } changes[] = {
+        {SM90_PDL, SM90_PDL_LATE, 2, !many_tiles},
+        {SM90_PDL, SM90_PDL_OFF, 3, !many_tiles},
+        {SM90_BAND, 1, 3, many_tiles},
+        {SM90_BAND, 2 * band, 3, many_tiles},
+        {SM90_STORE_SLOTS, kernel->sm90.store_slots / 2, 4, kernel->sm90.store_slots > 0},
+        {SM90_EVICT, evict ^ SM90_EVICT_B, 4, true},
+        {SM90_EVICT, evict ^ SM90_EVICT_D, 4, true},
+        {SM90_PREFETCH, kernel->sm90.stages, 4, !many_tiles},
+    };
+    for (int i = 0; i < BSM_COUNT(changes); i++) {
+        const bsm_config changed = with(*base, changes[i].slot, changes[i].value);
+        if (changes[i].applies) bsm_offer(e, &changed, with_schedules(level, changes[i].digit));
+    }
+}
+
+static void offer_with_refinements(bsm_enumeration *e, const bsm_config *config, bsm_level level) {
+    const bsm_kernel *offered = bsm_offer(e, config, level);
+    if (!offered) return;
+    const bsm_kernel kernel = *offered;
+    offer_refinements(e, &kernel, config, level);
+}
+
+// Fewer stages let several blocks share an SM, of this kernel or of the next one.
+static void offer_stage_counts(bsm_enumeration *e, const bsm_device *device, const bsm_config *config,
+                               bsm_level level) {
+    const bsm_kernel *offered = bsm_offer(e, config, level);
+    if (!offered) return;
+    const bsm_kernel kernel = *offered;
+    offer_refinements(e, &kernel, config, level);
+    for (int blocks = 2; blocks <= kernel.sm90.blocks_by_registers; blocks++) {
+        const int stages = bsm_sm90_stages_that_fit(&kernel.sm90, device, blocks);
+        const bsm_config shallow = with(*config, SM90_STAGES, stages);
+        if (stages >= 3 && stages < kernel.sm90.stages) offer_with_refinements(e, &shallow, with_schedules(level, 2));
+    }
+}
+
+static bool has_param(const bsm_family *family, bsm_sm90_slot slot) {
+    for (const bsm_param *const *param = family->params; *param; param++)
+        if ((*param)->slot == (int)slot) return true;
+    return false;
+}
+
+void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device, const bsm_family *family, int tile_m,
+                         int tile_n, bsm_level level) {
+    static const struct {
+        int m, n, split, digit;
+    } clusters[] = {{1, 1, 1, 0}, {2, 1, 1, 1}, {1, 2, 1, 1}, {1, 1, 2, 1}, {1, 1, 4, 1}, {1, 1, 3, 2},
+                    {1, 1, 7, 2}, {1, 1, 8, 2}, {2, 2, 1, 3}, {1, 1, 5, 3}, {1, 1, 6, 3}, {1, 4, 1, 4},
+                    {4, 1, 1, 4}, {2, 1, 2, 4}, {1, 2, 2, 4}, {4, 2, 1, 5}, {2, 4, 1, 5}};
+    bsm_config config = bsm_config_of(family);
+    config.values[SM90_TILE][0] = tile_m;
+    config.values[SM90_TILE][1] = tile_n;
+    for (int i = 0; i < BSM_COUNT(clusters); i++) {
+        const bool splits = clusters[i].split > 1;
+        if (splits && !has_param(family, SM90_SPLIT)) continue;
+        config.values[SM90_CLUSTER][0] = clusters[i].m;
+        config.values[SM90_CLUSTER][1] = clusters[i].n;
+        config.values[SM90_SPLIT][0] = clusters[i].split;
+        bsm_level here = with_schedules(level, splits ? 2 : 0);
+        here.clusters = clusters[i].digit;
+        for (int chain = 1; chain <= 4; chain *= 4) {
+            config.values[SM90_CHAIN][0] = chain;
+            offer_stage_counts(enumeration, device, &config, with_schedules(here, chain > 1 ? 2 : 0));
+        }
+    }
+}

@@ -1,0 +1,138 @@
+#include "space.h"
+
+#include "numbers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SHORTLIST = 16, SHORTLIST_PER_TILE = 3 };
+
+// The cost model picks level 0 from this one.
+static const bsm_level SHORTLIST_SOURCE = {2, 2, 2, 2};
+
+struct bsm_enumeration {
+    const bsm_problem *problem;
+    const bsm_device *device;
+    bsm_level level;
+    bsm_space *space;
+    bsm_status status;
+};
+
+bsm_status bsm_level_parse(const char *text, bsm_level *level) {
+    const char *digits = text;
+    if (strcmp(text, "0") == 0) digits = "0000";
+    if (strcmp(text, "default") == 0) digits = "2222";
+    if (strcmp(text, "max") == 0) digits = "9999";
+    if (strlen(digits) != 4 || strspn(digits, "0123456789") != 4)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "level '%.64s' is not 0, four digits such as 2222, default or max", text);
+    *level = (bsm_level){digits[0] - '0', digits[1] - '0', digits[2] - '0', digits[3] - '0'};
+    return BSM_OK;
+}
+
+bsm_status bsm_space_add(bsm_space *space, const bsm_kernel *kernel) {
+    if (space->count == BSM_SPACE_MAX)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "a space may hold at most %d candidates", BSM_SPACE_MAX);
+    if (space->count == space->capacity) {
+        const int capacity = BSM_MAX(64, 2 * space->capacity);
+        bsm_kernel *kernels = realloc(space->kernels, (size_t)capacity * sizeof *kernels);
+        if (!kernels) return BSM_OUT_OF_MEMORY();
+        space->kernels = kernels;
+        space->capacity = capacity;
+    }
+    space->kernels[space->count++] = *kernel;
+    return BSM_OK;
+}
+
+static int by_estimate(const void *left, const void *right) {
+    const bsm_kernel *a = left, *b = right;
+    if (a->estimate_us != b->estimate_us) return a->estimate_us < b->estimate_us ? -1 : 1;
+    const int families = strcmp(a->config.family->name, b->config.family->name);
+    return families ? families : memcmp(a->config.values, b->config.values, sizeof a->config.values);
+}
+
+void bsm_space_rank(bsm_space *space) {
+    if (space->count == 0) return;
+    qsort(space->kernels, (size_t)space->count, sizeof *space->kernels, by_estimate);
+    int kept = 1;
+    for (int i = 1; i < space->count; i++)
+        if (by_estimate(&space->kernels[kept - 1], &space->kernels[i])) space->kernels[kept++] = space->kernels[i];
+    space->count = kept;
+}
+
+void bsm_space_free(bsm_space *space) {
+    free(space->kernels);
+    *space = (bsm_space){0};
+}
+
+static bool is_within(bsm_level level, bsm_level limit) {
+    return level.schedules <= limit.schedules && level.clusters <= limit.clusters &&
+           level.multiples <= limit.multiples && level.instructions <= limit.instructions;
+}
+
+const bsm_kernel *bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level) {
+    bsm_kernel kernel;
+    if (e->status != BSM_OK || !is_within(level, e->level)) return NULL;
+    if (bsm_resolve(e->problem, e->device, config, &kernel) != BSM_OK) return NULL;
+    e->status = bsm_space_add(e->space, &kernel);
+    return e->status == BSM_OK ? &e->space->kernels[e->space->count - 1] : NULL;
+}
+
+static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
+    bsm_enumeration enumeration = {problem, device, level, space, BSM_OK};
+    for (int i = 0; i < bsm_family_count; i++) bsm_families[i]->enumerate(&enumeration, problem, device);
+    bsm_space_rank(space);
+    return enumeration.status;
+}
+
+// A family's first parameter is its tile.
+static bool have_same_tile(const bsm_config *a, const bsm_config *b) {
+    const int slot = a->family->params[0]->slot;
+    return a->family == b->family && memcmp(a->values[slot], b->values[slot], sizeof a->values[slot]) == 0;
+}
+
+// The best estimates, but few of any one tile, so that one error of the model cannot fill the list.
+static bsm_status shortlist(const bsm_problem *problem, const bsm_device *device, bsm_space *space) {
+    BSM_TRY(enumerate(problem, device, SHORTLIST_SOURCE, space));
+    int kept = 0;
+    for (int i = 0; i < space->count && kept < SHORTLIST; i++) {
+        int alike = 0;
+        for (int j = 0; j < kept; j++) alike += have_same_tile(&space->kernels[j].config, &space->kernels[i].config);
+        if (alike < SHORTLIST_PER_TILE) space->kernels[kept++] = space->kernels[i];
+    }
+    space->count = kept;
+    if (kept > 0) return BSM_OK;
+    return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no kernel family computes %s on %s", bsm_problem_text(problem).text,
+                    device->arch);
+}
+
+// How much slower than the model's best a candidate may look. The first digit widens this, as in CUTLASS.
+static double reach(bsm_level level) {
+    static const double reaches[] = {1.15, 1.15, 1.2, 1.25, 1.3, 1.35, 1.4, 1.45, 1.5, 1.6};
+    return reaches[level.schedules];
+}
+
+static bsm_status add_level(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
+    const double worst = space->kernels[0].estimate_us * reach(level);
+    bsm_space all = {0};
+    bsm_status status = enumerate(problem, device, level, &all);
+    for (int i = 0; status == BSM_OK && i < all.count && all.kernels[i].estimate_us <= worst; i++)
+        status = bsm_space_add(space, &all.kernels[i]);
+    bsm_space_free(&all);
+    bsm_space_rank(space);
+    return status;
+}
+
+bsm_status bsm_space_of_level(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
+    bsm_status status = shortlist(problem, device, space);
+    if (status == BSM_OK && !is_within(level, (bsm_level){0})) status = add_level(problem, device, level, space);
+    if (status != BSM_OK) bsm_space_free(space);
+    return status;
+}
+
+bsm_status bsm_model_choice(const bsm_problem *problem, const bsm_device *device, bsm_kernel *kernel) {
+    bsm_space space = {0};
+    BSM_TRY(bsm_space_of_level(problem, device, (bsm_level){0}, &space));
+    *kernel = space.kernels[0];
+    bsm_space_free(&space);
+    return BSM_OK;
+}

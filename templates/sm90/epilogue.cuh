@@ -1,0 +1,140 @@
+// From sums to D: scales, alpha and C, then rounding and the store. Each warp does its own pieces and waits for no
+// other, so one warpgroup's epilogue overlaps another's MMAs.
+#ifndef BSM_SM90_EPILOGUE_CUH
+#define BSM_SM90_EPILOGUE_CUH
+
+#include "sm90/loaders.cuh"
+#include "sm90/split_k.cuh"
+
+// One thread's values of a piece, and the piece's corner within the tile.
+struct Piece {
+    float values[PIECE_VALUES];
+    int row, column;
+
+    DEVICE int row_of(int i) const { return row + i / 2 % 2 * 8 + lane() / 4; }
+    DEVICE int column_of(int i) const { return column + i / 4 * 8 + lane() % 4 * 2 + i % 2; }
+    DEVICE int m_of(const Tile &tile, int i) const { return tile.first[0] + (SWAP ? column_of(i) : row_of(i)); }
+    DEVICE int n_of(const Tile &tile, int i) const { return tile.first[1] + (SWAP ? row_of(i) : column_of(i)); }
+
+    // Calls apply(value, entry) with each value's entry in a vector that runs along operand X.
+    template <class X, class Apply> DEVICE void combine(u32 vector, Apply apply) {
+        float2 pair;
+        if (X::SIDE == Rows::SIDE) pair = {load_shared(vector + 4 * row_of(0)), load_shared(vector + 4 * row_of(2))};
+#pragma unroll
+        for (int i = 0; i < PIECE_VALUES; i++) {
+            if (X::SIDE == Columns::SIDE && i % 4 == 0) pair = load_shared2(vector + 4 * column_of(i));
+            apply(values[i], (X::SIDE == Rows::SIDE ? i / 2 : i) % 2 ? pair.y : pair.x);
+        }
+    }
+
+    DEVICE void scale(float factor) {
+#pragma unroll
+        for (float &value : values) value *= factor;
+    }
+};
+
+class Epilogue {
+    const Args &args;
+    const Seat &seat;
+    u32 slot = 0, tiles_done = 0;
+
+    DEVICE bool is_inside(int m, int n) const { return m < args.rows[0] && n < args.rows[1]; }
+
+    template <class X> DEVICE void apply_scales(Piece &piece) const {
+        const u32 scales = vectors_of(seat.team) + X::VECTOR_AT;
+        if constexpr (X::SCALED == PER_TENSOR) piece.scale(load_shared(scales));
+        if constexpr (X::SCALED == PER_ROW) piece.combine<X>(scales, [](float &value, float by) { value *= by; });
+    }
+
+    DEVICE void add_matrix(const Tile &tile, Piece &piece) const {
+#pragma unroll
+        for (int i = 0; i < PIECE_VALUES; i++) {
+            const int m = piece.m_of(tile, i), n = piece.n_of(tile, i);
+            const float c = is_inside(m, n) ? read_element<D_TYPE>(args.c.data, m * args.c.row_stride + n) : 0;
+            piece.values[i] = fmaf(args.beta, c, piece.values[i]);
+        }
+    }
+
+    DEVICE void finish(const Tile &tile, Piece &piece) const {
+        apply_scales<B>(piece);
+        apply_scales<A>(piece);
+        if constexpr (HAS_ALPHA) piece.scale(args.alpha);
+        if constexpr (ADDEND == VECTOR)
+            piece.combine<B>(vectors_of(seat.team) + BIAS_AT, [](float &value, float bias) { value += bias; });
+        if (ADDEND == MATRIX && args.beta != 0) add_matrix(tile, piece);
+    }
+
+    DEVICE void store_directly(const Tile &tile, const Piece &piece) const {
+        const auto index_of = [&](int m, int n) {
+            return tile.group * args.d.group_stride + m * args.d.row_stride + n;
+        };
+#pragma unroll
+        for (int i = 0; i < PIECE_VALUES; i += 2) {
+            const int m = piece.m_of(tile, i), n = piece.n_of(tile, i), next_m = m + SWAP, next_n = n + !SWAP;
+            if (!SWAP && D_ALIGNED && is_inside(next_m, next_n)) {
+                write_pair<D_TYPE>(args.d.data, index_of(m, n), piece.values[i], piece.values[i + 1]);
+                continue;
+            }
+            if (is_inside(m, n)) write_element<D_TYPE>(args.d.data, index_of(m, n), piece.values[i]);
+            if (is_inside(next_m, next_n))
+                write_element<D_TYPE>(args.d.data, index_of(next_m, next_n), piece.values[i + 1]);
+        }
+    }
+
+    // Lays the piece out in the warp's next slot as rows of D, swizzled over their own width, and hands it to TMA.
+    DEVICE void store_by_tma(const Tile &tile, const Piece &piece) {
+        constexpr u32 PITCH = 2 * (SWAP ? 16 : PIECE_COLUMNS), SLOT_BYTES = 2 * 16 * PIECE_COLUMNS;
+        const u32 staged = shared_base() + ((seat.team * TEAM_WARPS + seat.warp) * STORE_SLOTS + slot) * SLOT_BYTES;
+        if (++slot == STORE_SLOTS) slot = 0;
+        tma_store_wait<STORE_SLOTS ? STORE_SLOTS - 1 : 0>();
+        __syncwarp();
+#pragma unroll
+        for (int i = 0; i + 8 <= PIECE_VALUES; i += 8) {
+            const u32 row = SWAP ? 2 * i + lane() / 16 * 8 + lane() % 8 : lane() % 16;
+            const u32 unit = SWAP ? lane() / 8 % 2 : i / 4 + lane() / 16;
+            const float *v = piece.values + i;
+            store_matrices<SWAP>(staged + row * PITCH + (unit ^ row * PITCH / 128 % (PITCH / 16)) * 16,
+                                 pack<D_TYPE>(v[0], v[1]), pack<D_TYPE>(v[2], v[3]), pack<D_TYPE>(v[4], v[5]),
+                                 pack<D_TYPE>(v[6], v[7]));
+        }
+        publish_to_async_proxy();
+        __syncwarp();
+        if (elect_one()) {
+            tma_store(&args.d_map, tile.first[1] + (SWAP ? piece.row : piece.column),
+                      tile.first[0] + (SWAP ? piece.column : piece.row), tile.group, staged, args.d_policy);
+            tma_store_commit();
+        }
+    }
+
+  public:
+    DEVICE Epilogue(const Args &args, const Seat &seat) : args(args), seat(seat) {}
+
+    DEVICE void store(const Tile &tile, Accumulator &sum) {
+        if constexpr (HAS_VECTORS) barrier_wait(barrier_of(args, VECTORS_FULL, seat.team), tiles_done++ & 1);
+#pragma unroll
+        for (int number = 0; number < WARP_PIECES; number++) {
+            if (tile.is_split && owner_of(seat, number) != part_of_k()) continue;
+            Piece piece;
+            piece.row = seat.warp_row(number / SLAB_PIECES);
+            piece.column = number % SLAB_PIECES * PIECE_COLUMNS;
+#pragma unroll
+            for (int i = 0; i < PIECE_VALUES; i++) piece.values[i] = value_of(sum, number, i);
+            finish(tile, piece);
+            if constexpr (STORE_SLOTS > 0)
+                store_by_tma(tile, piece);
+            else
+                store_directly(tile, piece);
+        }
+        if constexpr (HAS_VECTORS) {
+            __syncwarp();
+            if (lane() == 0) barrier_arrive(barrier_of(args, VECTORS_EMPTY, seat.team));
+        }
+    }
+
+    // Shared memory must outlive the stores that read it.
+    DEVICE void drain() const {
+        if constexpr (STORE_SLOTS > 0) tma_store_wait<0>();
+    }
+};
+
+#endif

@@ -1,0 +1,68 @@
+// Hopper's GEMM: a scheduler, a main loop and an epilogue, on persistent blocks whose warps either load or compute.
+#include "sm90/epilogue.cuh"
+#include "sm90/loaders.cuh"
+#include "sm90/main_loop.cuh"
+
+DEVICE void compute(const Args &args, int warp) {
+    const Seat seat = {TEAMS > 1 ? warp / TEAM_WARPS : 0, TEAMS > 1 ? warp % TEAM_WARPS : warp};
+    Scheduler scheduler(args);
+    Ring ring(args);
+    Epilogue epilogue(args, seat);
+    wait_for_previous_kernel();
+    int count = 0;
+    for (Tile tile; scheduler.next(tile); count++) {
+        if (count % TEAMS != seat.team) {
+            ring.skip(tile.steps);
+            continue;
+        }
+        Accumulator sum = {};
+        // Teams take turns on the tensor cores, so that one's epilogue hides under the other's main loop.
+        if (TEAMS > 1) barrier_wait(barrier_of(args, TURN, seat.team), (count / TEAMS & 1) ^ (seat.team == 0));
+        sum_tile(sum, ring, seat, tile.steps, [&] {
+            if (TEAMS > 1 && lane() == 0) barrier_arrive(barrier_of(args, TURN, 1 - seat.team));
+        });
+        if (tile.is_split) gather_parts(args, sum, seat);
+        epilogue.store(tile, sum);
+    }
+    epilogue.drain();
+}
+
+DEVICE void load(const Args &args, int warp) {
+    if (warp < LOADER_WARPS) {
+        if constexpr (GATHER)
+            gather_operands(args, 32 * warp + lane());
+        else if (elect_one())
+            load_operands(args);
+    } else if (BLOCK_SCALED && warp == LOADER_WARPS) {
+        if constexpr (BLOCK_SCALED) load_block_scales(args);
+    } else if (HAS_VECTORS && warp == LOADER_WARPS + BLOCK_SCALED) {
+        load_vectors(args);
+    }
+}
+
+extern "C" __global__ __launch_bounds__(THREADS,
+                                        BLOCKS_PER_SM) void blocksmith_gemm(const __grid_constant__ Args args) {
+    const int warp = warp_uniform(threadIdx.x / 32);
+    if (warp == COMPUTE_WARPS && elect_one()) {
+        if (!GATHER && args.steps > 0) {
+            tma_prefetch_map(&args.operand_maps[1]);
+            tma_prefetch_map(&args.operand_maps[0]);
+        }
+        if (STORE_SLOTS > 0) tma_prefetch_map(&args.d_map);
+    }
+    if (warp == 0) init_barriers(args);
+    __syncthreads();
+    if (args.release_early) let_next_kernel_start();
+
+    // No warp may touch another block before that block's barriers exist. Loaders do so only to multicast.
+    if (CLUSTER_BLOCKS > 1) cluster_arrive();
+    if (CLUSTER_BLOCKS > 1 && (PATCH_BLOCKS > 1 || warp < COMPUTE_WARPS)) cluster_wait();
+
+    if (warp < COMPUTE_WARPS) {
+        if constexpr (LOADER_REGISTERS > 0) grow_registers<COMPUTE_REGISTERS>();
+        compute(args, warp);
+    } else {
+        if constexpr (LOADER_REGISTERS > 0) shrink_registers<LOADER_REGISTERS>();
+        load(args, warp - COMPUTE_WARPS);
+    }
+}

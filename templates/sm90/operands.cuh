@@ -1,0 +1,65 @@
+// What the prelude's constants mean for A, for B and for the threads.
+//
+// wgmma multiplies slabs of 64 "rows" by a multiple of 8 "columns". A gives the rows, unless SWAP makes it give the
+// columns, which suits a small M. A step is 128 bytes of K: one swizzled line of shared memory for each row.
+#ifndef BSM_SM90_OPERANDS_CUH
+#define BSM_SM90_OPERANDS_CUH
+
+#include "arch/sm90.cuh"
+#include "launch_args.h"
+#include "prelude.cuh"
+
+using Args = bsm_launch_args;
+
+constexpr int LINE_BYTES = 128, SLAB = 64;
+
+template <int WHICH> struct Operand {
+    static constexpr int SIDE = WHICH;
+    static constexpr int EXTENT = TILE[SIDE];
+    static constexpr int ELEMENT_BYTES = BYTES_OF<TYPE[SIDE]>;
+    static constexpr int STEP_K = LINE_BYTES / ELEMENT_BYTES;
+    static constexpr bool IS_K_MAJOR = K_MAJOR[SIDE];
+    static constexpr int AT = SIDE * TILE[0] * LINE_BYTES; // within a stage
+    static constexpr int SHARERS = CLUSTER[1 - SIDE];      // blocks that need the same tile of it
+
+    static constexpr Scaling SCALED = SCALING[SIDE];
+    static constexpr int BLOCK_ROWS = SCALE_ROWS[SIDE];
+    // Tiles may straddle scale blocks, so a stage holds a scale for each granule: a run of rows that never does.
+    static constexpr int GRANULE = SCALE_GRANULE[SIDE];
+    static constexpr int SCALES_AT = STEP_SCALES_AT[SIDE]; // within a stage's notes
+    static constexpr int VECTOR_AT = TILE_SCALES_AT[SIDE]; // within a team's vectors
+};
+
+using A = Operand<0>;
+using B = Operand<1>;
+using Rows = Operand<SWAP>;
+using Columns = Operand<!SWAP>;
+
+constexpr int PATCH_BLOCKS = CLUSTER[0] * CLUSTER[1], CLUSTER_BLOCKS = PATCH_BLOCKS * SPLIT;
+constexpr bool BLOCK_SCALED = A::SCALED == PER_BLOCK;
+constexpr bool TILE_SCALED = A::SCALED == PER_TENSOR || A::SCALED == PER_ROW;
+constexpr bool HAS_VECTORS = TILE_SCALED || ADDEND == VECTOR;
+
+// A team of warpgroups computes a tile, each taking SLABS of its rows. Two teams take tiles in turns.
+constexpr int TEAM_WARPS = 4 * TEAM_WARPGROUPS, COMPUTE_WARPS = TEAMS * TEAM_WARPS;
+constexpr int SLABS = Rows::EXTENT / SLAB / TEAM_WARPGROUPS, PANELS = Columns::EXTENT / MMA_N;
+
+DEVICE int lane() { return threadIdx.x % 32; }
+
+// A computing warp's place in its team.
+struct Seat {
+    int team, warp;
+
+    DEVICE int slab_row(int slab) const { return (warp / 4 * SLABS + slab) * SLAB; }
+    DEVICE int warp_row(int slab) const { return slab_row(slab) + warp % 4 * 16; }
+};
+
+// A thread's share of a tile. Value i of a slab lies i / 2 % 2 * 8 + lane / 4 rows below the warp's first,
+// in column i / 4 * 8 + lane % 4 * 2 + i % 2.
+struct Accumulator {
+    float panels[SLABS][PANELS][MMA_N / 2];
+
+    DEVICE float &at(int slab, int i) { return panels[slab][i / (MMA_N / 2)][i % (MMA_N / 2)]; }
+};
+
+#endif
