@@ -2,6 +2,7 @@
 
 #include "numbers.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 static const char digits[] = "0123456789";
@@ -118,12 +119,30 @@ static bool is_zero_fraction(const char *text) {
     return (text[0] == '.' || text[0] == ',') && text[1] && !text[1 + strspn(text + 1, "0")];
 }
 
+// NumPy writes 4096 as 4.096000e+03. A spreadsheet's 1.23E+05 has lost digits, and is left to be refused.
+static bool expand_exponent(const char *text, bsm_line *plain) {
+    if (strspn(text, digits) != 1 || text[1] != '.') return false;
+    const char *fraction = text + 2;
+    const size_t places = strspn(fraction, digits);
+    if (fraction[places] != 'e' && fraction[places] != 'E') return false;
+    char *end;
+    const unsigned long exponent = strtoul(fraction + places + 1, &end, 10);
+    if (*end || end == fraction + places + 1 || exponent > places) return false;
+    if (exponent + strspn(fraction + exponent, "0") != places) return false;
+    bsm_line_add(plain, "%c%.*s", text[0], (int)exponent, fraction);
+    return true;
+}
+
 bsm_status bsm_csv_plain_integer(bsm_line *cell) {
     const char *text = cell->text + (cell->text[0] == '\''); // how a spreadsheet marks a number as text
     const size_t lead = strspn(text, digits);
     if (lead == 0) return BSM_OK;
 
     bsm_line plain = {0};
+    if (expand_exponent(text, &plain)) {
+        *cell = plain;
+        return BSM_OK;
+    }
     bsm_line_add(&plain, "%.*s", (int)lead, text);
     const char *rest = text + lead;
     const char mark = *rest;
