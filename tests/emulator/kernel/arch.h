@@ -1,0 +1,72 @@
+// Read ahead of a kernel's source. It takes the include guards of templates/arch/ and of the generated wgmma wrapper,
+// and stands in for them. What is not here is in instructions.h.
+#ifndef BSM_ARCH_COMMON_CUH
+#define BSM_ARCH_COMMON_CUH
+#define BSM_ARCH_SM90_CUH
+#define BSM_ARCH_MMA_CUH
+
+#include "builtins.h"
+
+#define DEVICE inline
+
+using namespace emulator::arch;
+
+namespace emulator {
+template <class T> T load(u32 from) { return *static_cast<T *>(shared_pointer(from, sizeof(T), Access::READ)); }
+template <class T> void store(u32 to, T value) {
+    *static_cast<T *>(shared_pointer(to, sizeof(T), Access::WRITE)) = value;
+}
+
+template <auto TYPE, bool K_MAJOR> Operand operand(u64 descriptor) {
+    using Type = decltype(TYPE);
+    static_assert(TYPE != Type::FP32, "wgmma takes 8-bit or 16-bit elements");
+    static_assert(K_MAJOR || TYPE == Type::BF16 || TYPE == Type::FP16, "wgmma transposes only 16-bit elements");
+    constexpr Element ELEMENT = TYPE == Type::BF16   ? Element::BF16
+                                : TYPE == Type::FP16 ? Element::FP16
+                                : TYPE == Type::E4M3 ? Element::E4M3
+                                                     : Element::E5M2;
+    return {descriptor, ELEMENT, K_MAJOR};
+}
+
+template <int N, auto A, bool A_K_MAJOR, auto B, bool B_K_MAJOR>
+void wgmma(float (&d)[N / 2], u64 a, u64 b, bool accumulate) {
+    using Type = decltype(A);
+    static_assert(N >= 8 && N <= 256 && N % 8 == 0, "wgmma's N is a multiple of 8 up to 256");
+    static_assert(A == B || ((A == Type::E4M3 || A == Type::E5M2) && (B == Type::E4M3 || B == Type::E5M2)),
+                  "wgmma mixes only 8-bit types");
+    start_mma(d, N, operand<A, A_K_MAJOR>(a), operand<B, B_K_MAJOR>(b), accumulate);
+}
+
+template <class Parameter> Parameter parameter_of(void (*kernel)(Parameter));
+
+template <auto KERNEL> constexpr Entry entry(u32 max_threads = 0, u32 min_blocks = 0) {
+    using Parameter = decltype(parameter_of(KERNEL));
+    return {[](const void *parameter) { KERNEL(*static_cast<const Parameter *>(parameter)); }, sizeof(Parameter),
+            max_threads, min_blocks};
+}
+} // namespace emulator
+
+// A macro, because the prelude defines these constants after this header.
+#define mma(...) emulator::wgmma<MMA_N, ROW_TYPE, ROW_K_MAJOR, COLUMN_TYPE, COLUMN_K_MAJOR>(__VA_ARGS__)
+
+inline int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
+inline float load_shared(u32 from) { return emulator::load<float>(from); }
+inline float2 load_shared2(u32 from) { return emulator::load<float2>(from); }
+inline float4 load_shared4(u32 from) { return emulator::load<float4>(from); }
+inline void store_shared(u32 to, float v) { emulator::store(to, v); }
+inline void store_shared4(u32 to, const u32 (&v)[4]) { emulator::store(to, uint4{v[0], v[1], v[2], v[3]}); }
+
+template <int COUNT> void grow_registers() { emulator::set_registers(COUNT, true); }
+template <int COUNT> void shrink_registers() { emulator::set_registers(COUNT, false); }
+template <int PENDING> void tma_store_wait() { emulator::wait_for_stores(PENDING); }
+template <int PENDING> void mma_wait() { emulator::wait_for_mmas(PENDING); }
+template <bool TRANSPOSE> void store_matrices(u32 row, u32 m0, u32 m1, u32 m2, u32 m3) {
+    emulator::store_matrix_rows(row, {m0, m1, m2, m3}, TRANSPOSE);
+}
+
+// Kernels never overlap, memory is sequentially consistent, and the host compiler sees the accumulators escape.
+inline void let_next_kernel_start() {}
+inline void barrier_wait_cluster(u32 barrier, u32 parity) { barrier_wait(barrier, parity); }
+template <int COUNT> void pin_registers(float (&)[COUNT]) {}
+
+#endif

@@ -1,0 +1,89 @@
+// The boundary between a compiled kernel and the machine. Every kernel compile reads it, so it includes nothing.
+#ifndef BSM_EMULATOR_INSTRUCTIONS_H
+#define BSM_EMULATOR_INSTRUCTIONS_H
+
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef unsigned u32;
+typedef unsigned long long u64;
+typedef long long i64;
+
+#pragma GCC visibility push(default)
+namespace emulator {
+
+// What a compiled source exports for each kernel, as bsm_emulator_entry_NAME.
+struct Entry {
+    void (*run)(const void *parameter);
+    u32 parameter_bytes;
+    u32 max_threads, min_blocks; // From __launch_bounds__; 0 where it gives none.
+};
+
+struct Index {
+    u32 x, y, z;
+};
+struct Place {
+    Index thread, block, block_size, grid_size;
+};
+extern Place place; // Of the running thread.
+
+enum class Element { BF16, FP16, E4M3, E5M2 };
+struct Operand {
+    u64 descriptor;
+    Element element;
+    bool k_major;
+};
+
+enum class Access { READ, WRITE };
+
+// The host's pointer to `bytes` of this block's shared memory, which must be aligned to `bytes`.
+void *shared_pointer(u32 address, u32 bytes, Access access);
+void sync_threads();
+void sync_warp(u32 lanes);
+u64 shuffle(u32 lanes, u64 value, u32 from_lane);
+void set_registers(u32 count, bool grow);
+void wait_for_stores(u32 pending);
+void store_matrix_rows(u32 row, const u32 (&fragments)[4], bool transpose);
+void start_mma(float *accumulators, u32 columns, Operand a, Operand b, bool accumulate);
+void wait_for_mmas(u32 pending);
+
+// These have the names and meanings that they have in templates/arch/.
+inline namespace arch {
+u8 *shared_memory();
+u32 shared_base();
+void copy_async(u32 to, const void *from);
+void wait_for_copies();
+u32 pack_bf16(float low, float high);
+u32 pack_fp16(float low, float high);
+float widen_fp16(u16 bits);
+
+bool elect_one();
+void cluster_arrive();
+void cluster_wait();
+u32 in_block(u32 address, u32 rank);
+void wait_for_previous_kernel();
+
+void barrier_init(u32 barrier, u32 arrivals);
+void publish_barriers();
+void barrier_arrive(u32 barrier);
+void barrier_arrive_remote(u32 barrier);
+void barrier_arrive_expecting(u32 barrier, u32 bytes);
+void barrier_arrive_after_copies(u32 barrier);
+void barrier_wait(u32 barrier, u32 parity);
+void store_remote(u32 to, float x, float y, float z, float w, u32 barrier);
+
+void tma_prefetch_map(const void *map);
+void tma_prefetch(const void *map, int x, int y, int z);
+void tma_load(u32 to, const void *map, int x, int y, int z, u32 barrier, u64 policy);
+void tma_multicast(u32 to, const void *map, int x, int y, int z, u32 barrier, u64 policy, u16 ranks);
+void tma_store(const void *map, int x, int y, int z, u32 from, u64 policy);
+void tma_store_commit();
+void publish_to_async_proxy();
+
+void mma_fence();
+void mma_commit();
+} // namespace arch
+
+} // namespace emulator
+#pragma GCC visibility pop
+
+#endif

@@ -1,0 +1,129 @@
+// Chooses what runs next. A warp's ready lanes run one after another, each until it has to wait; then a seeded choice
+// picks another warp or, rarely, an event. Waiting threads cost nothing until they are woken.
+#include "machine.h"
+
+#include <utility>
+
+namespace emulator {
+
+Cluster cluster;
+Thread *self;
+Place place;
+
+namespace {
+
+constexpr u32 ODDS_AGAINST_EVENT = 16;
+
+struct Event {
+    Thread *issuer;
+    std::function<void()> happen;
+};
+
+Fibre host, abandoned;
+u64 random_state;
+std::vector<Warp *> ready_warps;
+std::vector<Event> events;
+Event running_event;
+
+struct {
+    Warp *warp;
+    u32 lanes;
+    bool descending;
+} turn;
+
+template <class T> T take_any(std::vector<T> &items) {
+    std::swap(items[random_below(items.size())], items.back());
+    T item = std::move(items.back());
+    items.pop_back();
+    return item;
+}
+
+// False when nothing is left to do.
+bool start_turn() {
+    while (ready_warps.empty() || (!events.empty() && random_below(ODDS_AGAINST_EVENT) == 0)) {
+        if (!events.empty()) {
+            running_event = take_any(events);
+            self = running_event.issuer;
+            running_event.happen();
+        } else if (cluster.previous_kernel_running) {
+            end_previous_kernel();
+        } else if (cluster.live) {
+            fault_deadlock();
+        } else {
+            return false;
+        }
+    }
+    Warp *warp = take_any(ready_warps);
+    warp->queued = false;
+    turn = {warp, warp->ready, random_below(2) == 0};
+    return true;
+}
+
+void switch_to_next(Fibre &from) {
+    while (!turn.lanes)
+        if (!start_turn()) abandon();
+    const int lane = turn.descending ? 31 - __builtin_clz(turn.lanes) : __builtin_ctz(turn.lanes);
+    turn.lanes &= ~(1U << lane);
+    turn.warp->ready &= ~(1U << lane);
+    self = &turn.warp->lanes[lane];
+    place.thread.x = self->index;
+    place.block.x = self->block->index;
+    if (&from != &self->fibre) switch_fibre(from, self->fibre);
+}
+
+} // namespace
+
+void seed_scheduler(u64 seed) { random_state = seed * 0x9e3779b97f4a7c15; }
+
+u32 random_below(u32 limit) {
+    random_state = random_state * 6364136223846793005 + 1442695040888963407;
+    return (random_state >> 32) * limit >> 32;
+}
+
+void schedule(void (*thread_main)()) {
+    ready_warps.clear();
+    events.clear();
+    turn = {};
+    size_t slot = 0;
+    for (u32 rank = 0; rank < cluster.launch->cluster_size; rank++) {
+        Block &block = cluster.blocks[rank];
+        for (Thread &thread : block.threads) prepare_fibre(thread.fibre, slot++, thread_main);
+        // Blocks start at different times, so that one may find another's barriers not yet initialised.
+        later([&block] {
+            for (Warp &warp : block.warps) wake(warp, warp.live);
+        });
+    }
+    switch_to_next(host);
+}
+
+void abandon() {
+    switch_fibre(abandoned, host);
+    __builtin_unreachable();
+}
+
+void suspend() { switch_to_next(self->fibre); }
+
+void wake(Warp &warp, u32 lanes) {
+    warp.ready |= lanes;
+    if (lanes && !std::exchange(warp.queued, true)) ready_warps.push_back(&warp);
+}
+
+void wait_in(Waiters &waiters, const char *instruction) {
+    self->waits_at = instruction;
+    waiters.push_back(self);
+    suspend();
+}
+
+void wake_all(Waiters &waiters) {
+    for (const Thread *thread : waiters) wake(*thread->warp, 1U << thread->lane());
+    waiters.clear();
+}
+
+void later(std::function<void()> event) { events.push_back({self, std::move(event)}); }
+
+void linger() {
+    later([] { wake(*self->warp, 1U << self->lane()); });
+    suspend();
+}
+
+} // namespace emulator
