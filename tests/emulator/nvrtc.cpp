@@ -146,7 +146,6 @@ nvrtcResult give_text(nvrtcProgram program, string _nvrtcProgram::*field, char *
 
 } // namespace
 
-// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 nvrtcResult nvrtcVersion(int *major, int *minor) {
     *major = *minor = 0;
     return NVRTC_SUCCESS;
@@ -199,4 +198,3 @@ const char *nvrtcGetErrorString(nvrtcResult result) {
         return "NVRTC_ERROR unknown";
     }
 }
-// NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -13,7 +13,7 @@ std::map<const void *, std::unique_ptr<Object>> objects;
 std::mutex driver_lock;
 CUresult sticky_error;
 
-static enum { FRESH, INITIALISED, FORKED } state;
+static enum { FRESH, INITIALISED, FORKED, EXITING } state;
 static CUcontext primary_context;
 static int primary_references;
 
@@ -25,6 +25,7 @@ static thread_local int context_depth;
 CUcontext current_context() { return context_depth ? context_stack[context_depth - 1] : nullptr; }
 
 CUresult check_state(Needs needs) {
+    if (state == EXITING) return CUDA_ERROR_DEINITIALIZED;
     if (state != INITIALISED) return CUDA_ERROR_NOT_INITIALIZED;
     if (needs == Needs::INIT) return CUDA_SUCCESS;
     if (!current_context()) return CUDA_ERROR_INVALID_CONTEXT;
@@ -69,9 +70,12 @@ using namespace emulator;
 CUresult cuInit(unsigned flags) {
     const std::lock_guard<std::mutex> lock(driver_lock);
     REQUIRE(flags == 0, INVALID_VALUE);
-    REQUIRE(state != FORKED, NOT_INITIALIZED);
+    REQUIRE(state != FORKED && state != EXITING, NOT_INITIALIZED);
     if (setting("NO_DEVICE")) return CUDA_ERROR_NO_DEVICE;
-    if (state == FRESH) pthread_atfork(nullptr, nullptr, [] { state = FORKED; });
+    if (state == FRESH) {
+        pthread_atfork(nullptr, nullptr, [] { state = FORKED; });
+        atexit([] { state = EXITING; });
+    }
     state = INITIALISED;
     return CUDA_SUCCESS;
 }

@@ -82,7 +82,7 @@ static u32 blocks_per_sm(CUfunction function, u32 threads, size_t shared_bytes) 
     return std::min({by_shared, by_bounds, 2 * MAX_THREADS / threads});
 }
 
-static CUresult read_config(const CUlaunchConfig &config, CUfunction function, Launch &launch) {
+static CUresult check_launch_config(const CUlaunchConfig &config, CUfunction function, Launch &launch) {
     REQUIRE(exists(function), INVALID_HANDLE);
     launch.entry = function->entry;
     launch.blocks = config.gridDimX;
@@ -122,7 +122,7 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
 CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction function, const CUlaunchConfig *config) {
     ENTER(CONTEXT);
     Launch launch = {};
-    TRY(read_config(*config, function, launch));
+    TRY(check_launch_config(*config, function, launch));
     // At least one, so that clusters larger than this small device can be tested.
     *clusters =
         std::max(sm_count() * blocks_per_sm(function, launch.threads, launch.shared_bytes) / launch.cluster_size, 1U);
@@ -141,21 +141,19 @@ static double made_up_duration(CUfunction function, const Launch &launch) {
 CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters, void **extra) {
     ENTER(CONTEXT);
     Launch launch = {};
-    TRY(read_config(*config, function, launch));
+    TRY(check_launch_config(*config, function, launch));
     TRY(check_stream(config->hStream));
     REQUIRE(function->context == context_of(config->hStream), INVALID_HANDLE);
     REQUIRE(parameters && !extra && launch.entry->parameter_bytes <= MAX_PARAMETER_BYTES, INVALID_VALUE);
     memcpy(launch.parameter, parameters[0], launch.entry->parameter_bytes);
     launch.early_reads = setting("EARLY_READS");
 
-    const double microseconds = made_up_duration(function, launch);
-    return submit(config->hStream, {microseconds, [launch, function, name = function->name]() mutable {
-                                        static u64 launches; // A repeated launch runs in another order.
-                                        if (!exists(function))
-                                            return refuse(CUDA_ERROR_LAUNCH_FAILED, name.c_str(),
-                                                          "its module was unloaded");
-                                        launch.name = name.c_str();
-                                        launch.seed = (u64(setting("SEED")) << 32) + launches++;
-                                        return run(launch);
-                                    }});
+    const auto execute = [launch, function, name = function->name]() mutable {
+        static u64 launches; // A repeated launch runs in another order.
+        if (!exists(function)) return refuse(CUDA_ERROR_LAUNCH_FAILED, name.c_str(), "its module was unloaded");
+        launch.name = name.c_str();
+        launch.seed = (u64(setting("SEED")) << 32) + launches++;
+        return run(launch);
+    };
+    return submit(config->hStream, {made_up_duration(function, launch), execute});
 }

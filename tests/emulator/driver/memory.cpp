@@ -31,12 +31,12 @@ static CUresult transfer(CUstream stream, CUdeviceptr first, CUdeviceptr second,
     if (!bytes) return CUDA_SUCCESS;
     const auto in_bounds = [=] { return is_allocated(pointer(first), bytes) && is_allocated(pointer(second), bytes); };
     REQUIRE(in_bounds(), INVALID_VALUE);
-    return submit(stream, {1, [=] {
-                               if (!in_bounds())
-                                   return refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "a graph", "memory was freed");
-                               write();
-                               return CUDA_SUCCESS;
-                           }});
+    const auto execute = [=] {
+        if (!in_bounds()) return refuse(CUDA_ERROR_ILLEGAL_ADDRESS, "a graph's copy", "its memory was freed");
+        write();
+        return CUDA_SUCCESS;
+    };
+    return submit(stream, {1, execute});
 }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {

@@ -12,11 +12,12 @@ CUresult cuCtxCreate_v4(CUcontext *context, CUctxCreateParams *, unsigned flags,
 CUresult cuGetErrorName(CUresult error, const char **name) {
 #define NAMED(error)                                                                                                   \
     { CUDA_##error, "CUDA_" #error }
-    static const std::map<CUresult, const char *> names = {
+    static constexpr std::pair<CUresult, const char *> NAMES[] = {
         NAMED(SUCCESS),
         NAMED(ERROR_INVALID_VALUE),
         NAMED(ERROR_OUT_OF_MEMORY),
         NAMED(ERROR_NOT_INITIALIZED),
+        NAMED(ERROR_DEINITIALIZED),
         NAMED(ERROR_NO_DEVICE),
         NAMED(ERROR_INVALID_DEVICE),
         NAMED(ERROR_INVALID_IMAGE),
@@ -39,7 +40,9 @@ CUresult cuGetErrorName(CUresult error, const char **name) {
         NAMED(ERROR_INVALID_CLUSTER_SIZE),
     };
 #undef NAMED
-    *name = names.count(error) ? names.at(error) : nullptr;
+    *name = nullptr;
+    for (const auto &[code, text] : NAMES)
+        if (code == error) *name = text;
     return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 

@@ -4,7 +4,6 @@
 
 #include "instructions.h"
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the names are CUDA's.
 #define __global__
 #define __device__
 #define __host__
@@ -88,6 +87,5 @@ template <class T> T __shfl_sync(u32 lanes, T value, u32 from_lane) {
 template <class T> T __shfl_xor_sync(u32 lanes, T value, u32 flip) {
     return __shfl_sync(lanes, value, threadIdx.x ^ flip);
 }
-// NOLINTEND(bugprone-reserved-identifier)
 
 #endif

@@ -77,7 +77,7 @@ void fault(CUresult error, const char *format, ...) {
     va_end(arguments);
     fputc('\n', stderr);
     outcome = error;
-    abandon();
+    end_cluster();
 }
 
 void fault_out_of_bounds(const char *what, const void *address) {
@@ -97,7 +97,7 @@ void fault_deadlock() {
     fprintf(stderr, "emulator: kernel %s: deadlock\n", cluster.launch->name);
     for (u32 rank = 0; rank < cluster.launch->cluster_size; rank++) describe_waits(cluster.blocks[rank]);
     outcome = CUDA_ERROR_LAUNCH_FAILED;
-    abandon();
+    end_cluster();
 }
 
 } // namespace emulator

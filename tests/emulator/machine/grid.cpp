@@ -73,17 +73,19 @@ void check_exit(const Block &block) {
         fault_out_of_bounds("a write", stray);
 }
 
+void check_end_of_grid() {
+    self = nullptr; // The culprit is unknown.
+    if (const u8 *stray = find_stray_write()) fault_out_of_bounds("a write", stray);
+}
+
 void thread_main() {
-    cluster.launch->entry->run(cluster.launch->parameter);
+    const Launch &launch = *cluster.launch;
+    launch.entry->run(launch.parameter);
     leave_barriers();
     if (!self->block->live) check_exit(*self->block);
-    // Once per launch, and here because only a fibre can fault.
-    if (!cluster.live && self->block->index + cluster.launch->cluster_size - self->block->rank == place.grid_size.x)
-        if (const u8 *stray = find_stray_write()) {
-            self = nullptr;
-            fault_out_of_bounds("a write", stray);
-        }
-    suspend();
+    if (cluster.live) suspend(); // For good.
+    if (cluster.blocks[0].index + launch.cluster_size == launch.blocks) check_end_of_grid();
+    end_cluster();
 }
 
 void run_clusters() {

@@ -131,8 +131,8 @@ extern Thread *self; // The running thread, or the one that started the running 
 
 void seed_scheduler(u64 seed);
 u32 random_below(u32 limit);
-void schedule(void (*thread_main)()); // Returns when all threads have exited, or at abandon().
-[[noreturn]] void abandon();
+void schedule(void (*thread_main)()); // Returns at end_cluster().
+[[noreturn]] void end_cluster();
 
 void suspend(); // Until woken.
 void wake(Warp &warp, u32 lanes);

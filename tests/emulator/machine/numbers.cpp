@@ -19,8 +19,7 @@ struct Format {
 constexpr Format BF16 = {8, 7, true}, FP16 = {5, 10, true};
 constexpr Format FORMATS[] = {BF16, FP16, {4, 3, false}, {5, 2, true}}; // By Element.
 
-float decode(u32 bits, Format format) {
-    if (bits & format.sign()) return -decode(bits ^ format.sign(), format);
+float decode_magnitude(u32 bits, Format format) {
     if (format.has_infinity && bits == format.infinity()) return INFINITY;
     if (format.has_infinity ? bits > format.infinity() : bits == format.sign() - 1) return NAN;
     const int exponent = std::max(int(bits >> format.mantissa_bits), 1);
@@ -44,7 +43,8 @@ const float *values_of(Element element) {
     static std::vector<float> tables[std::size(FORMATS)];
     std::vector<float> &table = tables[int(element)];
     const Format format = FORMATS[int(element)];
-    while (table.size() < 2 * size_t(format.sign())) table.push_back(decode(table.size(), format));
+    while (table.size() < format.sign()) table.push_back(decode_magnitude(table.size(), format));
+    while (table.size() < 2 * format.sign()) table.push_back(-table[table.size() - format.sign()]);
     return table.data();
 }
 

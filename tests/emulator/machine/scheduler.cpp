@@ -38,8 +38,7 @@ template <class T> T take_any(std::vector<T> &items) {
     return item;
 }
 
-// False when nothing is left to do.
-bool start_turn() {
+void start_turn() {
     while (ready_warps.empty() || (!events.empty() && random_below(ODDS_AGAINST_EVENT) == 0)) {
         if (!events.empty()) {
             running_event = take_any(events);
@@ -47,21 +46,17 @@ bool start_turn() {
             running_event.happen();
         } else if (cluster.previous_kernel_running) {
             end_previous_kernel();
-        } else if (cluster.live) {
-            fault_deadlock();
         } else {
-            return false;
+            fault_deadlock();
         }
     }
     Warp *warp = take_any(ready_warps);
     warp->queued = false;
     turn = {warp, warp->ready, random_below(2) == 0};
-    return true;
 }
 
 void switch_to_next(Fibre &from) {
-    while (!turn.lanes)
-        if (!start_turn()) abandon();
+    while (!turn.lanes) start_turn();
     const int lane = turn.descending ? 31 - __builtin_clz(turn.lanes) : __builtin_ctz(turn.lanes);
     turn.lanes &= ~(1U << lane);
     turn.warp->ready &= ~(1U << lane);
@@ -82,7 +77,7 @@ u32 random_below(u32 limit) {
 
 void schedule(void (*thread_main)()) {
     ready_warps.clear();
-    events.clear();
+    events.clear(); // A fault leaves some.
     turn = {};
     size_t slot = 0;
     for (u32 rank = 0; rank < cluster.launch->cluster_size; rank++) {
@@ -96,7 +91,7 @@ void schedule(void (*thread_main)()) {
     switch_to_next(host);
 }
 
-void abandon() {
+void end_cluster() {
     switch_fibre(abandoned, host);
     __builtin_unreachable();
 }

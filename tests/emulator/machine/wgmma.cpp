@@ -6,9 +6,9 @@
 #include <cstring>
 
 #ifdef __x86_64__
-#define WITH_AVX2_CLONE __attribute__((target_clones("arch=haswell", "default")))
+#define WITH_FMA_CLONE __attribute__((target_clones("fma", "default")))
 #else
-#define WITH_AVX2_CLONE
+#define WITH_FMA_CLONE
 #endif
 
 namespace emulator {
@@ -81,7 +81,7 @@ void decode(Element element, const u8 (*from)[DEPTH_BYTES], u32 rows, Panel *to)
 }
 
 // Products of these types are exact in fp32, so the bits do not depend on whether the host fuses them.
-WITH_AVX2_CLONE void multiply(const Mma &mma, const Panel *a, const Panel *b) {
+WITH_FMA_CLONE void multiply(const Mma &mma, const Panel *a, const Panel *b) {
     const u32 depth = is_8_bit(mma.a.element) ? DEPTH_BYTES : DEPTH_BYTES / 2;
     for (size_t i = 0; i < ROWS / 8; i++)
         for (size_t j = 0; j < mma.columns / 8; j++) {
