@@ -62,7 +62,7 @@ struct Warpgroup {
 struct Warp {
     Thread *lanes;
     u32 live, ready, gathered; // Masks of lanes.
-    bool queued;
+    bool queued, straggles;
     u32 registers;
     bool mma_fenced;
     u32 mmas_issued;

@@ -12,8 +12,6 @@ Place place;
 
 namespace {
 
-constexpr u32 ODDS_AGAINST_EVENT = 16;
-
 struct Event {
     Thread *issuer;
     std::function<void()> happen;
@@ -21,7 +19,8 @@ struct Event {
 
 Fibre host, abandoned;
 u64 random_state;
-std::vector<Warp *> ready_warps;
+u32 odds_against_event; // While a warp is ready.
+std::vector<Warp *> ready_warps, ready_stragglers;
 std::vector<Event> events;
 Event running_event;
 
@@ -39,11 +38,13 @@ template <class T> T take_any(std::vector<T> &items) {
 }
 
 void start_turn() {
-    while (ready_warps.empty() || (!events.empty() && random_below(ODDS_AGAINST_EVENT) == 0)) {
+    while (ready_warps.empty() || (!events.empty() && random_below(odds_against_event) == 0)) {
         if (!events.empty()) {
             running_event = take_any(events);
             self = running_event.issuer;
             running_event.happen();
+        } else if (!ready_stragglers.empty()) {
+            ready_warps.push_back(take_any(ready_stragglers));
         } else if (cluster.previous_kernel_running) {
             end_previous_kernel();
         } else {
@@ -66,6 +67,15 @@ void switch_to_next(Fibre &from) {
     if (&from != &self->fibre) switch_fibre(from, self->fibre);
 }
 
+// Fair choices keep warps nearly in step, which hides races. So a warp, a warpgroup or a block, or none, runs only
+// when nothing else can.
+void choose_stragglers() {
+    std::vector<Warp> &warps = cluster.blocks[random_below(cluster.launch->cluster_size)].warps;
+    constexpr u32 SIZES[] = {0, 0, 0, 1, 4, MAX_THREADS / 32};
+    const u32 size = SIZES[random_below(std::size(SIZES))], chosen = random_below(warps.size());
+    for (u32 i = 0; size && i < warps.size(); i++) warps[i].straggles = i / size == chosen / size;
+}
+
 } // namespace
 
 void seed_scheduler(u64 seed) { random_state = seed * 0x9e3779b97f4a7c15; }
@@ -77,8 +87,11 @@ u32 random_below(u32 limit) {
 
 void schedule(void (*thread_main)()) {
     ready_warps.clear();
-    events.clear(); // A fault leaves some.
+    ready_stragglers.clear();
+    events.clear();
     turn = {};
+    odds_against_event = random_below(4) ? 1024 : 8;
+    choose_stragglers();
     size_t slot = 0;
     for (u32 rank = 0; rank < cluster.launch->cluster_size; rank++) {
         Block &block = cluster.blocks[rank];
@@ -100,7 +113,7 @@ void suspend() { switch_to_next(self->fibre); }
 
 void wake(Warp &warp, u32 lanes) {
     warp.ready |= lanes;
-    if (lanes && !std::exchange(warp.queued, true)) ready_warps.push_back(&warp);
+    if (lanes && !std::exchange(warp.queued, true)) (warp.straggles ? ready_stragglers : ready_warps).push_back(&warp);
 }
 
 void wait_in(Waiters &waiters, const char *instruction) {

@@ -162,13 +162,16 @@ extern "C" __global__ __launch_bounds__(256, 2) void misbehave(const test_args a
         if (first) load_shared4(base + 8);
         break;
     case MISALIGN_GLOBAL:
-        if (first) *reinterpret_cast<float2 *>(memory + 4) = {};
+        if (first) reinterpret_cast<float2 *>(memory + 4)->x = 0;
         break;
     case MISALIGN_BOX:
         if (first) tma_load(base + 64, args.a, 0, 0, 0, barrier(), 0);
         break;
     case ARRIVE_AT_EXITED_BLOCK:
-        for (int i = 0; first && i < 1000; i++) barrier_arrive_remote(in_block(barrier(), 1));
+        if (blockIdx.x == 1) return;
+        cluster_arrive();
+        cluster_wait();
+        if (first) barrier_arrive_remote(in_block(barrier(), 1));
         break;
     case ARRIVE_AT_UNINITIALISED:
         if (first) barrier_arrive_remote(in_block(base, 1));

@@ -73,8 +73,8 @@ static void a_missing_wait_gives_a_wrong_result(void **state) {
     (void)state;
     for (int variant = NO_LOAD_WAIT; variant <= EARLY_RELOAD; variant++) {
         int wrong_runs = 0;
-        for (int run = 0; run < 40; run++) wrong_runs += count_wrong(FP8_PRODUCT, 128, variant) > 0;
-        assert_in_range(wrong_runs, 10, 40);
+        for (int run = 0; run < 100; run++) wrong_runs += count_wrong(FP8_PRODUCT, 128, variant) > 0;
+        assert_in_range(wrong_runs, 20, 100);
     }
 }
 
