@@ -14,7 +14,7 @@ typedef struct {
     int mma_n, chain, promote;
     int gather, k_major[2];
     int scaling[2], scale_rows[2], scale_granule[2];
-    int piece_columns, store_slots;
+    int piece_columns, warp_pieces, store_slots;
 
     // The warps
     int loader_warps;                        // of operands; scales and vectors have one more each

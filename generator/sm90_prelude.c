@@ -80,8 +80,8 @@ static void write_mma(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_type_info *rows = element_of(kernel, l->swap), *columns = element_of(kernel, !l->swap);
     const int count = l->mma_n / 2;
     bsm_buffer_add(source,
-                   "\nconstexpr Type ROW_TYPE = TYPE[SWAP], COLUMN_TYPE = TYPE[!SWAP];\n"
-                   "constexpr bool ROW_K_MAJOR = K_MAJOR[SWAP], COLUMN_K_MAJOR = K_MAJOR[!SWAP];\n\n"
+                   "\n[[maybe_unused]] constexpr Type ROW_TYPE = TYPE[SWAP], COLUMN_TYPE = TYPE[!SWAP];\n"
+                   "[[maybe_unused]] constexpr bool ROW_K_MAJOR = K_MAJOR[SWAP], COLUMN_K_MAJOR = K_MAJOR[!SWAP];\n\n"
                    "#ifndef BSM_ARCH_MMA_CUH\n"
                    "DEVICE void mma(float (&d)[%d], u64 a, u64 b, bool accumulate) {\n"
                    "    asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\"\n"

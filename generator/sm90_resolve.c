@@ -28,7 +28,7 @@ const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
     {"chain", "steps of K over which FP8 promotion overlaps the next MMAs; 1 is none", SM90_CHAIN, 1, 1, 8, NULL},
     {"cluster", "blocks along M and N that multicast their tiles", SM90_CLUSTER, 2, 1, SM90_CLUSTER_MAX, NULL},
     {"split", "blocks that share the K of a last-wave tile", SM90_SPLIT, 1, 1, SM90_CLUSTER_MAX, NULL},
-    {"store_slots", "a warp's buffers for TMA stores; 0 stores from registers", SM90_STORE_SLOTS, 1, 0, 16, NULL},
+    {"store_slots", "a warp's buffers for TMA stores; 0 stores from registers", SM90_STORE_SLOTS, 1, 0, 32, NULL},
     {"stages", "steps of K in shared memory", SM90_STAGES, 1, 2, STAGES_MAX, NULL},
     {"band", "clusters along M that walk along N together", SM90_BAND, 1, 1, 1024, NULL},
     {"pdl", "dependent launch, and when the next kernel may start", SM90_PDL, 1, 0, SM90_PDL_LATE, pdl_names},
@@ -49,7 +49,6 @@ static bool has_vectors(const bsm_kernel *kernel) {
 }
 
 static int slabs_of(const bsm_sm90_layout *l) { return l->rows / SM90_SLAB / l->warpgroups; }
-static int warp_pieces(const bsm_sm90_layout *l) { return slabs_of(l) * l->columns / l->piece_columns; }
 static int compute_warps(const bsm_sm90_layout *l) { return 4 * l->teams * l->warpgroups; }
 
 // ---- The tile
@@ -70,6 +69,7 @@ static bsm_status resolve_tile(bsm_kernel *kernel) {
     if (slabs % l->warpgroups)
         return REFUSE("%d warpgroups cannot share %d rows in slabs of %d", l->warpgroups, l->rows, SM90_SLAB);
     l->piece_columns = bsm_power_of_two_in(l->columns, 64);
+    l->warp_pieces = slabs_of(l) * l->columns / l->piece_columns;
     return BSM_OK;
 }
 
@@ -190,7 +190,7 @@ static void lay_out_scales(bsm_kernel *kernel) {
 static int store_slot_bytes(const bsm_sm90_layout *l) { return compute_warps(l) * 16 * l->piece_columns * 2; }
 
 static void lay_out_up_to_ring(bsm_sm90_layout *l) {
-    const int64_t owned_pieces = bsm_ceil_div((int64_t)compute_warps(l) * warp_pieces(l), l->split);
+    const int64_t owned_pieces = bsm_ceil_div((int64_t)compute_warps(l) * l->warp_pieces, l->split);
     l->inbox_bytes = (int)owned_pieces * (l->split - 1) * 16 * l->piece_columns * 4;
     l->inbox_in_ring = l->inbox_bytes > OWN_INBOX_MAX_BYTES;
     int used = l->store_slots * store_slot_bytes(l);
@@ -211,7 +211,7 @@ static int usual_store_slots(bsm_sm90_layout l, const bsm_device *device) {
     l.store_slots = 1;
     lay_out_up_to_ring(&l);
     const int stages = BSM_MIN(4, bsm_sm90_stages_that_fit(&l, device, 1));
-    for (l.store_slots = BSM_MIN(warp_pieces(&l), STORE_SLOTS_MAX_BYTES / store_slot_bytes(&l));; l.store_slots--) {
+    for (l.store_slots = BSM_MIN(l.warp_pieces, STORE_SLOTS_MAX_BYTES / store_slot_bytes(&l));; l.store_slots--) {
         lay_out_up_to_ring(&l);
         if (bsm_sm90_stages_that_fit(&l, device, 1) >= stages) return l.store_slots;
     }
@@ -222,6 +222,8 @@ static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
     const bool can_stage = kernel->problem.out != BSM_OUT_FP32 && !kernel->problem.unaligned_d && l->columns % 16 == 0;
     const bool worth_staging = !l->swap || l->columns > 16;
     l->store_slots = settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(*l, device) : 0);
+    if (l->store_slots > l->warp_pieces)
+        return REFUSE("store_slots=%d exceeds the %d pieces that a warp stores", l->store_slots, l->warp_pieces);
     if (l->store_slots && !can_stage)
         return REFUSE("store_slots needs an aligned 16-bit output, and a tile whose sides are multiples of 16");
     return BSM_OK;

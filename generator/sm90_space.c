@@ -31,6 +31,7 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
         {SM90_PDL, SM90_PDL_OFF, 3, !many_tiles},
         {SM90_BAND, 1, 3, many_tiles},
         {SM90_BAND, 2 * band, 3, many_tiles},
+        {SM90_STORE_SLOTS, kernel->sm90.warp_pieces, 3, kernel->sm90.store_slots > 0},
         {SM90_STORE_SLOTS, kernel->sm90.store_slots / 2, 4, kernel->sm90.store_slots > 0},
         {SM90_EVICT, evict ^ SM90_EVICT_B, 4, true},
         {SM90_EVICT, evict ^ SM90_EVICT_D, 4, true},

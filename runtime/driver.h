@@ -71,4 +71,7 @@ bsm_status bsm_driver_status(CUresult result, const char *function);
 
 bsm_status bsm_describe_device(CUdevice handle, bsm_device *device);
 
+// Loads the driver too. It is an error if the thread has no current context.
+bsm_status bsm_current_device(CUcontext *context, bsm_device *device);
+
 #endif

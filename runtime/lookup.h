@@ -44,6 +44,8 @@ const char *bsm_origin_name(bsm_origin origin);
 // The key under which a kernel's cubin is stored.
 bsm_status bsm_kernel_key(const bsm_kernel *kernel, bsm_cubin_key *key);
 
+bsm_status bsm_compile_kernel(const bsm_kernel *kernel, bsm_cubin *cubin);
+
 // Searches the stores in order. Leaves cubin->image NULL if none has it.
 bsm_status bsm_find_cubin(const bsm_lookup *lookup, bsm_cubin_key key, bsm_cubin *cubin);
 

@@ -1,17 +1,18 @@
-# The library links only with the tuner's core.
-if not import('fs').exists('tune.c')
-  subdir_done()
-endif
-
 # Distributions disagree on the name of Lua's pkg-config file.
 lua = dependency('lua5.4', 'lua-5.4', 'lua54', 'lua', version: ['>=5.4', '<5.5'], static: static_deps)
 
 tuner_sources = files(
+  'compile_pool.c',
   'csv.c',
+  'entries.c',
   'file.c',
   'problem_list.c',
+  'protocol.c',
   'shapes_file.c',
   'table.c',
+  'tune.c',
+  'worker.c',
+  'worker_process.c',
   'cli/cache_command.c',
   'cli/candidates.c',
   'cli/command.c',
@@ -22,6 +23,10 @@ tuner_sources = files(
   'cli/progress.c',
   'cli/space_command.c',
   'cli/tune_command.c',
+  'harness/harness.c',
+  'harness/race.c',
+  'harness/statistics.c',
+  'harness/workload.c',
   'lua/lists.c',
   'lua/records.c',
   'lua/sandbox.c',

@@ -11,6 +11,9 @@ struct Piece {
     float values[PIECE_VALUES];
     int row, column;
 
+    DEVICE Piece(const Seat &seat, int number)
+        : row(seat.warp_row(number / SLAB_PIECES)), column(number % SLAB_PIECES * PIECE_COLUMNS) {}
+
     DEVICE int row_of(int i) const { return row + i / 2 % 2 * 8 + lane() / 4; }
     DEVICE int column_of(int i) const { return column + i / 4 * 8 + lane() % 4 * 2 + i % 2; }
     DEVICE int m_of(const Tile &tile, int i) const { return tile.first[0] + (SWAP ? column_of(i) : row_of(i)); }
@@ -34,9 +37,12 @@ struct Piece {
 };
 
 class Epilogue {
+    static constexpr bool STAGED = STORE_SLOTS > 0;
+    static constexpr int SLOTS = STAGED ? STORE_SLOTS : 1;
+
     const Args &args;
     const Seat &seat;
-    u32 slot = 0, tiles_done = 0;
+    u32 tiles_done = 0;
 
     DEVICE bool is_inside(int m, int n) const { return m < args.rows[0] && n < args.rows[1]; }
 
@@ -81,29 +87,37 @@ class Epilogue {
         }
     }
 
-    // Lays the piece out in the warp's next slot as rows of D, swizzled over their own width, and hands it to TMA.
-    DEVICE void store_by_tma(const Tile &tile, const Piece &piece) {
-        constexpr u32 PITCH = 2 * (SWAP ? 16 : PIECE_COLUMNS), SLOT_BYTES = 2 * 16 * PIECE_COLUMNS;
-        const u32 staged = shared_base() + ((seat.team * TEAM_WARPS + seat.warp) * STORE_SLOTS + slot) * SLOT_BYTES;
-        if (++slot == STORE_SLOTS) slot = 0;
-        tma_store_wait<STORE_SLOTS ? STORE_SLOTS - 1 : 0>();
-        __syncwarp();
+    DEVICE u32 slot_of(int number) const {
+        return shared_base() + ((seat.team * TEAM_WARPS + seat.warp) * SLOTS + number % SLOTS) * 2 * 16 * PIECE_COLUMNS;
+    }
+
+    // Lays a piece out as rows of D, swizzled over their own width.
+    DEVICE void stage(const Piece &piece, u32 slot) const {
+        constexpr u32 PITCH = 2 * (SWAP ? 16 : PIECE_COLUMNS);
 #pragma unroll
         for (int i = 0; i + 8 <= PIECE_VALUES; i += 8) {
             const u32 row = SWAP ? 2 * i + lane() / 16 * 8 + lane() % 8 : lane() % 16;
             const u32 unit = SWAP ? lane() / 8 % 2 : i / 4 + lane() / 16;
             const float *v = piece.values + i;
-            store_matrices<SWAP>(staged + row * PITCH + (unit ^ row * PITCH / 128 % (PITCH / 16)) * 16,
+            store_matrices<SWAP>(slot + row * PITCH + (unit ^ row * PITCH / 128 % (PITCH / 16)) * 16,
                                  pack<D_TYPE>(v[0], v[1]), pack<D_TYPE>(v[2], v[3]), pack<D_TYPE>(v[4], v[5]),
                                  pack<D_TYPE>(v[6], v[7]));
         }
+    }
+
+    // Hands a round of staged pieces to TMA behind one fence, which is the costly part.
+    DEVICE void send(const Tile &tile, int first, int last) const {
         publish_to_async_proxy();
         __syncwarp();
-        if (elect_one()) {
+        if (!elect_one()) return;
+#pragma unroll
+        for (int number = first; number <= last; number++) {
+            if (!owns(tile, seat, number)) continue;
+            const Piece piece(seat, number);
             tma_store(&args.d_map, tile.first[1] + (SWAP ? piece.row : piece.column),
-                      tile.first[0] + (SWAP ? piece.column : piece.row), tile.group, staged, args.d_policy);
-            tma_store_commit();
+                      tile.first[0] + (SWAP ? piece.column : piece.row), tile.group, slot_of(number), args.d_policy);
         }
+        tma_store_commit();
     }
 
   public:
@@ -113,17 +127,19 @@ class Epilogue {
         if constexpr (HAS_VECTORS) barrier_wait(barrier_of(args, VECTORS_FULL, seat.team), tiles_done++ & 1);
 #pragma unroll
         for (int number = 0; number < WARP_PIECES; number++) {
-            if (tile.is_split && owner_of(seat, number) != part_of_k()) continue;
-            Piece piece;
-            piece.row = seat.warp_row(number / SLAB_PIECES);
-            piece.column = number % SLAB_PIECES * PIECE_COLUMNS;
+            if (number % SLOTS == 0) wait_for_slots();
+            if (owns(tile, seat, number)) {
+                Piece piece(seat, number);
 #pragma unroll
-            for (int i = 0; i < PIECE_VALUES; i++) piece.values[i] = value_of(sum, number, i);
-            finish(tile, piece);
-            if constexpr (STORE_SLOTS > 0)
-                store_by_tma(tile, piece);
-            else
-                store_directly(tile, piece);
+                for (int i = 0; i < PIECE_VALUES; i++) piece.values[i] = value_of(sum, number, i);
+                finish(tile, piece);
+                if constexpr (STAGED)
+                    stage(piece, slot_of(number));
+                else
+                    store_directly(tile, piece);
+            }
+            if (STAGED && (number % SLOTS == SLOTS - 1 || number == WARP_PIECES - 1))
+                send(tile, number / SLOTS * SLOTS, number);
         }
         if constexpr (HAS_VECTORS) {
             __syncwarp();
@@ -131,9 +147,12 @@ class Epilogue {
         }
     }
 
-    // Shared memory must outlive the stores that read it.
-    DEVICE void drain() const {
-        if constexpr (STORE_SLOTS > 0) tma_store_wait<0>();
+    // A block must also wait before it exits, for its shared memory goes with it.
+    DEVICE void wait_for_slots() const {
+        if constexpr (STAGED) {
+            tma_store_wait<0>();
+            __syncwarp();
+        }
     }
 };
 

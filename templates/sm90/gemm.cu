@@ -3,13 +3,13 @@
 #include "sm90/loaders.cuh"
 #include "sm90/main_loop.cuh"
 
-DEVICE void compute(const Args &args, int warp) {
+DEVICE void compute(const Args &args, u32 warp) {
     const Seat seat = {TEAMS > 1 ? warp / TEAM_WARPS : 0, TEAMS > 1 ? warp % TEAM_WARPS : warp};
     Scheduler scheduler(args);
     Ring ring(args);
     Epilogue epilogue(args, seat);
     wait_for_previous_kernel();
-    int count = 0;
+    u32 count = 0;
     for (Tile tile; scheduler.next(tile); count++) {
         if (count % TEAMS != seat.team) {
             ring.skip(tile.steps);
@@ -24,7 +24,7 @@ DEVICE void compute(const Args &args, int warp) {
         if (tile.is_split) gather_parts(args, sum, seat);
         epilogue.store(tile, sum);
     }
-    epilogue.drain();
+    epilogue.wait_for_slots();
 }
 
 DEVICE void load(const Args &args, int warp) {
@@ -50,7 +50,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
         }
         if (STORE_SLOTS > 0) tma_prefetch_map(&args.d_map);
     }
-    if (warp == 0) init_barriers(args);
+    if (warp < COMPUTE_WARPS && elect_one()) init_barriers(args, warp);
     __syncthreads();
     if (args.release_early) let_next_kernel_start();
 

@@ -52,6 +52,7 @@ template <class X> struct TmaSlice {
 // L2 is where that kernel's writes land, so fetching into it is always safe.
 DEVICE int start_on_b(const Args &args, const Tile &tile) {
     const int steps = min(args.prefetch_steps, tile.steps);
+#pragma unroll 1
     for (int step = 0; step < steps; step++) {
         if (args.constant_b)
             TmaSlice<B>::load(args, tile, step, Ring(args, step));
@@ -142,7 +143,7 @@ template <class X> class ScaleStream {
   public:
     DEVICE ScaleStream(const Args &args, const Tile &tile) : view(args.scales[X::SIDE]) {
         const int row = tile.first[X::SIDE] + lane() * X::GRANULE;
-        next = static_cast<const float *>(view.data) + row / X::BLOCK_ROWS * view.row_stride +
+        next = static_cast<const float *>(view.data) + u32(row) / X::BLOCK_ROWS * view.row_stride +
                tile.first_step * view.column_stride;
         rows_left = min(args.rows[X::SIDE], tile.first[X::SIDE] + X::EXTENT) - row;
     }

@@ -5,15 +5,15 @@
 #include "sm90/ring.cuh"
 
 // wgmma's descriptor for the 32 bytes of K number `quarter`, from `row` on, of a stage with the 128-byte swizzle.
-template <class X> DEVICE u64 describe(u32 stage, int row, int quarter) {
+template <class X> DEVICE u64 describe(u32 stage, u32 row, int quarter) {
     constexpr u32 EIGHT_LINES = 8 * LINE_BYTES, BOX = SLAB * LINE_BYTES, SWIZZLE_128 = 1u << 30;
     constexpr u32 QUARTER = X::IS_K_MAJOR ? 32 : 16 * LINE_BYTES;
-    const u32 start = ((stage & 0x3FFFF) >> 4) + (X::AT + row * LINE_BYTES + quarter * QUARTER) / 16;
+    const u32 start = ((stage & 0x3FFFF) >> 4) + row * (LINE_BYTES / 16) + (X::AT + quarter * QUARTER) / 16;
     return u64(SWIZZLE_128 | EIGHT_LINES >> 4) << 32 | (start + (BOX >> 4 << 16));
 }
 
 // Issues one step of one slab by one panel.
-DEVICE void multiply(float (&sum)[MMA_N / 2], u32 stage, int row, int panel, bool accumulate) {
+DEVICE void multiply(float (&sum)[MMA_N / 2], u32 stage, u32 row, int panel, bool accumulate) {
 #pragma unroll
     for (int quarter = 0; quarter < 4; quarter++)
         mma(sum, describe<Rows>(stage, row, quarter), describe<Columns>(stage, panel * MMA_N, quarter),

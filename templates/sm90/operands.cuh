@@ -48,10 +48,10 @@ DEVICE int lane() { return threadIdx.x % 32; }
 
 // A computing warp's place in its team.
 struct Seat {
-    int team, warp;
+    u32 team, warp;
 
-    DEVICE int slab_row(int slab) const { return (warp / 4 * SLABS + slab) * SLAB; }
-    DEVICE int warp_row(int slab) const { return slab_row(slab) + warp % 4 * 16; }
+    DEVICE u32 slab_row(int slab) const { return ((TEAM_WARPGROUPS > 1 ? warp / 4 : 0) * SLABS + slab) * SLAB; }
+    DEVICE u32 warp_row(int slab) const { return slab_row(slab) + warp % 4 * 16; }
 };
 
 // A thread's share of a tile. Value i of a slab lies i / 2 % 2 * 8 + lane / 4 rows below the warp's first,

@@ -56,14 +56,15 @@ DEVICE u32 barrier_of(const Args &args, Barrier which, int team = 0) {
     return shared_base() + args.barriers_at + 8 * (which + team);
 }
 
-// One warp calls this.
-DEVICE void init_barriers(const Args &args) {
-    if (u32(lane()) < args.stages) Ring(args, lane()).init();
-    if (lane() < TEAMS) {
-        if (TEAMS > 1) barrier_init(barrier_of(args, TURN, lane()), TEAM_WARPS);
-        if (HAS_VECTORS) barrier_init(barrier_of(args, VECTORS_FULL, lane()), 32);
-        if (HAS_VECTORS) barrier_init(barrier_of(args, VECTORS_EMPTY, lane()), TEAM_WARPS);
-        if (SPLIT > 1) barrier_init(barrier_of(args, INBOXES_FREE), TEAM_WARPS * SPLIT);
+// One thread of each computing warp calls this. A warp can initialise only one barrier at a time.
+DEVICE void init_barriers(const Args &args, int warp) {
+#pragma unroll 1
+    for (u32 stage = warp; stage < args.stages; stage += COMPUTE_WARPS) Ring(args, stage).init();
+    if (warp < TEAMS) {
+        if (TEAMS > 1) barrier_init(barrier_of(args, TURN, warp), TEAM_WARPS);
+        if (HAS_VECTORS) barrier_init(barrier_of(args, VECTORS_FULL, warp), 32);
+        if (HAS_VECTORS) barrier_init(barrier_of(args, VECTORS_EMPTY, warp), TEAM_WARPS);
+        if (INBOX_IN_RING) barrier_init(barrier_of(args, INBOXES_FREE), TEAM_WARPS * SPLIT);
         if (SPLIT > 1) barrier_init(barrier_of(args, INBOX_FULL), 1);
     }
     publish_barriers();

@@ -14,6 +14,10 @@ constexpr int PIECE_VALUES = PIECE_COLUMNS / 2; // in one thread
 DEVICE u32 piece_number(const Seat &seat, int piece) { return seat.warp * WARP_PIECES + piece; }
 DEVICE u32 owner_of(const Seat &seat, int piece) { return piece_number(seat, piece) % SPLIT; }
 
+DEVICE bool owns(const Tile &tile, const Seat &seat, int piece) {
+    return !tile.is_split || owner_of(seat, piece) == part_of_k();
+}
+
 DEVICE float &value_of(Accumulator &sum, int piece, int i) {
     return sum.at(piece / SLAB_PIECES, piece % SLAB_PIECES * PIECE_VALUES + i);
 }

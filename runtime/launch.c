@@ -1,0 +1,55 @@
+// The calls on a prepared problem. None of them allocates, locks or waits.
+#include "handles.h"
+#include "numbers.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static bsm_status find_rung(const bsm_gemm *gemm, int64_t m, int *index) {
+    *index = bsm_ladder_find(&gemm->ladder, m);
+    if (*index >= 0) return BSM_OK;
+    if (m >= gemm->problem.m && m <= gemm->max_m)
+        return BSM_FAIL(BSM_ERROR_NOT_FOUND, "an empty problem has no kernel");
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "m is %" PRId64 ", but %s was prepared for m from %" PRId64 " to %" PRId64, m,
+                    bsm_problem_key(&gemm->problem).text, gemm->problem.m, gemm->max_m);
+}
+
+bsm_status bsm_describe(const bsm_gemm *gemm, int64_t m, bsm_choice *choice) {
+    BSM_REQUIRE(gemm);
+    BSM_REQUIRE(choice);
+    if (choice->size < offsetof(bsm_choice, compiled) + sizeof choice->compiled)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "choice.size is %zu; set it to the struct's sizeof", choice->size);
+    int index = 0;
+    BSM_TRY(find_rung(gemm, m, &index));
+    const bsm_rung *rung = &gemm->ladder.rungs[index];
+    const bsm_choice answer = {.size = choice->size,
+                               .config = gemm->loaded[index].config.text,
+                               .tuned_m = rung->tuned_m,
+                               .time_us = rung->time_us,
+                               .origin = bsm_rung_origin(rung, m),
+                               .compiled = gemm->loaded[index].compiled};
+    memcpy(choice, &answer, BSM_MIN(choice->size, sizeof answer));
+    return BSM_OK;
+}
+
+size_t bsm_workspace_bytes(const bsm_gemm *gemm) { return gemm ? gemm->workspace_bytes : 0; }
+
+bsm_status bsm_launch(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream) {
+    BSM_REQUIRE(gemm);
+    bsm_operands ours;
+    BSM_TRY(BSM_ADOPT(operands, &ours, workspace_bytes));
+    if (ours.m == 0 || (gemm->problem.n == 0 && ours.m > 0)) return BSM_OK;
+    int index = 0;
+    BSM_TRY(find_rung(gemm, ours.m, &index));
+    const bsm_launcher *launcher = &gemm->loaded[index].launcher;
+
+    CUcontext current = NULL;
+    BSM_TRY(BSM_CU(CtxGetCurrent, &current));
+    if (current == gemm->context) return bsm_launcher_run(launcher, &ours, stream);
+    if (current)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "gemm was prepared in another CUDA context; prepare one for each context");
+    BSM_TRY(BSM_CU(CtxPushCurrent, gemm->context));
+    const bsm_status status = bsm_launcher_run(launcher, &ours, stream);
+    bsm_cu.CtxPopCurrent(&current);
+    return status;
+}

@@ -1,0 +1,32 @@
+// A kernel that is loaded and ready. The API, the tuner and the tests all launch through this.
+#ifndef BSM_LAUNCHER_H
+#define BSM_LAUNCHER_H
+
+#include "driver.h"
+#include "family.h"
+
+typedef struct {
+    bsm_kernel kernel;
+    CUfunction function;
+    int resident_clusters;
+} bsm_launcher;
+
+// `module` holds the kernel's cubin in the current context, and must outlive the launcher.
+bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, CUmodule module,
+                             const bsm_device *device);
+
+// Checks the operands and enqueues the work, for any M.
+bsm_status bsm_launcher_run(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream);
+
+// bsm_launcher_run in two halves, so that a benchmark can time the driver's share.
+typedef struct {
+    bsm_plan plan;
+    CUlaunchConfig config;
+    CUlaunchAttribute attributes[2];
+    void *arguments[1];
+} bsm_encoded_launch;
+
+bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream,
+                               bsm_encoded_launch *launch);
+
+#endif

@@ -1,0 +1,217 @@
+#include "lookup.h"
+
+#include "compiler.h"
+#include "emit.h"
+#include "numbers.h"
+#include "space.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+bsm_status bsm_store_status(bool succeeded) {
+    return succeeded ? BSM_OK : BSM_FAIL(BSM_ERROR_CACHE, "%s", bsm_store_error());
+}
+
+bsm_status bsm_kernel_key(const bsm_kernel *kernel, bsm_cubin_key *key) {
+    char *source = NULL;
+    BSM_TRY(bsm_emit(kernel, &source));
+    *key = bsm_source_key(source, kernel->config.family->arch);
+    free(source);
+    return BSM_OK;
+}
+
+bsm_status bsm_compile_kernel(const bsm_kernel *kernel, bsm_cubin *cubin) {
+    char *source = NULL;
+    BSM_TRY(bsm_emit(kernel, &source));
+    const bsm_status status = bsm_compile(source, kernel->config.family->arch, cubin);
+    free(source);
+    return status;
+}
+
+bsm_status bsm_find_cubin(const bsm_lookup *lookup, bsm_cubin_key key, bsm_cubin *cubin) {
+    *cubin = (bsm_cubin){0};
+    for (int i = 0; i < lookup->store_count && !cubin->image; i++)
+        BSM_TRY(bsm_store_status(bsm_store_get_cubin(lookup->stores[i], key.text, cubin)));
+    return BSM_OK;
+}
+
+static bsm_status append(bsm_ladder *ladder, const bsm_rung *rung) {
+    if ((ladder->count & (ladder->count - 1)) == 0) { // grow at each power of two
+        bsm_rung *rungs = realloc(ladder->rungs, (size_t)BSM_MAX(1, 2 * ladder->count) * sizeof *rungs);
+        if (!rungs) return BSM_OUT_OF_MEMORY();
+        ladder->rungs = rungs;
+    }
+    ladder->rungs[ladder->count++] = *rung;
+    return BSM_OK;
+}
+
+static bsm_status can_be_loaded(const bsm_lookup *lookup, const bsm_rung *rung, bool *can) {
+    bsm_cubin cubin = {0};
+    if (lookup->stored_cubins_only) BSM_TRY(bsm_find_cubin(lookup, rung->key, &cubin));
+    *can = !lookup->stored_cubins_only || cubin.image;
+    free(cubin.image);
+    return BSM_OK;
+}
+
+// ---- Stored winners
+
+typedef struct {
+    const bsm_lookup *lookup;
+    const bsm_problem *problem;
+    bsm_ladder *winners;
+    bsm_status status;
+} collector;
+
+// A winner that this version cannot parse, or that this card cannot run, is passed over.
+static void collect(void *context, const bsm_result *winner) {
+    collector *c = context;
+    const bsm_device *device = c->lookup->device;
+    bsm_rung rung = {.first_m = c->winners->count, // breaks ties in the sort, until the rung gets its range
+                     .tuned_m = winner->m,
+                     .origin = !*winner->card                            ? BSM_ORIGIN_UNMEASURED
+                               : strcmp(winner->card, device->card) == 0 ? BSM_ORIGIN_EXACT
+                                                                         : BSM_ORIGIN_OTHER_CARD};
+    bsm_problem tuned = *c->problem;
+    tuned.m = winner->m;
+    bsm_config config;
+    if (c->status != BSM_OK || bsm_problem_finish(&tuned) != BSM_OK ||
+        bsm_config_parse(winner->config, &config) != BSM_OK ||
+        bsm_resolve(&tuned, device, &config, &rung.kernel) != BSM_OK)
+        return;
+    c->status = bsm_kernel_key(&rung.kernel, &rung.key);
+    rung.stale = strcmp(rung.key.text, winner->cubin_key) != 0;
+    rung.time_us = rung.stale ? 0 : winner->time_us;
+    snprintf(rung.card, sizeof rung.card, "%s", winner->card);
+    if (c->status == BSM_OK) c->status = append(c->winners, &rung);
+}
+
+static int by_origin_then_m(const void *left, const void *right) {
+    const bsm_rung *a = left, *b = right;
+    if (a->origin != b->origin) return a->origin < b->origin ? -1 : 1;
+    if (a->tuned_m != b->tuned_m) return a->tuned_m < b->tuned_m ? -1 : 1;
+    return a->first_m < b->first_m ? -1 : 1;
+}
+
+// Leaves the usable winners of the earliest step that has any, one for each M, in order.
+static bsm_status find_winners(const bsm_lookup *lookup, const bsm_problem *problem, bsm_ladder *winners) {
+    const bsm_line key = bsm_problem_key(problem);
+    const bsm_result_filter filter = {.problem = key.text, .m = -1, .arch = lookup->device->arch};
+    collector c = {lookup, problem, winners, BSM_OK};
+    for (int i = 0; i < lookup->store_count; i++)
+        BSM_TRY(bsm_store_status(bsm_store_visit(lookup->stores[i], BSM_WINNERS, filter, collect, &c)));
+    BSM_TRY(c.status);
+    if (winners->count) qsort(winners->rungs, (size_t)winners->count, sizeof *winners->rungs, by_origin_then_m);
+
+    int kept = 0;
+    for (int i = 0; i < winners->count; i++) {
+        const bsm_rung *rung = &winners->rungs[i], *last = &winners->rungs[BSM_MAX(kept - 1, 0)];
+        if (kept && (rung->origin != last->origin || rung->tuned_m == last->tuned_m)) continue;
+        bool usable = false;
+        BSM_TRY(can_be_loaded(lookup, rung, &usable));
+        if (usable) winners->rungs[kept++] = *rung;
+    }
+    winners->count = kept;
+    return BSM_OK;
+}
+
+// Nearness is a ratio, so neighbours meet at their geometric mean.
+static void share_out(bsm_ladder *ladder, int64_t min_m, int64_t max_m) {
+    int kept = 0;
+    for (int i = 0; i < ladder->count && min_m <= max_m; i++) {
+        bsm_rung rung = ladder->rungs[i];
+        rung.first_m = min_m;
+        rung.last_m = max_m;
+        if (i + 1 < ladder->count)
+            rung.last_m = BSM_MIN(max_m, (int64_t)sqrt((double)rung.tuned_m * (double)ladder->rungs[i + 1].tuned_m));
+        if (rung.last_m < rung.first_m) continue;
+        ladder->rungs[kept++] = rung;
+        min_m = rung.last_m + 1;
+    }
+    ladder->count = kept;
+}
+
+// ---- The cost model
+
+// Asks once for each doubling of M.
+static bsm_status ask_model(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_ladder *ladder) {
+    bsm_problem asked = *problem;
+    for (int64_t first = problem->m, last = 8; first <= max_m; last *= 2) {
+        if (last < first) continue;
+        asked.m = BSM_MIN(last, max_m);
+        bsm_rung rung = {.first_m = first, .last_m = asked.m, .tuned_m = asked.m, .origin = BSM_ORIGIN_MODEL};
+        BSM_TRY(bsm_model_choice(&asked, lookup->device, &rung.kernel));
+        BSM_TRY(bsm_kernel_key(&rung.kernel, &rung.key));
+        bool usable = false;
+        BSM_TRY(can_be_loaded(lookup, &rung, &usable));
+        if (!usable)
+            return BSM_FAIL(BSM_ERROR_NOT_FOUND, "the cache has no compiled kernel for %s; run blocksmith tune",
+                            bsm_problem_text(&asked).text);
+        BSM_TRY(append(ladder, &rung));
+        first = last + 1;
+    }
+    return BSM_OK;
+}
+
+// ---- The ladder
+
+static bsm_status forbidden(const bsm_lookup *lookup, const bsm_problem *problem, int64_t m) {
+    bsm_problem missing = *problem;
+    missing.m = m;
+    return BSM_FAIL(BSM_ERROR_NOT_FOUND, "the cache has no kernel for %s on %s by the step '%s'; run blocksmith tune",
+                    bsm_problem_text(&missing).text,
+                    *lookup->device->card ? lookup->device->card : lookup->device->arch,
+                    bsm_origin_name(lookup->last_origin));
+}
+
+static bsm_status fill_ladder(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_ladder *ladder) {
+    const bsm_origin last_origin = lookup->last_origin ? lookup->last_origin : BSM_ORIGIN_MODEL;
+    BSM_TRY(find_winners(lookup, problem, ladder));
+    if (ladder->count == 0)
+        return last_origin == BSM_ORIGIN_MODEL ? ask_model(lookup, problem, max_m, ladder)
+                                               : forbidden(lookup, problem, problem->m);
+    share_out(ladder, problem->m, max_m);
+    for (const bsm_rung *rung = ladder->rungs; rung < ladder->rungs + ladder->count; rung++) {
+        if (bsm_rung_origin(rung, rung->first_m) > last_origin) return forbidden(lookup, problem, rung->first_m);
+        if (bsm_rung_origin(rung, rung->last_m) > last_origin) return forbidden(lookup, problem, rung->last_m);
+    }
+    return BSM_OK;
+}
+
+bsm_status bsm_look_up(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_ladder *ladder) {
+    *ladder = (bsm_ladder){0};
+    const bsm_status status = fill_ladder(lookup, problem, max_m, ladder);
+    if (status != BSM_OK) {
+        free(ladder->rungs);
+        *ladder = (bsm_ladder){0};
+    }
+    return status;
+}
+
+int bsm_ladder_find(const bsm_ladder *ladder, int64_t m) {
+    for (int low = 0, high = ladder->count; low < high;) {
+        const int middle = (low + high) / 2;
+        if (m < ladder->rungs[middle].first_m)
+            high = middle;
+        else if (m > ladder->rungs[middle].last_m)
+            low = middle + 1;
+        else
+            return middle;
+    }
+    return -1;
+}
+
+bsm_origin bsm_rung_origin(const bsm_rung *rung, int64_t m) {
+    return rung->origin == BSM_ORIGIN_EXACT && m != rung->tuned_m ? BSM_ORIGIN_NEAREST_M : rung->origin;
+}
+
+const char *bsm_origin_name(bsm_origin origin) {
+    static const char *const names[] = {
+        [BSM_ORIGIN_EXACT] = "exact",           [BSM_ORIGIN_NEAREST_M] = "nearest M",
+        [BSM_ORIGIN_OTHER_CARD] = "other card", [BSM_ORIGIN_UNMEASURED] = "unmeasured",
+        [BSM_ORIGIN_MODEL] = "cost model",
+    };
+    return names[origin];
+}

@@ -1,0 +1,146 @@
+// bsm_prepare and bsm_release: everything slow happens here, so that a launch has nothing left to do.
+#include "compiler.h"
+#include "handles.h"
+#include "numbers.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+typedef struct {
+    bsm_cache *cache;
+    bsm_lookup lookup;
+    bsm_gemm *gemm;
+} preparation;
+
+static bsm_status find_cubin(const preparation *p, bsm_cubin_key key, bsm_cubin *cubin) {
+    pthread_mutex_lock(&p->cache->lock);
+    const bsm_status status = bsm_find_cubin(&p->lookup, key, cubin);
+    pthread_mutex_unlock(&p->cache->lock);
+    return status;
+}
+
+// If the cubin cannot be kept, this process still has its own copy.
+static void keep_cubin(const preparation *p, const bsm_cubin *cubin) {
+    if (!p->cache->writable) return;
+    pthread_mutex_lock(&p->cache->lock);
+    (void)bsm_store_put_cubin(p->cache->stores[0], cubin);
+    pthread_mutex_unlock(&p->cache->lock);
+}
+
+static bsm_status load_module(const preparation *p, const bsm_rung *rung, bsm_loaded_rung *loaded) {
+    bsm_cubin cubin;
+    BSM_TRY(find_cubin(p, rung->key, &cubin));
+    if (!cubin.image) {
+        if (p->lookup.stored_cubins_only)
+            return BSM_FAIL(BSM_ERROR_NOT_FOUND, "cubin %s left the cache while it was being read", rung->key.text);
+        BSM_TRY(bsm_compile_kernel(&rung->kernel, &cubin));
+        keep_cubin(p, &cubin);
+        loaded->compiled = true;
+    }
+    bsm_status status = BSM_CU(ModuleLoadData, &loaded->module, cubin.image);
+    if (status != BSM_OK)
+        status = BSM_FAIL(status, "%s; the driver may be too old for a cubin of %s", bsm_last_error(), cubin.compiler);
+    loaded->owns_module = status == BSM_OK;
+    free(cubin.image);
+    return status;
+}
+
+static bsm_status load_rung(const preparation *p, int index) {
+    bsm_gemm *gemm = p->gemm;
+    const bsm_rung *rung = &gemm->ladder.rungs[index];
+    bsm_loaded_rung *loaded = &gemm->loaded[index];
+    for (int i = 0; i < index && !loaded->module; i++)
+        if (strcmp(gemm->ladder.rungs[i].key.text, rung->key.text) == 0)
+            *loaded = (bsm_loaded_rung){.module = gemm->loaded[i].module, .compiled = gemm->loaded[i].compiled};
+    if (!loaded->module) BSM_TRY(load_module(p, rung, loaded));
+    loaded->config = bsm_config_text(&rung->kernel.config);
+    gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, rung->kernel.workspace_bytes);
+    return bsm_launcher_init(&loaded->launcher, &rung->kernel, loaded->module, p->lookup.device);
+}
+
+static void unload(bsm_gemm *gemm) {
+    CUcontext context = NULL;
+    if (gemm->loaded && bsm_cu.CtxPushCurrent(gemm->context) == CUDA_SUCCESS) {
+        for (int i = 0; i < gemm->ladder.count; i++)
+            if (gemm->loaded[i].owns_module) bsm_cu.ModuleUnload(gemm->loaded[i].module);
+        bsm_cu.CtxPopCurrent(&context);
+    }
+    free(gemm->loaded);
+    free(gemm->ladder.rungs);
+    gemm->loaded = NULL;
+    gemm->ladder = (bsm_ladder){0};
+}
+
+static bsm_status load_ladder(const preparation *p) {
+    bsm_gemm *gemm = p->gemm;
+    pthread_mutex_lock(&p->cache->lock);
+    const bsm_status status = bsm_look_up(&p->lookup, &gemm->problem, gemm->max_m, &gemm->ladder);
+    pthread_mutex_unlock(&p->cache->lock);
+    BSM_TRY(status);
+    gemm->loaded = calloc((size_t)gemm->ladder.count, sizeof *gemm->loaded);
+    if (!gemm->loaded) return BSM_OUT_OF_MEMORY();
+    for (int i = 0; i < gemm->ladder.count; i++) BSM_TRY(load_rung(p, i));
+    return BSM_OK;
+}
+
+// With no NVRTC, a kernel that is already compiled beats a better one that is not.
+static bsm_status load_best_available(preparation *p) {
+    const bsm_status status = load_ladder(p);
+    if (status != BSM_ERROR_NO_COMPILER) return status;
+    char reason[BSM_MESSAGE_MAX];
+    snprintf(reason, sizeof reason, "%s", bsm_last_error());
+    unload(p->gemm);
+    p->lookup.stored_cubins_only = true;
+    const bsm_status second = load_ladder(p);
+    return second == BSM_ERROR_NOT_FOUND ? BSM_FAIL(status, "%s. %s", bsm_last_error(), reason) : second;
+}
+
+static bsm_status read_request(const bsm_problem *problem, const bsm_prepare_options *how, bsm_gemm *gemm) {
+    BSM_TRY(BSM_ADOPT(problem, &gemm->problem, sm_limit));
+    BSM_TRY(bsm_problem_finish(&gemm->problem));
+    if ((unsigned)how->last_origin > BSM_ORIGIN_MODEL)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "options.last_origin is %d, which is no bsm_origin", (int)how->last_origin);
+    gemm->max_m = how->max_m ? how->max_m : problem->m;
+    if (gemm->max_m < problem->m)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "options.max_m is %" PRId64 ", below the problem's m of %" PRId64,
+                        gemm->max_m, problem->m);
+    bsm_problem largest = gemm->problem;
+    largest.m = gemm->max_m;
+    return bsm_problem_finish(&largest) == BSM_OK ? BSM_OK
+                                                  : BSM_FAIL(BSM_ERROR_ARGUMENT, "options.max_m: %s", bsm_last_error());
+}
+
+static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_prepare_options *options,
+                          bsm_gemm *gemm) {
+    bsm_prepare_options how = {0};
+    if (options) BSM_TRY(BSM_ADOPT(options, &how, no_compile));
+    BSM_TRY(read_request(problem, &how, gemm));
+    if (gemm->max_m == 0 || gemm->problem.n == 0) return BSM_OK;
+    bsm_device device;
+    BSM_TRY(bsm_current_device(&gemm->context, &device));
+    preparation p = {cache, {cache->stores, cache->store_count, &device, how.last_origin, how.no_compile}, gemm};
+    return load_best_available(&p);
+}
+
+bsm_status bsm_prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_prepare_options *options,
+                       bsm_gemm **gemm) {
+    BSM_REQUIRE(gemm);
+    *gemm = NULL;
+    BSM_REQUIRE(cache);
+    bsm_gemm *prepared = calloc(1, sizeof *prepared);
+    if (!prepared) return BSM_OUT_OF_MEMORY();
+    const bsm_status status = prepare(cache, problem, options, prepared);
+    if (status == BSM_OK)
+        *gemm = prepared;
+    else
+        bsm_release(prepared);
+    return status;
+}
+
+void bsm_release(bsm_gemm *gemm) {
+    if (!gemm) return;
+    unload(gemm);
+    free(gemm);
+}

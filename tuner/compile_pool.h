@@ -1,0 +1,25 @@
+// Compiles kernels on all cores, each distinct source once, and keeps the cubins in memory and in the cache.
+// One thread calls these functions.
+#ifndef BSM_COMPILE_POOL_H
+#define BSM_COMPILE_POOL_H
+
+#include "family.h"
+#include "store.h"
+
+typedef struct bsm_compile_pool bsm_compile_pool;
+typedef struct bsm_build bsm_build;
+
+// `store` may be NULL. With no `jobs`, there is one for each core.
+bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_pool **pool);
+void bsm_pool_close(bsm_compile_pool *pool);
+
+// Builds start in the order in which they are ordered. `key` is the kernel's.
+bsm_status bsm_pool_order(bsm_compile_pool *pool, const bsm_kernel *kernel, bsm_cubin_key key, bsm_build **build);
+
+// BSM_ERROR_COMPILE condemns this kernel; any other failure is the machine's. The cubin lives as long as the pool.
+bsm_status bsm_pool_wait(bsm_compile_pool *pool, bsm_build *build, const bsm_cubin **cubin);
+
+// How many builds that were waited for had to be compiled.
+int bsm_pool_compiled(const bsm_compile_pool *pool);
+
+#endif

@@ -1,0 +1,93 @@
+#include "entries.h"
+
+#include "lookup.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bsm_status add_entry(bsm_entries *entries, const bsm_kernel *kernel) {
+    bsm_entry *entry = &entries->all[entries->count++];
+    *entry = (bsm_entry){.kernel = *kernel, .config = bsm_config_text(&kernel->config)};
+    return bsm_kernel_key(kernel, &entry->key);
+}
+
+static bsm_entry *find_entry(const bsm_entries *entries, const char *config) {
+    for (int i = 0; i < entries->count; i++)
+        if (strcmp(entries->all[i].config.text, config) == 0) return &entries->all[i];
+    return NULL;
+}
+
+static bsm_timing timing_of(const bsm_result *result) {
+    return (bsm_timing){result->time_us, result->spread_us, result->rounds};
+}
+
+static bsm_status visit(bsm_entries *entries, bsm_result_table table, const char *card, bsm_result_visitor *visitor) {
+    const bsm_line key = bsm_problem_key(&entries->problem);
+    const bsm_result_filter filter = {key.text, entries->problem.m, entries->device->arch, card};
+    return bsm_store_status(!entries->store || bsm_store_visit(entries->store, table, filter, visitor, entries));
+}
+
+static void take_incumbent(void *context, const bsm_result *winner) {
+    bsm_entries *entries = context;
+    bsm_config config;
+    bsm_kernel kernel;
+    if (entries->incumbent || bsm_config_parse(winner->config, &config) != BSM_OK ||
+        bsm_resolve(&entries->problem, entries->device, &config, &kernel) != BSM_OK)
+        return;
+    entries->incumbent = find_entry(entries, bsm_config_text(&kernel.config).text);
+    if (!entries->incumbent) {
+        entries->incumbent = &entries->all[entries->count];
+        if (add_entry(entries, &kernel) != BSM_OK) entries->incumbent->state = BSM_FAILED;
+    }
+    entries->incumbent_timing = timing_of(winner);
+    if (strcmp(entries->incumbent->key.text, winner->cubin_key) == 0) entries->incumbent_recorded = winner->recorded;
+}
+
+bsm_status bsm_entries_create(bsm_store *store, const bsm_device *device, const bsm_space *space,
+                              bsm_entries *entries) {
+    *entries = (bsm_entries){.store = store, .device = device, .problem = space->kernels[0].problem};
+    entries->all = calloc((size_t)space->count + 1, sizeof *entries->all);
+    if (!entries->all) return BSM_OUT_OF_MEMORY();
+    for (int i = 0; i < space->count; i++) BSM_TRY(add_entry(entries, &space->kernels[i]));
+    return *device->card ? visit(entries, BSM_WINNERS, device->card, take_incumbent) : BSM_OK;
+}
+
+static void take_result(void *context, const bsm_result *result) {
+    bsm_entry *entry = find_entry(context, result->config);
+    if (!entry || strcmp(entry->key.text, result->cubin_key) != 0) return;
+    entry->state = result->time_us > 0 ? BSM_PASSED : BSM_FAILED;
+    entry->timing = timing_of(result);
+    entry->recorded = result->recorded;
+}
+
+bsm_status bsm_entries_resume(bsm_entries *entries) {
+    BSM_TRY(visit(entries, BSM_FAILURES, entries->device->card, take_result));
+    return visit(entries, BSM_MEASUREMENTS, entries->device->card, take_result);
+}
+
+// A winner that has turned out wrong must not be served for another moment.
+static bsm_status record(const bsm_entries *entries, bsm_result_table table, const bsm_entry *entry,
+                         bsm_result result) {
+    if (!entries->store) return BSM_OK;
+    const bsm_line key = bsm_problem_key(&entries->problem);
+    result.problem = key.text;
+    result.m = entries->problem.m;
+    result.arch = entries->device->arch;
+    result.card = entries->device->card;
+    result.config = entry->config.text;
+    result.cubin_key = entry->key.text;
+    if (table == BSM_FAILURES && entry == entries->incumbent)
+        BSM_TRY(bsm_store_status(bsm_store_drop_winner(entries->store, &result)));
+    return bsm_store_status(bsm_store_put(entries->store, table, &result));
+}
+
+bsm_status bsm_record_time(const bsm_entries *entries, bsm_result_table table, const bsm_entry *entry) {
+    const bsm_timing *t = &entry->timing;
+    return record(entries, table, entry,
+                  (bsm_result){.time_us = t->time_us, .spread_us = t->spread_us, .rounds = t->rounds});
+}
+
+bsm_status bsm_record_failure(const bsm_entries *entries, const bsm_entry *entry, const char *stage,
+                              const char *reason) {
+    return record(entries, BSM_FAILURES, entry, (bsm_result){.stage = stage, .reason = reason});
+}

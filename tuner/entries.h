@@ -1,0 +1,42 @@
+// The candidates of one tuning, with what is known of each, and their rows in the cache.
+#ifndef BSM_ENTRIES_H
+#define BSM_ENTRIES_H
+
+#include "compile_pool.h"
+#include "harness/statistics.h"
+#include "space.h"
+
+typedef enum { BSM_UNTRIED, BSM_PASSED, BSM_FAILED } bsm_entry_state;
+
+typedef struct {
+    bsm_kernel kernel;
+    bsm_line config;
+    bsm_cubin_key key;
+    bsm_build *build;
+    bsm_entry_state state;
+    bsm_timing timing;
+    int64_t recorded; // when the cache got its result; 0 for a result of this run
+} bsm_entry;
+
+typedef struct {
+    bsm_store *store; // NULL records nothing
+    const bsm_device *device;
+    bsm_problem problem;
+    bsm_entry *all;
+    int count;
+    bsm_entry *incumbent; // the stored winner, or NULL
+    bsm_timing incumbent_timing;
+    int64_t incumbent_recorded; // 0 if it is stale
+} bsm_entries;
+
+// Takes the space's kernels in order, and the stored winner too if the space lacks it. The caller frees `all`.
+bsm_status bsm_entries_create(bsm_store *store, const bsm_device *device, const bsm_space *space, bsm_entries *entries);
+
+// Marks the entries for which the cache has a result from their present source.
+bsm_status bsm_entries_resume(bsm_entries *entries);
+
+bsm_status bsm_record_time(const bsm_entries *entries, bsm_result_table table, const bsm_entry *entry);
+bsm_status bsm_record_failure(const bsm_entries *entries, const bsm_entry *entry, const char *stage,
+                              const char *reason);
+
+#endif

@@ -1,0 +1,36 @@
+// Timing. Each contender is one CUDA graph whose calls cycle over a workload's sets. Contenders take shuffled turns,
+// and each timed replay comes right behind an untimed one, so that all see the same clocks and the same caches.
+#ifndef BSM_RACE_H
+#define BSM_RACE_H
+
+#include "statistics.h"
+#include "workload.h"
+
+enum { BSM_CONTENDERS_MAX = 32 };
+
+// Enqueues one call on these operands.
+typedef bsm_status bsm_call(const void *context, const bsm_operands *operands, CUstream stream);
+
+typedef struct {
+    CUgraphExec graph;
+    CUevent start, end;
+} bsm_contender;
+
+typedef struct {
+    const bsm_workload *workload;
+    bsm_contender contenders[BSM_CONTENDERS_MAX];
+    int count;
+} bsm_race;
+
+// A long problem gets graphs of 6 calls, in place of 32.
+bool bsm_is_long(const bsm_problem *problem);
+
+bsm_status bsm_race_enter(bsm_race *race, bsm_call *call, const void *context);
+bsm_status bsm_race_enter_launcher(bsm_race *race, const bsm_launcher *launcher);
+
+// Gives the time of one call for each contender.
+bsm_status bsm_race_run(const bsm_race *race, int rounds, bsm_timing *timings);
+
+void bsm_race_clear(bsm_race *race);
+
+#endif

@@ -1,0 +1,46 @@
+#include "statistics.h"
+
+#include <math.h>
+#include <time.h>
+
+static double quantile(const double *sorted, int count, double share) {
+    const double place = share * (count - 1);
+    const int below = (int)place;
+    return below + 1 < count ? sorted[below] + (place - below) * (sorted[below + 1] - sorted[below]) : sorted[below];
+}
+
+bsm_timing bsm_timing_of(const double *samples, int count) {
+    double sorted[BSM_FULL_ROUNDS] = {0};
+    int kept = 0;
+    for (int i = 0; i < count && i < BSM_FULL_ROUNDS; i++) {
+        if (!isfinite(samples[i]) || samples[i] <= 0) continue;
+        int place = kept++;
+        for (; place > 0 && sorted[place - 1] > samples[i]; place--) sorted[place] = sorted[place - 1];
+        sorted[place] = samples[i];
+    }
+    if (kept == 0) return (bsm_timing){0};
+    return (bsm_timing){quantile(sorted, kept, 0.5), quantile(sorted, kept, 0.75) - quantile(sorted, kept, 0.25), kept};
+}
+
+int bsm_pick_winner(const bsm_timing *timings, int count, int incumbent) {
+    int best = -1;
+    for (int i = 0; i < count; i++)
+        if (timings[i].rounds && (best < 0 || timings[i].time_us < timings[best].time_us)) best = i;
+    if (best < 0 || incumbent < 0 || !timings[incumbent].rounds) return best;
+    // Over 11 rounds this is three standard errors of the difference: the best of several equals rarely clears it.
+    const double noise = 0.6 * (timings[best].spread_us + timings[incumbent].spread_us) + 0.005 * timings[best].time_us;
+    return timings[incumbent].time_us - timings[best].time_us > noise ? best : incumbent;
+}
+
+uint64_t bsm_random(uint64_t *state) {
+    uint64_t x = *state += 0x9E3779B97F4A7C15;
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9;
+    x = (x ^ x >> 27) * 0x94D049BB133111EB;
+    return x ^ x >> 31;
+}
+
+double bsm_seconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec / 1e9;
+}

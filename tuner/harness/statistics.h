@@ -1,0 +1,26 @@
+// From noisy samples to a time, and from times to a winner.
+#ifndef BSM_STATISTICS_H
+#define BSM_STATISTICS_H
+
+#include <stdint.h>
+
+enum { BSM_FULL_ROUNDS = 11 };
+
+typedef struct {
+    double time_us;   // the median; 0 if no sample was usable
+    double spread_us; // the interquartile range
+    int rounds;
+} bsm_timing;
+
+// Takes up to BSM_FULL_ROUNDS samples, and discards those that are not positive and finite.
+bsm_timing bsm_timing_of(const double *samples, int count);
+
+// The fastest, unless it beats `incumbent` (-1 for none) by no more than their noise. -1 if none has a time.
+int bsm_pick_winner(const bsm_timing *timings, int count, int incumbent);
+
+// A seeded generator for shuffles and tests.
+uint64_t bsm_random(uint64_t *state);
+
+double bsm_seconds(void); // on a monotonic clock
+
+#endif

@@ -1,0 +1,239 @@
+#include "tune.h"
+
+#include "entries.h"
+#include "lookup.h"
+#include "numbers.h"
+#include "worker_process.h"
+
+#include <stdlib.h>
+
+struct bsm_tuner {
+    bsm_tuner_options options;
+    bsm_device device;
+    bsm_compile_pool *pool;
+    bsm_worker worker;
+};
+
+// Clocks drift as a card warms, so times taken apart only choose who meets in a heat.
+typedef struct {
+    int size, rounds;
+    double reach; // how much slower than the leader an entrant may have been
+} heat;
+
+static const heat HEATS[] = {{24, 3, 1.15}, {5, BSM_FULL_ROUNDS, 1.06}};
+
+bsm_status bsm_tuner_open(const bsm_tuner_options *options, bsm_tuner **tuner) {
+    bsm_tuner *t = calloc(1, sizeof *t);
+    *tuner = NULL;
+    if (!t) return BSM_OUT_OF_MEMORY();
+    t->options = *options;
+    t->worker.ordinal = options->device;
+    bsm_status status = options->arch ? bsm_device_of_arch(options->arch, &t->device) : bsm_worker_start(&t->worker);
+    if (!options->arch) t->device = t->worker.device;
+    if (status == BSM_OK) status = bsm_pool_open(options->store, options->jobs, &t->pool);
+    if (status == BSM_OK)
+        *tuner = t;
+    else
+        bsm_tuner_close(t);
+    return status;
+}
+
+void bsm_tuner_close(bsm_tuner *tuner) {
+    if (!tuner) return;
+    bsm_worker_stop(&tuner->worker);
+    bsm_pool_close(tuner->pool);
+    free(tuner);
+}
+
+const bsm_device *bsm_tuner_device(const bsm_tuner *tuner) { return &tuner->device; }
+
+// ---- One candidate
+
+static bsm_status condemn(const bsm_tuner *t, const bsm_entries *entries, bsm_entry *entry, const char *stage,
+                          const char *reason) {
+    entry->state = BSM_FAILED;
+    entry->recorded = 0;
+    if (t->options.failed) t->options.failed(t->options.context, entry->config.text, stage, reason);
+    return bsm_record_failure(entries, entry, stage, reason);
+}
+
+static bsm_status order(const bsm_tuner *t, bsm_entry *entry) {
+    return entry->build ? BSM_OK : bsm_pool_order(t->pool, &entry->kernel, entry->key, &entry->build);
+}
+
+static double seconds_for(const bsm_tuner *t, const bsm_entry *entry) {
+    return t->options.deadline_s > 0 ? t->options.deadline_s : 10 + 1000 * entry->kernel.estimate_us / 1e6;
+}
+
+// Compiles the entry and, if there is a GPU, sends it to the worker. It comes back passed or failed.
+static bsm_status submit(bsm_tuner *t, const bsm_entries *entries, bsm_entry *entry, bsm_question_kind kind,
+                         int rounds) {
+    const bsm_cubin *cubin = NULL;
+    BSM_TRY(order(t, entry));
+    const bsm_status built = bsm_pool_wait(t->pool, entry->build, &cubin);
+    if (built == BSM_ERROR_COMPILE) return condemn(t, entries, entry, "compile", bsm_last_error());
+    BSM_TRY(built);
+    entry->state = BSM_PASSED;
+    if (t->options.arch) return BSM_OK;
+
+    const bsm_question request = {
+        .kind = kind, .rounds = rounds, .config = entry->config, .key = entry->key, .cubin_bytes = cubin->bytes};
+    bsm_reply reply;
+    BSM_TRY(bsm_worker_ask(&t->worker, &request, cubin->image, seconds_for(t, entry), &reply));
+    if (reply.status != BSM_OK) return condemn(t, entries, entry, reply.stage, reply.message);
+    if (rounds == 0) return BSM_OK;
+    entry->timing = reply.timings[0];
+    if (entry->timing.rounds == 0) return condemn(t, entries, entry, "check", "the timer gave no positive time");
+    return bsm_record_time(entries, BSM_MEASUREMENTS, entry);
+}
+
+// ---- All of them
+
+static bsm_status try_the_untried(bsm_tuner *t, const bsm_entries *entries, int rounds) {
+    bool any = false;
+    for (bsm_entry *entry = entries->all; entry < entries->all + entries->count; entry++) {
+        if (entry->state != BSM_UNTRIED) continue;
+        BSM_TRY(order(t, entry));
+        any = true;
+    }
+    bsm_worker_set_problem(&t->worker, &entries->problem, rounds > 0);
+    if (any && !t->options.arch) BSM_TRY(bsm_worker_get_ready(&t->worker)); // while the first kernels compile
+    for (int i = 0; i < entries->count; i++) {
+        if (entries->all[i].state == BSM_UNTRIED) BSM_TRY(submit(t, entries, &entries->all[i], BSM_ASK_TRY, rounds));
+        if (t->options.progress) t->options.progress(t->options.context, i + 1, entries->count);
+    }
+    return BSM_OK;
+}
+
+static int by_time(const void *left, const void *right) {
+    const bsm_entry *a = *(bsm_entry *const *)left, *b = *(bsm_entry *const *)right;
+    if (a->timing.time_us != b->timing.time_us) return a->timing.time_us < b->timing.time_us ? -1 : 1;
+    return a < b ? -1 : 1;
+}
+
+// The entries still in the running.
+typedef struct {
+    bsm_entry **members;
+    int count;
+} field;
+
+// Keeps the fastest that have not failed, and the incumbent whatever its time.
+static void narrow(field *f, const heat *h, const bsm_entry *incumbent) {
+    qsort(f->members, (size_t)f->count, sizeof(bsm_entry *), by_time);
+    int kept = 0;
+    for (int i = 0; i < f->count; i++) {
+        bsm_entry *entry = f->members[i];
+        const bool close =
+            !kept || (kept < h->size && entry->timing.time_us <= h->reach * f->members[0]->timing.time_us);
+        if (entry->state == BSM_PASSED && (close || entry == incumbent)) f->members[kept++] = entry;
+    }
+    f->count = kept;
+}
+
+// Entrants are checked again, so a winner is never taken on an earlier run's word.
+static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, field *f, const heat *h, bsm_reply *reply) {
+    narrow(f, h, entries->incumbent);
+    for (int i = 0; i < f->count; i++) BSM_TRY(order(t, f->members[i]));
+    for (int i = 0; i < f->count; i++) {
+        BSM_TRY(submit(t, entries, f->members[i], BSM_ASK_ENTER, 0));
+        if (f->members[i]->state == BSM_PASSED) continue;
+        bsm_worker_set_problem(&t->worker, &entries->problem, true); // empties the race, which starts over
+        narrow(f, h, entries->incumbent);
+        i = -1;
+    }
+    if (f->count == 0) return BSM_OK;
+    const bsm_question race = {.kind = BSM_ASK_RACE, .rounds = h->rounds};
+    BSM_TRY(bsm_worker_ask(&t->worker, &race, NULL, f->count * seconds_for(t, f->members[0]), reply));
+    if (reply->status != BSM_OK) return BSM_FAIL(reply->status, "retiming the finalists failed: %s", reply->message);
+    for (int i = 0; i < f->count; i++) {
+        if (reply->timings[i].rounds == 0) continue;
+        f->members[i]->timing = reply->timings[i];
+        BSM_TRY(bsm_record_time(entries, BSM_MEASUREMENTS, f->members[i]));
+    }
+    return BSM_OK;
+}
+
+static bsm_status run_finals(bsm_tuner *t, const bsm_entries *entries, bsm_entry **winner) {
+    field f = {calloc((size_t)entries->count, sizeof(bsm_entry *)), entries->count};
+    if (!f.members) return BSM_OUT_OF_MEMORY();
+    for (int i = 0; i < f.count; i++) f.members[i] = &entries->all[i];
+    bsm_reply reply = {0};
+    bsm_status status = BSM_OK;
+    for (int i = 0; status == BSM_OK && i < BSM_COUNT(HEATS); i++) status = run_heat(t, entries, &f, &HEATS[i], &reply);
+    int incumbent = f.count - 1;
+    while (incumbent >= 0 && f.members[incumbent] != entries->incumbent) incumbent--;
+    const int best = status == BSM_OK ? bsm_pick_winner(reply.timings, f.count, incumbent) : -1;
+    if (best >= 0) *winner = f.members[best];
+    free(f.members);
+    return status;
+}
+
+// True if the stored winner was chosen after every result here had come in.
+static bool is_settled(const bsm_entries *entries) {
+    if (!entries->incumbent || entries->incumbent->state != BSM_PASSED) return false;
+    for (const bsm_entry *entry = entries->all; entry < entries->all + entries->count; entry++)
+        if (entry->state == BSM_PASSED && (!entry->recorded || entry->recorded > entries->incumbent_recorded))
+            return false;
+    return true;
+}
+
+static bsm_status find_measured_winner(bsm_tuner *t, bsm_entries *entries, bsm_entry **winner) {
+    if (!t->options.retune) BSM_TRY(bsm_entries_resume(entries));
+    BSM_TRY(try_the_untried(t, entries, bsm_is_long(&entries->problem) ? 1 : 3));
+    if (!is_settled(entries)) return run_finals(t, entries, winner);
+    *winner = entries->incumbent;
+    (*winner)->timing = entries->incumbent_timing;
+    const bsm_cubin *cubin = NULL; // rebuilt if it was lost or damaged
+    BSM_TRY(order(t, *winner));
+    return bsm_pool_wait(t->pool, (*winner)->build, &cubin);
+}
+
+static bsm_status find_first_that_compiles(bsm_tuner *t, const bsm_entries *entries, bsm_entry **winner) {
+    for (bsm_entry *entry = entries->all; !*winner && entry < entries->all + entries->count; entry++) {
+        BSM_TRY(submit(t, entries, entry, BSM_ASK_TRY, 0));
+        if (entry->state == BSM_PASSED) *winner = entry;
+    }
+    return BSM_OK;
+}
+
+static bsm_status choose_winner(bsm_tuner *t, bsm_entries *entries, bsm_outcome *outcome) {
+    const bsm_line problem = bsm_problem_text(&entries->problem);
+    if (entries->problem.m == 0 || entries->problem.n == 0)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is empty: it needs no kernel, so there is nothing to tune",
+                        problem.text);
+    bsm_entry *winner = NULL;
+    BSM_TRY(t->options.arch ? find_first_that_compiles(t, entries, &winner)
+                            : find_measured_winner(t, entries, &winner));
+    if (!winner) return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no candidate for %s passed", problem.text);
+    outcome->winner = winner->kernel.config;
+    outcome->time_us = winner->timing.time_us;
+    outcome->spread_us = winner->timing.spread_us;
+    outcome->kept_incumbent = winner == entries->incumbent;
+    return bsm_record_time(entries, BSM_WINNERS, winner);
+}
+
+static bsm_status work_through(bsm_tuner *t, const bsm_space *space, bool tuning, bsm_outcome *outcome) {
+    const double start = bsm_seconds();
+    const int compiled_before = bsm_pool_compiled(t->pool);
+    *outcome = (bsm_outcome){0};
+    bsm_entries entries;
+    bsm_status status = bsm_entries_create(tuning ? t->options.store : NULL, &t->device, space, &entries);
+    if (status == BSM_OK) status = tuning ? choose_winner(t, &entries, outcome) : try_the_untried(t, &entries, 0);
+    for (int i = 0; i < entries.count; i++) {
+        outcome->passed += entries.all[i].state == BSM_PASSED;
+        outcome->failed += entries.all[i].state == BSM_FAILED;
+        outcome->resumed += entries.all[i].recorded != 0;
+    }
+    free(entries.all);
+    outcome->compiled = bsm_pool_compiled(t->pool) - compiled_before;
+    outcome->seconds = bsm_seconds() - start;
+    return status;
+}
+
+bsm_status bsm_tuner_tune(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome) {
+    return work_through(tuner, space, true, outcome);
+}
+
+bsm_status bsm_tuner_check(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome) {
+    return work_through(tuner, space, false, outcome);
+}

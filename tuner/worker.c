@@ -1,0 +1,105 @@
+// The worker: the one process that runs candidates. A fault poisons its CUDA context for good, so it is expendable.
+#include "protocol.h"
+#include "tune.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+
+// A winner also serves other M, so each candidate must pass at an odd one that is more than a tile.
+enum { RAGGED_M = 261 };
+
+typedef struct {
+    bsm_harness harness;
+    bsm_workload exact, ragged;
+    bsm_race race;
+    const char *stage; // where a failure would count now
+} worker;
+
+static void drop_problem(worker *w) {
+    bsm_race_clear(&w->race);
+    bsm_workload_destroy(&w->exact);
+    bsm_workload_destroy(&w->ragged);
+}
+
+static bsm_status take_problem(worker *w, const bsm_question *request) {
+    drop_problem(w);
+    bsm_problem ragged = request->problem;
+    ragged.m = ragged.m == RAGGED_M ? RAGGED_M + 2 : RAGGED_M;
+    if (ragged.groups > 2) ragged.groups = 2;
+    const int sets = request->rounds ? bsm_timing_sets(&request->problem, &w->harness.device) : 1;
+    BSM_TRY(bsm_workload_create(&w->harness, &request->problem, &(bsm_workload_options){.sets = sets}, &w->exact));
+    BSM_TRY(bsm_workload_create(&w->harness, &ragged, &(bsm_workload_options){.seed = 1}, &w->ragged));
+    w->race.workload = &w->exact;
+    // The references must not count against the first candidate's deadline.
+    BSM_TRY(bsm_workload_compute_reference(&w->exact));
+    return bsm_workload_compute_reference(&w->ragged);
+}
+
+static bsm_status check(worker *w, bsm_workload *workload, bsm_launcher launcher) {
+    bsm_judgement judgement;
+    launcher.kernel.problem.groups = workload->problem.groups;
+    BSM_TRY(bsm_workload_check(workload, &launcher, &judgement));
+    if (judgement.right) return BSM_OK;
+    w->stage = "check";
+    return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s", judgement.why.text);
+}
+
+static bsm_status run_race(worker *w, int rounds, bsm_reply *reply) {
+    const bsm_status status = bsm_race_run(&w->race, rounds, reply->timings);
+    bsm_race_clear(&w->race);
+    return status;
+}
+
+static bsm_status take_candidate(worker *w, const bsm_question *request, const bsm_cubin *cubin, bsm_reply *reply) {
+    bsm_config config;
+    bsm_kernel kernel;
+    bsm_launcher launcher;
+    w->stage = "load";
+    BSM_TRY(bsm_config_parse(request->config.text, &config));
+    BSM_TRY(bsm_resolve(&w->exact.problem, &w->harness.device, &config, &kernel));
+    BSM_TRY(bsm_harness_load(&w->harness, &kernel, cubin, &launcher));
+    w->stage = "fault";
+    BSM_TRY(check(w, &w->exact, launcher));
+    BSM_TRY(check(w, &w->ragged, launcher));
+    if (request->kind == BSM_ASK_ENTER) return bsm_race_enter_launcher(&w->race, &launcher);
+    if (request->rounds == 0) return BSM_OK;
+    BSM_TRY(bsm_race_enter_launcher(&w->race, &launcher));
+    return run_race(w, request->rounds, reply);
+}
+
+static bsm_status answer(worker *w, const bsm_question *request, const bsm_cubin *cubin, bsm_reply *reply) {
+    w->stage = "fault";
+    if (request->kind == BSM_ASK_OPEN) return bsm_harness_open(request->ordinal, &w->harness);
+    if (request->kind == BSM_ASK_PROBLEM) return take_problem(w, request);
+    if (request->kind == BSM_ASK_RACE) return run_race(w, request->rounds, reply);
+    return take_candidate(w, request, cubin, reply);
+}
+
+static bool serve_one(worker *w) {
+    bsm_question request;
+    if (!bsm_receive(BSM_WORKER_SOCKET, &request, sizeof request, 0)) return false;
+    const bsm_cubin cubin = {
+        .key = request.key, .image = malloc(request.cubin_bytes + 1), .bytes = request.cubin_bytes};
+    bool connected = cubin.image && bsm_receive(BSM_WORKER_SOCKET, cubin.image, cubin.bytes, 0);
+    if (connected) {
+        bsm_reply reply = {0};
+        reply.status = answer(w, &request, &cubin, &reply);
+        reply.device = w->harness.device;
+        snprintf(reply.stage, sizeof reply.stage, "%s", w->stage);
+        snprintf(reply.message, sizeof reply.message, "%s", bsm_last_error());
+        connected = bsm_send(BSM_WORKER_SOCKET, &reply, sizeof reply, 0);
+    }
+    free(cubin.image);
+    return connected;
+}
+
+int bsm_worker_main(void) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL); // a hung kernel must not outlive a killed tuner
+    worker w = {0};
+    while (serve_one(&w)) continue;
+    drop_problem(&w);
+    bsm_harness_close(&w.harness);
+    return 0;
+}

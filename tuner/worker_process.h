@@ -1,0 +1,31 @@
+// The tuner's hold on its worker: it starts one when needed, and replaces one that faults, hangs or dies.
+#ifndef BSM_WORKER_PROCESS_H
+#define BSM_WORKER_PROCESS_H
+
+#include "protocol.h"
+
+#include <sys/types.h>
+
+typedef struct {
+    int ordinal;
+    bsm_device device;
+    pid_t pid; // 0 while there is none
+    int socket;
+    bsm_question problem; // repeated to each new worker
+    bool knows_problem;
+} bsm_worker;
+
+bsm_status bsm_worker_start(bsm_worker *worker);
+void bsm_worker_stop(bsm_worker *worker);
+
+// The worker hears of it with the next request.
+void bsm_worker_set_problem(bsm_worker *worker, const bsm_problem *problem, bool timed);
+
+// Starts a worker if there is none, and tells it the problem if it does not know it.
+bsm_status bsm_worker_get_ready(bsm_worker *worker);
+
+// Fails only if no worker could be got ready. What became of the request is in the reply.
+bsm_status bsm_worker_ask(bsm_worker *worker, const bsm_question *request, const void *cubin, double seconds,
+                          bsm_reply *reply);
+
+#endif
