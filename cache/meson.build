@@ -1,4 +1,11 @@
-sqlite = dependency('sqlite3', version: '>=3.31', static: static_deps)
+sqlite = dependency('sqlite3', version: '>=3.31')
+if static_deps
+  # Through pkg-config, the archive would bring along zlib, which only SQLite's shell uses.
+  sqlite = declare_dependency(dependencies: [
+    sqlite.partial_dependency(compile_args: true),
+    cc.find_library('sqlite3', static: true, dirs: sqlite.get_variable(pkgconfig: 'libdir')),
+  ])
+endif
 zstd = dependency('libzstd', static: static_deps)
 xxhash_headers = dependency('libxxhash', version: '>=0.8').partial_dependency(compile_args: true)
 
