@@ -5,7 +5,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const char *const op_names[] = {
+static const char *const op_names[BSM_OP_END] = {
     [BSM_OP_SCALED_MM] = "scaled_mm", [BSM_OP_MM] = "mm", [BSM_OP_ADDMM] = "addmm", [BSM_OP_BMM] = "bmm"};
 static const char *const output_names[] = {[BSM_OUT_BF16] = "bf16", [BSM_OUT_FP16] = "fp16", [BSM_OUT_FP32] = "fp32"};
 static const char *const layout_names[] = {[BSM_ROW_MAJOR] = "row", [BSM_COLUMN_MAJOR] = "column"};

@@ -37,6 +37,7 @@ bsm_status bsm_problem_parse(const char *text, bsm_problem *problem);
 bsm_line bsm_problem_text(const bsm_problem *problem);
 bsm_line bsm_problem_key(const bsm_problem *problem); // the text with a literal M: what all M of a layer share
 bsm_line bsm_problem_dtype(const bsm_problem *problem);
+enum { BSM_OP_END = BSM_OP_BMM + 1 };
 const char *bsm_op_name(bsm_op op);
 
 double bsm_problem_flops(const bsm_problem *problem);

@@ -1,0 +1,147 @@
+#include "rig.h"
+
+#include "lookup.h"
+
+#include <ftw.h>
+
+bsm_harness rig;
+static bsm_compile_pool *pool;
+static char scratch[] = "/tmp/blocksmith-kernels-XXXXXX";
+
+const char *const SCHEDULES[] = {
+    "sm90_cooperative tile=128x160 cluster=2x1",     "sm90_cooperative tile=256x128 cluster=1x2",
+    "sm90_cooperative tile=128x128 split=2",         "sm90_pingpong tile=64x128 stages=3",
+    "sm90_swap tile=8x64 split=3 stages=4 pdl=late", "sm90_swap tile=32x128 cluster=1x2",
+};
+const int SCHEDULE_COUNT = BSM_COUNT(SCHEDULES);
+
+int open_rig(void **state) {
+    (void)state;
+    if (mkdtemp(scratch) && bsm_harness_open(0, &rig) == BSM_OK && bsm_pool_open(NULL, 0, &pool) == BSM_OK) return 0;
+    print_error("%s\n", bsm_last_error());
+    return -1;
+}
+
+static int remove_entry(const char *path, const struct stat *status, int kind, struct FTW *walk) {
+    (void)status, (void)kind, (void)walk;
+    return remove(path);
+}
+
+int close_rig(void **state) {
+    (void)state;
+    bsm_pool_close(pool);
+    bsm_harness_close(&rig);
+    return nftw(scratch, remove_entry, 8, FTW_DEPTH | FTW_PHYS);
+}
+
+bool is_emulated(void) { return strstr(rig.device.card, "emulator") != NULL; }
+
+void skip_if_emulated(const char *why) {
+    if (!is_emulated()) return;
+    print_message("skipped, as it needs a real GPU: %s\n", why);
+    skip();
+}
+
+bsm_line scratch_file(void) {
+    static int count;
+    bsm_line path = {0};
+    bsm_line_add(&path, "%s/%d.db", scratch, count++);
+    return path;
+}
+
+bsm_build *order_kernel(const bsm_kernel *kernel) {
+    bsm_cubin_key key;
+    bsm_build *build = NULL;
+    expect_ok(bsm_kernel_key(kernel, &key));
+    expect_ok(bsm_pool_order(pool, kernel, key, &build));
+    return build;
+}
+
+const bsm_cubin *cubin_of(const bsm_kernel *kernel) {
+    const bsm_cubin *cubin = NULL;
+    expect_ok(bsm_pool_wait(pool, order_kernel(kernel), &cubin));
+    return cubin;
+}
+
+bsm_status try_launcher(const bsm_kernel *kernel, bsm_launcher *launcher) {
+    const bsm_cubin *cubin = NULL;
+    BSM_TRY(bsm_pool_wait(pool, order_kernel(kernel), &cubin));
+    return bsm_harness_load(&rig, kernel, cubin, launcher);
+}
+
+static void blame(const bsm_kernel *kernel, const char *reason) {
+    give_up("%s with %s: %s", bsm_problem_text(&kernel->problem).text, bsm_config_text(&kernel->config).text, reason);
+}
+
+bsm_launcher launcher_of(const bsm_kernel *kernel) {
+    bsm_launcher launcher;
+    if (try_launcher(kernel, &launcher) != BSM_OK) blame(kernel, bsm_last_error());
+    return launcher;
+}
+
+bsm_workload workload_of(const bsm_problem *problem, bsm_workload_options options) {
+    bsm_workload workload;
+    expect_ok(bsm_workload_create(&rig, problem, &options, &workload));
+    return workload;
+}
+
+double expect_right(bsm_workload *workload, const bsm_kernel *kernel) {
+    const bsm_launcher launcher = launcher_of(kernel);
+    bsm_judgement judgement;
+    if (bsm_workload_check(workload, &launcher, &judgement) != BSM_OK) blame(kernel, bsm_last_error());
+    if (!judgement.right) blame(kernel, judgement.why.text);
+    return judgement.worst;
+}
+
+double expect_judged_right(bsm_workload *workload) {
+    bsm_judgement judgement;
+    expect_ok(bsm_workload_judge(workload, &judgement));
+    if (!judgement.right) give_up("%s: %s", bsm_problem_text(&workload->problem).text, judgement.why.text);
+    return judgement.worst;
+}
+
+void *read_output(const bsm_workload *workload, size_t *bytes) {
+    const bsm_workload_part *d = &workload->parts[BSM_D];
+    const size_t element = (size_t)bsm_type_of((bsm_type)d->array.type)->bytes;
+    const size_t rows = (size_t)(d->array.groups * d->array.rows), row_bytes = (size_t)d->array.columns * element;
+    char *copy = malloc(d->set_bytes);
+    if (!copy) give_up("out of memory");
+    expect_ok(BSM_CU(MemcpyDtoHAsync, copy, d->memory, d->set_bytes, rig.stream));
+    expect_ok(BSM_CU(StreamSynchronize, rig.stream));
+    for (size_t row = 0; row < rows; row++)
+        memmove(copy + row * row_bytes, copy + d->guard_bytes + row * (size_t)d->stride * element, row_bytes);
+    if (bytes) *bytes = rows * row_bytes;
+    return copy;
+}
+
+void expect_output(const bsm_workload *workload, const void *expected) {
+    size_t bytes = 0;
+    void *output = read_output(workload, &bytes);
+    const bool same = memcmp(output, expected, bytes) == 0;
+    free(output);
+    if (!same) give_up("the bits of %s changed", bsm_problem_text(&workload->problem).text);
+}
+
+void store_winner(const char *path, const bsm_problem *problem, const char *config) {
+    const bsm_kernel kernel = kernel_of(problem, &rig.device, config);
+    const bsm_cubin *cubin = cubin_of(&kernel);
+    const bsm_line key = bsm_problem_key(problem), text = bsm_config_text(&kernel.config);
+    const bsm_result winner = {key.text,  problem->m,      rig.device.arch, rig.device.card,
+                               text.text, cubin->key.text, .time_us = 1,    .rounds = 1};
+    bsm_store *store = NULL;
+    expect_ok(bsm_store_status(bsm_store_open(path, true, &store) && bsm_store_put_cubin(store, cubin) &&
+                               bsm_store_put(store, BSM_WINNERS, &winner)));
+    bsm_store_close(store);
+}
+
+bsm_space candidates_of(const bsm_problem *problem, const char *level) {
+    bsm_space space = is_emulated() || !level ? (bsm_space){0} : space_of(problem, &rig.device, level);
+    for (int i = 0; i < SCHEDULE_COUNT; i++) {
+        bsm_kernel kernel;
+        if (try_resolve(problem, &rig.device, SCHEDULES[i], &kernel) == BSM_OK)
+            expect_ok(bsm_space_add(&space, &kernel));
+    }
+    assert_true(space.count > 0);
+    for (int i = 0; i < space.count; i++) order_kernel(&space.kernels[i]);
+    return space;
+}

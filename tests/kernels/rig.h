@@ -1,0 +1,50 @@
+// What the kernel tests share. They run on whichever driver is found: a real card's, or the emulator's.
+#ifndef BSM_TESTS_RIG_H
+#define BSM_TESTS_RIG_H
+
+#include "../expect.h"
+
+#include "blocksmith.h"
+#include "compile_pool.h"
+#include "harness/statistics.h"
+#include "harness/workload.h"
+
+extern bsm_harness rig;
+
+// The group's fixtures. They also make a scratch folder.
+int open_rig(void **state);
+int close_rig(void **state);
+
+bool is_emulated(void);
+void skip_if_emulated(const char *why);
+
+// A new path in the scratch folder.
+bsm_line scratch_file(void);
+
+// Starts compiling, so that many kernels can compile at once.
+bsm_build *order_kernel(const bsm_kernel *kernel);
+const bsm_cubin *cubin_of(const bsm_kernel *kernel);
+bsm_status try_launcher(const bsm_kernel *kernel, bsm_launcher *launcher);
+bsm_launcher launcher_of(const bsm_kernel *kernel);
+
+bsm_workload workload_of(const bsm_problem *problem, bsm_workload_options options);
+
+// Both return the largest error, as a share of what is allowed.
+double expect_right(bsm_workload *workload, const bsm_kernel *kernel);
+double expect_judged_right(bsm_workload *workload);
+
+// Set 0's output without its padding. The caller frees it.
+void *read_output(const bsm_workload *workload, size_t *bytes);
+void expect_output(const bsm_workload *workload, const void *expected);
+
+// Stores a config as the measured winner on this card, with its cubin.
+void store_winner(const char *path, const bsm_problem *problem, const char *config);
+
+// One config for each way in which a kernel can be put together. A problem may refuse some.
+extern const char *const SCHEDULES[];
+extern const int SCHEDULE_COUNT;
+
+// On a card, the schedules and every candidate of `level`; on the emulator, the schedules alone. All are ordered.
+bsm_space candidates_of(const bsm_problem *problem, const char *level);
+
+#endif

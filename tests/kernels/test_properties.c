@@ -1,0 +1,120 @@
+// Seeded random problems and configs for every family, against the float64 reference. They are drawn from the
+// generator's own lists, so a new family, format, option or parameter joins by being listed.
+#include "rig.h"
+
+enum { EMULATED_KERNELS = 20, CARD_KERNELS = 80, SHAPES = 4, ATTEMPTS = 100000 };
+
+static int64_t below(uint64_t *seed, int64_t limit) { return (int64_t)(bsm_random(seed) % (uint64_t)limit); }
+
+// Often on, or just off, a multiple that tiles care about.
+static int64_t draw_size(uint64_t *seed, int64_t most) {
+    const int64_t size = 1 + below(seed, below(seed, 3) ? most : most / 16);
+    return below(seed, 3) ? size : bsm_round_up(size, 64) + below(seed, 3) - 1;
+}
+
+static void draw_shape(uint64_t *seed, bsm_problem *problem) {
+    problem->m = draw_size(seed, 400);
+    problem->n = draw_size(seed, 600);
+    problem->k = draw_size(seed, 1100);
+    problem->groups = problem->op == BSM_OP_BMM ? 1 + below(seed, 3) : 1;
+    problem->sm_limit = below(seed, 2) ? 0 : (int32_t)(2 + below(seed, 8)); // so that blocks loop on a real card too
+}
+
+static bsm_problem draw_problem(uint64_t *seed, int number) {
+    for (;;) {
+        // Formats take turns, so that each family meets each of them.
+        bsm_problem problem = {.a = (bsm_format)(1 + number % (BSM_FORMAT_END - 1)),
+                               .b = (bsm_format)below(seed, BSM_FORMAT_END),
+                               .op = (bsm_op)below(seed, BSM_OP_END)};
+        for (int i = 0; i < bsm_problem_option_count; i++) {
+            const bsm_problem_option *option = &bsm_problem_options[i];
+            const char *value = option->choices ? option->choices[below(seed, option->max + 1)] : "1";
+            if (value && below(seed, option->choices ? 2 : 4) == 0)
+                expect_ok(bsm_problem_set(&problem, option->name, value));
+        }
+        draw_shape(seed, &problem);
+        // The emulator would take a constant B's early reads for a missing wait; test_shapes.c covers them.
+        problem.constant_b = 0;
+        if (bsm_problem_finish(&problem) == BSM_OK) return problem;
+    }
+}
+
+static int draw_value(uint64_t *seed, const bsm_param *param) {
+    const int unit = param->min >= 8 ? 8 << below(seed, 4) : 1;
+    const int most = param->min >= 8 || below(seed, 4) == 0 ? param->max : BSM_MIN(param->max, 4);
+    return (int)BSM_MIN(most, bsm_round_up(param->min + below(seed, most - param->min + 1), unit));
+}
+
+static bsm_config draw_config(uint64_t *seed, const bsm_family *family) {
+    bsm_config config = bsm_config_of(family);
+    for (const bsm_param *const *param = family->params; *param; param++)
+        if (below(seed, 3))
+            for (int i = 0; i < (*param)->count; i++) config.values[(*param)->slot][i] = draw_value(seed, *param);
+    return config;
+}
+
+// Draws on the usual card's limits and holds clusters to the emulator's SMs, so that both run the same cases.
+static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, int number) {
+    const bsm_device device = h100();
+    const bsm_problem problem = draw_problem(seed, number);
+    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        const bsm_config config = draw_config(seed, family);
+        bsm_kernel kernel;
+        if (bsm_resolve(&problem, &device, &config, &kernel) != BSM_OK) continue;
+        if (number >= EMULATED_KERNELS || kernel.cluster_size <= 6) return kernel;
+    }
+    give_up("%s has no config for %s", family->name, bsm_problem_text(&problem).text);
+}
+
+static void check_shape(uint64_t *seed, const bsm_kernel *drawn) {
+    bsm_problem problem = drawn->problem;
+    bsm_kernel kernel;
+    do draw_shape(seed, &problem);
+    while (bsm_resolve(&problem, &rig.device, &drawn->config, &kernel) != BSM_OK);
+
+    bsm_workload_options options = {.seed = below(seed, 1000), .bare_inputs = below(seed, 2)};
+    for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) options.padding[role] = below(seed, 2) * below(seed, 40);
+    bsm_workload workload = workload_of(&problem, options);
+    expect_right(&workload, &kernel);
+    void *first = read_output(&workload, NULL);
+    expect_right(&workload, &kernel);
+    expect_output(&workload, first);
+    free(first);
+    bsm_workload_destroy(&workload);
+}
+
+static void family_is_right_and_repeatable(void **state) {
+    const bsm_family *family = *(const bsm_family *const *)*state;
+    const int count = is_emulated() ? EMULATED_KERNELS : CARD_KERNELS;
+    static bsm_kernel kernels[CARD_KERNELS];
+    uint64_t seed = strlen(family->name);
+    for (int i = 0; i < count; i++) {
+        kernels[i] = draw_kernel(&seed, family, i);
+        order_kernel(&kernels[i]);
+    }
+    int slow = 0;
+    for (int i = 0; i < count; i++) {
+        bsm_launcher launcher;
+        // A config from outside the levels may spill, and is then rightly turned down.
+        if (try_launcher(&kernels[i], &launcher) == BSM_ERROR_COMPILE && strstr(bsm_last_error(), "ptxas: ")) {
+            print_message("not run: %s with %s: %s\n", bsm_problem_text(&kernels[i].problem).text,
+                          bsm_config_text(&kernels[i].config).text, bsm_last_error());
+            slow++;
+            continue;
+        }
+        seed = (uint64_t)i;
+        for (int shape = 0; shape < SHAPES; shape++) check_shape(&seed, &kernels[i]);
+    }
+    assert_in_range(slow, 0, count / 10);
+}
+
+int main(void) {
+    int failed = open_rig(NULL);
+    for (int i = 0; i < bsm_family_count && rig.stream; i++) {
+        const struct CMUnitTest tests[] = {{.name = bsm_families[i]->name,
+                                            .test_func = family_is_right_and_repeatable,
+                                            .initial_state = (void *)&bsm_families[i]}};
+        failed |= cmocka_run_group_tests(tests, NULL, NULL);
+    }
+    return failed || close_rig(NULL);
+}

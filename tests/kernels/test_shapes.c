@@ -1,0 +1,149 @@
+// Shapes, strides and sizes on which GEMMs are known to go wrong.
+#include "rig.h"
+
+#include <math.h>
+
+static void check_candidates(const bsm_problem *problem, const char *level, bsm_workload_options options) {
+    bsm_space space = candidates_of(problem, level);
+    bsm_workload workload = workload_of(problem, options);
+    for (int i = 0; i < space.count; i++) expect_right(&workload, &space.kernels[i]);
+    bsm_workload_destroy(&workload);
+    bsm_space_free(&space);
+}
+
+TEST(last_partial_tile_gets_its_own_scale) {
+    static const int ms[] = {1, 3, 63, 65, 127, 129, 1088}, ns[] = {576, 2112}, ks[] = {128, 576, 1152};
+    for (int i = 0; i < BSM_COUNT(ms) * BSM_COUNT(ns) * BSM_COUNT(ks); i++) {
+        const bsm_problem problem = problem_of("scaled_mm fp8-block %dx%dx%d a_scales=%s", ms[i / 6], ns[i / 3 % 2],
+                                               ks[i % 3], i % 4 < 2 ? "row" : "column");
+        if (is_emulated() && bsm_problem_flops(&problem) > 2e8) continue;
+        check_candidates(&problem, "2222", (bsm_workload_options){.bare_inputs = true});
+    }
+}
+
+// The levels pick small tiles for small problems, so this asks them about real layers and runs the answer on others.
+TEST(real_layers_candidates_pass_on_ragged_shapes) {
+    skip_if_emulated("hundreds of kernels");
+    static const char *const layers[] = {"16x4096x7168", "128x7168x2048", "4096x4096x7168"};
+    static const char *const ragged[] = {"1x577x100", "333x2113x1157", "2700x3001x700"};
+    for (int i = 0; i < BSM_COUNT(layers); i++) {
+        const bsm_problem layer = problem_of("scaled_mm fp8-block %s", layers[i]);
+        bsm_space space = candidates_of(&layer, "2222");
+        for (int j = 0; j < BSM_COUNT(ragged); j++) {
+            const bsm_problem problem = problem_of("scaled_mm fp8-block %s", ragged[j]);
+            bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+            for (int c = 0; c < space.count; c++) {
+                bsm_kernel kernel;
+                expect_ok(bsm_resolve(&problem, &rig.device, &space.kernels[c].config, &kernel));
+                expect_right(&workload, &kernel);
+            }
+            bsm_workload_destroy(&workload);
+        }
+        bsm_space_free(&space);
+    }
+}
+
+static void expect_padding_changes_nothing(const bsm_kernel *kernel) {
+    static const bsm_workload_options paddings[] = {
+        {.padding = {[BSM_A] = 128}},
+        {.padding = {[BSM_B] = 128}},
+        {.padding = {[BSM_D] = 128}},
+        {.padding = {128, 128, 3, 5, 7, 128}},
+    };
+    bsm_workload packed = workload_of(&kernel->problem, (bsm_workload_options){0});
+    expect_right(&packed, kernel);
+    void *expected = read_output(&packed, NULL);
+    for (int i = 0; i < BSM_COUNT(paddings); i++) {
+        bsm_workload padded = workload_of(&kernel->problem, paddings[i]);
+        expect_right(&padded, kernel);
+        expect_output(&padded, expected);
+        bsm_workload_destroy(&padded);
+    }
+    free(expected);
+    bsm_workload_destroy(&packed);
+}
+
+TEST(row_strides_change_no_bit) {
+    static const char *const dtypes[] = {"fp8-block", "fp8-row"};
+    for (int i = 0; i < BSM_COUNT(dtypes); i++) {
+        const bsm_problem problem = problem_of("scaled_mm %s 8x384x256", dtypes[i]);
+        bsm_space space = candidates_of(&problem, "0");
+        for (int c = 0; c < space.count; c++) expect_padding_changes_nothing(&space.kernels[c]);
+        bsm_space_free(&space);
+    }
+}
+
+TEST(empty_k_gives_zeros_or_the_bias) {
+    static const char *const problems[] = {"scaled_mm fp8-block 70x200x0", "addmm bf16 70x200x0"};
+    for (int i = 0; i < BSM_COUNT(problems); i++) {
+        const bsm_problem problem = problem_of("%s", problems[i]);
+        check_candidates(&problem, "0", (bsm_workload_options){0});
+    }
+}
+
+TEST(what_tma_cannot_address_is_still_right) {
+    const bsm_problem problem = problem_of("mm bf16 67x131x333 unaligned_ab=1 unaligned_d=1");
+    check_candidates(&problem, "0", (bsm_workload_options){0});
+}
+
+TEST(offsets_past_2_to_the_31_work) {
+    skip_if_emulated("tensors of 4 GB");
+    static const char *const problems[] = {"scaled_mm fp8-block 32769x65536x128", "mm bf16 32769x65536x128",
+                                           "scaled_mm fp8-block 524416x128x4096", "scaled_mm fp8-row 64x524416x4224"};
+    for (int i = 0; i < BSM_COUNT(problems); i++) {
+        const bsm_problem problem = problem_of("%s", problems[i]);
+        check_candidates(&problem, NULL, (bsm_workload_options){.first_judged_row = problem.m - 2});
+    }
+}
+
+// Unpromoted, these sums would be 20% too small.
+TEST(sums_of_one_sign_stay_accurate_at_every_tile_size) {
+    skip_if_emulated("the tensor cores' rounding");
+    const bsm_problem problem = problem_of("scaled_mm fp8-tensor 256x256x16384 out=fp32");
+    bsm_space space = {0};
+    for (int i = 0; i < bsm_family_count * 32 * 32; i++) {
+        bsm_line config = {0};
+        bsm_line_add(&config, "%s tile=%dx%d", bsm_families[i / 1024]->name, 8 + i / 32 % 32 * 8, 8 + i % 32 * 8);
+        bsm_kernel kernel;
+        if (try_resolve(&problem, &rig.device, config.text, &kernel) != BSM_OK) continue;
+        if (kernel.sm90.columns > 8 && kernel.sm90.columns % 16) continue;
+        expect_ok(bsm_space_add(&space, &kernel));
+        order_kernel(&kernel);
+    }
+    bsm_workload workload = workload_of(&problem, (bsm_workload_options){.positive = true});
+    double worst = 0;
+    for (int i = 0; i < space.count; i++) worst = fmax(worst, expect_right(&workload, &space.kernels[i]));
+    print_message("%d tiles; the worst error is %.2f of what is allowed\n", space.count, worst);
+    assert_true(space.count > 100);
+    bsm_workload_destroy(&workload);
+    bsm_space_free(&space);
+}
+
+TEST(a_constant_b_may_be_read_early) {
+    setenv("BSM_EMULATOR_EARLY_READS", "1", 1);
+    const bsm_problem problem = problem_of("scaled_mm fp8-block 130x1000x1400 constant_b=1");
+    check_candidates(&problem, "0", (bsm_workload_options){0});
+    unsetenv("BSM_EMULATOR_EARLY_READS");
+}
+
+// Small enough for compute-sanitizer, and with several tiles for each block.
+TEST(each_schedule_loops_over_tiles) {
+    const bsm_problem problem = problem_of("scaled_mm fp8-block 515x840x700 sm_limit=6");
+    check_candidates(&problem, NULL, (bsm_workload_options){.bare_inputs = true});
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_schedule_loops_over_tiles),
+        cmocka_unit_test(last_partial_tile_gets_its_own_scale),
+        cmocka_unit_test(real_layers_candidates_pass_on_ragged_shapes),
+        cmocka_unit_test(row_strides_change_no_bit),
+        cmocka_unit_test(empty_k_gives_zeros_or_the_bias),
+        cmocka_unit_test(what_tma_cannot_address_is_still_right),
+        cmocka_unit_test(a_constant_b_may_be_read_early),
+        cmocka_unit_test(offsets_past_2_to_the_31_work),
+        cmocka_unit_test(sums_of_one_sign_stay_accurate_at_every_tile_size),
+    };
+    return cmocka_run_group_tests(tests, open_rig, close_rig);
+}
