@@ -112,8 +112,11 @@ static void list_result(void *context, const bsm_result *result) {
     explanation *run = context;
     bsm_table *listing = &run->listing;
     const bool failed = result->time_us <= 0;
+    const bool elsewhere = result->card[0] && strcmp(result->card, run->device.card) != 0;
     char detail[BSM_MESSAGE_MAX] = "";
-    if (failed) snprintf(detail, sizeof detail, "%s: %s", result->stage, result->reason);
+    if (failed)
+        snprintf(detail, sizeof detail, "%s%s%s: %s", result->stage, elsewhere ? " on " : "",
+                 elsewhere ? result->card : "", result->reason);
 
     bsm_table_text(listing, run->problem_text.text);
     bsm_table_text(listing, failed ? "failure" : "measurement");
@@ -170,12 +173,11 @@ static bsm_status explain_problem(void *context, const bsm_problem *problem) {
                                .last_origin = BSM_ORIGIN_MODEL};
     bsm_ladder ladder = {0};
     BSM_TRY(bsm_look_up(&lookup, problem, problem->m, &ladder));
-    const int index = bsm_ladder_find(&ladder, problem->m);
-    bsm_status status = index >= 0 ? BSM_OK : BSM_FAIL(BSM_ERROR_UNSUPPORTED, "it is empty, so it needs no kernel");
+    const bsm_rung *rung = &ladder.rungs[0]; // one M has one rung
 
     run->problem_text = bsm_problem_text(problem);
-    if (status == BSM_OK) status = list_choice(run, &lookup, &ladder.rungs[index], problem->m);
-    if (status == BSM_OK) status = list_evidence(run, problem, &ladder.rungs[index]);
+    bsm_status status = list_choice(run, &lookup, rung, problem->m);
+    if (status == BSM_OK) status = list_evidence(run, problem, rung);
     free(ladder.rungs);
     return status;
 }

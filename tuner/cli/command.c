@@ -4,6 +4,7 @@
 #include "lookup.h"
 
 #include <math.h>
+#include <string.h>
 
 int bsm_report(bsm_status status) {
     if (status != BSM_OK) bsm_note("%s", bsm_last_error());
@@ -15,6 +16,14 @@ int bsm_finish_listing(const bsm_request *request, bsm_table *listing, int exit_
     const bsm_status status = shown ? bsm_table_write(listing, request->format, stdout) : BSM_OK;
     bsm_table_free(listing);
     return status == BSM_OK ? exit_status : bsm_report(status);
+}
+
+static void note_failure(const bsm_problem *problem) {
+    const bsm_line name = bsm_problem_text(problem);
+    if (strstr(bsm_last_error(), name.text))
+        bsm_note("%s", bsm_last_error());
+    else
+        bsm_note("%s: %s", name.text, bsm_last_error());
 }
 
 static bool fails_the_rest(bsm_status status, bool any_succeeded) {
@@ -29,7 +38,7 @@ int bsm_for_each_problem(const bsm_request *request, bsm_problem_task *task, voi
     for (int i = 0; i < list->count; i++) {
         const bsm_status status = task(context, &list->problems[i]);
         if (status == BSM_OK) continue;
-        bsm_note("%s: %s", bsm_problem_text(&list->problems[i]).text, bsm_last_error());
+        note_failure(&list->problems[i]);
         if (fails_the_rest(status, failures < i)) return bsm_exit_status(status);
         failures++;
     }
@@ -42,9 +51,8 @@ bsm_status bsm_describe_gpu(int ordinal, bsm_device *device) {
     CUdevice handle;
     BSM_TRY(bsm_driver_load());
     BSM_TRY(BSM_CU(DeviceGetCount, &count));
-    if (count == 0) return BSM_FAIL(BSM_ERROR_NO_DRIVER, "the CUDA driver sees no GPU; check CUDA_VISIBLE_DEVICES");
     if (ordinal >= count)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "--device %d does not exist: the last GPU is %d", ordinal, count - 1);
+        return BSM_FAIL(BSM_ERROR_NO_DRIVER, "there is no GPU %d: this machine shows %d", ordinal, count);
     BSM_TRY(BSM_CU(DeviceGet, &handle, ordinal));
     return bsm_describe_device(handle, device);
 }

@@ -3,7 +3,6 @@
 
 #include "compiler.h"
 #include "driver.h"
-#include "emit.h"
 #include "lookup.h"
 
 #include <errno.h>
@@ -72,15 +71,10 @@ static bool examine_driver(bsm_table *findings) {
 static bsm_status trial_compile(size_t *cubin_bytes) {
     bsm_device device;
     bsm_kernel kernel;
-    char *source;
+    bsm_cubin cubin;
     BSM_TRY(bsm_device_of_arch(BSM_DEFAULT_ARCH, &device));
     BSM_TRY(trial_kernel(&device, &kernel));
-    BSM_TRY(bsm_emit(&kernel, &source));
-
-    bsm_cubin cubin;
-    const bsm_status status = bsm_compile(source, device.arch, &cubin);
-    free(source);
-    BSM_TRY(status);
+    BSM_TRY(bsm_compile_kernel(&kernel, &cubin));
     *cubin_bytes = cubin.bytes;
     free(cubin.image);
     return BSM_OK;

@@ -24,6 +24,13 @@ static void report_candidate(void *context, const char *config, const char *stag
     bsm_note("%s: %s failed (%s): %s", run->progress.label.text, config, stage, reason);
 }
 
+// A ladder of M may well start at 0.
+static bool skip_if_empty(const bsm_problem *problem) {
+    const bool empty = problem->m == 0 || problem->n == 0;
+    if (empty) bsm_note("%s is empty, so it needs no kernel", bsm_problem_text(problem).text);
+    return empty;
+}
+
 typedef bsm_status tuner_action(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome);
 
 static bsm_status run_candidates(session *run, const bsm_problem *problem, tuner_action *action, bsm_outcome *outcome) {
@@ -78,6 +85,7 @@ static const char *result_name(const bsm_outcome *outcome) {
 static bsm_status tune_problem(void *context, const bsm_problem *problem) {
     session *run = context;
     bsm_outcome outcome;
+    if (skip_if_empty(problem)) return BSM_OK;
     BSM_TRY(run_candidates(run, problem, bsm_tuner_tune, &outcome));
 
     bsm_table *listing = &run->listing;
@@ -118,6 +126,7 @@ static const char *const check_columns[] = {"problem", "candidates", "passed", "
 static bsm_status check_problem(void *context, const bsm_problem *problem) {
     session *run = context;
     bsm_outcome outcome;
+    if (skip_if_empty(problem)) return BSM_OK;
     BSM_TRY(run_candidates(run, problem, bsm_tuner_check, &outcome));
     run->failed_candidates += outcome.failed;
 
