@@ -1,7 +1,10 @@
 # Each name is one cmocka program, test_NAME.c, which runs in the repository's root.
 unit_tests = [
+  'lua',
+  'shapes_file',
   'store',
   'store_file',
+  'table',
 ]
 
 foreach name : unit_tests

@@ -1,0 +1,4 @@
+# Each script takes the CLI's path and reports its cases as TAP.
+test('cli_without_gpu', find_program('test_without_gpu.sh'), args: cli, suite: 'cli', protocol: 'tap', timeout: 300)
+test('cli_on_emulator', find_program('test_on_emulator.sh'), args: cli, suite: 'cli', protocol: 'tap', timeout: 300,
+     env: emulator_env, depends: emulator_libs)

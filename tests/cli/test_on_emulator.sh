@@ -1,0 +1,68 @@
+#!/usr/bin/env bash
+# The command line on the stand-in driver, whose times are made up.
+set -uo pipefail
+# shellcheck source=tests/cli/cases.sh
+source "$(dirname "$0")/cases.sh"
+
+layer=(--dtype fp8-block --shape 8x128x256)
+one=(--config "sm90_swap tile=8x64 stages=2")
+other=(--config "sm90_swap tile=8x64 stages=3")
+
+test_tune_resumes_and_the_cache_explains_it() {
+    expect 0 tune "${layer[@]}" "${one[@]}" --format csv
+    equal "$(column result) $(column candidates) $(column resumed)" "new 1 0"
+    lacks err $'\x1b'
+
+    expect 0 tune "${layer[@]}" "${one[@]}" "${other[@]}" --format csv
+    equal "$(column candidates) $(column resumed)" "2 1"
+    expect 0 tune "${layer[@]}" "${one[@]}" "${other[@]}" --format csv
+    equal "$(column result) $(column resumed) $(column compiled)" "kept 2 0"
+    local winner time_us
+    winner=$(column config) time_us=$(column time_us)
+    [[ $time_us =~ ^[1-9][0-9]*\.[0-9]{2}$ ]] || fail "the time is '$time_us'"
+
+    expect 0 cache ls --format csv
+    equal "$(column time_us) $(column state) $(column config)" "$time_us current $winner"
+    has out 'blocksmith emulator'
+
+    expect 0 cache explain "${layer[@]}" --format csv
+    equal "$(column kind | xargs)" "choice measurement measurement"
+    has out ",choice,exact,8,$time_us,.*,$winner,"
+    expect 0 cache explain --dtype fp8-block --shape 5x128x256 --format csv
+    has out ",choice,nearest[^,]*,8,.*,$winner,"
+
+    expect 0 tune "${layer[@]}" "${one[@]}" --retune --format csv
+    equal "$(column resumed)" 0
+}
+
+test_a_failed_candidate_is_reported_and_explained() {
+    export BSM_EMULATOR_REJECT='SPLIT = 2'
+    local rejected=(--config "sm90_swap tile=8x64 split=2")
+    expect 0 tune "${layer[@]}" "${one[@]}" "${rejected[@]}" --format csv
+    equal "$(column failed)" 1
+    has err 'split=2 .*failed \(compile\)'
+    expect 0 cache explain "${layer[@]}"
+    has out 'failure .*split=2 .*compile: .*BSM_EMULATOR_REJECT'
+
+    expect 1 check "${layer[@]}" "${one[@]}" "${rejected[@]}" --format csv
+    equal "$(column passed) $(column failed) $(column checked)" "1 1 results"
+    expect 0 check "${layer[@]}" "${one[@]}"
+}
+
+test_a_missing_gpu_is_named() {
+    local command
+    for command in space tune; do
+        expect 1 "$command" "${layer[@]}" --device 1
+        has err 'there is no GPU 1'
+    done
+    export BSM_EMULATOR_NO_DEVICE=1
+    expect 1 tune "${layer[@]}"
+    has err '--arch sm_90a'
+}
+
+test_doctor_finds_the_gpu() {
+    expect 0 doctor --require-gpu
+    has out '^gpu 0 +ok +blocksmith emulator'
+}
+
+run_cases

@@ -1,0 +1,215 @@
+#!/usr/bin/env bash
+# The command line on a machine with NVRTC and no driver.
+set -uo pipefail
+# shellcheck source=tests/cli/cases.sh
+source "$(dirname "$0")/cases.sh"
+
+# An empty file hides the real driver, if there is one.
+no_driver=$(mktemp -d)
+trap 'rm -rf "$no_driver"' EXIT
+touch "$no_driver/libcuda.so.1"
+export LD_LIBRARY_PATH=$no_driver${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
+
+problem=(--dtype fp8-block --shape 16x512x1024)
+offline=(--arch sm_90a "${problem[@]}")
+small="sm90_swap tile=16x64"
+
+test_help_and_version() {
+    expect 0 --version
+    has out '^blocksmith [0-9]+\.[0-9]+\.[0-9]+$'
+    expect 0 --help
+    local commands command words
+    mapfile -t commands < <(sed -nE '/^Commands:/,/^$/s/^  ([a-z]+( [a-z]+)?)  .*/\1/p' out)
+    equal "${commands[*]}" "tune space emit check cache ls cache explain doctor"
+    for command in "${commands[@]}"; do
+        read -ra words <<<"$command"
+        expect 0 "${words[@]}" --help
+        has out "Usage: +blocksmith $command "
+    done
+    expect 0 space --help
+    has out '--a-scales row\|column'
+    has out '^Family sm90_swap'
+}
+
+# Usage: refused REGEX ARGUMENT...
+refused() {
+    expect 2 "${@:2}"
+    has err "$1"
+    lacks out .
+}
+
+test_wrong_usage_is_named() {
+    refused 'Usage:'
+    refused "unknown command 'tuna'" tuna
+    refused "unknown command 'cache rm'" cache rm
+    refused 'unknown flag --levle' tune --levle 0
+    refused "unexpected argument '16x16x16'" tune 16x16x16
+    refused '--level needs a value' tune --level --retune
+    refused '--level is given twice' tune --level 0 --level=0
+    refused 'no problem is given' tune --dtype fp8-block
+    refused 'dtype is missing' tune --shape 1x128x128
+    refused "dtype 'fp9'.*fp8-block" tune --dtype fp9
+    refused "shape '16x512'" tune --dtype fp8-block --shape 16x512
+    refused "level '22'" tune "${problem[@]}" --level 22
+    refused "arch 'sm_90'.*sm_90a" tune "${problem[@]}" --arch sm_90
+    refused "'stagse'" tune "${problem[@]}" --config "$small stagse=4"
+    refused "format 'xml'" tune "${problem[@]}" --format xml
+    refused "--deadline.*'soon'" tune "${problem[@]}" --deadline soon
+    refused 'only one of' tune "${problem[@]}" --level 0 --config "$small"
+    refused 'cannot read absent.lua' tune "${problem[@]}" --space absent.lua
+    refused '--out does not apply' tune --problem "scaled_mm fp8-block 1x128x128" --out fp32
+    refused '--device' tune "${offline[@]}" --device 0
+    refused 'one problem' emit "${offline[@]}" --shape 1x128x128
+    [[ ! -e default.db ]] || fail "wrong usage made a cache"
+}
+
+test_every_source_gives_the_same_problem() {
+    local expected="scaled_mm fp8-block 16x512x1024 out=fp32 a_scales=column constant_b=1"
+    local fields=(--dtype fp8-block --out=fp32 --a-scales column --constant-b)
+    printf 'Layer;K;N;M\r\nq;1024;512;16\r\n' >shapes.csv
+    echo 'return { { m = 16, n = 512, k = 1024 } }' >sweep.lua
+    expect 0 space --arch sm_90a --config "$small" --format csv "${fields[@]}" \
+        --shape 16x512x1024 --shapes shapes.csv --sweep sweep.lua --problem "$expected"
+    equal "$(column problem)" "$expected"
+    has err 'shapes.csv: ignoring .*Layer'
+}
+
+test_space_ranks_estimates_and_falls_back_to_an_architecture() {
+    expect 0 space "${problem[@]}" --level 0 --format csv
+    has err 'no GPU.*--arch sm_90a'
+    lacks out time_us
+    column estimate_us | sort --check --numeric-sort --stable || fail "the estimates are out of order"
+    local first
+    first=$(column config | head -n 1)
+    expect 0 emit "${problem[@]}"
+    has out "^// Config: $first\$"
+    has out blocksmith_gemm
+    lacks out '#include'
+    expect 1 space "${problem[@]}" --device 0
+}
+
+test_the_examples_run() {
+    local space
+    for space in near_best tile_widths; do
+        expect 0 space --arch sm_90a --dtype fp8-block --shape 16x2112x7168 --shape 1024x2112x7168 \
+            --space "$examples/$space.lua" --format csv
+        equal "$(column problem | uniq | wc -l)" 2
+    done
+    expect 0 space --arch sm_90a --sweep "$examples/deepseek_sweep.lua" --config "$small" --format csv
+    equal "$(column problem | wc -l)" 36
+}
+
+test_a_script_reports_refusals_and_errors() {
+    echo "print('m is', problem.m) return product { family = 'sm90_swap', tile = { '16x64', '16x72' } }" >space.lua
+    expect 0 space "${offline[@]}" --space space.lua
+    has err $'^m is\t16$'
+    has err 'dropped 1 refused config.*tile=16x72'
+    lacks out 'm is'
+
+    printf '\nreturn levle(0)\n' >broken.lua
+    refused "broken.lua:2: unknown variable 'levle'" space "${offline[@]}" --shape 1x128x128 --space broken.lua
+    equal "$(wc -l <err)" 1
+    expect 1 space "${offline[@]}" --config "sm90_swap tile=16x72"
+    has err 'tile=16x72" is refused: '
+}
+
+test_tune_with_arch_stores_an_unmeasured_choice() {
+    expect 0 tune "${offline[@]}" --level 0 --format csv
+    equal "$(column result)" unmeasured
+    equal "$(column time_us)$(column tflops)$(column gb_per_s)" ""
+    has err 'nothing was run or timed'
+    local winner
+    winner=$(column config)
+
+    expect 0 cache ls --format json
+    has out '"problem": "scaled_mm fp8-block 16x512x1024 out=bf16".*"card": "unmeasured", "time_us": null'
+    has out "\"state\": \"current\".*\"config\": \"$winner\""
+    BLOCKSMITH_NVRTC=absent.so expect 0 cache explain "${offline[@]}" --shape 16x128x128 --format csv
+    has out "x1024 .*,choice,.*,$winner,\"never timed; its cubin is stored"
+    has out 'x128 .*,choice,.*NVRTC must compile it'
+}
+
+# Editing the stored texts in place stands in for an upgrade of blocksmith.
+test_old_winners_are_stale_or_unusable() {
+    export LC_ALL=C
+    expect 0 tune "${offline[@]}" --config "$small"
+    local key
+    key=$(grep -aoE '[0-9a-f]{32}' default.db | head -n 1)
+    sed -i "s/${key:8:16}/0000000000000000/g" default.db
+    expect 0 cache ls --format csv
+    equal "$(column state)" stale
+    expect 0 cache explain "${offline[@]}" --format csv
+    has out ",choice,unmeasured,.*,stale,$small .*NVRTC must compile it"
+
+    sed -i 's/sm90_swap/sm90_gone/g' default.db
+    expect 0 cache ls --format csv
+    equal "$(column state)" unusable
+    expect 0 cache explain "${offline[@]}" --format csv
+    equal "$(column step)" "cost model"
+}
+
+test_tune_goes_on_after_a_problem_fails() {
+    echo "return problem.m == 1 and {} or { '$small' }" >space.lua
+    expect 1 tune --shape 0x512x1024 --shape 1x512x1024 "${offline[@]}" --space space.lua --format csv
+    has err '1x512x1024.*returned no configs'
+    has err ' 0x512x1024 .*is empty'
+    has err '1 of 3 problems failed'
+    equal "$(column problem)" "scaled_mm fp8-block 16x512x1024 out=bf16"
+}
+
+test_check_with_arch_says_that_it_only_compiled() {
+    expect 0 check "${offline[@]}" --config "$small" --format csv
+    equal "$(column passed) $(column checked)" "1 compilation only"
+    [[ ! -e default.db ]] || fail "check made a cache"
+}
+
+test_a_missing_driver_is_named_with_the_remedy() {
+    expect 0 doctor
+    has out '^driver +missing .*libcuda'
+    has out '^compile +ok'
+    has out '^cache +empty'
+    expect 1 doctor --require-gpu
+    local command
+    for command in tune check; do
+        expect 1 "$command" "${problem[@]}"
+        has err 'libcuda'
+        has err '--arch sm_90a'
+    done
+}
+
+test_a_missing_compiler_is_named() {
+    export BLOCKSMITH_NVRTC=$PWD/absent.so
+    expect 1 tune "${offline[@]}"
+    has err 'absent.so'
+    expect 1 doctor
+    has out '^nvrtc +missing .*absent.so'
+    expect 0 emit "${offline[@]}"
+}
+
+test_a_foreign_file_is_refused_and_left_alone() {
+    echo "my notes" >notes.txt
+    expect 1 tune "${offline[@]}" --cache notes.txt
+    has err 'notes.txt'
+    expect 1 cache ls --cache notes.txt
+    has err 'notes.txt'
+    expect 0 doctor --cache notes.txt
+    has out '^cache +unusable .*notes.txt'
+    equal "$(cat notes.txt)" "my notes"
+}
+
+test_reading_never_makes_a_cache() {
+    expect 0 cache ls --format json
+    equal "$(cat out)" "[]"
+    expect 0 cache explain "${offline[@]}"
+    expect 1 cache ls --cache absent.db
+    has err 'absent.db'
+    equal "$(echo *)" "err out"
+}
+
+test_a_full_disk_is_a_failure() {
+    "$cli" emit "${offline[@]}" >/dev/full 2>err
+    equal $? 1
+    has err 'cannot write to standard output'
+}
+
+run_cases
