@@ -33,7 +33,7 @@ static void dismiss(const bsm_contender *contender) {
 bsm_status bsm_race_enter(bsm_race *race, bsm_call *call, const void *context) {
     if (race->count == BSM_CONTENDERS_MAX)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "a race holds at most %d contenders", BSM_CONTENDERS_MAX);
-    bsm_contender contender = {0};
+    bsm_contender contender = {.calls = calls_of(race->workload)};
     bsm_status status = capture(race->workload, call, context, &contender.graph);
     if (status == BSM_OK) status = BSM_CU(EventCreate, &contender.start, CU_EVENT_DEFAULT);
     if (status == BSM_OK) status = BSM_CU(EventCreate, &contender.end, CU_EVENT_DEFAULT);
@@ -79,7 +79,7 @@ bsm_status bsm_race_run(const bsm_race *race, int rounds, bsm_timing *timings) {
         for (int i = 0; i < race->count; i++) {
             float milliseconds = 0;
             BSM_TRY(BSM_CU(EventElapsedTime, &milliseconds, race->contenders[i].start, race->contenders[i].end));
-            samples[i][round] = 1e3 * milliseconds / calls_of(race->workload);
+            samples[i][round] = 1e3 * milliseconds / race->contenders[i].calls;
         }
     }
     for (int i = 0; i < race->count; i++) timings[i] = bsm_timing_of(samples[i], rounds);

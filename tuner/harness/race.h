@@ -14,10 +14,11 @@ typedef bsm_status bsm_call(const void *context, const bsm_operands *operands, C
 typedef struct {
     CUgraphExec graph;
     CUevent start, end;
+    int calls;
 } bsm_contender;
 
 typedef struct {
-    const bsm_workload *workload;
+    const bsm_workload *workload; // of the next contender to enter; all must share one harness
     bsm_contender contenders[BSM_CONTENDERS_MAX];
     int count;
 } bsm_race;
