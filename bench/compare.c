@@ -1,0 +1,143 @@
+// `compare`: suites of problems, ours beside the peers.
+#include "series.h"
+
+#include "numbers.h"
+#include "scripts.h"
+
+#include <errno.h>
+#include <string.h>
+
+enum { SUITES_MAX = 32 };
+
+typedef struct {
+    const char *name;
+    int end; // in the request's list, where it follows the suite before it
+    bsm_mean speedup;
+} suite;
+
+typedef struct {
+    const bsm_bench *bench;
+    suite suites[SUITES_MAX + 1]; // and the problems that flags name
+    int suite_count, current;
+    bsm_table listing, results;
+} comparison;
+
+// ---- Suites
+
+static bsm_status add_suite(comparison *c, bsm_bench *bench, const char *name) {
+    if (c->suite_count == SUITES_MAX) return BSM_FAIL(BSM_ERROR_ARGUMENT, "there are more than %d suites", SUITES_MAX);
+    BSM_TRY(bsm_read_builtin_sweep("suites", name, &bench->given.defaults, &bench->request.problems));
+    c->suites[c->suite_count++] = (suite){.name = name, .end = bench->request.problems.count};
+    return BSM_OK;
+}
+
+static bsm_status read_suites(comparison *c, bsm_bench *bench) {
+    static const char *const defaults[] = {"block-decode", "block-mid", "block-prefill"};
+    for (int i = 0; i < bench->suites.count; i++) BSM_TRY(add_suite(c, bench, bench->suites.items[i].text));
+    if (bench->given.sources.count > 0) {
+        BSM_TRY(bsm_read_problems(&bench->given, &bench->request.problems));
+        c->suites[c->suite_count++] = (suite){.name = "custom", .end = bench->request.problems.count};
+    }
+    if (c->suite_count > 0) return BSM_OK;
+    for (int i = 0; i < BSM_COUNT(defaults); i++) BSM_TRY(add_suite(c, bench, defaults[i]));
+    return BSM_OK;
+}
+
+// ---- The listing
+
+static const char *const listing_columns[] = {"suite",     "problem", "speedup",  "time_us",
+                                              "spread_us", "tflops",  "gb_per_s", "torch_scaled_mm",
+                                              "cublas_16", "config",  "note",     NULL};
+
+static void add_peers_and_config(bsm_table *table, const bsm_fixture *fixture) {
+    for (bsm_peer peer = 0; peer < BSM_PEER_COUNT; peer++)
+        bsm_table_number(table, bsm_time_of(&fixture->peers[peer]), 2);
+    bsm_table_text(table, fixture->ours.text.text);
+    bsm_table_text(table, bsm_peer_notes(fixture).text);
+}
+
+static void list_fixture(comparison *c, const bsm_fixture *fixture) {
+    suite *current = &c->suites[c->current];
+    const bsm_timing *timing = &fixture->ours.timing;
+    const double speedup = bsm_speedup_over(fixture, bsm_rival_for(fixture->problem));
+    bsm_mean_add(&current->speedup, speedup);
+    bsm_table_text(&c->listing, current->name);
+    bsm_table_text(&c->listing, bsm_problem_text(fixture->problem).text);
+    bsm_table_number(&c->listing, speedup, 2);
+    bsm_table_time(&c->listing, timing->time_us, timing->spread_us);
+    bsm_table_rates(&c->listing, fixture->problem, timing->time_us);
+    add_peers_and_config(&c->listing, fixture);
+}
+
+static void end_suite(comparison *c) {
+    const int first = c->current > 0 ? c->suites[c->current - 1].end : 0;
+    const suite *ended = &c->suites[c->current++];
+    if (ended->speedup.count == 0) return;
+    bsm_line label = {0};
+    bsm_line_add(&label, "geometric mean (%d of %d problems)", ended->speedup.count, ended->end - first);
+    bsm_table_text(&c->listing, ended->name);
+    bsm_table_text(&c->listing, label.text);
+    bsm_table_number(&c->listing, bsm_mean_of(&ended->speedup), 2);
+    for (int column = 3; listing_columns[column]; column++) bsm_table_blank(&c->listing);
+}
+
+// ---- The results file
+
+static const char *const result_columns[] = {
+    "suite",           "op",        "dtype",  "groups", "m",       "n",    "k", "fast_accum", "us", "spread_us",
+    "torch_scaled_mm", "cublas_16", "config", "note",   "problem", "card", NULL};
+
+static void add_result(comparison *c, const bsm_fixture *fixture) {
+    const bsm_problem *problem = fixture->problem;
+    const int64_t numbers[] = {problem->groups, problem->m, problem->n, problem->k, problem->fast_accum};
+    bsm_table_text(&c->results, c->suites[c->current].name);
+    bsm_table_text(&c->results, bsm_op_name(problem->op));
+    bsm_table_text(&c->results, bsm_problem_dtype(problem).text);
+    for (int i = 0; i < BSM_COUNT(numbers); i++) bsm_table_integer(&c->results, numbers[i]);
+    bsm_table_time(&c->results, fixture->ours.timing.time_us, fixture->ours.timing.spread_us);
+    add_peers_and_config(&c->results, fixture);
+    bsm_table_text(&c->results, bsm_problem_text(problem).text);
+    bsm_table_text(&c->results, fixture->device->card);
+}
+
+static bsm_status cannot_write(const char *path) {
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "cannot write %s: %s", path, strerror(errno));
+}
+
+// Finds a bad path before any tuning, and spares an earlier run's results until there are new ones.
+static bsm_status check_writable(const char *path) {
+    FILE *file = fopen(path, "a");
+    return file && fclose(file) == 0 ? BSM_OK : cannot_write(path);
+}
+
+static bsm_status write_results(const bsm_table *results, const char *path) {
+    FILE *file = fopen(path, "w");
+    if (!file) return cannot_write(path);
+    const bsm_status status = bsm_table_write(results, BSM_AS_CSV, file);
+    return fclose(file) == 0 ? status : cannot_write(path);
+}
+
+// ---- The command
+
+static bsm_status record(void *context, const bsm_fixture *fixture) {
+    comparison *c = context;
+    while (fixture->problem - c->bench->request.problems.problems >= c->suites[c->current].end) end_suite(c);
+    list_fixture(c, fixture);
+    if (!c->bench->output) return BSM_OK;
+    add_result(c, fixture);
+    return write_results(&c->results, c->bench->output);
+}
+
+int bsm_bench_compare(bsm_bench *bench) {
+    comparison c = {.bench = bench,
+                    .listing = {.columns = listing_columns, .grouped = true},
+                    .results = {.columns = result_columns}};
+    bsm_status status = read_suites(&c, bench);
+    if (status == BSM_OK && bench->output) status = check_writable(bench->output);
+    if (status != BSM_OK) return bsm_report(status);
+
+    const int exit_status = bsm_run_series(bench, record, &c);
+    end_suite(&c);
+    bsm_table_free(&c.results);
+    return bsm_finish_listing(&bench->request, &c.listing, exit_status);
+}

@@ -1,0 +1,165 @@
+#include "match.h"
+
+#include "winner.h"
+
+#include <math.h>
+#include <string.h>
+
+bsm_status bsm_arena_open(const bsm_bench *bench, bsm_arena *arena) {
+    *arena = (bsm_arena){0};
+    BSM_TRY(bsm_harness_open(bench->request.device, &arena->harness));
+    bsm_note("timing on %s", arena->harness.device.card);
+    if (!bench->no_peers && bsm_blas_open(arena->harness.stream, &arena->blas) != BSM_OK)
+        bsm_note("there are no peers: %s", bsm_last_error());
+    return BSM_OK;
+}
+
+void bsm_arena_close(bsm_arena *arena) {
+    bsm_blas_close(arena->blas);
+    bsm_harness_close(&arena->harness);
+}
+
+// ---- Entrants
+
+typedef struct {
+    bsm_gemm *gemm;
+    CUdeviceptr workspace;
+} our_entrant;
+
+typedef struct {
+    const bsm_blas *blas;
+    const bsm_problem *problem;
+} peer_entrant;
+
+static bsm_status call_ours(const void *context, const bsm_operands *operands, CUstream stream) {
+    const our_entrant *entrant = context;
+    bsm_operands ours = *operands;
+    ours.alpha = ours.beta = 1;
+    ours.workspace = (void *)entrant->workspace;
+    ours.workspace_bytes = bsm_workspace_bytes(entrant->gemm);
+    return bsm_launch(entrant->gemm, &ours, stream);
+}
+
+static bsm_status call_peer(const void *context, const bsm_operands *operands, CUstream stream) {
+    const peer_entrant *entrant = context;
+    (void)stream; // the arena's, which cuBLAS was given
+    return bsm_blas_run(entrant->blas, entrant->problem, operands);
+}
+
+// ---- The match
+
+typedef struct {
+    bsm_arena *arena;
+    bsm_workload workloads[1 + BSM_PEER_COUNT];
+    int workload_count;
+    our_entrant ours[BSM_CONTENDERS_MAX];
+    bsm_race race;
+    bsm_score *scores[BSM_CONTENDERS_MAX]; // by place in the race
+} match;
+
+// Entrants with the same task share one workload.
+static bsm_status workload_for(match *m, const bsm_task *task, bsm_workload **workload) {
+    // cuBLASLt cannot scale a bias, so addmm runs with alpha and beta at 1, as torch.addmm does by default. The harness
+    // judges that sum under the name of mm.
+    bsm_problem problem = task->problem;
+    if (problem.op == BSM_OP_ADDMM) problem.op = BSM_OP_MM;
+
+    for (int i = 0; i < m->workload_count; i++) {
+        *workload = &m->workloads[i];
+        if (!strcmp(bsm_problem_text(&(*workload)->problem).text, bsm_problem_text(&problem).text) &&
+            !memcmp((*workload)->options.padding, task->padding, sizeof task->padding))
+            return BSM_OK;
+    }
+    bsm_harness *harness = &m->arena->harness;
+    bsm_workload_options options = {.sets = bsm_timing_sets(&problem, &harness->device)};
+    memcpy(options.padding, task->padding, sizeof task->padding);
+    *workload = &m->workloads[m->workload_count];
+    BSM_TRY(bsm_workload_create(harness, &problem, &options, *workload));
+    m->workload_count++;
+    return BSM_OK;
+}
+
+// The judged call also lets a library load its kernels, which it could not do under capture.
+static bsm_status judge_and_enter(match *m, const bsm_task *task, bsm_call *call, const void *context, bsm_score *score,
+                                  bsm_judgement *judgement) {
+    bsm_workload *workload = NULL;
+    BSM_TRY(workload_for(m, task, &workload));
+    const bsm_operands operands = bsm_workload_operands(workload, 0);
+    BSM_TRY(bsm_workload_poison(workload));
+    BSM_TRY(call(context, &operands, m->arena->harness.stream));
+    BSM_TRY(bsm_workload_judge(workload, judgement));
+    m->race.workload = workload;
+    BSM_TRY(bsm_race_enter(&m->race, call, context));
+    m->scores[m->race.count - 1] = score;
+    return BSM_OK;
+}
+
+static bsm_status enter_ours(match *m, const bsm_problem *problem, const char *cache, our_entrant *entrant,
+                             bsm_score *score) {
+    bsm_choice choice = {.size = sizeof choice};
+    BSM_TRY(bsm_prepare_winner(cache, problem, &entrant->gemm));
+    BSM_TRY(bsm_describe(entrant->gemm, problem->m, &choice));
+    bsm_line_add(&score->text, "%s", choice.config);
+    const size_t workspace_bytes = bsm_workspace_bytes(entrant->gemm);
+    if (workspace_bytes) BSM_TRY(BSM_CU(MemAlloc, &entrant->workspace, workspace_bytes));
+
+    bsm_judgement judgement;
+    BSM_TRY(judge_and_enter(m, &(bsm_task){.problem = *problem}, call_ours, entrant, score, &judgement));
+    if (judgement.right) return BSM_OK;
+    return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s is wrong: %s", choice.config, judgement.why.text);
+}
+
+static void enter_peer(match *m, const bsm_problem *problem, bsm_peer peer, bsm_score *score) {
+    bsm_task task;
+    if (!m->arena->blas || !bsm_peer_task(peer, problem, &task)) return;
+    const peer_entrant entrant = {m->arena->blas, &task.problem};
+    bsm_judgement judgement;
+    if (judge_and_enter(m, &task, call_peer, &entrant, score, &judgement) != BSM_OK)
+        bsm_line_add(&score->text, "%s was not timed: %s", bsm_peer_names[peer], bsm_last_error());
+    else if (!judgement.right)
+        bsm_line_add(&score->text, "%s misses our error bound: %s", bsm_peer_names[peer], judgement.why.text);
+    if (score->text.text[0]) bsm_note("%s: %s", bsm_problem_text(problem).text, score->text.text);
+}
+
+static bsm_status run_race(const match *m) {
+    bsm_timing timings[BSM_CONTENDERS_MAX];
+    BSM_TRY(bsm_race_run(&m->race, BSM_FULL_ROUNDS, timings));
+    for (int i = 0; i < m->race.count; i++) m->scores[i]->timing = timings[i];
+    return BSM_OK;
+}
+
+static void clear(match *m) {
+    bsm_race_clear(&m->race);
+    for (int i = 0; i < BSM_CONTENDERS_MAX; i++) {
+        bsm_release(m->ours[i].gemm);
+        if (m->ours[i].workspace) bsm_cu.MemFree(m->ours[i].workspace);
+    }
+    for (int i = 0; i < m->workload_count; i++) bsm_workload_destroy(&m->workloads[i]);
+}
+
+bsm_status bsm_run_match(bsm_arena *arena, const bsm_problem *problem, const char *const *caches, int cache_count,
+                         bsm_score *ours, bsm_score peers[BSM_PEER_COUNT]) {
+    memset(ours, 0, (size_t)cache_count * sizeof *ours);
+    memset(peers, 0, BSM_PEER_COUNT * sizeof *peers);
+    match m = {.arena = arena};
+    bsm_status status = BSM_OK;
+    for (int i = 0; status == BSM_OK && i < cache_count; i++)
+        status = enter_ours(&m, problem, caches[i], &m.ours[i], &ours[i]);
+    for (bsm_peer peer = 0; status == BSM_OK && peer < BSM_PEER_COUNT; peer++)
+        enter_peer(&m, problem, peer, &peers[peer]);
+    if (status == BSM_OK) status = run_race(&m);
+    clear(&m);
+    return status;
+}
+
+// ---- Scores
+
+double bsm_time_of(const bsm_score *score) { return score->timing.rounds ? score->timing.time_us : NAN; }
+
+void bsm_mean_add(bsm_mean *mean, double ratio) {
+    if (isnan(ratio)) return;
+    mean->log_sum += log(ratio);
+    mean->count++;
+}
+
+double bsm_mean_of(const bsm_mean *mean) { return mean->count ? exp(mean->log_sum / mean->count) : NAN; }

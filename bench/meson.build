@@ -1,0 +1,43 @@
+bench_scripts = custom_target(
+  'bench_scripts',
+  input: files(
+    'shapes/inductor.lua',
+    'shapes/llama.lua',
+    'shapes/pow2.lua',
+    'shapes/pow2_extended.lua',
+    'shapes/sweep.lua',
+    'suites/block-decode.lua',
+    'suites/block-mid.lua',
+    'suites/block-prefill.lua',
+    'suites/dense.lua',
+    'suites/fp8.lua',
+    'suites/other-models.lua',
+    'suites/small-m.lua',
+  ),
+  output: 'bench_scripts.c',
+  command: [find_program('../templates/embed.sh'), '@INPUT@'],
+  capture: true,
+)
+
+# The templates' embedder writes the table, which must not take their name.
+bench_scripts_lib = static_library('bench_scripts', bench_scripts, c_args: '-Dbsm_templates=bsm_bench_scripts',
+                                   include_directories: '../generator')
+
+# Block scales came with cuBLAS 12.9.
+has_cublas = cc.has_header_symbol('cublasLt.h', 'CUBLASLT_MATMUL_MATRIX_SCALE_BLK128x128_32F', args: cuda_flags)
+
+bench = executable(
+  'blocksmith-bench',
+  'compare.c',
+  'main.c',
+  'match.c',
+  'overhead.c',
+  'peers.c',
+  'scripts.c',
+  'series.c',
+  'tuning.c',
+  'winner.c',
+  has_cublas ? ['blas_gemm.c', 'blas_library.c'] : 'blas_absent.c',
+  link_with: bench_scripts_lib,
+  dependencies: tuner_dep,
+)
