@@ -16,7 +16,8 @@ typedef enum {
     KEPT_CACHE = 1 << 1, // with the candidates that are tuned into it
     LEVELS = 1 << 2,
     PEERS = 1 << 3,
-    EVERY_COMMAND = 1 << 4,
+    RECIPE = 1 << 4,
+    EVERY_COMMAND = 1 << 5,
 } flag_group;
 
 typedef struct {
@@ -30,6 +31,10 @@ static const command commands[] = {
     {"compare", bsm_bench_compare, SUITES | KEPT_CACHE | PEERS, "Tune, then race the winners against cuBLAS",
      "block-decode dense --level 2222 -o results.csv"},
     {"overhead", bsm_bench_overhead, LEVELS, "Measure what tuning, preparing and launching cost the host", "--level 0"},
+    {"levels", bsm_bench_levels, LEVELS | PEERS, "Tune at several levels from cold, and race their winners and cuBLAS",
+     "--dtype bf16 --shape 2048x2048x2048 --level 0 --level 2222"},
+    {"recipes", bsm_bench_recipes, RECIPE | KEPT_CACHE | PEERS, "Set an FP8 recipe beside bf16 and the card's peak",
+     "--recipe rowwise --generator llama --level 0"},
 };
 
 static void add_flags(bsm_flags *flags, unsigned takes, bsm_bench *bench) {
@@ -47,6 +52,17 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_bench *bench) {
         {LEVELS,
          {"level", "LEVEL", "a level to tune from cold; may be repeated", bsm_set_another, &bench->levels,
           .repeats = true}},
+        {RECIPE,
+         {"recipe", "RECIPE", "how FP8 is scaled (default: tensorwise)", bsm_set_choice, &bench->recipe,
+          bsm_recipe_names, .choice_count = BSM_RECIPE_COUNT}},
+        {RECIPE,
+         {"generator", "NAME",
+          "the shapes: pow2, pow2_extended (the default), llama, sweep, or custom for the flags above", bsm_set_text,
+          .target = (void *)&bench->generator}},
+        {RECIPE, {"limit", "N", "take only the first N shapes", bsm_set_count, .target = &bench->limit}},
+        {RECIPE,
+         {"peak", "TFLOPS", "the card's FP8 peak (default: its datasheet's)", bsm_set_count,
+          .target = &bench->peak_tflops}},
         {KEPT_CACHE, {"cache", "FILE", "default: " DEFAULT_CACHE, bsm_set_text, .target = (void *)&request->cache}},
         {KEPT_CACHE,
          {"no_tune", NULL, "time the winners that the cache holds", bsm_set_switch, .target = &bench->no_tune}},

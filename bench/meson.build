@@ -29,10 +29,12 @@ has_cublas = cc.has_header_symbol('cublasLt.h', 'CUBLASLT_MATMUL_MATRIX_SCALE_BL
 bench = executable(
   'blocksmith-bench',
   'compare.c',
+  'levels.c',
   'main.c',
   'match.c',
   'overhead.c',
   'peers.c',
+  'recipes.c',
   'scripts.c',
   'series.c',
   'tuning.c',
