@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# The benchmark program on the stand-in driver, whose times are made up and on which cuBLAS does not start.
+set -uo pipefail
+# shellcheck source=tests/cli/cases.sh
+source "$(dirname "$0")/cases.sh"
+
+export BSM_EMULATOR_SKIP_REPLAYS=1
+layer=(--dtype fp8-block --shape 5x128x256 --cache bench.db)
+one=(--config "sm90_swap tile=8x64 stages=2" --no-peers)
+
+test_compare_tunes_judges_and_races() {
+    expect 0 "${layer[@]}" --problem "addmm bf16 8x64x128" "${one[@]}" -o results.csv
+    has out '^custom$'
+    has results.csv '^suite,op,dtype,groups,m,n,k,fast_accum,us,spread_us,torch_scaled_mm,cublas_16,'
+    has results.csv '^custom,scaled_mm,fp8-block,1,5,128,256,0,[0-9]+\.[0-9]{2},[0-9.]+,,,sm90_swap tile=8x64'
+    has results.csv '^custom,addmm,bf16,1,8,64,128,0,[0-9]'
+
+    # The winner for another M must not stand in, and the failure must spare the other results.
+    expect 1 compare "${layer[@]}" --shape 6x128x256 --no-tune --no-peers -o results.csv
+    has err '6x128x256'
+    equal "$(cut -d, -f5 results.csv | xargs)" "m 5"
+}
+
+test_every_suite_is_built_in() {
+    local suite
+    expect 0 "${layer[@]}" "${one[@]}"
+    for suite in block-decode:12 block-mid:12 block-prefill:12 dense:11 fp8:24 other-models:12 small-m:60; do
+        expect 1 "${suite%:*}" --cache bench.db --no-tune --no-peers
+        has err "${suite#*:} of ${suite#*:} problems failed"
+    done
+    expect 2 no-such-suite
+    has err 'block-decode, block-mid'
+}
+
+test_the_limit_keeps_both_accumulation_modes() {
+    expect 0 recipes --recipe rowwise --shape 8x64x128 --shape 8x64x256 --limit 1 "${one[@]}" \
+        --cache bench.db --format csv
+    equal "$(column k | xargs), $(column fast_accum | xargs)" "128 128, 1 0"
+    equal "$(column pct_of_peak | xargs)" ""
+    expect 2 recipes --generator pow2 --shape 8x64x128
+}
+
+test_levels_start_cold_and_clean_up() {
+    mkdir scratch
+    TMPDIR=$PWD/scratch expect 0 levels --dtype bf16 --shape 8x64x64 --level 0 --no-peers --format csv
+    equal "$(column contender)" "level 0"
+    equal "$(ls scratch)" ""
+}
+
+run_cases
