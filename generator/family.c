@@ -6,10 +6,11 @@
 #include <string.h>
 
 const bsm_family *const bsm_families[] = {&bsm_sm90_cooperative, &bsm_sm90_pingpong, &bsm_sm90_swap};
-const int bsm_family_count = BSM_COUNT(bsm_families);
+enum { FAMILY_COUNT = sizeof bsm_families / sizeof(const bsm_family *) };
+const int bsm_family_count = FAMILY_COUNT;
 
 bsm_status bsm_family_find(const char *name, const bsm_family **family) {
-    const char *names[BSM_COUNT(bsm_families)];
+    const char *names[FAMILY_COUNT];
     for (int i = 0; i < bsm_family_count; i++) names[i] = bsm_families[i]->name;
     int index = 0;
     BSM_TRY(bsm_parse_choice("family", name, names, bsm_family_count, &index));

@@ -43,6 +43,8 @@ struct bsm_family {
     void (*enumerate)(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
     // Completes a kernel whose problem and config are set, or gives the reason for refusing it.
     bsm_status (*resolve)(bsm_kernel *kernel, const bsm_device *device);
+    // Whether a valid kernel has a feature that does nothing for this shape. The levels leave it out.
+    bool (*is_pointless)(const bsm_kernel *kernel, const bsm_device *device);
     double (*estimate_us)(const bsm_kernel *kernel, const bsm_device *device);
     void (*write_prelude)(const bsm_kernel *kernel, bsm_buffer *source);
     // Runs on the launch path, with checked operands: it must not allocate.
@@ -58,7 +60,7 @@ bsm_status bsm_family_find(const char *name, const bsm_family **family);
 bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, const bsm_config *config,
                        bsm_kernel *kernel);
 
-// Returns the config's kernel, valid until the next offer, or NULL if it is refused or lies above the wanted level.
-const bsm_kernel *bsm_offer(bsm_enumeration *enumeration, const bsm_config *config, bsm_level level);
+// False if the config is refused or lies above the wanted level. Otherwise its kernel is left in `kernel`.
+bool bsm_offer(bsm_enumeration *enumeration, const bsm_config *config, bsm_level level, bsm_kernel *kernel);
 
 #endif

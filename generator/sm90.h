@@ -46,6 +46,14 @@ bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device);
 // The most stages with which this many blocks fit on one SM.
 int bsm_sm90_stages_that_fit(const bsm_sm90_layout *layout, const bsm_device *device, int blocks);
 
+// What a config that leaves these open gets.
+int bsm_sm90_usual_band(const bsm_kernel *kernel, const bsm_device *device);
+int bsm_sm90_usual_evict(const bsm_kernel *kernel);
+
+// The waves that the usual card would run, for work with no driver to ask.
+bsm_sm90_waves bsm_sm90_likely_waves(const bsm_kernel *kernel, const bsm_device *device);
+
+bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
 void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *plan);
@@ -58,7 +66,7 @@ void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device,
 int bsm_sm90_width_digit(int columns);
 
 #define BSM_SM90_FAMILY                                                                                                \
-    .arch = "sm_90a", .template_name = "sm90/gemm.cu", .estimate_us = bsm_sm90_estimate_us,                            \
-    .write_prelude = bsm_sm90_write_prelude, .plan = bsm_sm90_plan
+    .arch = "sm_90a", .template_name = "sm90/gemm.cu", .is_pointless = bsm_sm90_is_pointless,                          \
+    .estimate_us = bsm_sm90_estimate_us, .write_prelude = bsm_sm90_write_prelude, .plan = bsm_sm90_plan
 
 #endif

@@ -1,29 +1,140 @@
 // The cost model of Hopper's kernels. It ranks candidates; its figures are never shown as measurements.
+//
+// A step of K takes as long as the slowest of four limits: the tensor cores, the SM's intake, one warpgroup's chain
+// of waits, and the ring's depth against memory's latency. Memory's bandwidth limits the whole. Limits that are
+// close also slow each other, so they are combined as a norm, not a maximum.
 #include "numbers.h"
 #include "sm90.h"
 
 #include <math.h>
 
+// Times are in nanoseconds. The values are a least-squares fit to the tuner's measurements on H100 and H200 cards.
+static const struct {
+    double tensor_per_column, operand_per_line; // of one pass: 64 rows, one step
+    double intake_per_byte, multicast_saving;
+    double pass_wait, promotion_per_column, chained_step, step_wait;
+    double latency;
+    double memory_slowness;
+    double energy_per_byte; // at the power limit, bytes moved on the chip cost clock speed
+    double tile, staged_output, direct_output, store_round;
+    double split, inbox_per_byte, cluster;
+    double launch, no_overlap, crowding;
+    double unchained;
+    double step_norm, total_norm;
+} FIT = {
+    .tensor_per_column = 1.3,
+    .operand_per_line = 0.702,
+    .intake_per_byte = 0.00773,
+    .multicast_saving = 0.0199,
+    .pass_wait = 54,
+    .promotion_per_column = 0.377,
+    .chained_step = 5.99,
+    .step_wait = 1.77,
+    .latency = 717,
+    .memory_slowness = 1.17,
+    .energy_per_byte = 0.00155,
+    .tile = 23.2,
+    .staged_output = 0.0226,
+    .direct_output = 0.164,
+    .store_round = 11.7,
+    .split = 140,
+    .inbox_per_byte = 0.0528,
+    .cluster = 418,
+    .launch = 1740,
+    .no_overlap = 14.7,
+    .crowding = 0.0869,
+    .unchained = 0.109,
+    .step_norm = 5.47,
+    .total_norm = 2.91,
+};
+
+// Measured in pairs of configs that differ in nothing else.
+static const double SERIAL_LAUNCH = 750, EARLY_RELEASE = 1.01, NO_PREFETCH = 1.015, UNUSUAL_CHOICE = 1.005;
+
+typedef struct {
+    const bsm_kernel *kernel;
+    const bsm_sm90_layout *l;
+    bsm_sm90_waves waves;
+    double sharing; // blocks on the busiest SM
+    double tiles;   // of the busiest block
+    bool splits;
+} forecast;
+
+// A cluster cannot span groups of SMs, and those groups differ in size.
+static int usable_sms(const bsm_kernel *kernel, const bsm_device *device) {
+    return kernel->cluster_size > 2 ? BSM_MAX(device->sm_count * 10 / 11, 1) : device->sm_count;
+}
+
+bsm_sm90_waves bsm_sm90_likely_waves(const bsm_kernel *kernel, const bsm_device *device) {
+    const int clusters = usable_sms(kernel, device) * kernel->blocks_per_sm / kernel->cluster_size;
+    return bsm_sm90_waves_of(kernel, kernel->problem.m, BSM_MAX(clusters, 1));
+}
+
+static double norm(double a, double b, double power) { return pow(pow(a, power) + pow(b, power), 1 / power); }
+
+static double step_time(const forecast *f) {
+    const bsm_sm90_layout *l = f->l;
+    const double passes = (double)l->rows / SM90_SLAB * l->columns / l->mma_n, own_passes = passes / l->warpgroups;
+    const double pass = fmax(FIT.tensor_per_column * l->mma_n, FIT.operand_per_line * (SM90_SLAB + l->mma_n));
+    const double fetched = SM90_LINE_BYTES * ((double)l->tile[0] / l->cluster[1] + (double)l->tile[1] / l->cluster[0]);
+    const double bytes = l->stage_bytes - FIT.multicast_saving * (l->stage_bytes - fetched);
+    const bool unchained = l->promote && l->chain == 1;
+    const double tensor = passes * pass * (1 + FIT.unchained * unchained) + FIT.energy_per_byte * fetched;
+    const double intake = FIT.intake_per_byte * bytes * (l->gather ? 8 : 1);
+
+    double waits = own_passes * pass + FIT.step_wait;
+    if (unchained) waits += own_passes * (FIT.pass_wait + FIT.promotion_per_column * l->mma_n);
+    if (l->chain > 1) waits += FIT.chained_step;
+    const double latency = (FIT.latency + passes * pass) / l->stages;
+    return norm(f->sharing * norm(tensor, intake, FIT.step_norm), norm(waits, latency, FIT.step_norm), FIT.step_norm);
+}
+
+static double epilogue_time(const bsm_sm90_layout *l) {
+    const double outputs = l->rows * l->columns;
+    if (!l->store_slots) return FIT.tile + FIT.direct_output * outputs;
+    return FIT.tile + FIT.staged_output * outputs +
+           FIT.store_round * (double)bsm_ceil_div(l->warp_pieces, l->store_slots);
+}
+
+// Blocks that start early go wherever there is room, so they spread evenly only if the room is just theirs.
+static double crowding(const forecast *f) {
+    const double room = f->kernel->blocks_per_sm;
+    if (f->kernel->config.values[SM90_PDL][0] == SM90_PDL_OFF || room == f->sharing || room == 2 * f->sharing) return 1;
+    return 1 + FIT.crowding;
+}
+
+static double launch_time(const forecast *f) {
+    const bool next_one_fits = f->kernel->blocks_per_sm > f->sharing;
+    return FIT.launch + (next_one_fits ? 0 : FIT.no_overlap) + (f->kernel->cluster_size > 1 ? FIT.cluster : 0) +
+           (f->kernel->config.values[SM90_PDL][0] == SM90_PDL_OFF ? SERIAL_LAUNCH : 0);
+}
+
+static double launch_argument_factor(const bsm_kernel *kernel, const bsm_device *device) {
+    const int(*values)[2] = kernel->config.values;
+    double factor = values[SM90_PDL][0] == SM90_PDL_EARLY ? EARLY_RELEASE : 1;
+    if (values[SM90_PREFETCH][0] == 0) factor *= NO_PREFETCH;
+    if (values[SM90_PREFETCH][0] > 1 && !kernel->problem.constant_b) factor *= UNUSUAL_CHOICE;
+    if (values[SM90_EVICT][0] != bsm_sm90_usual_evict(kernel)) factor *= UNUSUAL_CHOICE;
+    if (values[SM90_BAND][0] != bsm_sm90_usual_band(kernel, device)) factor *= UNUSUAL_CHOICE;
+    return factor;
+}
+
 double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
-    const bsm_problem *p = &kernel->problem;
-    const int sms = kernel->cluster_size > 2 ? device->sm_count * 10 / 11 : device->sm_count;
-    const int resident = BSM_MAX(1, sms * kernel->blocks_per_sm / kernel->cluster_size);
-    const bsm_sm90_waves w = bsm_sm90_waves_of(kernel, p->m, resident);
-    if (w.patches == 0) return 0;
-    const double blocks = (double)w.clusters * kernel->cluster_size, sharing = ceil(blocks / sms);
-    const double rounds = ceil((double)w.whole_patches / (double)(w.clusters * l->split));
-    const double split = w.whole_patches < w.patches;
-    const double steps = rounds * w.steps + split * ceil((double)w.steps / l->split);
-    const double passes = (double)l->rows / 64 * l->columns / l->mma_n;
-    const double tensor = passes * fmax(2.0 * l->mma_n, 64 + l->mma_n) * 1.15;
-    const double serial = l->promote && l->chain == 1 ? passes / l->warpgroups * (2.6 * l->mma_n + 130) + 40 : 100;
-    const double feed =
-        (l->tile[0] * (0.7 + 0.3 / l->cluster[1]) + l->tile[1] * (0.7 + 0.3 / l->cluster[0])) * 128 / 55;
-    const double step = fmax(pow(pow(tensor, 4) + pow(feed, 4), 0.25) * sharing, fmax(serial, 1500.0 / l->stages));
-    const double epilogue =
-        (l->teams > 1 ? 1 : rounds + split) * (200 + l->rows * l->columns / (l->store_slots ? 32.0 : 12.0));
-    const double compute = (steps * step + epilogue + split * (500 + l->inbox_bytes / 32.0)) / 1750;
-    const double memory = bsm_problem_bytes(p) / (0.9 * device->memory_bytes_per_us);
-    return 2 + pow(pow(compute, 4) + pow(memory, 4), 0.25) + (l->split > 1 && !split ? 1e3 : 0);
+    forecast f = {.kernel = kernel, .l = l, .waves = bsm_sm90_likely_waves(kernel, device)};
+    if (f.waves.patches == 0) return 0;
+    f.sharing = (double)bsm_ceil_div(f.waves.clusters * kernel->cluster_size, usable_sms(kernel, device));
+    f.splits = f.waves.whole_patches < f.waves.patches;
+    const double whole_tiles = (double)bsm_ceil_div(f.waves.whole_patches, f.waves.clusters * l->split);
+    f.tiles = whole_tiles + f.splits;
+
+    const double steps = whole_tiles * f.waves.steps + f.splits * (double)bsm_ceil_div(f.waves.steps, l->split);
+    const double epilogue = epilogue_time(l);
+    const bool epilogues_hide = l->teams > 1 || f.sharing > 1;
+    double work = steps * step_time(&f) + (epilogues_hide ? 0 : (f.tiles - 1) * epilogue);
+    const double memory = 1e3 * FIT.memory_slowness * bsm_problem_bytes(problem) / device->memory_bytes_per_us;
+    const double reduction = f.splits ? FIT.split + FIT.inbox_per_byte * l->inbox_bytes : 0;
+    const double total = launch_time(&f) + norm(work, memory, FIT.total_norm) * crowding(&f) + reduction + epilogue;
+    return total * launch_argument_factor(kernel, device) / 1e3;
 }

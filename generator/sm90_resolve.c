@@ -9,6 +9,7 @@
 enum {
     STAGES_MAX = 32, // one warp initialises their barriers
     USUAL_STAGES_MAX = 16,
+    BLOCKS_MAX = 6,             // on one SM
     LANE_REGISTERS = 512,       // for each lane of an SM's four schedulers
     BOOKKEEPING_REGISTERS = 24, // addresses, counters and the tile
     RESERVED_SHARED_BYTES = 1024,
@@ -159,7 +160,7 @@ static bsm_status resolve_warps(bsm_kernel *kernel) {
         l->compute_registers = grown;
         warps = compute_warps(l) + 4;
     }
-    l->blocks_by_registers = BSM_MAX(1, BSM_MIN(4, 4 * (LANE_REGISTERS / wanted) / warps));
+    l->blocks_by_registers = BSM_MAX(1, BSM_MIN(BLOCKS_MAX, 4 * (LANE_REGISTERS / wanted) / warps));
     kernel->threads = 32 * warps;
     kernel->registers = l->compute_registers ? grown : registers_per_thread(warps * l->blocks_by_registers);
     return BSM_OK;
@@ -219,13 +220,16 @@ static int usual_store_slots(bsm_sm90_layout l, const bsm_device *device) {
 
 static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
     bsm_sm90_layout *l = &kernel->sm90;
-    const bool can_stage = kernel->problem.out != BSM_OUT_FP32 && !kernel->problem.unaligned_d && l->columns % 16 == 0;
+    // A TMA store writes whole 16-byte units, even past the end of a row.
+    const bsm_problem *problem = &kernel->problem;
+    const bool can_stage =
+        problem->out != BSM_OUT_FP32 && !problem->unaligned_d && problem->n % 8 == 0 && l->columns % 16 == 0;
     const bool worth_staging = !l->swap || l->columns > 16;
     l->store_slots = settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(*l, device) : 0);
     if (l->store_slots > l->warp_pieces)
         return REFUSE("store_slots=%d exceeds the %d pieces that a warp stores", l->store_slots, l->warp_pieces);
     if (l->store_slots && !can_stage)
-        return REFUSE("store_slots needs an aligned 16-bit output, and a tile whose sides are multiples of 16");
+        return REFUSE("store_slots needs an aligned 16-bit output, an N that is a multiple of 8, and tile sides of 16");
     return BSM_OK;
 }
 
@@ -250,19 +254,26 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
 // ---- Launch arguments
 
 // A wave reads the fewest bytes when it covers as many rows of A as of B.
-static int usual_band(const bsm_kernel *kernel, const bsm_device *device) {
+int bsm_sm90_usual_band(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_sm90_layout *l = &kernel->sm90;
     const double side = sqrt((double)device->sm_count * l->tile[0] * l->tile[1]);
     return 1 << (int)fmax(0, round(log2(side / (l->tile[0] * l->cluster[0]))));
 }
 
+// B need not stay in L2 if one tile covers M.
+int bsm_sm90_usual_evict(const bsm_kernel *kernel) {
+    return kernel->problem.m <= BSM_MIN(SM90_SLAB, kernel->sm90.tile[0]) ? SM90_EVICT_B : 0;
+}
+
 static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_sm90_layout *l = &kernel->sm90;
-    settle(kernel, SM90_BAND, usual_band(kernel, device));
-    settle(kernel, SM90_EVICT, 0);
-    const bool dependent = settle(kernel, SM90_PDL, SM90_PDL_EARLY) != SM90_PDL_OFF;
+    settle(kernel, SM90_BAND, bsm_sm90_usual_band(kernel, device));
+    settle(kernel, SM90_EVICT, bsm_sm90_usual_evict(kernel));
+    const bool dependent = settle(kernel, SM90_PDL, SM90_PDL_LATE) != SM90_PDL_OFF;
     const bool can_start_early = dependent && !l->gather;
-    const int prefetch = settle(kernel, SM90_PREFETCH, can_start_early && kernel->problem.constant_b ? l->stages : 0);
+    // Into L2, the first step gains what there is to gain; more competes with the previous kernel.
+    const int usual_prefetch = kernel->problem.constant_b ? l->stages : 1;
+    const int prefetch = settle(kernel, SM90_PREFETCH, can_start_early ? usual_prefetch : 0);
     if (prefetch && !can_start_early) return REFUSE("prefetch needs dependent launch and aligned operands");
     if (prefetch > l->stages) return REFUSE("prefetch=%d exceeds the %d stages", prefetch, l->stages);
     return BSM_OK;

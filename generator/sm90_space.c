@@ -8,6 +8,16 @@ int bsm_sm90_width_digit(int columns) {
     return columns % 16 == 0 ? 2 : 3;
 }
 
+bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    const bsm_sm90_waves waves = bsm_sm90_likely_waves(kernel, device);
+    if (l->cluster[0] > 1 && (int64_t)l->tile[0] * (l->cluster[0] - 1) >= kernel->problem.m) return true;
+    if (l->cluster[1] > 1 && (int64_t)l->tile[1] * (l->cluster[1] - 1) >= kernel->problem.n) return true;
+    if (l->split > 1 && (waves.whole_patches == waves.patches || waves.steps < 2 * l->split)) return true;
+    if (l->teams > 1 && waves.patches <= waves.clusters) return true;
+    return waves.steps < l->chain * l->split && l->chain > 1;
+}
+
 static bsm_level with_schedules(bsm_level level, int digit) {
     level.schedules = BSM_MAX(level.schedules, digit);
     return level;
@@ -27,40 +37,35 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
         int value, digit;
         bool applies;
     } changes[] = {
-        {SM90_PDL, SM90_PDL_LATE, 2, !many_tiles},
-        {SM90_PDL, SM90_PDL_OFF, 3, !many_tiles},
+        {SM90_PDL, SM90_PDL_EARLY, 2, !many_tiles},
+        {SM90_PREFETCH, 0, 3, !many_tiles},
+        {SM90_EVICT, evict ^ SM90_EVICT_B, 3, true},
         {SM90_BAND, 1, 3, many_tiles},
         {SM90_BAND, 2 * band, 3, many_tiles},
-        {SM90_STORE_SLOTS, kernel->sm90.warp_pieces, 3, kernel->sm90.store_slots > 0},
-        {SM90_STORE_SLOTS, kernel->sm90.store_slots / 2, 4, kernel->sm90.store_slots > 0},
-        {SM90_EVICT, evict ^ SM90_EVICT_B, 4, true},
-        {SM90_EVICT, evict ^ SM90_EVICT_D, 4, true},
-        {SM90_PREFETCH, kernel->sm90.stages, 4, !many_tiles},
+        {SM90_PREFETCH, 2, 4, !many_tiles},
+        {SM90_PDL, SM90_PDL_OFF, 4, !many_tiles},
+        {SM90_STORE_SLOTS, kernel->sm90.warp_pieces, 4, kernel->sm90.store_slots > 0},
+        {SM90_STORE_SLOTS, kernel->sm90.store_slots / 2, 5, kernel->sm90.store_slots > 0},
     };
     for (int i = 0; i < BSM_COUNT(changes); i++) {
         const bsm_config changed = with(*base, changes[i].slot, changes[i].value);
-        if (changes[i].applies) bsm_offer(e, &changed, with_schedules(level, changes[i].digit));
+        bsm_kernel refined;
+        if (changes[i].applies) bsm_offer(e, &changed, with_schedules(level, changes[i].digit), &refined);
     }
-}
-
-static void offer_with_refinements(bsm_enumeration *e, const bsm_config *config, bsm_level level) {
-    const bsm_kernel *offered = bsm_offer(e, config, level);
-    if (!offered) return;
-    const bsm_kernel kernel = *offered;
-    offer_refinements(e, &kernel, config, level);
 }
 
 // Fewer stages let several blocks share an SM, of this kernel or of the next one.
 static void offer_stage_counts(bsm_enumeration *e, const bsm_device *device, const bsm_config *config,
                                bsm_level level) {
-    const bsm_kernel *offered = bsm_offer(e, config, level);
-    if (!offered) return;
-    const bsm_kernel kernel = *offered;
-    offer_refinements(e, &kernel, config, level);
-    for (int blocks = 2; blocks <= kernel.sm90.blocks_by_registers; blocks++) {
-        const int stages = bsm_sm90_stages_that_fit(&kernel.sm90, device, blocks);
+    bsm_kernel deepest, kernel;
+    if (!bsm_offer(e, config, level, &deepest)) return;
+    offer_refinements(e, &deepest, config, level);
+    level = with_schedules(level, 2);
+    for (int blocks = 2; blocks <= BSM_MIN(4, deepest.sm90.blocks_by_registers); blocks++) {
+        const int stages = bsm_sm90_stages_that_fit(&deepest.sm90, device, blocks);
         const bsm_config shallow = with(*config, SM90_STAGES, stages);
-        if (stages >= 3 && stages < kernel.sm90.stages) offer_with_refinements(e, &shallow, with_schedules(level, 2));
+        if (stages >= 3 && stages < deepest.sm90.stages && bsm_offer(e, &shallow, level, &kernel))
+            offer_refinements(e, &kernel, &shallow, level);
     }
 }
 
@@ -90,7 +95,7 @@ void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device,
         here.clusters = clusters[i].digit;
         for (int chain = 1; chain <= 4; chain *= 4) {
             config.values[SM90_CHAIN][0] = chain;
-            offer_stage_counts(enumeration, device, &config, with_schedules(here, chain > 1 ? 2 : 0));
+            offer_stage_counts(enumeration, device, &config, here);
         }
     }
 }

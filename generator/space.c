@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SHORTLIST = 16, SHORTLIST_PER_TILE = 3 };
+enum { SHORTLIST = 16, ALIKE_MAX = 3 };
 
 // The cost model picks level 0 from this one.
 static const bsm_level SHORTLIST_SOURCE = {2, 2, 2, 2};
@@ -69,12 +69,12 @@ static bool is_within(bsm_level level, bsm_level limit) {
            level.multiples <= limit.multiples && level.instructions <= limit.instructions;
 }
 
-const bsm_kernel *bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level) {
-    bsm_kernel kernel;
-    if (e->status != BSM_OK || !is_within(level, e->level)) return NULL;
-    if (bsm_resolve(e->problem, e->device, config, &kernel) != BSM_OK) return NULL;
-    e->status = bsm_space_add(e->space, &kernel);
-    return e->status == BSM_OK ? &e->space->kernels[e->space->count - 1] : NULL;
+bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bsm_kernel *kernel) {
+    if (e->status != BSM_OK || !is_within(level, e->level)) return false;
+    if (bsm_resolve(e->problem, e->device, config, kernel) != BSM_OK) return false;
+    if (config->family->is_pointless(kernel, e->device)) return true;
+    e->status = bsm_space_add(e->space, kernel);
+    return e->status == BSM_OK;
 }
 
 static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
@@ -85,37 +85,44 @@ static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device
 }
 
 // A family's first parameter is its tile.
-static bool have_same_tile(const bsm_config *a, const bsm_config *b) {
-    const int slot = a->family->params[0]->slot;
-    return a->family == b->family && memcmp(a->values[slot], b->values[slot], sizeof a->values[slot]) == 0;
+static bool are_alike(const bsm_kernel *a, const bsm_kernel *b) {
+    const int slot = a->config.family->params[0]->slot;
+    return a->config.family == b->config.family && a->cluster_size == b->cluster_size &&
+           memcmp(a->config.values[slot], b->config.values[slot], sizeof a->config.values[slot]) == 0;
 }
 
-// The best estimates, but few of any one tile, so that one error of the model cannot fill the list.
-static bsm_status shortlist(const bsm_problem *problem, const bsm_device *device, bsm_space *space) {
-    BSM_TRY(enumerate(problem, device, SHORTLIST_SOURCE, space));
+// Keeps the best estimates, but few of any one tile and cluster size, so that one error of the model cannot fill
+// the list.
+static void keep_shortlist(bsm_space *space) {
     int kept = 0;
     for (int i = 0; i < space->count && kept < SHORTLIST; i++) {
         int alike = 0;
-        for (int j = 0; j < kept; j++) alike += have_same_tile(&space->kernels[j].config, &space->kernels[i].config);
-        if (alike < SHORTLIST_PER_TILE) space->kernels[kept++] = space->kernels[i];
+        for (int j = 0; j < kept; j++) alike += are_alike(&space->kernels[j], &space->kernels[i]);
+        if (alike < ALIKE_MAX) space->kernels[kept++] = space->kernels[i];
     }
     space->count = kept;
-    if (kept > 0) return BSM_OK;
-    return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no kernel family computes %s on %s", bsm_problem_text(problem).text,
-                    device->arch);
 }
 
-// How much slower than the model's best a candidate may look. The first digit widens this, as in CUTLASS.
-static double reach(bsm_level level) {
-    static const double reaches[] = {1.15, 1.15, 1.2, 1.25, 1.3, 1.35, 1.4, 1.45, 1.5, 1.6};
-    return reaches[level.schedules];
+// A level leaves out what looks much slower than the best, or than too many others. The first digit prunes less, as
+// in CUTLASS. Both limits come from one fixed list, so that no digit can push a candidate out.
+static double slowest_estimate_kept(const bsm_space *source, bsm_level level) {
+    const int pruning = BSM_MAX(level.schedules - 2, 0), rank = BSM_MIN(96 + 32 * pruning, source->count - 1);
+    const double by_ratio = source->kernels[0].estimate_us * (1.13 + 0.02 * pruning);
+    return BSM_MIN(by_ratio, source->kernels[rank].estimate_us);
 }
 
-static bsm_status add_level(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
-    const double worst = space->kernels[0].estimate_us * reach(level);
+static bsm_status fill_space(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
+    BSM_TRY(enumerate(problem, device, SHORTLIST_SOURCE, space));
+    if (space->count == 0)
+        return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no kernel family computes %s on %s", bsm_problem_text(problem).text,
+                        device->arch);
+    const double slowest = slowest_estimate_kept(space, level);
+    keep_shortlist(space);
+    if (is_within(level, (bsm_level){0})) return BSM_OK;
+
     bsm_space all = {0};
     bsm_status status = enumerate(problem, device, level, &all);
-    for (int i = 0; status == BSM_OK && i < all.count && all.kernels[i].estimate_us <= worst; i++)
+    for (int i = 0; status == BSM_OK && i < all.count && all.kernels[i].estimate_us <= slowest; i++)
         status = bsm_space_add(space, &all.kernels[i]);
     bsm_space_free(&all);
     bsm_space_rank(space);
@@ -123,8 +130,7 @@ static bsm_status add_level(const bsm_problem *problem, const bsm_device *device
 }
 
 bsm_status bsm_space_of_level(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
-    bsm_status status = shortlist(problem, device, space);
-    if (status == BSM_OK && !is_within(level, (bsm_level){0})) status = add_level(problem, device, level, space);
+    const bsm_status status = fill_space(problem, device, level, space);
     if (status != BSM_OK) bsm_space_free(space);
     return status;
 }

@@ -79,7 +79,7 @@ static bsm_status load_ladder(const preparation *p) {
     const bsm_status status = bsm_look_up(&p->lookup, &gemm->problem, gemm->max_m, &gemm->ladder);
     pthread_mutex_unlock(&p->cache->lock);
     BSM_TRY(status);
-    gemm->loaded = calloc((size_t)gemm->ladder.count, sizeof *gemm->loaded);
+    gemm->loaded = calloc((size_t)BSM_MAX(gemm->ladder.count, 1), sizeof *gemm->loaded);
     if (!gemm->loaded) return BSM_OUT_OF_MEMORY();
     for (int i = 0; i < gemm->ladder.count; i++) BSM_TRY(load_rung(p, i));
     return BSM_OK;

@@ -57,6 +57,7 @@ static void take_result(void *context, const bsm_result *result) {
     if (!entry || strcmp(entry->key.text, result->cubin_key) != 0) return;
     entry->state = result->time_us > 0 ? BSM_PASSED : BSM_FAILED;
     entry->timing = timing_of(result);
+    entry->rank_us = result->time_us;
     entry->recorded = result->recorded;
 }
 

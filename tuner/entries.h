@@ -15,6 +15,7 @@ typedef struct {
     bsm_build *build;
     bsm_entry_state state;
     bsm_timing timing;
+    double rank_us;   // its time, corrected for the card's speed at that moment. Never stored or shown.
     int64_t recorded; // when the cache got its result; 0 for a result of this run
 } bsm_entry;
 

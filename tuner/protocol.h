@@ -9,7 +9,7 @@ enum { BSM_WORKER_SOCKET = 3 };
 typedef enum {
     BSM_ASK_OPEN,    // the GPU `ordinal`
     BSM_ASK_PROBLEM, // make `problem`'s operands and references, with timing sets if `rounds` is not 0
-    BSM_ASK_TRY,     // check `config`, then time it alone for `rounds`
+    BSM_ASK_TRY,     // check `config`, then time it beside the pacer for `rounds`
     BSM_ASK_ENTER,   // check `config`, then add it to the next race
     BSM_ASK_RACE,    // run that race for `rounds`
 } bsm_question_kind;
@@ -30,6 +30,7 @@ typedef struct {
     char message[BSM_MESSAGE_MAX];
     bsm_device device;
     bsm_timing timings[BSM_CONTENDERS_MAX];
+    double slowdown; // of a tried config's pacer since it was first timed
 } bsm_reply;
 
 // False if the other side is gone, or if `deadline` on the clock of bsm_seconds() passes first. 0 is no deadline.

@@ -14,7 +14,7 @@ struct bsm_tuner {
     bsm_worker worker;
 };
 
-// Clocks drift as a card warms, so times taken apart only choose who meets in a heat.
+// Times that were taken apart only choose who meets in a heat.
 typedef struct {
     int size, rounds;
     double reach; // how much slower than the leader an entrant may have been
@@ -83,6 +83,7 @@ static bsm_status submit(bsm_tuner *t, const bsm_entries *entries, bsm_entry *en
     if (reply.status != BSM_OK) return condemn(t, entries, entry, reply.stage, reply.message);
     if (rounds == 0) return BSM_OK;
     entry->timing = reply.timings[0];
+    entry->rank_us = entry->timing.time_us / reply.slowdown;
     if (entry->timing.rounds == 0) return condemn(t, entries, entry, "check", "the timer gave no positive time");
     return bsm_record_time(entries, BSM_MEASUREMENTS, entry);
 }
@@ -105,9 +106,9 @@ static bsm_status try_the_untried(bsm_tuner *t, const bsm_entries *entries, int 
     return BSM_OK;
 }
 
-static int by_time(const void *left, const void *right) {
+static int by_rank(const void *left, const void *right) {
     const bsm_entry *a = *(bsm_entry *const *)left, *b = *(bsm_entry *const *)right;
-    if (a->timing.time_us != b->timing.time_us) return a->timing.time_us < b->timing.time_us ? -1 : 1;
+    if (a->rank_us != b->rank_us) return a->rank_us < b->rank_us ? -1 : 1;
     return a < b ? -1 : 1;
 }
 
@@ -119,12 +120,11 @@ typedef struct {
 
 // Keeps the fastest that have not failed, and the incumbent whatever its time.
 static void narrow(field *f, const heat *h, const bsm_entry *incumbent) {
-    qsort(f->members, (size_t)f->count, sizeof(bsm_entry *), by_time);
+    qsort(f->members, (size_t)f->count, sizeof(bsm_entry *), by_rank);
     int kept = 0;
     for (int i = 0; i < f->count; i++) {
         bsm_entry *entry = f->members[i];
-        const bool close =
-            !kept || (kept < h->size && entry->timing.time_us <= h->reach * f->members[0]->timing.time_us);
+        const bool close = !kept || (kept < h->size && entry->rank_us <= h->reach * f->members[0]->rank_us);
         if (entry->state == BSM_PASSED && (close || entry == incumbent)) f->members[kept++] = entry;
     }
     f->count = kept;
@@ -148,6 +148,7 @@ static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, field *f, c
     for (int i = 0; i < f->count; i++) {
         if (reply->timings[i].rounds == 0) continue;
         f->members[i]->timing = reply->timings[i];
+        f->members[i]->rank_us = reply->timings[i].time_us;
         BSM_TRY(bsm_record_time(entries, BSM_MEASUREMENTS, f->members[i]));
     }
     return BSM_OK;

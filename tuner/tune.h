@@ -8,12 +8,12 @@
 typedef struct bsm_tuner bsm_tuner;
 
 typedef struct {
-    bsm_store *store;      // writable; NULL keeps nothing, which suits bsm_tuner_check
-    const char *arch;      // NULL tunes on the GPU; otherwise nothing is run, and winners are stored unmeasured
-    int device;            // the GPU's ordinal
-    int jobs;              // compiling threads; 0 means one for each core
-    double deadline_s;     // for one candidate in the worker; 0 derives it from the problem's size
-    bool retune;           // measure again what the cache already holds
+    bsm_store *store;  // writable; NULL keeps nothing, which suits bsm_tuner_check
+    const char *arch;  // NULL tunes on the GPU; otherwise nothing is run, and winners are stored unmeasured
+    int device;        // the GPU's ordinal
+    int jobs;          // compiling threads; 0 means one for each core
+    double deadline_s; // for one candidate in the worker; 0 derives it from the problem's size
+    bool retune;       // measure again what the cache already holds
     void (*progress)(void *context, int done, int total); // called after each candidate; may be NULL
     void (*failed)(void *context, const char *config, const char *stage, const char *reason); // may be NULL
     void *context;

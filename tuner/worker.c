@@ -13,12 +13,14 @@ enum { RAGGED_M = 261 };
 typedef struct {
     bsm_harness harness;
     bsm_workload exact, ragged;
-    bsm_race race;
+    bsm_race race, paced;
+    double first_pace_us;
     const char *stage; // where a failure would count now
 } worker;
 
 static void drop_problem(worker *w) {
     bsm_race_clear(&w->race);
+    bsm_race_clear(&w->paced);
     bsm_workload_destroy(&w->exact);
     bsm_workload_destroy(&w->ragged);
 }
@@ -31,7 +33,7 @@ static bsm_status take_problem(worker *w, const bsm_question *request) {
     const int sets = request->rounds ? bsm_timing_sets(&request->problem, &w->harness.device) : 1;
     BSM_TRY(bsm_workload_create(&w->harness, &request->problem, &(bsm_workload_options){.sets = sets}, &w->exact));
     BSM_TRY(bsm_workload_create(&w->harness, &ragged, &(bsm_workload_options){.seed = 1}, &w->ragged));
-    w->race.workload = &w->exact;
+    w->race.workload = w->paced.workload = &w->exact;
     // The references must not count against the first candidate's deadline.
     BSM_TRY(bsm_workload_compute_reference(&w->exact));
     return bsm_workload_compute_reference(&w->ragged);
@@ -52,6 +54,19 @@ static bsm_status run_race(worker *w, int rounds, bsm_reply *reply) {
     return status;
 }
 
+// A card at its power limit changes speed by a quarter within a second. The problem's first candidate stays on as a
+// pacer that runs beside every later one, and shows how fast the card was just then.
+static bsm_status time_beside_pacer(worker *w, const bsm_launcher *launcher, int rounds, bsm_reply *reply) {
+    bsm_timing timings[2] = {0};
+    BSM_TRY(bsm_race_enter_launcher(&w->paced, launcher));
+    BSM_TRY(bsm_race_run(&w->paced, rounds, timings));
+    reply->timings[0] = timings[w->paced.count - 1];
+    if (w->paced.count == 1) w->first_pace_us = timings[0].time_us;
+    reply->slowdown = w->first_pace_us > 0 && timings[0].rounds ? timings[0].time_us / w->first_pace_us : 1;
+    if (w->paced.count > 1) bsm_race_drop_last(&w->paced);
+    return BSM_OK;
+}
+
 static bsm_status take_candidate(worker *w, const bsm_question *request, const bsm_cubin *cubin, bsm_reply *reply) {
     bsm_config config;
     bsm_kernel kernel;
@@ -64,9 +79,7 @@ static bsm_status take_candidate(worker *w, const bsm_question *request, const b
     BSM_TRY(check(w, &w->exact, launcher));
     BSM_TRY(check(w, &w->ragged, launcher));
     if (request->kind == BSM_ASK_ENTER) return bsm_race_enter_launcher(&w->race, &launcher);
-    if (request->rounds == 0) return BSM_OK;
-    BSM_TRY(bsm_race_enter_launcher(&w->race, &launcher));
-    return run_race(w, request->rounds, reply);
+    return request->rounds ? time_beside_pacer(w, &launcher, request->rounds, reply) : BSM_OK;
 }
 
 static bsm_status answer(worker *w, const bsm_question *request, const bsm_cubin *cubin, bsm_reply *reply) {

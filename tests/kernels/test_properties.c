@@ -116,5 +116,5 @@ int main(void) {
                                             .initial_state = (void *)&bsm_families[i]}};
         failed |= cmocka_run_group_tests(tests, NULL, NULL);
     }
-    return failed || close_rig(NULL);
+    return close_rig(NULL) || failed;
 }

@@ -86,6 +86,8 @@ bsm_status bsm_race_run(const bsm_race *race, int rounds, bsm_timing *timings) {
     return BSM_OK;
 }
 
+void bsm_race_drop_last(bsm_race *race) { dismiss(&race->contenders[--race->count]); }
+
 void bsm_race_clear(bsm_race *race) {
-    while (race->count > 0) dismiss(&race->contenders[--race->count]);
+    while (race->count > 0) bsm_race_drop_last(race);
 }

@@ -32,6 +32,7 @@ bsm_status bsm_race_enter_launcher(bsm_race *race, const bsm_launcher *launcher)
 // Gives the time of one call for each contender.
 bsm_status bsm_race_run(const bsm_race *race, int rounds, bsm_timing *timings);
 
+void bsm_race_drop_last(bsm_race *race);
 void bsm_race_clear(bsm_race *race);
 
 #endif

@@ -74,7 +74,7 @@ void finish_store(const TmaStore &store) {
         if (memcmp(block.at(shared), &store.source_at_issue[shared - store.box.shared], bytes) != 0)
             fault(CUDA_ERROR_LAUNCH_FAILED, "shared offset %td changed while a TMA store was reading it",
                   block.at(shared) - block.shared);
-        memcpy(global, block.at(shared), bytes);
+        memcpy(global, block.at(shared), 16); // As on a card, even where the row ends within these bytes.
     });
 }
 
