@@ -118,7 +118,7 @@ static nvrtcResult run(nvrtcProgram program, const char *arch) {
 }
 
 // ptxas reports these as mere information, though each costs a large share of the speed.
-bsm_status bsm_judge_ptxas_log(const char *log) {
+static bsm_status judge_ptxas_log(const char *log) {
     const char *loss = strstr(log, "Potential Performance Loss");
     if (loss) return BSM_FAIL(BSM_ERROR_COMPILE, "ptxas: %.*s", (int)strcspn(loss, "\n"), loss);
     static const char frame[] = "stack frame, ";
@@ -137,8 +137,8 @@ static bsm_status judge(nvrtcProgram program, nvrtcResult result) {
     nvrtc.GetProgramLog(program, log);
     const bsm_status failure =
         result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE ? BSM_ERROR_NO_COMPILER : BSM_ERROR_COMPILE;
-    const bsm_status status = result == NVRTC_SUCCESS ? bsm_judge_ptxas_log(log)
-                                                      : BSM_FAIL(failure, "%s: %s", nvrtc.GetErrorString(result), log);
+    const bsm_status status =
+        result == NVRTC_SUCCESS ? judge_ptxas_log(log) : BSM_FAIL(failure, "%s: %s", nvrtc.GetErrorString(result), log);
     free(log);
     return status;
 }

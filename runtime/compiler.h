@@ -20,7 +20,4 @@ bsm_cubin_key bsm_source_key(const char *source, const char *arch);
 // serialised its wgmmas, gives BSM_ERROR_COMPILE like one that does not compile.
 bsm_status bsm_compile(const char *source, const char *arch, bsm_cubin *cubin);
 
-// The verdict of bsm_compile on a log of ptxas's.
-bsm_status bsm_judge_ptxas_log(const char *log);
-
 #endif

@@ -76,4 +76,13 @@ static inline bsm_space space_of(const bsm_problem *problem, const bsm_device *d
     return space;
 }
 
+// For planting a fault in a source. The caller frees the result.
+static inline char *with_replacement(const char *source, const char *honest, const char *planted) {
+    const char *at = strstr(source, honest);
+    if (!at) give_up("the templates no longer say \"%s\"", honest);
+    bsm_buffer changed = {0};
+    bsm_buffer_add(&changed, "%.*s%s%s", (int)(at - source), source, planted, at + strlen(honest));
+    return changed.text;
+}
+
 #endif

@@ -30,16 +30,13 @@ static bsm_kernel kernel_of_width(const bsm_problem *problem, int width) {
 static void plant(bsm_store *store, const bsm_kernel *kernel, const saboteur *s) {
     char *source = NULL;
     expect_ok(bsm_emit(kernel, &source));
-    const char *at = strstr(source, s->honest);
-    if (!at) give_up("the templates no longer say \"%s\"", s->honest);
-    bsm_buffer changed = {0};
-    bsm_buffer_add(&changed, "%.*s%s%s", (int)(at - source), source, s->planted, at + strlen(s->honest));
+    char *changed = with_replacement(source, s->honest, s->planted);
     bsm_cubin cubin;
-    expect_ok(bsm_compile(changed.text, rig.device.arch, &cubin));
+    expect_ok(bsm_compile(changed, rig.device.arch, &cubin));
     cubin.key = bsm_source_key(source, rig.device.arch);
     assert_true(bsm_store_put_cubin(store, &cubin));
     free(cubin.image);
-    free(changed.text);
+    free(changed);
     free(source);
 }
 

@@ -1,5 +1,10 @@
 # Each name is one cmocka program, test_NAME.c, which runs in the repository's root.
 unit_tests = [
+  'levels',
+  'lookup',
+  'nvrtc',
+  'problem',
+  'statistics',
   'lua',
   'shapes_file',
   'store',

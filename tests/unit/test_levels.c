@@ -1,0 +1,98 @@
+// The promises of the instantiation levels.
+#include "../expect.h"
+
+static const char *const PROBLEMS[] = {"scaled_mm fp8-block 1x2112x7168", "scaled_mm fp8-block 100x7168x2048",
+                                       "scaled_mm fp8-block 4096x4096x7168",
+                                       "addmm bf16 1000x1000x512 a_layout=column"};
+
+static void expect_subset(const bsm_space *small, const bsm_space *large) {
+    int at = 0; // both are ranked
+    for (int i = 0; i < small->count; i++) {
+        const bsm_config *wanted = &small->kernels[i].config;
+        while (at < large->count &&
+               (large->kernels[at].config.family != wanted->family ||
+                memcmp(large->kernels[at].config.values, wanted->values, sizeof wanted->values) != 0))
+            at++;
+        if (at == large->count) give_up("a higher level lacks %s", bsm_config_text(wanted).text);
+    }
+}
+
+TEST(raising_a_digit_only_adds_candidates) {
+    static const char *const ladder[] = {"0",    "0001", "0011", "0111", "1111", "1112", "1212", "2212",
+                                         "2222", "2232", "2332", "3332", "3333", "9333", "max"};
+    const bsm_device device = h100();
+    for (int p = 0; p < BSM_COUNT(PROBLEMS); p++) {
+        const bsm_problem problem = problem_of("%s", PROBLEMS[p]);
+        bsm_space lower = space_of(&problem, &device, "0");
+        assert_int_equal(lower.count, 16);
+        for (int i = 1; i < BSM_COUNT(ladder); i++) {
+            bsm_space higher = space_of(&problem, &device, ladder[i]);
+            expect_subset(&lower, &higher);
+            bsm_space_free(&lower);
+            lower = higher;
+        }
+        assert_true(lower.count > 200);
+        bsm_space_free(&lower);
+    }
+}
+
+static bool level_2222_has(const char *shape, const char *part) {
+    const bsm_problem problem = problem_of("scaled_mm fp8-block %s", shape);
+    const bsm_device device = h100();
+    bsm_space space = space_of(&problem, &device, "default");
+    bool found = false;
+    for (int i = 0; i < space.count; i++) found |= strstr(bsm_config_text(&space.kernels[i].config).text, part) != NULL;
+    bsm_space_free(&space);
+    return found;
+}
+
+TEST(level_2222_has_odd_widths_stage_counts_swap_and_split) {
+    assert_true(level_2222_has("128x7168x2048", "x112 "));
+    assert_true(level_2222_has("4096x7168x2048", "x160 "));
+    assert_true(level_2222_has("4096x2112x7168", "x192 "));
+    assert_true(level_2222_has("1x2112x7168", "sm90_swap"));
+    assert_true(level_2222_has("1x2112x7168", "split=7"));
+    assert_true(level_2222_has("1x2112x7168", "stages=16"));
+    assert_true(level_2222_has("1x2112x7168", "stages=5"));
+    assert_true(level_2222_has("1x2112x7168", "pdl=early"));
+}
+
+TEST(every_problem_has_a_choice) {
+    static const char *const problems[] = {
+        "mm bf16 1x1x1 unaligned_ab=1 unaligned_d=1",
+        "mm bf16 3x5x0",
+        "mm fp16 0x8x8",
+        "scaled_mm fp8-1x128 1000000x8x128 sm_limit=1",
+        "bmm bf16 7x9x11 groups=100000 a_layout=column b_layout=column",
+        "mm bf16 1073741824x128x1",
+    };
+    const bsm_device device = h100();
+    for (int i = 0; i < BSM_COUNT(problems); i++) {
+        const bsm_problem problem = problem_of("%s", problems[i]);
+        bsm_kernel kernel;
+        expect_ok(bsm_model_choice(&problem, &device, &kernel));
+        assert_in_range(kernel.shared_bytes, 1, device.shared_bytes);
+    }
+}
+
+TEST(a_wrong_level_or_card_is_named) {
+    static const char *const wrong[] = {"", "1", "222", "22222", "22a2", "-111", "MAX"};
+    bsm_level level;
+    for (int i = 0; i < BSM_COUNT(wrong); i++)
+        expect_error(bsm_level_parse(wrong[i], &level), BSM_ERROR_ARGUMENT, "level '");
+    const bsm_problem problem = problem_of("%s", PROBLEMS[0]);
+    bsm_device device = h100();
+    snprintf(device.arch, sizeof device.arch, "sm_75");
+    bsm_kernel kernel;
+    expect_error(bsm_model_choice(&problem, &device, &kernel), BSM_ERROR_UNSUPPORTED, "on sm_75");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(raising_a_digit_only_adds_candidates),
+        cmocka_unit_test(level_2222_has_odd_widths_stage_counts_swap_and_split),
+        cmocka_unit_test(every_problem_has_a_choice),
+        cmocka_unit_test(a_wrong_level_or_card_is_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

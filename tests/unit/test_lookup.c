@@ -1,0 +1,178 @@
+// Which stored winner serves which problem.
+#include "../expect.h"
+#include "store_fixture.h"
+
+#include "lookup.h"
+
+static const char SMALL_M[] = "sm90_swap tile=16x64 split=2", LARGE_M[] = "sm90_cooperative tile=128x128";
+
+static bsm_device card(void) {
+    bsm_device device = h100();
+    snprintf(device.card, sizeof device.card, "ours");
+    return device;
+}
+
+static void put_winner(bsm_store *store, bsm_problem problem, const char *where, const char *config) {
+    const bsm_device device = card();
+    const bsm_line key = bsm_problem_key(&problem);
+    bsm_kernel kernel;
+    bsm_cubin_key cubin_key = {"stale"};
+    if (try_resolve(&problem, &device, config, &kernel) == BSM_OK) expect_ok(bsm_kernel_key(&kernel, &cubin_key));
+    put(store, BSM_WINNERS,
+        (bsm_result){key.text, problem.m, device.arch, where, config, cubin_key.text, .time_us = *where ? 5 : 0});
+}
+
+static bsm_problem layer(int m) { return problem_of("scaled_mm fp8-block %dx4096x4096", m); }
+
+static bsm_status look_up(bsm_store *store, bsm_lookup how, bsm_problem problem, int64_t max_m, bsm_ladder *ladder) {
+    const bsm_device device = card();
+    how.stores = &store;
+    how.store_count = 1;
+    how.device = &device;
+    return bsm_look_up(&how, &problem, max_m, ladder);
+}
+
+static bsm_origin origin_of(bsm_store *store, bsm_problem problem) {
+    bsm_ladder ladder;
+    expect_ok(look_up(store, (bsm_lookup){0}, problem, problem.m, &ladder));
+    assert_int_equal(ladder.count, 1);
+    const bsm_origin origin = bsm_rung_origin(ladder.rungs, problem.m);
+    free(ladder.rungs);
+    return origin;
+}
+
+// Sets every value of one field in turn, and returns how many made a different, valid problem.
+static int expect_no_hit_for_other_values(bsm_store *store, const bsm_problem *stored, const char *name,
+                                          const char *const *values, int count) {
+    int tried = 0;
+    for (int i = 0; i < count; i++) {
+        bsm_problem changed = *stored;
+        if (!values[i] || bsm_problem_set(&changed, name, values[i]) != BSM_OK ||
+            bsm_problem_finish(&changed) != BSM_OK)
+            continue;
+        if (memcmp(&changed, stored, sizeof changed) == 0) continue; // NOLINT: both are zeroed, then set field by field
+        bsm_ladder ladder;
+        const bsm_lookup stored_only = {.last_origin = BSM_ORIGIN_UNMEASURED};
+        expect_error(look_up(store, stored_only, changed, changed.m, &ladder), BSM_ERROR_NOT_FOUND, "no kernel for");
+        tried++;
+    }
+    return tried;
+}
+
+TEST(every_field_is_part_of_the_key) {
+    static const char *const bases[] = {"scaled_mm fp8-block 16x4096x4096", "scaled_mm fp8-row 16x4096x2048",
+                                        "bmm bf16 16x4096x1024"};
+    static const char *const numbers[] = {"1", "2"};
+    bsm_store *store = open_store(CACHE, true);
+    for (int b = 0; b < BSM_COUNT(bases); b++) put_winner(store, problem_of("%s", bases[b]), "ours", LARGE_M);
+    bsm_store_close(store);
+
+    store = open_store(CACHE, false);
+    size_t listed_bytes = offsetof(bsm_problem, out) - sizeof(int64_t); // size, shape, op and dtype; groups is listed
+    for (int i = 0; i < bsm_problem_option_count; i++) {
+        const bsm_problem_option *option = &bsm_problem_options[i];
+        int tried = 0;
+        for (int b = 0; b < BSM_COUNT(bases); b++) {
+            const bsm_problem base = problem_of("%s", bases[b]);
+            tried +=
+                expect_no_hit_for_other_values(store, &base, option->name, option->choices ? option->choices : numbers,
+                                               option->choices ? (int)option->max + 1 : 2);
+        }
+        if (!tried) give_up("no base problem can vary %s", option->name);
+        listed_bytes += (size_t)option->bytes;
+    }
+    assert_int_equal(bsm_round_up((int64_t)listed_bytes, sizeof(size_t)), sizeof(bsm_problem));
+
+    const bsm_problem block = problem_of("%s", bases[0]), batch = problem_of("%s", bases[2]);
+    assert_int_equal(origin_of(store, block), BSM_ORIGIN_EXACT);
+    assert_int_equal(expect_no_hit_for_other_values(store, &block, "dtype", bsm_format_names, BSM_FORMAT_END), 5);
+    assert_int_equal(expect_no_hit_for_other_values(store, &block, "n", numbers, 2), 2);
+    assert_int_equal(expect_no_hit_for_other_values(store, &block, "k", numbers, 2), 2);
+    assert_int_equal(expect_no_hit_for_other_values(store, &batch, "op", (const char *[]){"mm"}, 1), 1);
+    bsm_store_close(store);
+}
+
+TEST(every_m_gets_a_valid_kernel_and_its_origin) {
+    static const int tuned[] = {1, 16, 32, 128}, last_served[] = {4, 22, 64, 8193};
+    bsm_store *store = open_store(CACHE, true);
+    for (int i = 0; i < BSM_COUNT(tuned); i++) put_winner(store, layer(tuned[i]), "ours", i < 2 ? SMALL_M : LARGE_M);
+    put_winner(store, layer(20), "ours", "sm90_cooperative tile=256x256");
+    put_winner(store, layer(21), "ours", "a_family_of_a_later_release tile=1x1");
+    bsm_ladder ladder;
+    expect_ok(look_up(store, (bsm_lookup){0}, layer(0), 8193, &ladder));
+    const bsm_device device = card();
+    for (int m = 0, nearest = 0; m <= 8193; m++) {
+        nearest += m > last_served[nearest];
+        const bsm_rung *rung = &ladder.rungs[bsm_ladder_find(&ladder, m)];
+        assert_int_equal(rung->tuned_m, tuned[nearest]);
+        assert_int_equal(bsm_rung_origin(rung, m), m == tuned[nearest] ? BSM_ORIGIN_EXACT : BSM_ORIGIN_NEAREST_M);
+        const bsm_problem problem = layer(m);
+        bsm_kernel kernel;
+        expect_ok(bsm_resolve(&problem, &device, &rung->kernel.config, &kernel));
+    }
+    assert_int_equal(bsm_ladder_find(&ladder, 8194), -1);
+    free(ladder.rungs);
+    bsm_store_close(store);
+}
+
+TEST(steps_come_in_order_and_can_be_forbidden) {
+    static const struct {
+        int m;
+        const char *card;
+    } steps[] = {[BSM_ORIGIN_EXACT] = {16, "ours"},
+                 [BSM_ORIGIN_NEAREST_M] = {64, "ours"},
+                 [BSM_ORIGIN_OTHER_CARD] = {16, "theirs"},
+                 [BSM_ORIGIN_UNMEASURED] = {16, ""}};
+    bsm_store *store = open_store(CACHE, true);
+    for (bsm_origin origin = BSM_ORIGIN_MODEL; origin > BSM_ORIGIN_EXACT; origin--) {
+        assert_int_equal(origin_of(store, layer(16)), origin);
+        bsm_ladder ladder;
+        expect_error(look_up(store, (bsm_lookup){.last_origin = origin - 1}, layer(16), 16, &ladder),
+                     BSM_ERROR_NOT_FOUND, "16x4096x4096");
+        put_winner(store, layer(steps[origin - 1].m), steps[origin - 1].card, SMALL_M);
+    }
+    assert_int_equal(origin_of(store, layer(16)), BSM_ORIGIN_EXACT);
+    bsm_store_close(store);
+}
+
+TEST(a_stale_winner_keeps_its_config_but_not_its_time) {
+    bsm_store *store = open_store(CACHE, true);
+    put_winner(store, layer(16), "ours", SMALL_M);
+    tamper("UPDATE winners SET cubin_key = 'from older templates'");
+    bsm_ladder ladder;
+    expect_ok(look_up(store, (bsm_lookup){0}, layer(16), 16, &ladder));
+    assert_true(ladder.rungs->stale && ladder.rungs->time_us == 0);
+    expect_in(bsm_config_text(&ladder.rungs->kernel.config).text, "tile=16x64");
+    free(ladder.rungs);
+    expect_error(look_up(store, (bsm_lookup){.stored_cubins_only = true}, layer(16), 16, &ladder), BSM_ERROR_NOT_FOUND,
+                 "no compiled kernel");
+    bsm_store_close(store);
+}
+
+TEST(the_first_file_hides_the_shipped_one) {
+    bsm_store *stores[] = {open_store(CACHE, true), open_store("shipped.db", true)};
+    put_winner(stores[0], layer(16), "ours", SMALL_M);
+    put_winner(stores[1], layer(16), "ours", LARGE_M);
+    put_winner(stores[1], layer(64), "ours", LARGE_M);
+    const bsm_device device = card();
+    const bsm_problem problem = layer(16);
+    bsm_ladder ladder;
+    expect_ok(bsm_look_up(&(bsm_lookup){.stores = stores, .store_count = 2, .device = &device}, &problem, 64, &ladder));
+    assert_int_equal(ladder.count, 2);
+    assert_string_equal(ladder.rungs[0].kernel.config.family->name, "sm90_swap");
+    assert_int_equal(ladder.rungs[1].tuned_m, 64);
+    free(ladder.rungs);
+    bsm_store_close(stores[0]);
+    bsm_store_close(stores[1]);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        STORE_TEST(every_field_is_part_of_the_key),
+        STORE_TEST(every_m_gets_a_valid_kernel_and_its_origin),
+        STORE_TEST(steps_come_in_order_and_can_be_forbidden),
+        STORE_TEST(a_stale_winner_keeps_its_config_but_not_its_time),
+        STORE_TEST(the_first_file_hides_the_shipped_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

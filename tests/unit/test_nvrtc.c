@@ -1,0 +1,82 @@
+// The real NVRTC on the real templates: level-0 candidates neither spill nor have their wgmmas serialised.
+#include "../expect.h"
+
+#include "compile_pool.h"
+#include "compiler.h"
+#include "emit.h"
+#include "lookup.h"
+
+enum { SAMPLES_MAX = 64 };
+
+// The first level-0 candidate of each family, for problems of every kind and size.
+TEST(level_0_compiles_cleanly_in_every_family) {
+    static const char *const problems[] = {
+        "scaled_mm fp8-block 1x2112x7168",
+        "scaled_mm fp8-block 128x7168x2048",
+        "scaled_mm fp8-block 512x7168x16384 out=fp32",
+        "scaled_mm fp8-block 4096x32768x512",
+        "scaled_mm fp8-1x128 4096x4096x4096 bias=vector",
+        "scaled_mm fp8-row 4096x4096x4096 bias=vector",
+        "scaled_mm fp8-tensor:fp8-tensor-e5m2 8192x8192x1024 fast_accum=1",
+        "addmm bf16 4096x4096x4096 bias=matrix b_layout=column",
+        "bmm fp16 1024x1024x1024 groups=8 a_layout=column",
+        "mm bf16 2047x2047x2047 unaligned_ab=1 unaligned_d=1",
+    };
+    const bsm_device device = h100();
+    bsm_compile_pool *pool = NULL;
+    expect_ok(bsm_pool_open(NULL, 0, &pool));
+    bsm_build *builds[SAMPLES_MAX];
+    bsm_line names[SAMPLES_MAX] = {0};
+    int count = 0;
+    for (int f = 0; f < bsm_family_count; f++) {
+        const int before = count;
+        for (int p = 0; p < BSM_COUNT(problems); p++) {
+            const bsm_problem problem = problem_of("%s", problems[p]);
+            bsm_space space = space_of(&problem, &device, "0");
+            const bsm_kernel *kernel = space.kernels, *end = space.kernels + space.count;
+            while (kernel < end && kernel->config.family != bsm_families[f]) kernel++;
+            if (kernel < end) {
+                bsm_cubin_key key;
+                expect_ok(bsm_kernel_key(kernel, &key));
+                bsm_line_add(&names[count], "%s with %s", problems[p], bsm_config_text(&kernel->config).text);
+                expect_ok(bsm_pool_order(pool, kernel, key, &builds[count++]));
+            }
+            bsm_space_free(&space);
+        }
+        if (count == before) give_up("no problem here has %s at level 0", bsm_families[f]->name);
+    }
+    for (int i = 0; i < count; i++) {
+        const bsm_cubin *cubin = NULL;
+        if (bsm_pool_wait(pool, builds[i], &cubin) != BSM_OK) give_up("%s: %s", names[i].text, bsm_last_error());
+        assert_memory_equal(cubin->image, "\177ELF", 4);
+    }
+    bsm_pool_close(pool);
+}
+
+static void expect_turned_down(const char *honest, const char *planted, const char *cause) {
+    const bsm_problem problem = problem_of("scaled_mm fp8-block 128x128x128");
+    const bsm_device device = h100();
+    const bsm_kernel kernel = kernel_of(&problem, &device, "sm90_cooperative tile=128x256");
+    char *source = NULL;
+    expect_ok(bsm_emit(&kernel, &source));
+    char *changed = with_replacement(source, honest, planted);
+    bsm_cubin cubin;
+    expect_error(bsm_compile(changed, device.arch, &cubin), BSM_ERROR_COMPILE, cause);
+    free(changed);
+    free(source);
+}
+
+TEST(a_spill_is_turned_down) { expect_turned_down("COMPUTE_REGISTERS = 232", "COMPUTE_REGISTERS = 200", "spill"); }
+
+TEST(serialised_wgmma_is_turned_down) {
+    expect_turned_down("Accumulator sum = {};", "Accumulator sum = {}; if (args.k < 0) printf(\"\\n\");", "serialized");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(level_0_compiles_cleanly_in_every_family),
+        cmocka_unit_test(a_spill_is_turned_down),
+        cmocka_unit_test(serialised_wgmma_is_turned_down),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

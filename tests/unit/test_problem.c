@@ -1,0 +1,175 @@
+// Problems and configs as text, and the checks on a launch's operands.
+#include "../expect.h"
+
+#include "harness/statistics.h"
+#include "operands.h"
+
+static void expect_canonical(const char *typed, const char *canonical) {
+    const bsm_problem problem = problem_of("%s", typed), again = problem_of("%s", canonical);
+    assert_string_equal(bsm_problem_text(&problem).text, canonical);
+    assert_memory_equal(&problem, &again, sizeof problem);
+}
+
+// These texts are keys in users' caches.
+TEST(spellings_of_a_problem_share_one_text) {
+    expect_canonical("scaled_mm fp8-block 16x4096x7168", "scaled_mm fp8-block 16x4096x7168 out=bf16");
+    expect_canonical(" scaled_mm\tfp8-1x128:fp8-block 1X2X3 sm_limit=7 a_scales=column bias=none groups=1 ",
+                     "scaled_mm fp8-block 1x2x3 out=bf16 a_scales=column sm_limit=7");
+    expect_canonical("scaled_mm fp8-block:fp8-1x128 1x2x3", "scaled_mm fp8-1x128 1x2x3 out=bf16");
+    expect_canonical("scaled_mm fp8-row:fp8-tensor-e5m2 1x2x3 a_scales=column fast_accum=1",
+                     "scaled_mm fp8-row:fp8-tensor-e5m2 1x2x3 out=bf16 fast_accum=1");
+    expect_canonical("addmm fp16 1x2x3", "addmm fp16 1x2x3 out=fp16 bias=vector");
+    const bsm_problem problem = problem_of("bmm bf16 1x2x3 groups=8");
+    assert_string_equal(bsm_problem_key(&problem).text, "bmm bf16 Mx2x3 out=bf16 groups=8");
+}
+
+TEST(a_wrong_problem_is_named) {
+    static const char *const cases[][2] = {
+        {"scaled_mm fp8-block", "OP DTYPE MxNxK"},
+        {"matmul bf16 1x2x3", "unknown op 'matmul'"},
+        {"scaled_mm fp8 1x2x3", "unknown dtype 'fp8'; choose from bf16"},
+        {"scaled_mm fp8-row:int4 1x2x3", "unknown dtype 'int4'"},
+        {"mm bf16 1x2", "shape '1x2' is not of the form MxNxK"},
+        {"mm bf16 1x2x3x4", "shape '1x2x3x4'"},
+        {"mm bf16 1x-2x3", "out of range"},
+        {"mm bf16 1x99999999999999999999x3", "out of range"},
+        {"mm bf16 1073741824x1073741824x1", "too large"},
+        {"mm bf16 1x2x3 colour=red", "no field 'colour'"},
+        {"mm bf16 1x2x3 out", "name=value"},
+        {"mm bf16 1x2x3 out=fp8", "unknown out 'fp8'"},
+        {"scaled_mm bf16 1x2x3", "needs a dtype with scales"},
+        {"mm fp8-row 1x2x3", "needs the op scaled_mm"},
+        {"mm bf16:fp16 1x2x3", "same dtype"},
+        {"scaled_mm fp8-block:fp8-row 1x2x3", "block scales"},
+        {"scaled_mm fp8-row 1x2x3 b_layout=column", "row-major"},
+        {"scaled_mm fp8-block 1x2x3 fast_accum=1", "fast_accum"},
+        {"mm bf16 1x2x3 groups=2", "only bmm"},
+        {"mm bf16 1x2x3 bias=vector", "take a bias"},
+        {"addmm bf16 1x2x3 bias=none", "needs a bias"},
+    };
+    bsm_problem problem;
+    for (int i = 0; i < BSM_COUNT(cases); i++)
+        expect_error(bsm_problem_parse(cases[i][0], &problem), BSM_ERROR_ARGUMENT, cases[i][1]);
+    problem = (bsm_problem){.a = BSM_FORMAT_BF16, .out = (bsm_output)77};
+    expect_error(bsm_problem_finish(&problem), BSM_ERROR_ARGUMENT, "out is 77");
+    problem = (bsm_problem){.m = 1};
+    expect_error(bsm_problem_finish(&problem), BSM_ERROR_ARGUMENT, "no dtype");
+}
+
+TEST(a_wrong_or_refused_config_is_named) {
+    static const struct {
+        const char *config, *cause;
+        bsm_status status;
+    } cases[] = {
+        {"", "unknown family", BSM_ERROR_ARGUMENT},
+        {"sm90_swap width=8", "no parameter 'width'", BSM_ERROR_ARGUMENT},
+        {"sm90_swap tile=8", "form MxN", BSM_ERROR_ARGUMENT},
+        {"sm90_swap tile=8x64 pdl=yes", "choose from off, early, late", BSM_ERROR_ARGUMENT},
+        {"sm90_pingpong tile=64x64 split=2", "no parameter 'split'", BSM_ERROR_ARGUMENT},
+        {"sm90_swap", "needs a tile", BSM_ERROR_UNSUPPORTED},
+        {"sm90_swap tile=8x72", "multiple of", BSM_ERROR_UNSUPPORTED},
+        {"sm90_cooperative tile=256x256", "registers", BSM_ERROR_UNSUPPORTED},
+        {"sm90_cooperative tile=128x128 stages=9", "do not fit", BSM_ERROR_UNSUPPORTED},
+        {"sm90_cooperative tile=128x128 cluster=2x2 split=4", "a cluster holds 8", BSM_ERROR_UNSUPPORTED},
+        {"sm90_cooperative tile=128x24 cluster=2x1", "slices", BSM_ERROR_UNSUPPORTED},
+    };
+    const bsm_problem problem = problem_of("scaled_mm fp8-block 16x4096x7168");
+    const bsm_device device = h100();
+    bsm_kernel kernel;
+    for (int i = 0; i < BSM_COUNT(cases); i++)
+        expect_error(try_resolve(&problem, &device, cases[i].config, &kernel), cases[i].status, cases[i].cause);
+}
+
+// A TMA store would write up to 14 bytes past the end of each row.
+TEST(a_ragged_n_is_never_stored_by_tma) {
+    const bsm_problem problem = problem_of("mm bf16 128x193x64");
+    const bsm_device device = h100();
+    bsm_kernel kernel = kernel_of(&problem, &device, "sm90_cooperative tile=128x128");
+    assert_int_equal(kernel.sm90.store_slots, 0);
+    expect_error(try_resolve(&problem, &device, "sm90_cooperative tile=128x128 store_slots=1", &kernel),
+                 BSM_ERROR_UNSUPPORTED, "multiple of 8");
+}
+
+static void mutate(uint64_t *seed, char *text) {
+    static const char letters[] = " =x:-019abcmnt_\t\xff";
+    for (int i = (int)(bsm_random(seed) % 3); i >= 0; i--)
+        text[bsm_random(seed) % strlen(text)] = letters[bsm_random(seed) % (sizeof letters - 1)];
+}
+
+TEST(damaged_text_is_refused_or_reads_back_the_same) {
+    const bsm_device device = h100();
+    uint64_t seed = 0;
+    int accepted = 0;
+    for (int i = 0; i < 100000; i++) {
+        bsm_line text = {"scaled_mm fp8-block 160x4096x7168 out=fp16 sm_limit=100"};
+        bsm_line config = {"sm90_cooperative tile=128x160 cluster=2x1 stages=4 band=16"};
+        mutate(&seed, i % 2 ? text.text : config.text);
+        bsm_problem problem;
+        bsm_kernel kernel;
+        if (bsm_problem_parse(text.text, &problem) != BSM_OK) continue;
+        expect_canonical(text.text, bsm_problem_text(&problem).text);
+        if (try_resolve(&problem, &device, config.text, &kernel) != BSM_OK) continue;
+        const bsm_kernel again = kernel_of(&problem, &device, bsm_config_text(&kernel.config).text);
+        assert_memory_equal(&again.sm90, &kernel.sm90, sizeof kernel.sm90);
+        accepted++;
+    }
+    assert_true(accepted > 1000);
+}
+
+// ---- Operands
+
+static const char *const SOMEWHERE = (const char *)0x10000;
+
+static bsm_operands packed_operands(void) {
+    return (bsm_operands){.m = 8,
+                          .a = {SOMEWHERE, 256, 8 * 256},
+                          .b = {SOMEWHERE, 256, 0},
+                          .a_scales = {SOMEWHERE, 2, 0},
+                          .b_scales = {SOMEWHERE, 2, 0},
+                          .d = {SOMEWHERE, 384, 8 * 384}};
+}
+
+#define expect_operands(problem_text, change, cause)                                                                   \
+    do {                                                                                                               \
+        const bsm_problem problem = problem_of("%s", problem_text);                                                    \
+        bsm_operands o = packed_operands();                                                                            \
+        (change);                                                                                                      \
+        expect_in(bsm_check_operands(&problem, &o) == BSM_OK ? "accepted" : bsm_last_error(), cause);                  \
+    } while (0)
+
+TEST(a_wrong_operand_is_named) {
+    static const char block[] = "scaled_mm fp8-block 8x384x256", batch[] = "bmm bf16 8x384x256 groups=3";
+    expect_operands(block, o.c.data = NULL, "accepted");
+    expect_operands(block, o.b.data = NULL, "b.data is NULL");
+    expect_operands(block, o.a.data = SOMEWHERE + 1, "prepare the problem with unaligned_ab");
+    expect_operands(block, o.a.stride = 255, "a.stride is 255; it must be at least 256");
+    expect_operands(block, o.b.stride = 264, "b.stride is 8 bytes past a multiple of 16");
+    expect_operands(block, o.b.stride = INT64_MAX, "2^40 bytes");
+    expect_operands(block, o.d.stride = 385, "unaligned_d");
+    expect_operands(block, o.d.stride = -384, "d.stride is -384");
+    expect_operands(block, o.a_scales.data = SOMEWHERE + 2, "a_scales.data is 2 bytes past a multiple of 4");
+    expect_operands(block, o.b_scales.stride = 1, "b_scales.stride is 1");
+    expect_operands(block, (o.m = 1, o.a.stride = o.d.stride = 0), "accepted");
+    expect_operands("scaled_mm fp8-block 8x384x256 a_scales=column", o.m = 8,
+                    "a_scales.stride is 2; it must be at least 8");
+    expect_operands("scaled_mm fp8-block 8x384x256 unaligned_ab=1", o.a.data = SOMEWHERE + 1, "accepted");
+    expect_operands("scaled_mm fp8-block 8x384x0", o.a.data = o.b_scales.data = NULL, "accepted");
+    expect_operands("addmm bf16 8x384x256", o.beta = 1, "c.data is NULL");
+    expect_operands("addmm bf16 8x384x256", o.beta = 0, "accepted");
+    expect_operands(batch, o.b.group_stride = 0, "accepted");
+    expect_operands(batch, o.d.group_stride = 0, "d.group_stride is 0");
+    expect_operands(batch, o.d.group_stride = 384, "d.group_stride is 384");
+    expect_operands(batch, (o.d.group_stride = 384, o.d.stride = 3 * 384), "accepted");
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(spellings_of_a_problem_share_one_text),
+        cmocka_unit_test(a_wrong_problem_is_named),
+        cmocka_unit_test(a_wrong_or_refused_config_is_named),
+        cmocka_unit_test(a_ragged_n_is_never_stored_by_tma),
+        cmocka_unit_test(damaged_text_is_refused_or_reads_back_the_same),
+        cmocka_unit_test(a_wrong_operand_is_named),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}

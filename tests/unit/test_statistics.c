@@ -1,0 +1,47 @@
+// Noise must not pick the winner.
+#include "../expect.h"
+
+#include "harness/statistics.h"
+
+#include <math.h>
+
+static double uniform(uint64_t *seed) { return (double)((bsm_random(seed) >> 11) + 1) * 0x1p-53; }
+static double normal(uint64_t *seed) { return sqrt(-2 * log(uniform(seed))) * cos(2 * M_PI * uniform(seed)); }
+
+// Thirty candidates within 0.1% under 2% noise. The incumbent is number 0, and number 7 takes `seventh` of its time.
+static int wins_of(int candidate, double seventh) {
+    int wins = 0;
+    for (uint64_t run = 0; run < 1000; run++) {
+        uint64_t seed = run << 32;
+        bsm_timing timings[30];
+        for (int i = 0; i < BSM_COUNT(timings); i++) {
+            const double truth = (i == 7 ? seventh : 1) * (10 + 0.01 * uniform(&seed));
+            double samples[BSM_FULL_ROUNDS];
+            for (int round = 0; round < BSM_FULL_ROUNDS; round++) samples[round] = truth * (1 + 0.02 * normal(&seed));
+            timings[i] = bsm_timing_of(samples, BSM_FULL_ROUNDS);
+        }
+        wins += bsm_pick_winner(timings, BSM_COUNT(timings), 0) == candidate;
+    }
+    return wins;
+}
+
+TEST(the_incumbent_stays_among_equals) { assert_in_range(wins_of(0, 1), 950, 1000); }
+
+TEST(a_tenth_faster_takes_over) { assert_in_range(wins_of(7, 0.9), 990, 1000); }
+
+TEST(impossible_samples_are_discarded) {
+    const double samples[] = {0, 4, -1, 2, NAN, 3, INFINITY, 1, 5};
+    const bsm_timing timings[] = {bsm_timing_of(samples, 1), bsm_timing_of(samples, BSM_COUNT(samples))};
+    assert_true(timings[1].time_us == 3 && timings[1].spread_us == 2 && timings[1].rounds == 5);
+    assert_int_equal(bsm_pick_winner(timings, 2, 0), 1);
+    assert_int_equal(bsm_pick_winner(timings, 1, -1), -1);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_incumbent_stays_among_equals),
+        cmocka_unit_test(a_tenth_faster_takes_over),
+        cmocka_unit_test(impossible_samples_are_discarded),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
