@@ -37,7 +37,7 @@ static void write_problem(const bsm_kernel *kernel, bsm_buffer *source) {
     write_bool(source, "BATCHED", problem->op == BSM_OP_BMM);
     write_bool(source, "PROMOTE", l->promote);
     write_bool(source, "GATHER", l->gather);
-    write_bool(source, "D_ALIGNED", !problem->unaligned_d);
+    write_bool(source, "STORE_PAIRS", !l->swap && !problem->unaligned_d && problem->n % 2 == 0);
 }
 
 static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {

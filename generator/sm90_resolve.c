@@ -113,31 +113,39 @@ static bsm_status resolve_operand(bsm_kernel *kernel, bsm_side side) {
 
 // ---- Registers
 
-static int registers_needed(const bsm_sm90_layout *l, int mma_n) {
+static int registers_needed(const bsm_kernel *kernel, int mma_n) {
+    const bsm_sm90_layout *l = &kernel->sm90;
     const int granule = l->scale_granule[!l->swap];
     const int column_scales = granule == 1 ? l->columns / 4 : l->columns / granule;
     const int scales = l->scaling[0] == BSM_PER_BLOCK ? 2 * slabs_of(l) + column_scales : 0;
-    const int in_flight = l->promote ? (l->chain > 1 ? 2 : 1) * (mma_n / 2 + scales) : 0;
-    return slabs_of(l) * l->columns / 2 + in_flight + BOOKKEEPING_REGISTERS;
+    const int main_loop = l->promote ? (l->chain > 1 ? 2 : 1) * (mma_n / 2 + scales) : 0;
+    const int epilogue = 16 + (kernel->problem.bias == BSM_BIAS_MATRIX ? l->piece_columns / 2 : 0);
+    const int splitting = l->split > 1 ? 8 : 0;
+    return slabs_of(l) * l->columns / 2 + BSM_MAX(main_loop, epilogue) + splitting + BOOKKEEPING_REGISTERS;
 }
 
 static int registers_per_thread(int warps) {
     return BSM_MIN(255, LANE_REGISTERS / (int)bsm_ceil_div(warps, 4) / 8 * 8);
 }
 
-static bsm_status resolve_mma(bsm_kernel *kernel, int available) {
+// ptxas wants any one wgmma to fit in what a thread has at launch, before setmaxnreg.
+static bool fits(const bsm_kernel *kernel, int mma_n, int at_launch, int available) {
+    return registers_needed(kernel, mma_n) <= available && mma_n / 2 + BOOKKEEPING_REGISTERS + 2 <= at_launch;
+}
+
+static bsm_status resolve_mma(bsm_kernel *kernel, int at_launch, int available) {
     bsm_sm90_layout *l = &kernel->sm90;
     l->promote = l->scaling[0] != BSM_UNSCALED && !kernel->problem.fast_accum;
     l->chain = settle(kernel, SM90_CHAIN, 1);
     if (l->chain > 1 && !l->promote) return REFUSE("chain is for FP8 sums that are promoted");
     int widest = l->columns;
-    while (widest % 16 == 0 && widest > 64 && registers_needed(l, widest) > available) widest /= 2;
+    while (widest % 16 == 0 && widest > 64 && !fits(kernel, widest, at_launch, available)) widest /= 2;
     l->mma_n = settle(kernel, SM90_MMA_N, widest);
     if (l->columns % l->mma_n || l->mma_n % (l->k_major[!l->swap] ? 8 : SM90_SLAB))
         return REFUSE("mma_n=%d does not cut %d columns into whole instructions", l->mma_n, l->columns);
-    if (registers_needed(l, l->mma_n) > available)
-        return REFUSE("the tile needs about %d registers for each thread, of %d", registers_needed(l, l->mma_n),
-                      available);
+    if (!fits(kernel, l->mma_n, at_launch, available))
+        return REFUSE("the tile needs about %d registers for each thread; %d warpgroups have %d, and %d at launch",
+                      registers_needed(kernel, l->mma_n), l->teams * l->warpgroups, available, at_launch);
     return BSM_OK;
 }
 
@@ -151,10 +159,10 @@ static bsm_status resolve_warps(bsm_kernel *kernel) {
     const int even_share = registers_per_thread(warps);
     const int kept = l->gather ? 72 : groups > 2 ? 32 : 40;
     const int grown = BSM_MAX(even_share, BSM_MIN(248, (even_share * (groups + 1) - kept) / groups / 8 * 8));
-    BSM_TRY(resolve_mma(kernel, grown));
+    BSM_TRY(resolve_mma(kernel, even_share, grown));
 
     // With little to spare, ptxas spills or schedules badly.
-    const int wanted = (int)bsm_round_up(BSM_MAX(registers_needed(l, l->mma_n) + 16, l->gather ? 96 : 56), 8);
+    const int wanted = (int)bsm_round_up(BSM_MAX(registers_needed(kernel, l->mma_n) + 16, l->gather ? 96 : 56), 8);
     if (wanted > even_share && grown > even_share) {
         l->loader_registers = kept;
         l->compute_registers = grown;

@@ -16,8 +16,6 @@ struct Piece {
 
     DEVICE int row_of(int i) const { return row + i / 2 % 2 * 8 + lane() / 4; }
     DEVICE int column_of(int i) const { return column + i / 4 * 8 + lane() % 4 * 2 + i % 2; }
-    DEVICE int m_of(const Tile &tile, int i) const { return tile.first[0] + (SWAP ? column_of(i) : row_of(i)); }
-    DEVICE int n_of(const Tile &tile, int i) const { return tile.first[1] + (SWAP ? row_of(i) : column_of(i)); }
 
     // Calls apply(value, entry) with each value's entry in a vector that runs along operand X.
     template <class X, class Apply> DEVICE void combine(u32 vector, Apply apply) {
@@ -36,6 +34,29 @@ struct Piece {
     }
 };
 
+// A thread's values of a piece within C or D. They lie at constant distances from the first, which keeps the
+// addresses out of registers.
+class Window {
+    const bsm_view &matrix;
+    i64 first;
+    int m_left, n_left;
+
+    static DEVICE int below(int i) { return SWAP ? i / 4 * 8 + i % 2 : i / 2 % 2 * 8; }
+    static DEVICE int beside(int i) { return SWAP ? i / 2 % 2 * 8 : i / 4 * 8 + i % 2; }
+
+  public:
+    DEVICE Window(const Args &args, const bsm_view &matrix, const Tile &tile, const Piece &piece) : matrix(matrix) {
+        const int m = tile.first[0] + (SWAP ? piece.column_of(0) : piece.row_of(0));
+        const int n = tile.first[1] + (SWAP ? piece.row_of(0) : piece.column_of(0));
+        first = tile.group * matrix.group_stride + m * matrix.row_stride + n;
+        m_left = args.rows[0] - m;
+        n_left = args.rows[1] - n;
+    }
+
+    DEVICE bool has(int i) const { return below(i) < m_left && beside(i) < n_left; }
+    DEVICE i64 index(int i) const { return first + below(i) * matrix.row_stride + beside(i); }
+};
+
 class Epilogue {
     static constexpr bool STAGED = STORE_SLOTS > 0;
     static constexpr int SLOTS = STAGED ? STORE_SLOTS : 1;
@@ -44,8 +65,6 @@ class Epilogue {
     const Seat &seat;
     u32 tiles_done = 0;
 
-    DEVICE bool is_inside(int m, int n) const { return m < args.rows[0] && n < args.rows[1]; }
-
     template <class X> DEVICE void apply_scales(Piece &piece) const {
         const u32 scales = vectors_of(seat.team) + X::VECTOR_AT;
         if constexpr (X::SCALED == PER_TENSOR) piece.scale(load_shared(scales));
@@ -53,12 +72,10 @@ class Epilogue {
     }
 
     DEVICE void add_matrix(const Tile &tile, Piece &piece) const {
+        const Window c(args, args.c, tile, piece);
 #pragma unroll
-        for (int i = 0; i < PIECE_VALUES; i++) {
-            const int m = piece.m_of(tile, i), n = piece.n_of(tile, i);
-            const float c = is_inside(m, n) ? read_element<D_TYPE>(args.c.data, m * args.c.row_stride + n) : 0;
-            piece.values[i] = fmaf(args.beta, c, piece.values[i]);
-        }
+        for (int i = 0; i < PIECE_VALUES; i++)
+            piece.values[i] += c.has(i) ? args.beta * read_element<D_TYPE>(args.c.data, c.index(i)) : 0;
     }
 
     DEVICE void finish(const Tile &tile, Piece &piece) const {
@@ -71,19 +88,14 @@ class Epilogue {
     }
 
     DEVICE void store_directly(const Tile &tile, const Piece &piece) const {
-        const auto index_of = [&](int m, int n) {
-            return tile.group * args.d.group_stride + m * args.d.row_stride + n;
-        };
+        const Window d(args, args.d, tile, piece);
 #pragma unroll
-        for (int i = 0; i < PIECE_VALUES; i += 2) {
-            const int m = piece.m_of(tile, i), n = piece.n_of(tile, i), next_m = m + SWAP, next_n = n + !SWAP;
-            if (!SWAP && D_ALIGNED && is_inside(next_m, next_n)) {
-                write_pair<D_TYPE>(args.d.data, index_of(m, n), piece.values[i], piece.values[i + 1]);
-                continue;
-            }
-            if (is_inside(m, n)) write_element<D_TYPE>(args.d.data, index_of(m, n), piece.values[i]);
-            if (is_inside(next_m, next_n))
-                write_element<D_TYPE>(args.d.data, index_of(next_m, next_n), piece.values[i + 1]);
+        for (int i = 0; i < PIECE_VALUES; i += STORE_PAIRS ? 2 : 1) {
+            if (!d.has(i)) continue;
+            if constexpr (STORE_PAIRS)
+                write_pair<D_TYPE>(args.d.data, d.index(i), piece.values[i], piece.values[i + 1]);
+            else
+                write_element<D_TYPE>(args.d.data, d.index(i), piece.values[i]);
         }
     }
 

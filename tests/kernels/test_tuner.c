@@ -121,7 +121,7 @@ TEST(a_wrong_candidate_never_wins) {
         {16, STORE, "", "check", "outputs are wrong"},
         {24, "tile.steps = args.steps;", "tile.steps = args.steps - 1;", "check", "outputs are wrong"},
         {32, "columns[i] = four.x,", "columns[i] = 1.0f / 140,", "check", "outputs are wrong"},
-        {40, "return m < args.rows[0] &&", "return m <= args.rows[0] &&", "check", "outside the output"},
+        {40, "return below(i) < m_left", "return below(i) <= m_left", "check", "outside the output"},
         {48, STORE, "if (tile.first[0] < 192) epilogue.store(tile, sum);", "check", "at M=261"},
     };
     const bsm_problem problem = problem_of("scaled_mm fp8-block 129x256x384");
