@@ -21,8 +21,10 @@ endif
 cuda_headers = declare_dependency(compile_args: cuda_flags)
 
 # Each folder declares NAME_dep for the folders after it.
-foreach folder : ['templates', 'generator', 'cache', 'runtime', 'tuner', 'bench', 'tests']
-  if import('fs').exists(folder / 'meson.build')
-    subdir(folder)
-  endif
-endforeach
+subdir('templates')
+subdir('generator')
+subdir('cache')
+subdir('runtime')
+subdir('tuner')
+subdir('bench')
+subdir('tests')

@@ -9,6 +9,9 @@ static double e4m3_value(uint8_t code) {
     return (code & 0x80 ? -1 : 1) * (exponent ? ldexp(8 + mantissa, exponent - 10) : ldexp(mantissa, -9));
 }
 
+// A subnormal counts as the smallest normal number.
+static double e4m3_magnitude(uint8_t code) { return code & 0x7F ? fmax(fabs(e4m3_value(code)), 0x1p-6) : 0; }
+
 enum { M = 16, N = 256, K = 256, BLOCKS = K / 128 };
 
 typedef struct {
@@ -50,20 +53,19 @@ static bool run_host_case(const char *config) {
     return judgement.right;
 }
 
-// The bound of docs/accuracy.md. Returns the largest error as a share of the sum of the products' magnitudes.
+// The bound of docs/formats.md. Returns the largest error as a share of the sum of the products' magnitudes.
 static double expect_documented_bound(void) {
     double worst = 0;
     for (int i = 0; i < M * N; i++) {
         const int m = i / N, n = i % N;
         double sum = 0, magnitude = 0;
         for (int k = 0; k < K; k++) {
-            const double product = e4m3_value(host.a[m][k]) * host.a_scales[m][k / 128] * e4m3_value(host.b[n][k]) *
-                                   host.b_scales[n / 128][k / 128];
-            sum += product;
-            magnitude += fabs(product);
+            const double scale = (double)host.a_scales[m][k / 128] * host.b_scales[n / 128][k / 128];
+            sum += e4m3_value(host.a[m][k]) * e4m3_value(host.b[n][k]) * scale;
+            magnitude += e4m3_magnitude(host.a[m][k]) * e4m3_magnitude(host.b[n][k]) * fabs(scale);
         }
         const double error = fabs(host.d[m][n] - sum);
-        if (isnan(sum) ? !isnan(host.d[m][n]) : !(error <= 0x1p-6 * magnitude))
+        if (isnan(sum) ? !isnan(host.d[m][n]) : !(error <= 0.017 * magnitude))
             give_up("D[%d, %d] is %g, not %g", m, n, host.d[m][n], sum);
         if (error > 0) worst = fmax(worst, error / magnitude);
     }
@@ -111,13 +113,18 @@ TEST(nan_reaches_its_own_row_and_column_only) {
 }
 
 // One large product makes the tensor cores cut off all the small ones of its step. Each output tries another size.
+// The large factor is paired with a large one, with a subnormal and with zero.
 TEST(the_worst_input_stays_inside_the_documented_bound) {
-    for (int i = 0; i < M * K; i++) host.a[i / K][i % K] = (uint8_t)(i % 128 ? 0x30 + i / K : 0x78);
-    for (int i = 0; i < N * K; i++) host.b[i / K][i % K] = (uint8_t)(i % 128 ? i / K % 127 : 0x78);
+    static const uint8_t partners[] = {0x78, 0x01, 0x00};
     set_scales(1, 1);
-    for (int c = 0; c < BSM_COUNT(CONFIGS); c++) {
-        run_host_case(CONFIGS[c]);
-        print_message("the worst error is 2^%.2f of the magnitudes\n", log2(expect_documented_bound()));
+    for (int p = 0; p < BSM_COUNT(partners); p++) {
+        for (int i = 0; i < M * K; i++)
+            host.a[i / K][i % K] = (uint8_t)(i % 128 ? (p ? 1 : 0x30) + i / K : partners[p]);
+        for (int i = 0; i < N * K; i++) host.b[i / K][i % K] = (uint8_t)(i % 128 ? i / K % 127 : 0x78);
+        for (int c = 0; c < BSM_COUNT(CONFIGS); c++) {
+            run_host_case(CONFIGS[c]);
+            print_message("the worst error is %.4f of the magnitudes\n", expect_documented_bound());
+        }
     }
 }
 

@@ -86,6 +86,65 @@ TEST(what_tma_cannot_address_is_still_right) {
     check_candidates(&problem, "0", (bsm_workload_options){0});
 }
 
+static void expect_right_with(bsm_workload *workload, const bsm_kernel *kernel, const bsm_operands *operands) {
+    const bsm_launcher launcher = launcher_of(kernel);
+    expect_ok(bsm_launcher_run(&launcher, operands, rig.stream));
+    expect_judged_right(workload);
+}
+
+TEST(c_may_be_d_and_is_not_read_when_beta_is_0) {
+    const bsm_problem problem = problem_of("addmm fp16 70x200x100 bias=matrix");
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, SCHEDULES[0]);
+    bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+    expect_right(&workload, &kernel);
+    void *expected = read_output(&workload, NULL);
+
+    // With alpha at 0 and beta at 1, D becomes C.
+    bsm_operands operands = bsm_workload_operands(&workload, 0), copying = operands;
+    copying.alpha = 0;
+    copying.beta = 1;
+    const bsm_launcher launcher = launcher_of(&kernel);
+    expect_ok(bsm_launcher_run(&launcher, &copying, rig.stream));
+    operands.c = operands.d;
+    expect_right_with(&workload, &kernel, &operands);
+    expect_output(&workload, expected);
+    free(expected);
+    bsm_workload_destroy(&workload);
+
+    workload = workload_of(&problem, (bsm_workload_options){0});
+    workload.parts[BSM_C].array.data = NULL; // the reference leaves it out
+    operands = bsm_workload_operands(&workload, 0);
+    operands.c = operands.d; // all NaN
+    operands.beta = 0;
+    expect_right_with(&workload, &kernel, &operands);
+    bsm_workload_destroy(&workload);
+}
+
+TEST(a_batch_may_repeat_an_operand) {
+    const bsm_problem problem = problem_of("bmm bf16 70x200x100 groups=3");
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, SCHEDULES[0]);
+    for (bsm_role role = BSM_A; role <= BSM_B; role++) {
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+        workload.parts[role].array.group_stride = 0;
+        expect_right(&workload, &kernel);
+        bsm_workload_destroy(&workload);
+    }
+}
+
+TEST(a_cube_of_24576_needs_no_workspace) {
+    skip_if_emulated("30 TFLOP");
+    static const char *const problems[] = {"mm bf16", "scaled_mm fp8-row"};
+    for (int i = 0; i < BSM_COUNT(problems); i++) {
+        const bsm_problem problem = problem_of("%s 24576x24576x24576", problems[i]);
+        bsm_kernel kernel;
+        expect_ok(bsm_model_choice(&problem, &rig.device, &kernel));
+        assert_int_equal(kernel.workspace_bytes, 0);
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){.first_judged_row = problem.m - 512});
+        expect_right(&workload, &kernel);
+        bsm_workload_destroy(&workload);
+    }
+}
+
 TEST(offsets_past_2_to_the_31_work) {
     skip_if_emulated("tensors of 4 GB");
     static const char *const problems[] = {"scaled_mm fp8-block 32769x65536x128", "mm bf16 32769x65536x128",
@@ -142,6 +201,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(empty_k_gives_zeros_or_the_bias),
         cmocka_unit_test(what_tma_cannot_address_is_still_right),
         cmocka_unit_test(a_constant_b_may_be_read_early),
+        cmocka_unit_test(c_may_be_d_and_is_not_read_when_beta_is_0),
+        cmocka_unit_test(a_batch_may_repeat_an_operand),
+        cmocka_unit_test(a_cube_of_24576_needs_no_workspace),
         cmocka_unit_test(offsets_past_2_to_the_31_work),
         cmocka_unit_test(sums_of_one_sign_stay_accurate_at_every_tile_size),
     };
