@@ -120,7 +120,7 @@ static int registers_needed(const bsm_kernel *kernel, int mma_n) {
     const int scales = l->scaling[0] == BSM_PER_BLOCK ? 2 * slabs_of(l) + column_scales : 0;
     const int main_loop = l->promote ? (l->chain > 1 ? 2 : 1) * (mma_n / 2 + scales) : 0;
     const int epilogue = 16 + (kernel->problem.bias == BSM_BIAS_MATRIX ? l->piece_columns / 2 : 0);
-    const int splitting = l->split > 1 ? 8 : 0;
+    const int splitting = l->split > 1 ? 12 : 0;
     return slabs_of(l) * l->columns / 2 + BSM_MAX(main_loop, epilogue) + splitting + BOOKKEEPING_REGISTERS;
 }
 
