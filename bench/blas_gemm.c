@@ -28,14 +28,14 @@ typedef struct {
 
 static matrix matrix_of(const bsm_problem *problem, const bsm_operands *operands, bsm_role role) {
     const bsm_matrix_shape shape = bsm_shape_of(problem, problem->m, role);
-    const bsm_matrix *ours = bsm_matrix_of(operands, role);
+    const bsm_matrix ours = bsm_matrix_of(operands, role);
     const bool by_rows = shape.layout == BSM_ROW_MAJOR;
-    return (matrix){.data = (void *)ours->data,
+    return (matrix){.data = (void *)ours.data,
                     .type = data_types[shape.type],
                     .rows = (int)(by_rows ? shape.columns : shape.rows),
                     .columns = (int)(by_rows ? shape.rows : shape.columns),
-                    .leading = (int)ours->stride,
-                    .group_stride = ours->group_stride,
+                    .leading = (int)ours.stride,
+                    .group_stride = ours.group_stride,
                     .operation = by_rows == (role == BSM_B) ? CUBLAS_OP_T : CUBLAS_OP_N};
 }
 

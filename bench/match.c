@@ -22,22 +22,14 @@ void bsm_arena_close(bsm_arena *arena) {
 // ---- Entrants
 
 typedef struct {
-    bsm_gemm *gemm;
-    CUdeviceptr workspace;
-} our_entrant;
-
-typedef struct {
     const bsm_blas *blas;
     const bsm_problem *problem;
 } peer_entrant;
 
-static bsm_status call_ours(const void *context, const bsm_operands *operands, CUstream stream) {
-    const our_entrant *entrant = context;
+static bsm_status call_ours(const void *gemm, const bsm_operands *operands, CUstream stream) {
     bsm_operands ours = *operands;
     ours.alpha = ours.beta = 1;
-    ours.workspace = (void *)entrant->workspace;
-    ours.workspace_bytes = bsm_workspace_bytes(entrant->gemm);
-    return bsm_launch(entrant->gemm, &ours, stream);
+    return bsm_launch(gemm, &ours, stream);
 }
 
 static bsm_status call_peer(const void *context, const bsm_operands *operands, CUstream stream) {
@@ -52,7 +44,7 @@ typedef struct {
     bsm_arena *arena;
     bsm_workload workloads[1 + BSM_PEER_COUNT];
     int workload_count;
-    our_entrant ours[BSM_CONTENDERS_MAX];
+    bsm_gemm *ours[BSM_CONTENDERS_MAX];
     bsm_race race;
     bsm_score *scores[BSM_CONTENDERS_MAX]; // by place in the race
 } match;
@@ -94,17 +86,15 @@ static bsm_status judge_and_enter(match *m, const bsm_task *task, bsm_call *call
     return BSM_OK;
 }
 
-static bsm_status enter_ours(match *m, const bsm_problem *problem, const char *cache, our_entrant *entrant,
+static bsm_status enter_ours(match *m, const bsm_problem *problem, const char *cache, bsm_gemm **gemm,
                              bsm_score *score) {
     bsm_choice choice = {.size = sizeof choice};
-    BSM_TRY(bsm_prepare_winner(cache, problem, &entrant->gemm));
-    BSM_TRY(bsm_describe(entrant->gemm, problem->m, &choice));
+    BSM_TRY(bsm_prepare_winner(cache, problem, gemm));
+    BSM_TRY(bsm_describe(*gemm, problem->m, &choice));
     bsm_line_add(&score->text, "%s", choice.config);
-    const size_t workspace_bytes = bsm_workspace_bytes(entrant->gemm);
-    if (workspace_bytes) BSM_TRY(BSM_CU(MemAlloc, &entrant->workspace, workspace_bytes));
 
     bsm_judgement judgement;
-    BSM_TRY(judge_and_enter(m, &(bsm_task){.problem = *problem}, call_ours, entrant, score, &judgement));
+    BSM_TRY(judge_and_enter(m, &(bsm_task){.problem = *problem}, call_ours, *gemm, score, &judgement));
     if (judgement.right) return BSM_OK;
     return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s is wrong: %s", choice.config, judgement.why.text);
 }
@@ -130,10 +120,7 @@ static bsm_status run_race(const match *m) {
 
 static void clear(match *m) {
     bsm_race_clear(&m->race);
-    for (int i = 0; i < BSM_CONTENDERS_MAX; i++) {
-        bsm_release(m->ours[i].gemm);
-        if (m->ours[i].workspace) bsm_cu.MemFree(m->ours[i].workspace);
-    }
+    for (int i = 0; i < BSM_CONTENDERS_MAX; i++) bsm_release(m->ours[i]);
     for (int i = 0; i < m->workload_count; i++) bsm_workload_destroy(&m->workloads[i]);
 }
 

@@ -98,7 +98,7 @@ static bsm_status measure_preparing(study *s) {
 typedef struct {
     const bsm_gemm *gemm;
     bsm_operands operands;
-    bsm_encoded_launch encoded;
+    bsm_encoded_call encoded;
     CUstream stream;
 } launch;
 
@@ -106,12 +106,11 @@ typedef enum { BARE, OURS, WAY_COUNT } way;
 
 // A batch is short and starts on an idle stream, so no launch waits for room in the queue.
 static bsm_status time_batch(launch *l, way how, double *each_us) {
-    CUfunction function = l->gemm->loaded[0].launcher.function;
     BSM_TRY(BSM_CU(StreamSynchronize, l->stream));
     const double start = bsm_seconds();
     for (int i = 0; i < LAUNCHES_PER_BATCH; i++)
         BSM_TRY(how == OURS ? bsm_launch(l->gemm, &l->operands, l->stream)
-                            : BSM_CU(LaunchKernelEx, &l->encoded.config, function, l->encoded.arguments, NULL));
+                            : bsm_launcher_enqueue(&l->gemm->loaded[0].launcher, &l->encoded));
     *each_us = 1e6 * (bsm_seconds() - start) / LAUNCHES_PER_BATCH;
     return BSM_OK;
 }
@@ -128,7 +127,7 @@ static bsm_status compare_launches(study *s, const bsm_gemm *gemm, const bsm_wor
 
     const double bare = median(samples_us[BARE], BATCHES), ours = median(samples_us[OURS], BATCHES);
     bsm_line note = {0};
-    bsm_line_add(&note, "with %d tensor maps to encode", l.encoded.plan.map_count);
+    bsm_line_add(&note, "with %d tensor maps to encode", l.encoded.plan.launches[0].map_count);
     add_figure(s, "bare cuLaunchKernelEx", bare, NAN, "us", gemm->loaded[0].config.text);
     add_figure(s, "bsm_launch", ours, NAN, "us", note.text);
     add_figure(s, "what bsm_launch adds", ours - bare, LAUNCH_BUDGET_US, "us", NULL);

@@ -35,11 +35,16 @@ typedef enum bsm_op {
     BSM_OP_SCALED_MM = 1, /* D = dequantized A x dequantized B^T */
     BSM_OP_MM = 2,        /* D = A x B^T */
     BSM_OP_ADDMM = 3,     /* D = alpha A x B^T + beta C */
-    BSM_OP_BMM = 4        /* one mm for each of `groups` */
+    BSM_OP_BMM = 4,       /* one mm for each of `groups` */
+
+    /* One B for each of `groups`, in any format. bsm_operands.routing says which rows of A meet which B. */
+    BSM_OP_GROUPED_CONTIGUOUS = 5, /* routing[m]: each row's group, or -1 for padding */
+    BSM_OP_GROUPED_MASKED = 6,     /* routing[groups]: how many rows of each group's A and D count */
+    BSM_OP_GROUPED_OFFSETS = 7     /* routing[groups]: where each group ends along the side that is `cut` */
 } bsm_op;
 
-/* An operand's element type and the block of elements that shares a scale. FP8 is e4m3 unless named, and its
- * scales are fp32. */
+/* An operand's element type and the block of elements that shares a scale. FP8 is e4m3 unless named. Scales
+ * are fp32, except in the last four, which are microscaled. */
 typedef enum bsm_format {
     BSM_FORMAT_BF16 = 1,
     BSM_FORMAT_FP16 = 2,
@@ -48,7 +53,11 @@ typedef enum bsm_format {
     BSM_FORMAT_FP8_TENSOR = 5,
     BSM_FORMAT_FP8_TENSOR_E5M2 = 6,
     BSM_FORMAT_FP8_ROW = 7,
-    BSM_FORMAT_FP8_ROW_E5M2 = 8
+    BSM_FORMAT_FP8_ROW_E5M2 = 8,
+    BSM_FORMAT_MXFP8 = 9, /* an e8m0 scale for each 32 */
+    BSM_FORMAT_MXFP8_E5M2 = 10,
+    BSM_FORMAT_MXFP4 = 11, /* e2m1, the even element in a byte's low half; an e8m0 scale for each 32 */
+    BSM_FORMAT_NVFP4 = 12  /* e2m1 likewise; an e4m3 scale for each 16, and a global scale */
 } bsm_format;
 
 typedef enum bsm_output {
@@ -59,7 +68,13 @@ typedef enum bsm_output {
 } bsm_output;
 
 /* How a matrix of [rows, columns] lies in memory. For operands and their scales, the columns run along K. */
-typedef enum bsm_layout { BSM_ROW_MAJOR = 0, BSM_COLUMN_MAJOR = 1 } bsm_layout;
+typedef enum bsm_layout {
+    BSM_ROW_MAJOR = 0,
+    BSM_COLUMN_MAJOR = 1, /* 16-bit operands, and fp32 block scales */
+    BSM_SHUFFLED = 2,     /* a microscaled B, whose rows and scales lie in TensorRT-LLM's order */
+    BSM_TILED_128X4 = 3,  /* microscales in tiles of 128 rows by 4, as CUTLASS and cuBLASLt take them */
+    BSM_TILED_8X4 = 4     /* microscales in tiles of 8 rows by 4 */
+} bsm_layout;
 
 /* What C is. It has D's type. */
 typedef enum bsm_bias {
@@ -69,28 +84,53 @@ typedef enum bsm_bias {
     BSM_BIAS_MATRIX = 3  /* [m, n], row-major */
 } bsm_bias;
 
+/* The side that grouped_offsets cuts into groups. */
+typedef enum bsm_cut {
+    BSM_CUT_M = 0, /* B has groups */
+    BSM_CUT_N = 1, /* A has groups */
+    BSM_CUT_K = 2  /* D and the scales have groups */
+} bsm_cut;
+
+/* How the work is expected to spread over the groups. It guides tuning; any routing gives the right result. */
+typedef enum bsm_load {
+    BSM_LOAD_EVEN = 0,
+    BSM_LOAD_RAMP = 1,  /* rising steadily from none to twice the mean */
+    BSM_LOAD_SKEWED = 2 /* four fifths of it in a sixteenth of the groups */
+} bsm_load;
+
+/* In place of a bsm_load: the groups fall into `count` equal runs, and each run's groups have this relative load. */
+typedef struct bsm_histogram {
+    uint8_t count;
+    uint8_t loads[15];
+} bsm_histogram;
+
 /* What to compute: everything that changes the result, or which kernels are valid. */
 typedef struct bsm_problem {
     size_t size;
-    int64_t m, n, k; /* k counts elements */
-    int64_t groups;  /* bmm's batch; 0 means 1 */
+    int64_t m, n, k; /* k counts elements. For grouped_masked, m is the rows expected in each group. */
+    int64_t groups;  /* of bmm and the grouped ops; 0 means 1 */
     bsm_op op;
     bsm_format a, b; /* b defaults to a */
     bsm_output out;
-    bsm_layout a_layout, b_layout; /* column-major needs 16-bit elements */
-    bsm_layout a_scales, b_scales; /* matters for block scales only */
+    bsm_layout a_layout, b_layout;
+    bsm_layout a_scales, b_scales; /* matters only if there are several scales along K */
     bsm_bias bias;
     int32_t fast_accum;   /* 1: FP8 sums stay in the tensor cores' short accumulator */
     int32_t unaligned_ab; /* 1: A's and B's addresses and strides need not be multiples of 16 bytes. Slow. */
     int32_t unaligned_d;  /* 1: nor need D's */
     int32_t constant_b;   /* 1: the previous kernel on the stream does not write B, so B may be read early */
     int32_t sm_limit;     /* use at most this many SMs; 0 means all */
+    int32_t capacity;     /* grouped_masked: the rows that each group's A and D have room for */
+    int32_t alignment;    /* grouped_contiguous: groups start on multiples of this many rows; 0 means 128 */
+    bsm_cut cut;
+    bsm_load load;
+    bsm_histogram histogram;
 } bsm_problem;
 
-/* A matrix in device memory. Strides count elements. */
+/* A matrix in device memory. Strides count elements, also where two share a byte. */
 typedef struct bsm_matrix {
     const void *data;
-    int64_t stride;       /* from row to row, or from column to column if it is column-major */
+    int64_t stride;       /* from row to row, or from column to column if it is column-major; unused if tiled */
     int64_t group_stride; /* from one matrix of a batch to the next; 0 repeats an input */
 } bsm_matrix;
 
@@ -103,8 +143,11 @@ typedef struct bsm_operands {
     bsm_matrix c;
     bsm_matrix d;      /* the output, row-major: the only one that is written */
     float alpha, beta; /* addmm only. Both are taken as given, and C is not read if beta is 0. */
-    void *workspace;   /* its contents on entry never matter */
+    void *workspace;   /* on a multiple of 16 bytes; its contents on entry never matter */
     size_t workspace_bytes;
+    /* NVFP4: an fp32 factor of the product, or NULL for 1. With a stride of 1, each row of B has its own. */
+    bsm_matrix global_scale;
+    const int32_t *routing; /* of the grouped ops, on the device */
 } bsm_operands;
 
 #ifdef __cplusplus

@@ -4,8 +4,6 @@
 
 #include "family.h"
 
-#define BSM_KERNEL_NAME "blocksmith_gemm"
-
 // One self-contained CUDA source, which the caller frees. Sizes and launch-time parameters are not in it, so many
 // problems and configs share one source.
 bsm_status bsm_emit(const bsm_kernel *kernel, char **source);

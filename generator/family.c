@@ -1,6 +1,7 @@
 #include "family.h"
 
 #include "numbers.h"
+#include "operands.h"
 #include "sm90.h"
 
 #include <string.h>
@@ -27,4 +28,17 @@ bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, con
     BSM_TRY(family->resolve(kernel, device));
     kernel->estimate_us = family->estimate_us(kernel, device);
     return BSM_OK;
+}
+
+size_t bsm_workspace_of(const bsm_kernel *kernel, int64_t m) {
+    return kernel->config.family->workspace_bytes(kernel, m);
+}
+
+// Microscaled operands may be expanded to 16 bits, in whole steps of K and with a factor for each row.
+size_t bsm_workspace_limit(const bsm_problem *problem) {
+    enum { BOOKKEEPING_BYTES = 16 << 10 };
+    if (!bsm_is_microscaled(problem->b)) return BOOKKEEPING_BYTES;
+    const bsm_matrix_shape a = bsm_shape_of(problem, problem->m, BSM_A);
+    const int64_t rows = a.groups * a.rows + (bsm_is_grouped(problem) ? 0 : problem->n);
+    return (size_t)(BOOKKEEPING_BYTES + rows * (2 * bsm_round_up(problem->k, 128) + 4));
 }

@@ -8,6 +8,12 @@
 #include "problem.h"
 #include "sm90_layout.h"
 
+// A function in the same cubin that is launched ahead of the main one, with no cluster.
+typedef struct {
+    const char *name;
+    int threads, shared_bytes;
+} bsm_helper;
+
 // A config that is valid for a problem and a device, with everything that follows from it. Plain data.
 // It is valid for every M: problem.m only guided the parameters that were left open.
 typedef struct {
@@ -18,7 +24,8 @@ typedef struct {
     int shared_bytes;
     int cluster_size;
     int blocks_per_sm;
-    size_t workspace_bytes;
+    bsm_helper helpers[BSM_HELPERS_MAX];
+    int helper_count;
     double estimate_us; // the cost model's guess, never a measurement
     union {
         bsm_sm90_layout sm90;
@@ -36,7 +43,7 @@ struct bsm_family {
     const char *name;
     const char *summary;
     const char *arch;
-    const char *template_name;
+    const char *template_name, *function_name;
     const bsm_param *const *params; // ends with NULL
 
     // Offers configs through bsm_offer(), each with the lowest level that holds it. They need not be valid.
@@ -47,7 +54,8 @@ struct bsm_family {
     bool (*is_pointless)(const bsm_kernel *kernel, const bsm_device *device);
     double (*estimate_us)(const bsm_kernel *kernel, const bsm_device *device);
     void (*write_prelude)(const bsm_kernel *kernel, bsm_buffer *source);
-    // Runs on the launch path, with checked operands: it must not allocate.
+    // These two run on the launch path, so they must not allocate. A larger M never needs less workspace.
+    size_t (*workspace_bytes)(const bsm_kernel *kernel, int64_t m);
     void (*plan)(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *plan);
 };
 
@@ -59,6 +67,11 @@ bsm_status bsm_family_find(const char *name, const bsm_family **family);
 // BSM_ERROR_UNSUPPORTED means that the config is refused, and bsm_last_error() says why.
 bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, const bsm_config *config,
                        bsm_kernel *kernel);
+
+size_t bsm_workspace_of(const bsm_kernel *kernel, int64_t m);
+
+// No kernel for this problem needs more.
+size_t bsm_workspace_limit(const bsm_problem *problem);
 
 // False if the config is refused or lies above the wanted level. Otherwise its kernel is left in `kernel`.
 bool bsm_offer(bsm_enumeration *enumeration, const bsm_config *config, bsm_level level, bsm_kernel *kernel);

@@ -5,22 +5,41 @@
 #include "launch_args.h"
 #include "problem.h"
 
-typedef enum { BSM_A, BSM_B, BSM_A_SCALES, BSM_B_SCALES, BSM_C, BSM_D, BSM_ROLE_COUNT } bsm_role;
+typedef enum {
+    BSM_A,
+    BSM_B,
+    BSM_A_SCALES,
+    BSM_B_SCALES,
+    BSM_GLOBAL_SCALE,
+    BSM_ROUTING,
+    BSM_C,
+    BSM_D,
+    BSM_ROLE_COUNT
+} bsm_role;
 
 // What a problem asks of one matrix. One that it does not use has no rows.
 typedef struct {
     const char *name;
-    int64_t rows, columns;
+    int64_t groups, rows, columns;
     bsm_type type;
     bsm_layout layout;
-    bool is_vector;     // contiguous, so its stride is not read
-    int alignment;      // in bytes, of the address and the strides
-    const char *remedy; // the problem's flag that lifts the alignment, or NULL
+    bool is_packed;     // a vector, or tiled, so its stride is not read
+    bool is_optional;   // and then its stride may be 0
+    int alignment;      // of its address, in bytes
+    int stride_unit;    // its strides are multiples of this many elements
+    const char *remedy; // the problem's flag that lifts both, or NULL
 } bsm_matrix_shape;
 
 bsm_matrix_shape bsm_shape_of(const bsm_problem *problem, int64_t m, bsm_role role);
 
-const bsm_matrix *bsm_matrix_of(const bsm_operands *operands, bsm_role role);
+// In memory, a matrix is `count` lines of `length` contiguous elements. A tiled one has a line for each row of tiles.
+typedef struct {
+    int64_t count, length;
+} bsm_lines;
+
+bsm_lines bsm_lines_of(const bsm_matrix_shape *shape);
+
+bsm_matrix bsm_matrix_of(const bsm_operands *operands, bsm_role role);
 
 // The matrix as kernels see it. A stride that the caller need not set is 0.
 bsm_view bsm_view_of(const bsm_problem *problem, const bsm_operands *operands, bsm_role role);

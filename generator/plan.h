@@ -1,4 +1,4 @@
-// A launch as plain data. The runtime encodes its tensor maps and hands it to the driver.
+// A call as plain data: a short list of launches. The runtime encodes their tensor maps and hands them to the driver.
 #ifndef BSM_PLAN_H
 #define BSM_PLAN_H
 
@@ -16,15 +16,24 @@ typedef struct {
     uint64_t stride_bytes[2];
     uint32_t box[3];
     int element_bytes;
-    int swizzle_bytes;
+    int swizzle_bytes; // 0 for none
 } bsm_map_plan;
 
+enum { BSM_HELPERS_MAX = 2, BSM_LAUNCHES_MAX = 1 + BSM_HELPERS_MAX };
+
 typedef struct {
-    bsm_launch_args args;
+    union {
+        bsm_launch_args gemm;
+    } args;
     bsm_map_plan maps[3];
     int map_count;
     unsigned blocks;
     bool dependent; // may start before the previous kernel has ended
+} bsm_launch_plan;
+
+// One launch for each of a kernel's helpers, in order, and then its own. One with no blocks is left out.
+typedef struct {
+    bsm_launch_plan launches[BSM_LAUNCHES_MAX];
 } bsm_plan;
 
 #endif

@@ -8,6 +8,7 @@
 #include "text.h"
 
 #define BSM_DIMENSION_MAX ((int64_t)1 << 30)
+enum { BSM_GROUPS_MAX = 4096, BSM_HISTOGRAM_MAX = sizeof((bsm_histogram){0}.loads) };
 
 // The fields after op, dtype and shape. Parsing, printing, the CLI and Lua all read this list.
 typedef struct {
@@ -22,7 +23,10 @@ typedef struct {
 extern const bsm_problem_option bsm_problem_options[];
 extern const int bsm_problem_option_count;
 
+bool bsm_option_is_list(const bsm_problem_option *option); // its number is then its length
+
 int64_t bsm_problem_get(const bsm_problem *problem, const bsm_problem_option *option);
+bsm_line bsm_problem_value(const bsm_problem *problem, const bsm_problem_option *option);
 
 // Sets one field from text. `name` is op, dtype, shape (MxNxK), m, n, k or an option's name.
 bsm_status bsm_problem_set(bsm_problem *problem, const char *name, const char *value);
@@ -37,20 +41,24 @@ bsm_status bsm_problem_parse(const char *text, bsm_problem *problem);
 bsm_line bsm_problem_text(const bsm_problem *problem);
 bsm_line bsm_problem_key(const bsm_problem *problem); // the text with a literal M: what all M of a layer share
 bsm_line bsm_problem_dtype(const bsm_problem *problem);
-enum { BSM_OP_END = BSM_OP_BMM + 1 };
+enum { BSM_OP_END = BSM_OP_GROUPED_OFFSETS + 1 };
 const char *bsm_op_name(bsm_op op);
 
+bool bsm_is_grouped(const bsm_problem *problem);
+bool bsm_is_empty(const bsm_problem *problem); // so that it needs no kernel
+
+// Both count only the rows and groups that the expected load reaches.
 double bsm_problem_flops(const bsm_problem *problem);
 double bsm_problem_bytes(const bsm_problem *problem); // with each operand read once and the output written once
+
 bsm_type bsm_output_type(const bsm_problem *problem);
 
 // One operand of a problem, so that code is written once for A and B.
 typedef struct {
     const char *name;
-    int64_t rows;
-    bsm_type element;
+    bsm_type element, scale;
     bsm_layout layout, scale_layout;
-    bool scaled;
+    bool scaled, microscaled;
     int block_rows, block_k;
 } bsm_operand_info;
 

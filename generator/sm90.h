@@ -56,6 +56,7 @@ bsm_sm90_waves bsm_sm90_likely_waves(const bsm_kernel *kernel, const bsm_device 
 bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
+size_t bsm_sm90_workspace_bytes(const bsm_kernel *kernel, int64_t m);
 void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *plan);
 
 // Offers a tile with each cluster shape, split and variant. `level` is the lowest that holds the tile.
@@ -66,7 +67,8 @@ void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device,
 int bsm_sm90_width_digit(int columns);
 
 #define BSM_SM90_FAMILY                                                                                                \
-    .arch = "sm_90a", .template_name = "sm90/gemm.cu", .is_pointless = bsm_sm90_is_pointless,                          \
+    .arch = "sm_90a", .template_name = "sm90/gemm.cu", .function_name = "blocksmith_gemm",                             \
+    .workspace_bytes = bsm_sm90_workspace_bytes, .is_pointless = bsm_sm90_is_pointless,                                \
     .estimate_us = bsm_sm90_estimate_us, .write_prelude = bsm_sm90_write_prelude, .plan = bsm_sm90_plan
 
 #endif

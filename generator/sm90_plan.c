@@ -9,7 +9,7 @@ static const uint64_t EVICT_NORMAL = 0x1000000000000000, EVICT_FIRST = 0x12F0000
 bsm_sm90_waves bsm_sm90_waves_of(const bsm_kernel *kernel, int64_t m, int resident_clusters) {
     const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
-    const int element_bytes = bsm_type_of(bsm_format_of(problem->a)->element)->bytes;
+    const int element_bytes = bsm_type_of(bsm_format_of(problem->a)->element)->bits / 8;
     bsm_sm90_waves waves = {.patches_m = bsm_ceil_div(m, (int64_t)l->tile[0] * l->cluster[0]),
                             .patches_n = bsm_ceil_div(problem->n, (int64_t)l->tile[1] * l->cluster[1]),
                             .steps = (int)bsm_ceil_div(problem->k * element_bytes, SM90_LINE_BYTES)};
@@ -42,10 +42,10 @@ static bsm_schedule schedule_of(const bsm_sm90_waves *waves, int64_t wanted_band
 }
 
 // The box is `box_length` contiguous elements, which is also the swizzle's span, by `box_lines`.
-static void add_map(bsm_plan *plan, const bsm_tensor_map *map, const bsm_view *view, const bsm_matrix_shape *shape,
-                    int64_t groups, int box_length, int box_lines) {
+static void add_map(bsm_launch_plan *plan, const bsm_tensor_map *map, const bsm_view *view,
+                    const bsm_matrix_shape *shape, int64_t groups, int box_length, int box_lines) {
     const bool by_rows = shape->layout == BSM_ROW_MAJOR;
-    const int bytes = bsm_type_of(shape->type)->bytes;
+    const int bytes = bsm_type_of(shape->type)->bits / 8;
     const int64_t length = by_rows ? shape->columns : shape->rows, lines = by_rows ? shape->rows : shape->columns;
     // TMA wants a valid stride even for a dimension of one.
     const int64_t stride = lines > 1 ? (by_rows ? view->row_stride : view->column_stride) : bsm_round_up(length, 16);
@@ -61,14 +61,14 @@ static void add_map(bsm_plan *plan, const bsm_tensor_map *map, const bsm_view *v
     };
 }
 
-static void add_maps(const bsm_kernel *kernel, int64_t m, bsm_plan *plan) {
+static void add_maps(const bsm_kernel *kernel, int64_t m, bsm_launch_plan *plan) {
     const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
-    const bsm_launch_args *args = &plan->args;
+    const bsm_launch_args *args = &plan->args.gemm;
     for (int side = 0; side < 2 && !l->gather && problem->k > 0; side++) {
         const bsm_matrix_shape shape = bsm_shape_of(problem, m, side ? BSM_B : BSM_A);
         add_map(plan, &args->operand_maps[side], &args->operands[side], &shape, problem->groups,
-                SM90_LINE_BYTES / bsm_type_of(shape.type)->bytes,
+                8 * SM90_LINE_BYTES / bsm_type_of(shape.type)->bits,
                 (l->k_major[side] ? l->tile[side] : SM90_SLAB) / l->cluster[!side]);
     }
     if (l->store_slots) {
@@ -78,13 +78,16 @@ static void add_maps(const bsm_kernel *kernel, int64_t m, bsm_plan *plan) {
     }
 }
 
-void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *plan) {
+size_t bsm_sm90_workspace_bytes(const bsm_kernel *kernel, int64_t m) { return (void)kernel, (void)m, 0; }
+
+void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *whole) {
+    bsm_launch_plan *plan = &whole->launches[kernel->helper_count];
     const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
     const bsm_sm90_waves waves = bsm_sm90_waves_of(kernel, operands->m, resident_clusters);
     const int pdl = kernel->config.values[SM90_PDL][0], evict = kernel->config.values[SM90_EVICT][0];
     const bool has_factors = problem->op == BSM_OP_ADDMM;
-    plan->args = (bsm_launch_args){
+    plan->args.gemm = (bsm_launch_args){
         .schedule = schedule_of(&waves, kernel->config.values[SM90_BAND][0]),
         .rows = {(int)operands->m, (int)problem->n},
         .k = (int)problem->k,

@@ -86,11 +86,11 @@ static void write_mma(const bsm_kernel *kernel, bsm_buffer *source) {
                    "DEVICE void mma(float (&d)[%d], u64 a, u64 b, bool accumulate) {\n"
                    "    asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\"\n"
                    "        \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {",
-                   count, count + 2, l->mma_n, 32 / rows->bytes, rows->ptx_name, columns->ptx_name);
+                   count, count + 2, l->mma_n, 256 / rows->bits, rows->ptx_name, columns->ptx_name);
     for (int i = 0; i < count; i++)
         bsm_buffer_add(source, "%s%s%%%d", i ? ", " : "", i % 16 ? "" : "\"\n        \"", i);
     bsm_buffer_add(source, "}, \"\n        \"%%%d, %%%d, p, 1, 1", count, count + 1);
-    if (rows->bytes == 2) bsm_buffer_add(source, ", %d, %d", !l->k_major[l->swap], !l->k_major[!l->swap]);
+    if (rows->bits == 16) bsm_buffer_add(source, ", %d, %d", !l->k_major[l->swap], !l->k_major[!l->swap]);
     bsm_buffer_add(source, ";}\"\n        : ");
     for (int i = 0; i < count; i++)
         bsm_buffer_add(source, "%s\"+f\"(d[%d])", !i ? "" : i % 8 ? ", " : ",\n          ", i);

@@ -288,6 +288,7 @@ static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
 }
 
 bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device) {
+    if (bsm_is_grouped(&kernel->problem) || bsm_is_microscaled(kernel->problem.b)) return REFUSE("no main loop");
     BSM_TRY(resolve_tile(kernel));
     BSM_TRY(resolve_cluster(kernel));
     BSM_TRY(resolve_operand(kernel, BSM_SIDE_A));

@@ -37,8 +37,10 @@ size_t bsm_workspace_bytes(const bsm_gemm *gemm) { return gemm ? gemm->workspace
 bsm_status bsm_launch(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream) {
     BSM_REQUIRE(gemm);
     bsm_operands ours;
-    BSM_TRY(BSM_ADOPT(operands, &ours, workspace_bytes));
-    if (ours.m == 0 || (gemm->problem.n == 0 && ours.m > 0)) return BSM_OK;
+    BSM_TRY(BSM_ADOPT(operands, &ours, routing));
+    bsm_problem problem = gemm->problem;
+    problem.m = ours.m;
+    if (ours.m >= 0 && bsm_is_empty(&problem)) return BSM_OK;
     int index = 0;
     BSM_TRY(find_rung(gemm, ours.m, &index));
     const bsm_launcher *launcher = &gemm->loaded[index].launcher;

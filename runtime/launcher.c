@@ -1,63 +1,91 @@
 #include "launcher.h"
 
-#include "emit.h"
 #include "operands.h"
 
 #include <string.h>
 
-static void configure(bsm_encoded_launch *launch, const bsm_kernel *kernel, unsigned blocks, bool dependent) {
-    CUlaunchAttribute *attribute = launch->attributes;
-    if (kernel->cluster_size > 1)
+enum { WORKSPACE_ALIGNMENT = 16 };
+
+// For a helper, or for the main function if `index` is past them.
+static CUlaunchConfig config_of(const bsm_kernel *kernel, int index, unsigned blocks, bool dependent,
+                                CUlaunchAttribute attributes[2]) {
+    const bsm_helper *helper = index < kernel->helper_count ? &kernel->helpers[index] : NULL;
+    CUlaunchAttribute *attribute = attributes;
+    if (!helper && kernel->cluster_size > 1)
         *attribute++ = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
                                            .value.clusterDim = {(unsigned)kernel->cluster_size, 1, 1}};
     if (dependent)
         *attribute++ = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                            .value.programmaticStreamSerializationAllowed = 1};
-    launch->config = (CUlaunchConfig){.gridDimX = blocks,
-                                      .gridDimY = 1,
-                                      .gridDimZ = 1,
-                                      .blockDimX = (unsigned)kernel->threads,
-                                      .blockDimY = 1,
-                                      .blockDimZ = 1,
-                                      .sharedMemBytes = (unsigned)kernel->shared_bytes,
-                                      .attrs = launch->attributes,
-                                      .numAttrs = (unsigned)(attribute - launch->attributes)};
+    return (CUlaunchConfig){.gridDimX = blocks,
+                            .gridDimY = 1,
+                            .gridDimZ = 1,
+                            .blockDimX = (unsigned)(helper ? helper->threads : kernel->threads),
+                            .blockDimY = 1,
+                            .blockDimZ = 1,
+                            .sharedMemBytes = (unsigned)(helper ? helper->shared_bytes : kernel->shared_bytes),
+                            .attrs = attributes,
+                            .numAttrs = (unsigned)(attribute - attributes)};
 }
+
+// ---- Getting ready
 
 static bsm_status count_resident_clusters(bsm_launcher *launcher, const bsm_device *device) {
     const bsm_kernel *kernel = &launcher->kernel;
+    CUfunction function = launcher->functions[kernel->helper_count];
     if (kernel->cluster_size > 1) {
-        bsm_encoded_launch launch;
-        configure(&launch, kernel, (unsigned)kernel->cluster_size, false);
-        return BSM_CU(OccupancyMaxActiveClusters, &launcher->resident_clusters, launcher->function, &launch.config);
+        CUlaunchAttribute attributes[2];
+        const CUlaunchConfig config =
+            config_of(kernel, kernel->helper_count, (unsigned)kernel->cluster_size, false, attributes);
+        return BSM_CU(OccupancyMaxActiveClusters, &launcher->resident_clusters, function, &config);
     }
     int blocks = 0;
-    BSM_TRY(BSM_CU(OccupancyMaxActiveBlocksPerMultiprocessor, &blocks, launcher->function, kernel->threads,
+    BSM_TRY(BSM_CU(OccupancyMaxActiveBlocksPerMultiprocessor, &blocks, function, kernel->threads,
                    (size_t)kernel->shared_bytes));
     launcher->resident_clusters = blocks * device->sm_count;
     return BSM_OK;
 }
 
+// The attributes are the same for every config, since several may share the function. An SM must drain to change
+// how it divides L1 from shared memory, so helpers ask for the same division as the main function.
+static bsm_status find_function(CUmodule module, const char *name, const bsm_device *device, CUfunction *function) {
+    BSM_TRY(BSM_CU(ModuleGetFunction, function, module, name));
+    BSM_TRY(BSM_CU(FuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, device->shared_bytes));
+    return BSM_CU(FuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                  CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+}
+
 bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, CUmodule module,
                              const bsm_device *device) {
     *launcher = (bsm_launcher){.kernel = *kernel};
-    BSM_TRY(BSM_CU(ModuleGetFunction, &launcher->function, module, BSM_KERNEL_NAME));
-    // The same for every config, since several may share the function.
-    BSM_TRY(BSM_CU(FuncSetAttribute, launcher->function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                   device->shared_bytes));
-    BSM_TRY(BSM_CU(FuncSetAttribute, launcher->function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                   CU_SHAREDMEM_CARVEOUT_MAX_SHARED));
+    for (int i = 0; i <= kernel->helper_count; i++) {
+        const char *name = i < kernel->helper_count ? kernel->helpers[i].name : kernel->config.family->function_name;
+        BSM_TRY(find_function(module, name, device, &launcher->functions[i]));
+    }
     BSM_TRY(count_resident_clusters(launcher, device));
     if (launcher->resident_clusters > 0) return BSM_OK;
     return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s has no room for a cluster of %s", device->card,
                     bsm_config_text(&kernel->config).text);
 }
 
-static bsm_status encode_map(const bsm_map_plan *map, bsm_launch_args *args) {
+// ---- Launching
+
+static bsm_status check_workspace(const bsm_kernel *kernel, const bsm_operands *operands) {
+    const size_t needed = bsm_workspace_of(kernel, operands->m);
+    if (needed == 0) return BSM_OK;
+    if (!operands->workspace || operands->workspace_bytes < needed)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "the workspace has %zu bytes; this launch needs %zu",
+                        operands->workspace ? operands->workspace_bytes : 0, needed);
+    if ((uintptr_t)operands->workspace % WORKSPACE_ALIGNMENT == 0) return BSM_OK;
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "the workspace must start on a multiple of %d bytes", WORKSPACE_ALIGNMENT);
+}
+
+static bsm_status encode_map(const bsm_map_plan *map, void *args) {
     static const cuuint32_t every_element[] = {1, 1, 1};
     const CUtensorMapSwizzle swizzle = map->swizzle_bytes == 128  ? CU_TENSOR_MAP_SWIZZLE_128B
                                        : map->swizzle_bytes == 64 ? CU_TENSOR_MAP_SWIZZLE_64B
-                                                                  : CU_TENSOR_MAP_SWIZZLE_32B;
+                                       : map->swizzle_bytes == 32 ? CU_TENSOR_MAP_SWIZZLE_32B
+                                                                  : CU_TENSOR_MAP_SWIZZLE_NONE;
     CUtensorMap encoded;
     BSM_TRY(BSM_CU(TensorMapEncodeTiled, &encoded,
                    map->element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
@@ -68,21 +96,34 @@ static bsm_status encode_map(const bsm_map_plan *map, bsm_launch_args *args) {
 }
 
 bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream,
-                               bsm_encoded_launch *launch) {
+                               bsm_encoded_call *call) {
     const bsm_kernel *kernel = &launcher->kernel;
-    bsm_plan *plan = &launch->plan;
     BSM_TRY(bsm_check_operands(&kernel->problem, operands));
-    kernel->config.family->plan(kernel, operands, launcher->resident_clusters, plan);
-    for (int i = 0; i < plan->map_count; i++) BSM_TRY(encode_map(&plan->maps[i], &plan->args));
-    configure(launch, kernel, plan->blocks, plan->dependent);
-    launch->config.hStream = stream;
-    launch->arguments[0] = &plan->args;
+    BSM_TRY(check_workspace(kernel, operands));
+    kernel->config.family->plan(kernel, operands, launcher->resident_clusters, &call->plan);
+    for (int i = 0; i <= kernel->helper_count; i++) {
+        bsm_launch_plan *launch = &call->plan.launches[i];
+        for (int j = 0; j < launch->map_count; j++) BSM_TRY(encode_map(&launch->maps[j], &launch->args));
+        call->configs[i] = config_of(kernel, i, launch->blocks, launch->dependent, call->attributes[i]);
+        call->configs[i].hStream = stream;
+    }
+    return BSM_OK;
+}
+
+bsm_status bsm_launcher_enqueue(const bsm_launcher *launcher, bsm_encoded_call *call) {
+    for (int i = 0; i <= launcher->kernel.helper_count; i++) {
+        void *arguments[] = {&call->plan.launches[i].args};
+        if (call->configs[i].gridDimX)
+            BSM_TRY(BSM_CU(LaunchKernelEx, &call->configs[i], launcher->functions[i], arguments, NULL));
+    }
     return BSM_OK;
 }
 
 bsm_status bsm_launcher_run(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream) {
-    if (operands->m == 0 || launcher->kernel.problem.n == 0) return BSM_OK;
-    bsm_encoded_launch launch;
-    BSM_TRY(bsm_launcher_encode(launcher, operands, stream, &launch));
-    return BSM_CU(LaunchKernelEx, &launch.config, launcher->function, launch.arguments, NULL);
+    bsm_problem problem = launcher->kernel.problem;
+    problem.m = operands->m;
+    if (bsm_is_empty(&problem)) return BSM_OK;
+    bsm_encoded_call call;
+    BSM_TRY(bsm_launcher_encode(launcher, operands, stream, &call));
+    return bsm_launcher_enqueue(launcher, &call);
 }

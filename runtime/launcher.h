@@ -7,7 +7,7 @@
 
 typedef struct {
     bsm_kernel kernel;
-    CUfunction function;
+    CUfunction functions[BSM_LAUNCHES_MAX]; // in the order of the plan
     int resident_clusters;
 } bsm_launcher;
 
@@ -21,12 +21,12 @@ bsm_status bsm_launcher_run(const bsm_launcher *launcher, const bsm_operands *op
 // bsm_launcher_run in two halves, so that a benchmark can time the driver's share.
 typedef struct {
     bsm_plan plan;
-    CUlaunchConfig config;
-    CUlaunchAttribute attributes[2];
-    void *arguments[1];
-} bsm_encoded_launch;
+    CUlaunchConfig configs[BSM_LAUNCHES_MAX];
+    CUlaunchAttribute attributes[BSM_LAUNCHES_MAX][2];
+} bsm_encoded_call;
 
 bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream,
-                               bsm_encoded_launch *launch);
+                               bsm_encoded_call *call);
+bsm_status bsm_launcher_enqueue(const bsm_launcher *launcher, bsm_encoded_call *call);
 
 #endif

@@ -56,7 +56,7 @@ static bsm_status load_rung(const preparation *p, int index) {
             *loaded = (bsm_loaded_rung){.module = gemm->loaded[i].module, .compiled = gemm->loaded[i].compiled};
     if (!loaded->module) BSM_TRY(load_module(p, rung, loaded));
     loaded->config = bsm_config_text(&rung->kernel.config);
-    gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, rung->kernel.workspace_bytes);
+    gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, bsm_workspace_of(&rung->kernel, rung->last_m));
     return bsm_launcher_init(&loaded->launcher, &rung->kernel, loaded->module, p->lookup.device);
 }
 
@@ -98,7 +98,7 @@ static bsm_status load_best_available(preparation *p) {
 }
 
 static bsm_status read_request(const bsm_problem *problem, const bsm_prepare_options *how, bsm_gemm *gemm) {
-    BSM_TRY(BSM_ADOPT(problem, &gemm->problem, sm_limit));
+    BSM_TRY(BSM_ADOPT(problem, &gemm->problem, histogram));
     BSM_TRY(bsm_problem_finish(&gemm->problem));
     if ((unsigned)how->last_origin > BSM_ORIGIN_MODEL)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "options.last_origin is %d, which is no bsm_origin", (int)how->last_origin);
@@ -117,7 +117,9 @@ static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bs
     bsm_prepare_options how = {0};
     if (options) BSM_TRY(BSM_ADOPT(options, &how, no_compile));
     BSM_TRY(read_request(problem, &how, gemm));
-    if (gemm->max_m == 0 || gemm->problem.n == 0) return BSM_OK;
+    bsm_problem largest = gemm->problem;
+    largest.m = gemm->max_m;
+    if (bsm_is_empty(&largest)) return BSM_OK;
     bsm_device device;
     BSM_TRY(bsm_current_device(&gemm->context, &device));
     preparation p = {cache, {cache->stores, cache->store_count, &device, how.last_origin, how.no_compile}, gemm};

@@ -3,22 +3,26 @@
 #include "types.cuh"
 
 struct Encoding {
-    int bytes, mantissa_bits, bias;
+    int bits, mantissa_bits, bias;
     u32 largest; // finite, without the sign
 };
 
 DEVICE Encoding encoding_of(int type) {
     switch (type) {
     case BF16:
-        return {2, 7, 127, 0x7F7F};
+        return {16, 7, 127, 0x7F7F};
     case FP16:
-        return {2, 10, 15, 0x7BFF};
+        return {16, 10, 15, 0x7BFF};
     case E4M3:
-        return {1, 3, 7, 0x7E};
+        return {8, 3, 7, 0x7E};
     case E5M2:
-        return {1, 2, 15, 0x7B};
+        return {8, 2, 15, 0x7B};
+    case E2M1:
+        return {4, 1, 1, 7};
+    case E8M0:
+        return {8, 0, 127, 0xFE};
     default:
-        return {4, 23, 127, 0x7F7FFFFF};
+        return {32, 23, 127, 0x7F7FFFFF};
     }
 }
 
@@ -26,8 +30,9 @@ DEVICE float power_of_two(int exponent) { return __uint_as_float(u32(exponent + 
 
 // Infinities decode to NaN.
 DEVICE float decode(u32 bits, const Encoding &e) {
-    const u32 sign = 1u << (8 * e.bytes - 1), magnitude = bits & (sign - 1);
+    const u32 sign = 1u << (e.mantissa_bits ? e.bits - 1 : e.bits), magnitude = bits & (sign - 1);
     if (magnitude > e.largest) return __uint_as_float(0x7FFFFFFF);
+    if (e.mantissa_bits == 0 && bits == 0) return 0x1p-127f;
     const float value = __uint_as_float(magnitude << (23 - e.mantissa_bits)) * power_of_two(127 - e.bias);
     return bits & sign ? -value : value;
 }
@@ -36,27 +41,26 @@ DEVICE float decode(u32 bits, const Encoding &e) {
 DEVICE u32 encode(float value, const Encoding &e) {
     const int dropped = 23 - e.mantissa_bits;
     const u32 bits = __float_as_uint(fabsf(value) * power_of_two(e.bias - 127));
-    return min((bits + (1u << dropped >> 1)) >> dropped, e.largest) | u32(value < 0) << (8 * e.bytes - 1);
+    return min((bits + (1u << dropped >> 1)) >> dropped, e.largest) | u32(value < 0) << (e.bits - 1);
 }
 
 DEVICE i64 index_of(const bsm_array &array, i64 group, i64 row, i64 column) {
-    return group * array.group_stride + row * array.row_stride + column * array.column_stride;
+    const i64 first = group * array.group_stride;
+    if (array.layout == TILED_128X4)
+        return first + row / 128 * array.row_stride + column / 4 * 512 + row % 32 * 16 + row % 128 / 32 * 4 +
+               column % 4;
+    if (array.layout == TILED_8X4)
+        return first + row / 8 * array.row_stride + column / 4 * 32 + row % 8 * 4 + column % 4;
+    return first + row * array.row_stride + column * array.column_stride;
 }
 
 DEVICE float read(const bsm_array &array, i64 group, i64 row, i64 column) {
     const Encoding e = encoding_of(array.type);
     const i64 at = index_of(array, group, row, column);
-    if (e.bytes == 1) return decode(static_cast<const u8 *>(array.data)[at], e);
-    if (e.bytes == 2) return decode(static_cast<const u16 *>(array.data)[at], e);
+    if (e.bits == 4) return decode(static_cast<const u8 *>(array.data)[at / 2] >> at % 2 * 4 & 15, e);
+    if (e.bits == 8) return decode(static_cast<const u8 *>(array.data)[at], e);
+    if (e.bits == 16) return decode(static_cast<const u16 *>(array.data)[at], e);
     return decode(static_cast<const u32 *>(array.data)[at], e);
-}
-
-DEVICE void write(const bsm_array &array, i64 group, i64 row, i64 column, float value) {
-    const Encoding e = encoding_of(array.type);
-    const i64 at = index_of(array, group, row, column);
-    if (e.bytes == 1) static_cast<u8 *>(array.data)[at] = encode(value, e);
-    if (e.bytes == 2) static_cast<u16 *>(array.data)[at] = encode(value, e);
-    if (e.bytes == 4) static_cast<u32 *>(array.data)[at] = encode(value, e);
 }
 
 // Calls visit(group, row, column) over the grid. A warp takes a row at a time, which keeps divisions rare.
@@ -74,20 +78,30 @@ DEVICE u64 scramble(u64 x) {
     return x ^ x >> 31;
 }
 
-// An element's value depends on its coordinates alone, whatever the layout and the number of rows.
+// It depends on the coordinates alone, whatever the layout and the number of rows.
+DEVICE u32 make_up(const bsm_fill_args &args, i64 group, i64 row, i64 column) {
+    const u64 bits = scramble(scramble(args.seed + group) + (u64(row) << 32 | column));
+    const float u = float((bits >> 40) + 1) * 0x1p-24f, v = float(bits & 0xFFFFFF) * 0x1p-24f;
+    const Encoding e = encoding_of(args.array.type);
+    if (!args.is_scale) return encode(args.mean + args.deviation * sqrtf(-2 * logf(u)) * cosf(6.2831853f * v), e);
+    return encode(args.mean * exp2f(2 * v - 1) * power_of_two(args.tilt * int(column * 5 % 9 - 4) / 4), e);
+}
+
 extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void fill(const __grid_constant__ bsm_fill_args args) {
     const bsm_array &array = args.array;
-    for_each_element(array.groups, array.rows, array.columns, [&](i64 group, i64 row, i64 column) {
-        const u64 bits = scramble(scramble(args.seed + group) + (u64(row) << 32 | column));
-        const float u = float((bits >> 40) + 1) * 0x1p-24f, v = float(bits & 0xFFFFFF) * 0x1p-24f;
-        const float normal = sqrtf(-2 * logf(u)) * cosf(6.2831853f * v);
-        write(array, group, row, column,
-              args.is_scale ? args.mean * exp2f(2 * v - 1) : args.mean + args.deviation * normal);
+    const int bits = encoding_of(array.type).bits, together = bits == 4 ? 2 : 1;
+    for_each_element(array.groups, array.rows, array.columns / together, [&](i64 group, i64 row, i64 number) {
+        const i64 column = number * together, at = index_of(array, group, row, column);
+        const u32 code = make_up(args, group, row, column);
+        if (bits == 4) static_cast<u8 *>(array.data)[at / 2] = code | make_up(args, group, row, column + 1) << 4;
+        if (bits == 8) static_cast<u8 *>(array.data)[at] = code;
+        if (bits == 16) static_cast<u16 *>(array.data)[at] = code;
+        if (bits == 32) static_cast<u32 *>(array.data)[at] = code;
     });
 }
 
 DEVICE double dequantize(const bsm_reference_operand &operand, i64 group, i64 row, i64 k) {
-    if (row >= operand.values.rows || k >= operand.values.columns) return 0;
+    if (operand.values.layout == SHUFFLED) row = row / 32 * 32 + row % 4 * 8 + row % 32 / 4;
     const double value = read(operand.values, group, row, k);
     if (!operand.scales.data) return value;
     return value * read(operand.scales, group, u32(row) / u32(operand.block_rows), u32(k) / u32(operand.block_k));
@@ -105,21 +119,23 @@ static_assert(sizeof(ReferenceTiles) == BSM_REFERENCE_SHARED_BYTES && SPREAD * S
 extern "C" __global__
 __launch_bounds__(BSM_HARNESS_THREADS) void reference(const __grid_constant__ bsm_reference_args args) {
     ReferenceTiles &tiles = *reinterpret_cast<ReferenceTiles *>(shared_memory());
-    const i64 rows = args.operands[0].values.rows - args.first_row, columns = args.operands[1].values.rows;
-    const i64 down = (rows + TILE - 1) / TILE, across = (columns + TILE - 1) / TILE;
-    const i64 group = blockIdx.x / (down * across);
-    const i64 first[2] = {args.first_row + blockIdx.x / across % down * TILE, blockIdx.x % across * TILE};
+    const i64 down = (args.end[0] - args.first[0] + TILE - 1) / TILE;
+    const i64 across = (args.end[1] - args.first[1] + TILE - 1) / TILE;
+    const i64 group = args.first_group + blockIdx.x / (down * across);
+    const i64 first[2] = {args.first[0] + blockIdx.x / across % down * TILE,
+                          args.first[1] + blockIdx.x % across * TILE};
     const int y = threadIdx.x / SPREAD, x = threadIdx.x % SPREAD;
 
     double sums[EACH][EACH] = {};
     float squares[EACH][EACH] = {};
-    for (i64 k = 0; k < args.operands[0].values.columns; k += DEPTH) {
+    for (i64 k = args.first[2]; k < args.end[2]; k += DEPTH) {
         __syncthreads();
 #pragma unroll
         for (int side = 0; side < 2; side++) {
 #pragma unroll 1
             for (int row = y; row < TILE; row += SPREAD) {
-                const double value = dequantize(args.operands[side], group, first[side] + row, k + x);
+                const bool inside = first[side] + row < args.end[side] && k + x < args.end[2];
+                const double value = inside ? dequantize(args.operands[side], group, first[side] + row, k + x) : 0;
                 tiles.values[side][x][row] = value;
                 tiles.squares[side][x][row] = float(value * value);
             }
@@ -140,30 +156,35 @@ __launch_bounds__(BSM_HARNESS_THREADS) void reference(const __grid_constant__ bs
     for (int e = 0; e < EACH * EACH; e++) {
         const int i = e / EACH, j = e % EACH;
         const i64 m = first[0] + y + i * SPREAD, n = first[1] + x + j * SPREAD;
-        if (m - args.first_row >= rows || n >= columns) continue;
+        if (m >= args.end[0] || n >= args.end[1]) continue;
+        const float alpha = args.global_scale.data ? read(args.global_scale, group, n, 0) : args.alpha;
         const float addend = args.c.data ? args.beta * read(args.c, group, m, n) : 0;
         const float slack =
             args.slack_per_norm * sqrtf(squares[i][j]) + args.slack_per_value * fabsf(float(sums[i][j]));
-        args.expected[(group * rows + m - args.first_row) * columns + n] = {
-            float(args.alpha * sums[i][j] + addend), fabsf(args.alpha) * slack + 0x1p-22f * fabsf(addend)};
+        args.expected[group * args.expected_group_stride + (m - args.first_row) * args.operands[1].values.rows + n] = {
+            float(alpha * sums[i][j] + addend), fabsf(alpha) * slack + 0x1p-22f * fabsf(addend)};
     }
 }
 
-DEVICE void count_stray(const bsm_compare_args &args, i64 from, i64 to, i64 thread, i64 threads) {
+DEVICE void count_stray(const bsm_compare_args &args, const void *data, i64 from, i64 to, i64 thread, i64 threads) {
     for (i64 at = from + thread; at < to; at += threads)
-        if (static_cast<const u8 *>(args.d.data)[at] != BSM_POISON) atomicAdd(&args.verdict->stray, 1ull);
+        if (static_cast<const u8 *>(data)[at] != BSM_POISON) atomicAdd(&args.verdict->stray, 1ull);
 }
 
 // Judges every output, and every byte of the guards and the padding round them.
 extern "C" __global__
 __launch_bounds__(BSM_HARNESS_THREADS) void compare(const __grid_constant__ bsm_compare_args args) {
     const bsm_array &d = args.d;
-    const i64 rows = d.rows - args.first_row, bytes = encoding_of(d.type).bytes;
+    const i64 rows = d.rows - args.first_row, bytes = encoding_of(d.type).bits / 8;
     u64 wrong = 0, first_wrong = ~0ull;
     float worst = 0;
     for_each_element(d.groups, rows, d.columns, [&](i64 group, i64 row, i64 column) {
         const u64 number = (group * rows + row) * d.columns + column;
         const bsm_expected expected = args.expected[number];
+        const i64 at = index_of(d, group, args.first_row + row, column) * bytes;
+        if (__float_as_uint(expected.slack) == BSM_ANYTHING * 0x01010101u) return;
+        if (__float_as_uint(expected.slack) == BSM_POISON * 0x01010101u)
+            return count_stray(args, d.data, at, at + bytes, 0, 1);
         const float error = fabsf(read(d, group, args.first_row + row, column) - expected.value);
         const float allowed = expected.slack + args.rounding * (fabsf(expected.value) + expected.slack) + args.tiniest;
         if (error <= allowed)
@@ -178,10 +199,11 @@ __launch_bounds__(BSM_HARNESS_THREADS) void compare(const __grid_constant__ bsm_
     for_each_element(d.groups, d.rows, 32, [&](i64 group, i64 row, i64 lane) {
         if (row + 1 == d.rows && group + 1 == d.groups) return;
         const i64 next = row + 1 < d.rows ? index_of(d, group, row + 1, 0) : index_of(d, group + 1, 0, 0);
-        count_stray(args, index_of(d, group, row, d.columns) * bytes, next * bytes, lane, 32);
+        count_stray(args, d.data, index_of(d, group, row, d.columns) * bytes, next * bytes, lane, 32);
     });
     const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, threads = i64(gridDim.x) * blockDim.x;
     const i64 end = d.rows && d.columns ? index_of(d, d.groups - 1, d.rows - 1, d.columns) * bytes : 0;
-    count_stray(args, -args.guard_bytes, 0, thread, threads);
-    count_stray(args, end, args.span_bytes, thread, threads);
+    count_stray(args, d.data, -args.guard_bytes, 0, thread, threads);
+    count_stray(args, d.data, end, args.span_bytes, thread, threads);
+    count_stray(args, args.past_workspace, 0, args.past_workspace ? BSM_WORKSPACE_GUARD_BYTES : 0, thread, threads);
 }

@@ -7,15 +7,18 @@ enum {
     BSM_REFERENCE_TILE = 64,
     BSM_REFERENCE_DEPTH = 16,
     BSM_REFERENCE_SHARED_BYTES = 2 * BSM_REFERENCE_DEPTH * (BSM_REFERENCE_TILE + 1) * (8 + 4),
-    BSM_POISON = 0xFF, // as any of our types, a NaN
+    BSM_WORKSPACE_GUARD_BYTES = 4096,
+    BSM_POISON = 0xFF,   // as any of our types that has one, a NaN
+    BSM_ANYTHING = 0x7F, // in every byte of a bsm_expected: the output is padding. BSM_POISON: it must not be written.
 };
 
-// A batch of matrices of any type and layout. Strides count elements.
+// A batch of matrices of any type and layout. Strides count elements; if it is tiled, `row_stride` spans a row of
+// tiles.
 typedef struct {
     void *data;
     long long groups, rows, columns;
     long long group_stride, row_stride, column_stride;
-    int type;
+    int type, layout;
 } bsm_array;
 
 typedef struct {
@@ -23,6 +26,7 @@ typedef struct {
     unsigned long long seed;
     float mean, deviation;
     int is_scale; // spread over a factor of four round `mean`, in place of normally
+    int tilt;     // scales also differ from column to column, by up to this many binades either way
 } bsm_fill_args;
 
 typedef struct {
@@ -37,9 +41,12 @@ typedef struct {
 
 typedef struct {
     bsm_reference_operand operands[2];
-    bsm_array c; // unused if its data is null
+    bsm_array global_scale, c; // each unused if its data is null
+    long long first_group, groups;
+    long long first[3], end[3]; // the box within M, N and K that each of these groups multiplies
+    long long expected_group_stride;
     bsm_expected *expected;
-    long long first_row; // rows before this one are left out
+    long long first_row; // of `expected`
     float alpha, beta;
     float slack_per_norm;  // times the root of the sum of the squared products
     float slack_per_value; // times the sum itself
@@ -54,6 +61,7 @@ typedef struct {
 typedef struct {
     bsm_array d;
     long long guard_bytes, span_bytes; // before D, and from there to the end of the guard behind it
+    const void *past_workspace;        // a guard, or null
     const bsm_expected *expected;
     long long first_row;
     float rounding, tiniest; // the output type's relative and absolute error

@@ -1,14 +1,19 @@
-// The vocabulary of preludes. generator/format.h and generator/sm90_layout.h list the same names in the same order.
+// The vocabulary of preludes. The generator lists the same names in the same order.
 #ifndef BSM_TYPES_CUH
 #define BSM_TYPES_CUH
 
 #include "arch/common.cuh"
 
-enum Type { BF16, FP16, FP32, E4M3, E5M2 };
+enum Type { BF16, FP16, FP32, E4M3, E5M2, E2M1, E8M0, INT32 };
+enum Layout { ROW_MAJOR, COLUMN_MAJOR, SHUFFLED, TILED_128X4, TILED_8X4 };
 enum Scaling { UNSCALED, PER_TENSOR, PER_ROW, PER_BLOCK };
 enum Addend { NO_ADDEND, VECTOR, MATRIX };
 
-template <Type TYPE> constexpr int BYTES_OF = TYPE == FP32 ? 4 : TYPE == BF16 || TYPE == FP16 ? 2 : 1;
+template <Type TYPE>
+constexpr int BITS_OF = TYPE == FP32                   ? 32
+                        : TYPE == BF16 || TYPE == FP16 ? 16
+                        : TYPE == E2M1                 ? 4
+                                                       : 8;
 
 template <Type TYPE> DEVICE u32 pack(float low, float high) {
     return TYPE == BF16 ? pack_bf16(low, high) : pack_fp16(low, high);

@@ -24,6 +24,7 @@ tuner_sources = files(
   'cli/space_command.c',
   'cli/tune_command.c',
   'harness/harness.c',
+  'harness/judge.c',
   'harness/race.c',
   'harness/statistics.c',
   'harness/workload.c',

@@ -199,7 +199,7 @@ static bsm_status find_first_that_compiles(bsm_tuner *t, const bsm_entries *entr
 
 static bsm_status choose_winner(bsm_tuner *t, bsm_entries *entries, bsm_outcome *outcome) {
     const bsm_line problem = bsm_problem_text(&entries->problem);
-    if (entries->problem.m == 0 || entries->problem.n == 0)
+    if (bsm_is_empty(&entries->problem))
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is empty: it needs no kernel, so there is nothing to tune",
                         problem.text);
     bsm_entry *winner = NULL;

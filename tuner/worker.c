@@ -1,4 +1,5 @@
 // The worker: the one process that runs candidates. A fault poisons its CUDA context for good, so it is expendable.
+#include "numbers.h"
 #include "protocol.h"
 #include "tune.h"
 
@@ -25,11 +26,18 @@ static void drop_problem(worker *w) {
     bsm_workload_destroy(&w->ragged);
 }
 
+static bsm_problem ragged_form_of(bsm_problem problem) {
+    problem.m = problem.m == RAGGED_M ? RAGGED_M + 2 : RAGGED_M;
+    problem.groups = BSM_MIN(problem.groups, 3);
+    if (problem.capacity) problem.capacity = 2 * RAGGED_M;
+    if (bsm_is_grouped(&problem)) problem.load = BSM_LOAD_RAMP;
+    problem.histogram.count = 0;
+    return problem;
+}
+
 static bsm_status take_problem(worker *w, const bsm_question *request) {
     drop_problem(w);
-    bsm_problem ragged = request->problem;
-    ragged.m = ragged.m == RAGGED_M ? RAGGED_M + 2 : RAGGED_M;
-    if (ragged.groups > 2) ragged.groups = 2;
+    const bsm_problem ragged = ragged_form_of(request->problem);
     const int sets = request->rounds ? bsm_timing_sets(&request->problem, &w->harness.device) : 1;
     BSM_TRY(bsm_workload_create(&w->harness, &request->problem, &(bsm_workload_options){.sets = sets}, &w->exact));
     BSM_TRY(bsm_workload_create(&w->harness, &ragged, &(bsm_workload_options){.seed = 1}, &w->ragged));
@@ -41,7 +49,7 @@ static bsm_status take_problem(worker *w, const bsm_question *request) {
 
 static bsm_status check(worker *w, bsm_workload *workload, bsm_launcher launcher) {
     bsm_judgement judgement;
-    launcher.kernel.problem.groups = workload->problem.groups;
+    launcher.kernel.problem = workload->problem;
     BSM_TRY(bsm_workload_check(workload, &launcher, &judgement));
     if (judgement.right) return BSM_OK;
     w->stage = "check";

@@ -16,7 +16,7 @@ constexpr int LINE_BYTES = 128, SLAB = 64;
 template <int WHICH> struct Operand {
     static constexpr int SIDE = WHICH;
     static constexpr int EXTENT = TILE[SIDE];
-    static constexpr int ELEMENT_BYTES = BYTES_OF<TYPE[SIDE]>;
+    static constexpr int ELEMENT_BYTES = BITS_OF<TYPE[SIDE]> / 8;
     static constexpr int STEP_K = LINE_BYTES / ELEMENT_BYTES;
     static constexpr bool IS_K_MAJOR = K_MAJOR[SIDE];
     static constexpr int AT = SIDE * TILE[0] * LINE_BYTES; // within a stage

@@ -102,7 +102,7 @@ double expect_judged_right(bsm_workload *workload) {
 
 void *read_output(const bsm_workload *workload, size_t *bytes) {
     const bsm_workload_part *d = &workload->parts[BSM_D];
-    const size_t element = (size_t)bsm_type_of((bsm_type)d->array.type)->bytes;
+    const size_t element = (size_t)bsm_bytes_of((bsm_type)d->array.type, 1);
     const size_t rows = (size_t)(d->array.groups * d->array.rows), row_bytes = (size_t)d->array.columns * element;
     char *copy = malloc(d->set_bytes);
     if (!copy) give_up("out of memory");

@@ -6,8 +6,8 @@
 
 #include "blocksmith.h"
 #include "compile_pool.h"
+#include "harness/judge.h"
 #include "harness/statistics.h"
-#include "harness/workload.h"
 
 extern bsm_harness rig;
 

@@ -23,9 +23,9 @@ static void draw_shape(uint64_t *seed, bsm_problem *problem) {
 static bsm_problem draw_problem(uint64_t *seed, int number) {
     for (;;) {
         // Formats take turns, so that each family meets each of them.
-        bsm_problem problem = {.a = (bsm_format)(1 + number % (BSM_FORMAT_END - 1)),
-                               .b = (bsm_format)below(seed, BSM_FORMAT_END),
-                               .op = (bsm_op)below(seed, BSM_OP_END)};
+        bsm_problem problem = {.a = (bsm_format)(1 + number % BSM_FORMAT_FP8_ROW_E5M2),
+                               .b = (bsm_format)below(seed, BSM_FORMAT_MXFP8),
+                               .op = (bsm_op)below(seed, BSM_OP_GROUPED_CONTIGUOUS)};
         for (int i = 0; i < bsm_problem_option_count; i++) {
             const bsm_problem_option *option = &bsm_problem_options[i];
             const char *value = option->choices ? option->choices[below(seed, option->max + 1)] : "1";

@@ -60,9 +60,13 @@ static int expect_no_hit_for_other_values(bsm_store *store, const bsm_problem *s
 }
 
 TEST(every_field_is_part_of_the_key) {
-    static const char *const bases[] = {"scaled_mm fp8-block 16x4096x4096", "scaled_mm fp8-row 16x4096x2048",
-                                        "bmm bf16 16x4096x1024"};
-    static const char *const numbers[] = {"1", "2"};
+    static const char *const bases[] = {"scaled_mm fp8-block 16x4096x4096",
+                                        "scaled_mm fp8-row 16x4096x2048",
+                                        "bmm bf16 16x4096x1024",
+                                        "grouped_masked bf16 16x512x256 groups=4 capacity=64",
+                                        "grouped_contiguous bf16 16x512x256 groups=4",
+                                        "grouped_offsets bf16 16x512x256 groups=4"};
+    static const char *const numbers[] = {"1", "8"};
     bsm_store *store = open_store(CACHE, true);
     for (int b = 0; b < BSM_COUNT(bases); b++) put_winner(store, problem_of("%s", bases[b]), "ours", LARGE_M);
     bsm_store_close(store);
@@ -85,7 +89,7 @@ TEST(every_field_is_part_of_the_key) {
 
     const bsm_problem block = problem_of("%s", bases[0]), batch = problem_of("%s", bases[2]);
     assert_int_equal(origin_of(store, block), BSM_ORIGIN_EXACT);
-    assert_int_equal(expect_no_hit_for_other_values(store, &block, "dtype", bsm_format_names, BSM_FORMAT_END), 5);
+    assert_int_equal(expect_no_hit_for_other_values(store, &block, "dtype", bsm_format_names, BSM_FORMAT_END), 9);
     assert_int_equal(expect_no_hit_for_other_values(store, &block, "n", numbers, 2), 2);
     assert_int_equal(expect_no_hit_for_other_values(store, &block, "k", numbers, 2), 2);
     assert_int_equal(expect_no_hit_for_other_values(store, &batch, "op", (const char *[]){"mm"}, 1), 1);

@@ -143,7 +143,7 @@ TEST(a_wrong_operand_is_named) {
     expect_operands(block, o.b.data = NULL, "b.data is NULL");
     expect_operands(block, o.a.data = SOMEWHERE + 1, "prepare the problem with unaligned_ab");
     expect_operands(block, o.a.stride = 255, "a.stride is 255; it must be at least 256");
-    expect_operands(block, o.b.stride = 264, "b.stride is 8 bytes past a multiple of 16");
+    expect_operands(block, o.b.stride = 264, "b.stride is 8 elements past a multiple of 16");
     expect_operands(block, o.b.stride = INT64_MAX, "2^40 bytes");
     expect_operands(block, o.d.stride = 385, "unaligned_d");
     expect_operands(block, o.d.stride = -384, "d.stride is -384");

@@ -26,7 +26,7 @@ static void report_candidate(void *context, const char *config, const char *stag
 
 // A ladder of M may well start at 0.
 static bool skip_if_empty(const bsm_problem *problem) {
-    const bool empty = problem->m == 0 || problem->n == 0;
+    const bool empty = bsm_is_empty(problem);
     if (empty) bsm_note("%s is empty, so it needs no kernel", bsm_problem_text(problem).text);
     return empty;
 }

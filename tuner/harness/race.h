@@ -3,8 +3,8 @@
 #ifndef BSM_RACE_H
 #define BSM_RACE_H
 
+#include "judge.h"
 #include "statistics.h"
-#include "workload.h"
 
 enum { BSM_CONTENDERS_MAX = 32 };
 

@@ -143,8 +143,8 @@ static int estimate(lua_State *lua) {
 
 static void push_option(lua_State *lua, const bsm_problem *problem, const bsm_problem_option *option) {
     const int64_t value = bsm_problem_get(problem, option);
-    if (option->choices)
-        lua_pushstring(lua, option->choices[value]);
+    if (option->choices || bsm_option_is_list(option))
+        lua_pushstring(lua, bsm_problem_value(problem, option).text);
     else if (bsm_option_is_flag(option))
         lua_pushboolean(lua, value != 0);
     else

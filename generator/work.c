@@ -1,0 +1,66 @@
+#include "work.h"
+
+#include "numbers.h"
+
+static int64_t load_of(const bsm_problem *p, int64_t group) {
+    const int64_t hot = BSM_MAX(p->groups / 16, 1), spacing = p->groups / hot;
+    if (p->histogram.count) return p->histogram.loads[group * p->histogram.count / p->groups];
+    if (p->load == BSM_LOAD_RAMP) return 2 * group + 1;
+    if (p->load == BSM_LOAD_EVEN || p->groups == 1) return 1;
+    return group % spacing == 0 && group / spacing < hot ? 4 * (p->groups - hot) : hot;
+}
+
+bsm_walk bsm_walk_groups(const bsm_problem *problem) {
+    bsm_walk walk = {.problem = problem, .group = -1};
+    for (int64_t group = 0; bsm_is_grouped(problem) && group < problem->groups; group++)
+        walk.whole_load += load_of(problem, group);
+    return walk;
+}
+
+// Where the groups so far end, if they share `total` in whole units.
+static int64_t end_within(const bsm_walk *walk, int64_t total, int64_t unit) {
+    return BSM_MIN(total, bsm_ceil_div(total, unit) * walk->load_so_far / walk->whole_load * unit);
+}
+
+bool bsm_next_group(bsm_walk *walk, bsm_box *box) {
+    const bsm_problem *p = walk->problem;
+    if (++walk->group >= p->groups) return false;
+    *box = (bsm_box){.end = {p->m, p->n, p->k}};
+    if (!bsm_is_grouped(p)) return true;
+
+    const int64_t total = p->capacity ? p->groups * BSM_MIN(p->m, p->capacity) : box->end[p->cut];
+    const int64_t unit = BSM_MAX(p->alignment, 1), first = end_within(walk, total, unit);
+    walk->load_so_far += load_of(p, walk->group);
+    const int64_t end = end_within(walk, total, unit);
+    box->first[p->cut] = p->capacity ? 0 : first;
+    box->end[p->cut] = p->capacity ? BSM_MIN(end - first, p->capacity) : end;
+    return true;
+}
+
+static double bytes_of_operand(const bsm_problem *problem, bsm_side side, int64_t rows, int64_t k) {
+    const bsm_operand_info x = bsm_operand_of(problem, side);
+    const int64_t scales = x.scaled ? bsm_block_count(rows, x.block_rows) * bsm_block_count(k, x.block_k) : 0;
+    return (double)(bsm_bytes_of(x.element, rows * k) + bsm_bytes_of(x.scale, scales));
+}
+
+typedef struct {
+    double flops, bytes;
+} amount;
+
+static amount amount_of(const bsm_problem *p) {
+    const double alike = bsm_is_grouped(p) ? 1 : (double)p->groups; // a batch may be too long to walk
+    amount sum = {0};
+    bsm_box box;
+    for (bsm_walk walk = bsm_walk_groups(p); (walk.group < 0 || alike == 1) && bsm_next_group(&walk, &box);) {
+        const int64_t m = box.end[0] - box.first[0], n = box.end[1] - box.first[1], k = box.end[2] - box.first[2];
+        if (m == 0 || n == 0) continue;
+        const int64_t addends = p->bias == BSM_BIAS_MATRIX ? m : p->bias == BSM_BIAS_VECTOR;
+        sum.flops += alike * 2 * (double)m * (double)n * (double)k;
+        sum.bytes += alike * (bytes_of_operand(p, BSM_SIDE_A, m, k) + bytes_of_operand(p, BSM_SIDE_B, n, k) +
+                              (double)bsm_bytes_of(bsm_output_type(p), (m + addends) * n));
+    }
+    return sum;
+}
+
+double bsm_problem_flops(const bsm_problem *problem) { return amount_of(problem).flops; }
+double bsm_problem_bytes(const bsm_problem *problem) { return amount_of(problem).bytes; }

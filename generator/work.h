@@ -1,0 +1,25 @@
+// How a problem's work falls into groups. For the grouped ops this is what the load leads us to expect: the tuner
+// measures it and the cost model counts it, but a launch reads the real routing on the device.
+#ifndef BSM_WORK_H
+#define BSM_WORK_H
+
+#include "problem.h"
+
+enum { BSM_ALONG_M, BSM_ALONG_N, BSM_ALONG_K };
+
+// One group's product: a box within M, N and K.
+typedef struct {
+    int64_t first[3], end[3];
+} bsm_box;
+
+// Walks through the groups in order.
+typedef struct {
+    const bsm_problem *problem;
+    int64_t group; // the latest one
+    int64_t load_so_far, whole_load;
+} bsm_walk;
+
+bsm_walk bsm_walk_groups(const bsm_problem *problem);
+bool bsm_next_group(bsm_walk *walk, bsm_box *box);
+
+#endif

@@ -1,0 +1,135 @@
+#include "judge.h"
+
+#include "numbers.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+enum { VERDICT_BYTES = 256 };
+
+// ---- The reference
+
+// The documented bounds must hold for the worst input, and would let a dropped step of K pass. These hold for the
+// harness's data: on two signs, errors grow with the root of the squared products; on one, with the sum.
+static void allow_for_accumulation(const bsm_workload *w, bsm_reference_args *args) {
+    const bsm_problem *p = &w->problem;
+    const float k = (float)p->k;
+    const bool positive = w->options.positive;
+    if (!bsm_format_of(p->a)->scaled || p->a == BSM_FORMAT_NVFP4) {
+        args->slack_per_norm = 0x1p-19f + 0x1p-24f * k;
+        args->slack_per_value = positive ? 0x1p-25f * k : 0;
+    } else if (!p->fast_accum) {
+        args->slack_per_norm = 0x1p-8f;
+        args->slack_per_value = positive ? 0x1p-10f : 0;
+    } else { // each product is cut off 13 bits below the running sum, so the errors are a random walk of K such cuts
+        args->slack_per_norm = 0x1p-8f + 0x1p-11f * sqrtf(k);
+        args->slack_per_value = positive ? 0x1p-10f + 0x1p-15f * k : 0x1p-13f * sqrtf(k);
+    }
+}
+
+static bsm_status compute_box(const bsm_workload *w, bsm_reference_args *args, const bsm_box *box) {
+    memcpy(args->first, box->first, sizeof args->first);
+    memcpy(args->end, box->end, sizeof args->end);
+    args->first[0] = BSM_MIN(BSM_MAX(args->first[0], args->first_row), args->end[0]);
+    const int64_t blocks = args->groups * bsm_ceil_div(args->end[0] - args->first[0], BSM_REFERENCE_TILE) *
+                           bsm_ceil_div(args->end[1] - args->first[1], BSM_REFERENCE_TILE);
+    return blocks ? bsm_harness_run(w->harness, "reference", blocks, BSM_REFERENCE_SHARED_BYTES, args) : BSM_OK;
+}
+
+static bsm_reference_args reference_args_of(const bsm_workload *w) {
+    const bsm_problem *p = &w->problem;
+    const bsm_array *d = &w->parts[BSM_D].array;
+    const bsm_operands operands = bsm_workload_operands(w, 0);
+    bsm_reference_args args = {.global_scale = w->parts[BSM_GLOBAL_SCALE].array,
+                               .c = w->parts[BSM_C].array,
+                               .groups = w->boxes ? 1 : p->groups,
+                               .expected = bsm_pointer_to(w->judgement + VERDICT_BYTES),
+                               .expected_group_stride =
+                                   d->groups > 1 ? (d->rows - w->options.first_judged_row) * d->columns : 0,
+                               .first_row = w->options.first_judged_row,
+                               .alpha = p->op == BSM_OP_ADDMM ? operands.alpha : 1,
+                               .beta = p->op == BSM_OP_ADDMM ? operands.beta : 1};
+    for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
+        const bsm_operand_info x = bsm_operand_of(p, side);
+        args.operands[side] = (bsm_reference_operand){w->parts[side ? BSM_B : BSM_A].array,
+                                                      w->parts[side ? BSM_B_SCALES : BSM_A_SCALES].array,
+                                                      x.block_rows == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_rows,
+                                                      x.block_k == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_k};
+    }
+    allow_for_accumulation(w, &args);
+    return args;
+}
+
+bsm_status bsm_workload_compute_reference(bsm_workload *w) {
+    if (w->judgement) return BSM_OK;
+    const bsm_problem *p = &w->problem;
+    const bsm_array *d = &w->parts[BSM_D].array;
+    const size_t bytes = VERDICT_BYTES + (size_t)(d->groups * (d->rows - w->options.first_judged_row) * d->columns) *
+                                             sizeof(bsm_expected);
+    BSM_TRY(BSM_CU(MemAlloc, &w->judgement, bytes));
+    BSM_TRY(BSM_CU(MemsetD8Async, w->judgement, p->alignment ? BSM_ANYTHING : BSM_POISON, bytes, w->harness->stream));
+    bsm_reference_args args = reference_args_of(w);
+    if (!w->boxes) BSM_TRY(compute_box(w, &args, &(bsm_box){.end = {p->m, p->n, p->k}}));
+    for (; w->boxes && args.first_group < p->groups; args.first_group++)
+        BSM_TRY(compute_box(w, &args, &w->boxes[args.first_group]));
+    return BSM_CU(StreamSynchronize, w->harness->stream);
+}
+
+// ---- The verdict
+
+static void explain(const bsm_workload *w, const bsm_verdict *verdict, bsm_judgement *judgement) {
+    float worst = 0;
+    memcpy(&worst, &verdict->worst, sizeof worst);
+    *judgement = (bsm_judgement){.right = !verdict->wrong && !verdict->stray, .worst = worst};
+    if (judgement->right) return;
+    bsm_line_add(&judgement->why, "at M=%" PRId64 ",", w->problem.m);
+    if (verdict->wrong) {
+        const int64_t first = (int64_t)verdict->first_wrong, skipped = w->options.first_judged_row;
+        bsm_line_add(&judgement->why, " %llu outputs are wrong, first [%" PRId64 ", %" PRId64 "]%s", verdict->wrong,
+                     skipped + first / w->problem.n % ((int64_t)w->parts[BSM_D].array.rows - skipped),
+                     first % w->problem.n, verdict->stray ? ", and" : "");
+    }
+    if (verdict->stray) bsm_line_add(&judgement->why, " %llu bytes outside the output were written", verdict->stray);
+}
+
+static bsm_status judge(bsm_workload *w, size_t workspace_bytes, bsm_judgement *judgement) {
+    BSM_TRY(bsm_workload_compute_reference(w));
+    const bsm_workload_part *d = &w->parts[BSM_D];
+    const bsm_output out = w->problem.out;
+    bsm_compare_args args = {.d = d->array,
+                             .guard_bytes = (int64_t)d->guard_bytes,
+                             .span_bytes = (int64_t)(d->set_bytes - d->guard_bytes),
+                             .past_workspace = workspace_bytes ? bsm_pointer_to(w->workspace + workspace_bytes) : NULL,
+                             .expected = bsm_pointer_to(w->judgement + VERDICT_BYTES),
+                             .first_row = w->options.first_judged_row,
+                             .rounding = 0x1p-22f + (out == BSM_OUT_BF16   ? 0x1p-8f
+                                                     : out == BSM_OUT_FP16 ? 0x1p-11f
+                                                                           : 0),
+                             .tiniest = out == BSM_OUT_FP16 ? 0x1p-25f : 0x1p-126f,
+                             .verdict = bsm_pointer_to(w->judgement)};
+    bsm_verdict verdict = {.first_wrong = UINT64_MAX};
+    CUstream stream = w->harness->stream;
+    BSM_TRY(BSM_CU(MemcpyHtoDAsync, w->judgement, &verdict, sizeof verdict, stream));
+    BSM_TRY(bsm_harness_run(w->harness, "compare", bsm_workload_blocks(w, d->array.groups * d->array.rows), 0, &args));
+    BSM_TRY(BSM_CU(MemcpyDtoHAsync, &verdict, w->judgement, sizeof verdict, stream));
+    BSM_TRY(BSM_CU(StreamSynchronize, stream));
+    explain(w, &verdict, judgement);
+    return BSM_OK;
+}
+
+bsm_status bsm_workload_judge(bsm_workload *w, bsm_judgement *judgement) { return judge(w, 0, judgement); }
+
+bsm_status bsm_workload_poison(const bsm_workload *workload) {
+    const bsm_workload_part *d = &workload->parts[BSM_D];
+    BSM_TRY(BSM_CU(MemsetD8Async, workload->workspace, BSM_POISON,
+                   bsm_workspace_limit(&workload->problem) + BSM_WORKSPACE_GUARD_BYTES, workload->harness->stream));
+    return BSM_CU(MemsetD8Async, d->memory, BSM_POISON, d->set_bytes, workload->harness->stream);
+}
+
+bsm_status bsm_workload_check(bsm_workload *workload, const bsm_launcher *launcher, bsm_judgement *judgement) {
+    const bsm_operands operands = bsm_workload_operands(workload, 0);
+    BSM_TRY(bsm_workload_poison(workload));
+    BSM_TRY(bsm_launcher_run(launcher, &operands, workload->harness->stream));
+    return judge(workload, bsm_workspace_of(&launcher->kernel, operands.m), judgement);
+}
