@@ -5,6 +5,7 @@ template_files = files(
   'harness.cu',
   'harness_args.h',
   'launch_args.h',
+  'scale_layouts.cuh',
   'sm90/epilogue.cuh',
   'sm90/gemm.cu',
   'sm90/loaders.cuh',

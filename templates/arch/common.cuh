@@ -41,6 +41,23 @@ DEVICE float4 load_shared4(u32 from) {
     return v;
 }
 
+DEVICE uint4 load_shared_words(u32 from) {
+    uint4 v;
+    asm volatile("ld.shared.v4.b32 {%0, %1, %2, %3}, [%4];"
+                 : "=r"(v.x), "=r"(v.y), "=r"(v.z), "=r"(v.w)
+                 : "r"(from)
+                 : "memory");
+    return v;
+}
+
+template <int BYTES> DEVICE u32 load_shared_bytes(u32 from) {
+    u32 v;
+    if constexpr (BYTES == 1) asm volatile("ld.shared.u8 %0, [%1];" : "=r"(v) : "r"(from) : "memory");
+    if constexpr (BYTES == 2) asm volatile("ld.shared.u16 %0, [%1];" : "=r"(v) : "r"(from) : "memory");
+    if constexpr (BYTES == 4) asm volatile("ld.shared.u32 %0, [%1];" : "=r"(v) : "r"(from) : "memory");
+    return v;
+}
+
 DEVICE void store_shared(u32 to, float v) { asm volatile("st.shared.f32 [%0], %1;" ::"r"(to), "f"(v) : "memory"); }
 
 DEVICE void store_shared4(u32 to, const u32 (&v)[4]) {
@@ -53,9 +70,15 @@ DEVICE void copy_async(u32 to, const void *from) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
 }
 
+// Reads only the first `bytes` of the four, and writes zeros for the rest.
+DEVICE void copy_async(u32 to, const void *from, u32 bytes) {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+}
+
 DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
-// Round to nearest even; `low` lands in the low half.
+// ---- Conversions. All round to nearest even, and in a pair the first value lies in the low half.
+
 DEVICE u32 pack_bf16(float low, float high) {
     u32 pair;
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
@@ -72,6 +95,37 @@ DEVICE float widen_fp16(u16 bits) {
     float value;
     asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(bits));
     return value;
+}
+
+DEVICE u32 e4m3_to_fp16(u16 pair) {
+    u32 wide;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(wide) : "h"(pair));
+    return wide;
+}
+
+// These two turn an infinity into the largest finite value.
+DEVICE u16 fp16_to_e4m3(u32 pair) {
+    u16 narrow;
+    asm("cvt.rn.satfinite.e4m3x2.f16x2 %0, %1;" : "=h"(narrow) : "r"(pair));
+    return narrow;
+}
+
+DEVICE u16 fp16_to_e5m2(u32 pair) {
+    u16 narrow;
+    asm("cvt.rn.satfinite.e5m2x2.f16x2 %0, %1;" : "=h"(narrow) : "r"(pair));
+    return narrow;
+}
+
+// ---- Products of pairs. Both keep subnormals.
+
+DEVICE u32 multiply_fp16(u32 a, u32 b) {
+    asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+DEVICE u32 multiply_bf16(u32 a, u32 b) {
+    asm("mul.rn.bf16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
 }
 
 #endif

@@ -53,6 +53,10 @@ inline int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
 inline float load_shared(u32 from) { return emulator::load<float>(from); }
 inline float2 load_shared2(u32 from) { return emulator::load<float2>(from); }
 inline float4 load_shared4(u32 from) { return emulator::load<float4>(from); }
+inline uint4 load_shared_words(u32 from) { return emulator::load<uint4>(from); }
+template <int BYTES> u32 load_shared_bytes(u32 from) {
+    return BYTES == 1 ? emulator::load<u8>(from) : BYTES == 2 ? emulator::load<u16>(from) : emulator::load<u32>(from);
+}
 inline void store_shared(u32 to, float v) { emulator::store(to, v); }
 inline void store_shared4(u32 to, const u32 (&v)[4]) { emulator::store(to, uint4{v[0], v[1], v[2], v[3]}); }
 

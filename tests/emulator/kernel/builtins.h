@@ -63,6 +63,11 @@ inline i64 __double_as_longlong(double value) { return __builtin_bit_cast(i64, v
 inline u32 __umulhi(u32 a, u32 b) { return u64(a) * b >> 32; }
 inline int __popc(u32 bits) { return __builtin_popcount(bits); }
 inline int __clz(u32 bits) { return bits ? __builtin_clz(bits) : 32; }
+inline u32 __byte_perm(u32 low, u32 high, u32 selector) {
+    u32 result = 0;
+    for (int i = 0; i < 4; i++) result |= u32((u64(high) << 32 | low) >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+    return result;
+}
 template <class T> T __ldg(const T *from) { return *from; }
 
 // One thread runs at a time, so plain operations are atomic.
@@ -83,6 +88,9 @@ template <class T> T __shfl_sync(u32 lanes, T value, u32 from_lane) {
     bits = emulator::shuffle(lanes, bits, from_lane % 32);
     __builtin_memcpy(&value, &bits, sizeof value);
     return value;
+}
+template <class T> T __shfl_up_sync(u32 lanes, T value, u32 by) {
+    return __shfl_sync(lanes, value, threadIdx.x % 32 >= by ? threadIdx.x - by : threadIdx.x);
 }
 template <class T> T __shfl_xor_sync(u32 lanes, T value, u32 flip) {
     return __shfl_sync(lanes, value, threadIdx.x ^ flip);

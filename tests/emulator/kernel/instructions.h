@@ -50,11 +50,16 @@ void wait_for_mmas(u32 pending);
 inline namespace arch {
 u8 *shared_memory();
 u32 shared_base();
-void copy_async(u32 to, const void *from);
+void copy_async(u32 to, const void *from, u32 bytes = 4);
 void wait_for_copies();
 u32 pack_bf16(float low, float high);
 u32 pack_fp16(float low, float high);
 float widen_fp16(u16 bits);
+u32 e4m3_to_fp16(u16 pair);
+u16 fp16_to_e4m3(u32 pair);
+u16 fp16_to_e5m2(u32 pair);
+u32 multiply_fp16(u32 a, u32 b);
+u32 multiply_bf16(u32 a, u32 b);
 
 bool elect_one();
 void cluster_arrive();

@@ -34,7 +34,24 @@ u32 encode(float value, Format format) {
     if (std::isinf(value)) return sign | format.infinity();
     const int exponent = std::max(std::ilogb(value), 1 - format.bias());
     const u32 significand = std::lrint(std::ldexp(std::fabs(value), format.mantissa_bits - exponent));
-    return sign | std::min(((exponent + format.bias() - 1) << format.mantissa_bits) + significand, format.infinity());
+    const u32 bits = ((exponent + format.bias() - 1) << format.mantissa_bits) + significand;
+    return sign | (format.has_infinity ? std::min(bits, format.infinity()) : bits);
+}
+
+u32 encode_saturating(float value, Element element) {
+    const Format format = FORMATS[int(element)];
+    const float largest = decode_magnitude(format.has_infinity ? format.infinity() - 1 : format.sign() - 2, format);
+    return encode(std::isnan(value) ? value : std::clamp(value, -largest, largest), format);
+}
+
+u16 narrow_pair(u32 pair, Element to) {
+    return encode_saturating(widen_fp16(pair), to) | encode_saturating(widen_fp16(pair >> 16), to) << 8;
+}
+
+u32 multiply_pairs(u32 a, u32 b, Element element) {
+    const float *values = values_of(element);
+    const Format format = FORMATS[int(element)];
+    return encode(values[u16(a)] * values[u16(b)], format) | encode(values[a >> 16] * values[b >> 16], format) << 16;
 }
 
 } // namespace
@@ -51,5 +68,12 @@ const float *values_of(Element element) {
 u32 arch::pack_bf16(float low, float high) { return encode(low, BF16) | encode(high, BF16) << 16; }
 u32 arch::pack_fp16(float low, float high) { return encode(low, FP16) | encode(high, FP16) << 16; }
 float arch::widen_fp16(u16 bits) { return values_of(Element::FP16)[bits]; }
+u32 arch::e4m3_to_fp16(u16 pair) {
+    return pack_fp16(values_of(Element::E4M3)[u8(pair)], values_of(Element::E4M3)[pair >> 8]);
+}
+u16 arch::fp16_to_e4m3(u32 pair) { return narrow_pair(pair, Element::E4M3); }
+u16 arch::fp16_to_e5m2(u32 pair) { return narrow_pair(pair, Element::E5M2); }
+u32 arch::multiply_fp16(u32 a, u32 b) { return multiply_pairs(a, b, Element::FP16); }
+u32 arch::multiply_bf16(u32 a, u32 b) { return multiply_pairs(a, b, Element::BF16); }
 
 } // namespace emulator

@@ -70,12 +70,14 @@ void store_matrix_rows(u32 row, const u32 (&fragments)[4], bool transpose) {
     });
 }
 
-void arch::copy_async(u32 to, const void *from) {
-    if (!is_allocated(from, 4)) fault_out_of_bounds("cp.async", from);
+void arch::copy_async(u32 to, const void *from, u32 bytes) {
+    if (bytes > 4) fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "cp.async reads %u bytes of 4", bytes);
+    if (bytes && !is_allocated(from, bytes)) fault_out_of_bounds("cp.async", from);
     if (reinterpret_cast<size_t>(from) % 4) fault(CUDA_ERROR_MISALIGNED_ADDRESS, "cp.async at %p is misaligned", from);
     check_previous_kernel_ended("cp.async", Access::READ);
     memset(access_shared("cp.async", to, 4, Access::WRITE), POISON, 4);
-    self->copies.push_back({to, *static_cast<const u32 *>(from)});
+    self->copies.push_back({to, 0});
+    if (bytes) memcpy(&self->copies.back().value, from, bytes);
     self->block->inbound_copies++;
 }
 
