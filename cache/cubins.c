@@ -55,8 +55,10 @@ bool bsm_store_put_cubin(bsm_store *store, const bsm_cubin *cubin) {
     return stored;
 }
 
+#define COLUMNS "compiler, bytes, checksum, zstd_image, recorded, key"
+enum { COMPILER, BYTES, CHECKSUM, ZSTD_IMAGE, RECORDED, KEY };
+
 static int unpack_row(void *context, sqlite3_stmt *row) {
-    enum { COMPILER, BYTES, CHECKSUM, ZSTD_IMAGE };
     bsm_cubin *cubin = context;
     const int64_t claimed_bytes = sqlite3_column_int64(row, BYTES);
     if (claimed_bytes <= 0 || claimed_bytes > BSM_MAX_CUBIN_BYTES) return SQLITE_DONE;
@@ -71,8 +73,7 @@ static int unpack_row(void *context, sqlite3_stmt *row) {
         return SQLITE_DONE;
     }
 
-    const char *compiler = (const char *)sqlite3_column_text(row, COMPILER);
-    snprintf(cubin->compiler, sizeof cubin->compiler, "%s", compiler ? compiler : "");
+    snprintf(cubin->compiler, sizeof cubin->compiler, "%s", bsm_sql_text_at(row, COMPILER));
     cubin->image = image;
     cubin->bytes = bytes;
     return SQLITE_DONE;
@@ -83,7 +84,7 @@ bool bsm_store_get_cubin(bsm_store *store, const char *key, bsm_cubin *cubin) {
     bsm_cubin found = {0};
     snprintf(found.key.text, sizeof found.key.text, "%s", key);
     const bsm_statement query = {
-        .sql = "SELECT compiler, bytes, checksum, zstd_image FROM cubins WHERE key = ? AND length(zstd_image) <= ?",
+        .sql = "SELECT " COLUMNS " FROM cubins WHERE key = ? AND length(zstd_image) <= ?",
         .values = {bsm_sql_text(key), bsm_sql_integer(BSM_MAX_ROW_BYTES)},
         .read_row = unpack_row,
         .context = &found,
@@ -91,4 +92,51 @@ bool bsm_store_get_cubin(bsm_store *store, const char *key, bsm_cubin *cubin) {
     const bool answered = bsm_sql_run(store, &query);
     *cubin = found;
     return answered;
+}
+
+// ---- Merging
+
+typedef struct {
+    bsm_store *store;
+    int64_t damaged;
+    bool failed;
+} cubin_merge;
+
+// Of two intact cubins the older compiler's stays, since more drivers can load it.
+static bool admit(bsm_store *store, const bsm_cubin *cubin, sqlite3_stmt *row) {
+    bsm_cubin ours;
+    if (!bsm_store_get_cubin(store, cubin->key.text, &ours)) return false;
+    const bool has_intact_one = ours.image != NULL;
+    free(ours.image);
+
+    const void *packed = sqlite3_column_blob(row, ZSTD_IMAGE);
+    const bsm_statement replace = {
+        .sql = "REPLACE INTO cubins (" COLUMNS ") SELECT ?1, ?2, ?3, ?4, ?5, ?6 WHERE NOT ?7 OR (?1, ?3, ?5) <"
+               " (SELECT compiler, checksum, recorded FROM cubins WHERE key = ?6)",
+        .values = {bsm_sql_text(cubin->compiler), bsm_sql_integer((int64_t)cubin->bytes),
+                   bsm_sql_integer(sqlite3_column_int64(row, CHECKSUM)),
+                   bsm_sql_blob(packed, (size_t)sqlite3_column_bytes(row, ZSTD_IMAGE)),
+                   bsm_sql_integer(sqlite3_column_int64(row, RECORDED)), bsm_sql_text(cubin->key.text),
+                   bsm_sql_integer(has_intact_one)},
+    };
+    return bsm_sql_run(store, &replace);
+}
+
+static int merge_row(void *context, sqlite3_stmt *row) {
+    cubin_merge *merge = context;
+    bsm_cubin cubin = {0};
+    snprintf(cubin.key.text, sizeof cubin.key.text, "%s", bsm_sql_text_at(row, KEY));
+    if (unpack_row(&cubin, row) == SQLITE_NOMEM) return SQLITE_NOMEM;
+    merge->damaged += !cubin.image;
+    merge->failed = cubin.image && !admit(merge->store, &cubin, row);
+    free(cubin.image);
+    return merge->failed ? SQLITE_DONE : SQLITE_OK;
+}
+
+bool bsm_cubins_merge(bsm_store *store, bsm_store *from, int64_t *damaged) {
+    cubin_merge merge = {.store = store};
+    const bsm_statement query = {.sql = "SELECT " COLUMNS " FROM cubins", .read_row = merge_row, .context = &merge};
+    const bool read = bsm_sql_run(from, &query);
+    *damaged += merge.damaged;
+    return read && !merge.failed;
 }

@@ -21,6 +21,8 @@ bool bsm_store_fail(const char *path, const char *format, ...) {
 
 static const char *system_reason(const bsm_store *store) {
     int number = sqlite3_system_errno(store->db);
+    // A failed commit leaves its cause, such as a quota, with the file alone.
+    if (!number) sqlite3_file_control(store->db, "main", SQLITE_FCNTL_LAST_ERRNO, &number);
     return number ? strerror(number) : sqlite3_errmsg(store->db);
 }
 

@@ -1,17 +1,9 @@
 // Winners, measurements and failures.
-#include "store_internal.h"
+#include "results.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <time.h>
-
-// Every statement here numbers its columns, from 0, and its parameters, from 1, in this order.
-enum { PROBLEM, ARCH, CARD, M, CONFIG, CUBIN_KEY, RECORDED, TIME_US, SPREAD_US, ROUNDS, STAGE, REASON };
-
-#define SHARED_COLUMNS "problem, arch, card, m, config, cubin_key, recorded"
-#define TIMED_COLUMNS SHARED_COLUMNS ", time_us, spread_us, rounds"
-#define TIMED_VALUES " (" TIMED_COLUMNS ") VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, ?9, ?10)"
-#define SAME_PROBLEM "problem = ?1 AND arch = ?2 AND m = ?4"
 
 static const struct {
     const char *noun;
@@ -40,16 +32,16 @@ static const struct {
             .noun = "failure",
             .select = "SELECT " SHARED_COLUMNS ", 0, 0, 0, stage, reason FROM failures",
             .tie_break = ", config",
-            .replace = "REPLACE INTO failures (" SHARED_COLUMNS ", stage, reason)"
-                       " VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?7, ?11, ?12)",
+            .replace = "REPLACE INTO failures" FAILED_VALUES,
             .remove_contradiction = "DELETE FROM measurements WHERE " SAME_PROBLEM " AND card = ?3 AND config = ?5",
         },
 };
 
+const char *bsm_result_noun(bsm_result_table table) { return tables[table].noun; }
+
 static bool is_empty(const char *text) { return !text || !text[0]; }
 
-// Why this result cannot stand in this table, or NULL.
-static const char *flaw_of(bsm_result_table table, const bsm_result *result) {
+const char *bsm_result_flaw(bsm_result_table table, const bsm_result *result) {
     if (is_empty(result->problem)) return "it names no problem";
     if (is_empty(result->arch)) return "it names no architecture";
     if (is_empty(result->config)) return "it names no config";
@@ -65,7 +57,7 @@ static const char *flaw_of(bsm_result_table table, const bsm_result *result) {
     return NULL;
 }
 
-static bsm_statement statement_about(const bsm_result *result, const char *sql) {
+bsm_statement bsm_statement_about(const bsm_result *result, const char *sql) {
     return (bsm_statement){
         .sql = sql,
         .values =
@@ -76,7 +68,7 @@ static bsm_statement statement_about(const bsm_result *result, const char *sql) 
                 [M] = bsm_sql_integer(result->m),
                 [CONFIG] = bsm_sql_text(result->config),
                 [CUBIN_KEY] = bsm_sql_text(result->cubin_key),
-                [RECORDED] = bsm_sql_integer(time(NULL)),
+                [RECORDED] = bsm_sql_integer(result->recorded),
                 [TIME_US] = bsm_sql_real(result->time_us),
                 [SPREAD_US] = bsm_sql_real(result->spread_us),
                 [ROUNDS] = bsm_sql_integer(result->rounds),
@@ -87,20 +79,22 @@ static bsm_statement statement_about(const bsm_result *result, const char *sql) 
 }
 
 bool bsm_store_put(bsm_store *store, bsm_result_table table, const bsm_result *result) {
-    const char *flaw = flaw_of(table, result);
+    const char *flaw = bsm_result_flaw(table, result);
     if (flaw) {
         bsm_store_fail(store->path, "cannot take this %s: %s", tables[table].noun, flaw);
         return bsm_sql_abandon(store);
     }
+    bsm_result dated = *result;
+    dated.recorded = time(NULL);
     const bsm_statement statements[] = {
-        statement_about(result, tables[table].replace),
-        statement_about(result, tables[table].remove_contradiction),
+        bsm_statement_about(&dated, tables[table].replace),
+        bsm_statement_about(result, tables[table].remove_contradiction),
     };
     return bsm_sql_write(store, statements, tables[table].remove_contradiction ? 2 : 1);
 }
 
 bool bsm_store_drop_winner(bsm_store *store, const bsm_result *result) {
-    const bsm_statement drop = statement_about(result, "DELETE FROM winners WHERE " SAME_PROBLEM " AND card = ?3");
+    const bsm_statement drop = bsm_statement_about(result, "DELETE FROM winners WHERE " SAME_PROBLEM " AND card = ?3");
     return bsm_sql_write(store, &drop, 1);
 }
 
@@ -110,28 +104,23 @@ typedef struct {
     void *context;
 } result_visit;
 
-static const char *text_at(sqlite3_stmt *row, int column) {
-    const char *text = (const char *)sqlite3_column_text(row, column);
-    return text ? text : "";
-}
-
 static int visit_row(void *context, sqlite3_stmt *row) {
     const result_visit *visit = context;
     const bsm_result result = {
-        .problem = text_at(row, PROBLEM),
-        .arch = text_at(row, ARCH),
-        .card = text_at(row, CARD),
+        .problem = bsm_sql_text_at(row, PROBLEM),
+        .arch = bsm_sql_text_at(row, ARCH),
+        .card = bsm_sql_text_at(row, CARD),
         .m = sqlite3_column_int64(row, M),
-        .config = text_at(row, CONFIG),
-        .cubin_key = text_at(row, CUBIN_KEY),
+        .config = bsm_sql_text_at(row, CONFIG),
+        .cubin_key = bsm_sql_text_at(row, CUBIN_KEY),
         .recorded = sqlite3_column_int64(row, RECORDED),
         .time_us = sqlite3_column_double(row, TIME_US),
         .spread_us = sqlite3_column_double(row, SPREAD_US),
         .rounds = sqlite3_column_int(row, ROUNDS),
-        .stage = text_at(row, STAGE),
-        .reason = text_at(row, REASON),
+        .stage = bsm_sql_text_at(row, STAGE),
+        .reason = bsm_sql_text_at(row, REASON),
     };
-    if (flaw_of(visit->table, &result)) return SQLITE_CORRUPT; // we never wrote this row
+    if (bsm_result_flaw(visit->table, &result)) return SQLITE_CORRUPT; // we never wrote this row
     visit->visitor(visit->context, &result);
     return SQLITE_OK;
 }
@@ -146,7 +135,7 @@ bool bsm_store_visit(bsm_store *store, bsm_result_table table, bsm_result_filter
 
     const bsm_result wanted = {.problem = filter.problem, .arch = filter.arch, .card = filter.card, .m = filter.m};
     result_visit visit = {.table = table, .visitor = visitor, .context = context};
-    bsm_statement query = statement_about(&wanted, sql);
+    bsm_statement query = bsm_statement_about(&wanted, sql);
     query.read_row = visit_row;
     query.context = &visit;
     return bsm_sql_run(store, &query);

@@ -106,8 +106,7 @@ static bool migrate(bsm_store *store) {
 
 bool bsm_schema_prepare(bsm_store *store) {
     int64_t version;
-    if (!bsm_sql_script(store, "BEGIN") || !read_version(store, &version) || !bsm_sql_script(store, "END"))
-        return false;
+    if (!bsm_store_begin_reading(store) || !read_version(store, &version) || !bsm_store_commit(store)) return false;
 
     if (version < FORMAT_VERSION) {
         if (!store->writable)

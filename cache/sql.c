@@ -1,6 +1,8 @@
 // Statements and transactions.
 #include "store_internal.h"
 
+#include <string.h>
+
 static int bind_value(sqlite3_stmt *prepared, int parameter, const bsm_sql_value *value) {
     switch (value->type) {
     case SQLITE_INTEGER:
@@ -16,10 +18,17 @@ static int bind_value(sqlite3_stmt *prepared, int parameter, const bsm_sql_value
     }
 }
 
+// Preparing costs more than running, and we have only a few dozen statements, so the connection keeps them all.
+static int prepare(sqlite3 *db, const char *sql, sqlite3_stmt **prepared) {
+    for (*prepared = NULL; (*prepared = sqlite3_next_stmt(db, *prepared));)
+        if (!sqlite3_stmt_busy(*prepared) && strcmp(sqlite3_sql(*prepared), sql) == 0) return SQLITE_OK;
+    return sqlite3_prepare_v2(db, sql, -1, prepared, NULL);
+}
+
 // Returns SQLITE_DONE if all went well.
 static int execute(sqlite3 *db, const bsm_statement *statement) {
     sqlite3_stmt *prepared = NULL;
-    int code = sqlite3_prepare_v2(db, statement->sql, -1, &prepared, NULL);
+    int code = prepare(db, statement->sql, &prepared);
     for (int i = 0; code == SQLITE_OK && i < sqlite3_bind_parameter_count(prepared); i++)
         code = bind_value(prepared, i + 1, &statement->values[i]);
     while (code == SQLITE_OK) {
@@ -27,7 +36,7 @@ static int execute(sqlite3 *db, const bsm_statement *statement) {
         if (code == SQLITE_ROW)
             code = statement->read_row ? statement->read_row(statement->context, prepared) : SQLITE_OK;
     }
-    sqlite3_finalize(prepared);
+    sqlite3_reset(prepared);
     return code;
 }
 
@@ -81,6 +90,8 @@ bool bsm_store_begin(bsm_store *store) {
     // A deferred transaction that later asks for the write lock fails at once instead of waiting for it.
     return bsm_sql_script(store, "BEGIN IMMEDIATE");
 }
+
+bool bsm_store_begin_reading(bsm_store *store) { return bsm_sql_script(store, "BEGIN"); }
 
 bool bsm_store_commit(bsm_store *store) {
     if (!in_transaction(store)) return bsm_store_fail(store->path, "has no transaction to commit");

@@ -86,6 +86,7 @@ bool bsm_store_open(const char *path, bool writable, bsm_store **store) {
 
 void bsm_store_close(bsm_store *store) {
     if (!store) return;
+    for (sqlite3_stmt *kept; store->db && (kept = sqlite3_next_stmt(store->db, NULL));) sqlite3_finalize(kept);
     sqlite3_close(store->db);
     free(store);
 }

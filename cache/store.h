@@ -25,6 +25,9 @@ bool bsm_store_default_path(char *path, size_t size);
 bool bsm_store_begin(bsm_store *store);
 bool bsm_store_commit(bsm_store *store);
 
+// Until the commit, every read sees the file as it was at one moment, and writers wait.
+bool bsm_store_begin_reading(bsm_store *store);
+
 // ---- Results
 
 typedef enum { BSM_WINNERS, BSM_MEASUREMENTS, BSM_FAILURES } bsm_result_table;

@@ -2,7 +2,7 @@
 #ifndef BSM_STORE_INTERNAL_H
 #define BSM_STORE_INTERNAL_H
 
-#include "store.h"
+#include "upkeep.h"
 
 #include <sqlite3.h>
 
@@ -15,8 +15,14 @@ enum {
 struct bsm_store {
     sqlite3 *db;
     bool writable;
-    char path[]; // as the caller spelled it, for messages
+    bsm_key_today *key_today; // behind the SQL function of that name
+    char path[];              // as the caller spelled it, for messages
 };
+
+// ---- cubins.c
+
+// Copies the intact cubins of `from`, in the open transaction of `store`. Adds the number of the others to `damaged`.
+bool bsm_cubins_merge(bsm_store *store, bsm_store *from, int64_t *damaged);
 
 // ---- error.c. Both return false.
 
@@ -39,6 +45,15 @@ bool bsm_schema_check_header(bsm_store *store);
 // Creates or upgrades the tables of a writable store, and checks those of any store.
 bool bsm_schema_prepare(bsm_store *store);
 
+// ---- staleness.c
+
+// Lets statements call key_today(problem, m, arch, config), which is NULL for an unusable result.
+bool bsm_sql_define_key_today(bsm_store *store, bsm_key_today *key_today);
+
+// For a row of that name in a statement.
+#define KEY_TODAY(row) "key_today(" row ".problem, " row ".m, " row ".arch, " row ".config)"
+#define IS_CURRENT(row) "(" KEY_TODAY(row) " IS " row ".cubin_key)"
+
 // ---- sql.c
 
 typedef struct {
@@ -58,6 +73,11 @@ static inline bsm_sql_value bsm_sql_text(const char *text) {
 }
 static inline bsm_sql_value bsm_sql_blob(const void *data, size_t bytes) {
     return (bsm_sql_value){.type = SQLITE_BLOB, .data = data, .bytes = bytes};
+}
+
+static inline const char *bsm_sql_text_at(sqlite3_stmt *row, int column) {
+    const char *text = (const char *)sqlite3_column_text(row, column);
+    return text ? text : "";
 }
 
 typedef struct {

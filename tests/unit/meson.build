@@ -10,9 +10,11 @@ unit_tests = [
   'store',
   'store_file',
   'table',
+  'upkeep',
 ]
 
 foreach name : unit_tests
   program = executable('test_' + name, 'test_' + name + '.c', dependencies: test_deps)
   test(name, program, suite: 'unit', workdir: meson.project_source_root(), timeout: 120)
 endforeach
+

@@ -2,9 +2,10 @@
 #ifndef BSM_STORE_FIXTURE_H
 #define BSM_STORE_FIXTURE_H
 
-#include "store.h"
+#include "upkeep.h"
 
 #include <ftw.h>
+#include <glob.h>
 #include <setjmp.h>
 #include <sqlite3.h>
 #include <stdarg.h>
@@ -12,6 +13,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <cmocka.h>
@@ -89,6 +91,71 @@ static inline void tamper(const char *sql) {
     assert_int_equal(sqlite3_open(CACHE, &db), SQLITE_OK);
     assert_int_equal(sqlite3_exec(db, sql, NULL, NULL, NULL), SQLITE_OK);
     sqlite3_close(db);
+}
+
+static inline size_t count_files(void) {
+    glob_t found = {0};
+    glob("*", 0, NULL, &found);
+    const size_t count = found.gl_pathc;
+    globfree(&found);
+    return count;
+}
+
+// Runs `work` in `count` processes that start together, and returns how many of them succeeded.
+static inline int race(int count, bool (*work)(int rank)) {
+    int gate[2];
+    assert_int_equal(pipe(gate), 0);
+    for (int rank = 0; rank < count; rank++) {
+        if (fork() != 0) continue;
+        char ignored;
+        close(gate[1]);
+        const bool succeeded = read(gate[0], &ignored, 1) == 0 && work(rank);
+        if (!succeeded) fprintf(stderr, "rank %d: %s\n", rank, bsm_store_error());
+        _exit(succeeded ? 0 : 1);
+    }
+    close(gate[0]);
+    close(gate[1]);
+
+    int succeeded = 0;
+    for (int status; wait(&status) > 0;) succeeded += status == 0;
+    return succeeded;
+}
+
+// Root ignores file modes.
+static inline bool give_up_root(void) {
+    enum { NOBODY = 65534 };
+    return geteuid() != 0 || setuid(NOBODY) == 0;
+}
+
+static inline void write_file(const char *path, const char *text, size_t length) {
+    FILE *file = fopen(path, "wb");
+    assert_non_null(file);
+    assert_int_equal(fwrite(text, 1, length, file), length);
+    fclose(file);
+}
+
+// The caller frees the text.
+static inline char *export_of(bsm_store *store) {
+    char *text = NULL;
+    size_t length = 0;
+    FILE *memory = open_memstream(&text, &length);
+    assert_ok(bsm_store_export(store, memory));
+    fclose(memory);
+    return text;
+}
+
+// Stands in for the generator: every source has the key "key", but the config "gone" is unusable.
+static inline bool plain_key_today(const bsm_result *result, bsm_cubin_key *key) {
+    *key = (bsm_cubin_key){"key"};
+    return strcmp(result->config, "gone") != 0;
+}
+
+static inline bool import_into(bsm_store *store, const char *text, size_t length) {
+    FILE *memory = fmemopen((void *)text, length, "r");
+    const bool imported =
+        bsm_merge_begin(store, plain_key_today) && bsm_merge_text(store, memory, "a.txt") && bsm_merge_commit(store);
+    fclose(memory);
+    return imported;
 }
 
 #endif

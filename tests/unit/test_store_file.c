@@ -1,10 +1,8 @@
 // The store's file: odd paths, files that are not ours, and processes that share one, die, or run out of room.
 #include "store_fixture.h"
 
-#include <glob.h>
 #include <signal.h>
 #include <sys/resource.h>
-#include <sys/wait.h>
 
 static void make_cache(const char *path) {
     bsm_store *store = open_store(path, true);
@@ -16,14 +14,6 @@ static int count_winners(const char *path) {
     bsm_store *store = NULL;
     const int count = bsm_store_open(path, false, &store) ? count_results(store, BSM_WINNERS, everything) : -1;
     bsm_store_close(store);
-    return count;
-}
-
-static size_t count_files(void) {
-    glob_t found = {0};
-    glob("*", 0, NULL, &found);
-    const size_t count = found.gl_pathc;
-    globfree(&found);
     return count;
 }
 
@@ -95,12 +85,7 @@ static void read_cache(contents *into) {
     fclose(file);
 }
 
-static void write_cache(const char *text) {
-    FILE *file = fopen(CACHE, "wb");
-    assert_non_null(file);
-    fputs(text, file);
-    fclose(file);
-}
+static void write_cache(const char *text) { write_file(CACHE, text, strlen(text)); }
 
 static void assert_refused_untouched(const char *cause) {
     static contents before, after;
@@ -181,26 +166,6 @@ static void an_empty_file_is_a_new_cache_to_a_writer(void **state) {
 
 // ---- Other processes
 
-// Runs `work` in `count` processes that start together, and returns how many of them succeeded.
-static int race(int count, bool (*work)(int rank)) {
-    int gate[2];
-    assert_int_equal(pipe(gate), 0);
-    for (int rank = 0; rank < count; rank++) {
-        if (fork() != 0) continue;
-        char ignored;
-        close(gate[1]);
-        const bool succeeded = read(gate[0], &ignored, 1) == 0 && work(rank);
-        if (!succeeded) fprintf(stderr, "rank %d: %s\n", rank, bsm_store_error());
-        _exit(succeeded ? 0 : 1);
-    }
-    close(gate[0]);
-    close(gate[1]);
-
-    int succeeded = 0;
-    for (int status; wait(&status) > 0;) succeeded += status == 0;
-    return succeeded;
-}
-
 enum { WRITERS = 16, READERS = 64, ROUNDS = 8 };
 
 static bool write_winners(int rank) {
@@ -236,8 +201,7 @@ static void writers_and_readers_share_one_file(void **state) {
 
 static bool read_but_not_write(int rank) {
     (void)rank;
-    enum { NOBODY = 65534 };
-    if (geteuid() == 0 && setuid(NOBODY) != 0) return false; // root ignores file modes
+    if (!give_up_root()) return false;
     bsm_store *store = NULL;
     return count_winners(CACHE) == 1 && !bsm_store_open(CACHE, true, &store) && strstr(bsm_store_error(), "read-only");
 }

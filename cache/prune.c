@@ -1,0 +1,33 @@
+// Removing what this version has no use for.
+#include "results.h"
+
+// clang-format off
+
+// A winner that is out of date keeps its measurements, from which retuning takes its candidates.
+static const char OUTDATED_EVIDENCE[] =
+    "DELETE FROM failures WHERE NOT " IS_CURRENT("failures") ";"
+    "DELETE FROM measurements WHERE NOT " IS_CURRENT("measurements") " AND NOT EXISTS"
+        " (SELECT 1 FROM winners WHERE " SAME_PLACE("winners", "measurements") " AND NOT " IS_CURRENT("winners") ")";
+
+static const char ALL_EVIDENCE[] = "DELETE FROM failures; DELETE FROM measurements";
+
+static const char UNUSABLE_WINNERS[] = "DELETE FROM winners WHERE " KEY_TODAY("winners") " IS NULL";
+
+// A stale winner keeps two: the one that the older runtime loads, and the one that this one does.
+static const char IDLE_CUBINS[] =
+    "DELETE FROM cubins WHERE key NOT IN"
+        " (SELECT cubin_key FROM winners UNION SELECT " KEY_TODAY("winners") " FROM winners)";
+
+// clang-format on
+
+bool bsm_store_prune(bsm_store *store, const bsm_prune_options *options, bsm_store_summary *left) {
+    if (!bsm_sql_define_key_today(store, options->key_today) || !bsm_store_begin(store)) return false;
+    const bool pruned = bsm_sql_script(store, UNUSABLE_WINNERS) &&
+                        bsm_sql_script(store, options->winners_only ? ALL_EVIDENCE : OUTDATED_EVIDENCE) &&
+                        bsm_sql_script(store, IDLE_CUBINS) && bsm_store_summarize(store, left);
+    if (!pruned || options->dry_run) {
+        bsm_sql_abandon(store);
+        return pruned;
+    }
+    return bsm_store_commit(store) && bsm_sql_script(store, "VACUUM") && bsm_store_summarize(store, left);
+}

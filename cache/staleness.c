@@ -1,0 +1,21 @@
+// Lets SQL ask whether a row is about the source that this version generates.
+#include "store_internal.h"
+
+static void key_today_of(sqlite3_context *call, int count, sqlite3_value **arguments) {
+    (void)count;
+    const bsm_store *store = sqlite3_user_data(call);
+    const bsm_result result = {.problem = (const char *)sqlite3_value_text(arguments[0]),
+                               .m = sqlite3_value_int64(arguments[1]),
+                               .arch = (const char *)sqlite3_value_text(arguments[2]),
+                               .config = (const char *)sqlite3_value_text(arguments[3])};
+    bsm_cubin_key key;
+    if (result.problem && result.arch && result.config && store->key_today(&result, &key))
+        sqlite3_result_text(call, key.text, -1, SQLITE_TRANSIENT);
+}
+
+bool bsm_sql_define_key_today(bsm_store *store, bsm_key_today *key_today) {
+    store->key_today = key_today;
+    const int code = sqlite3_create_function(store->db, "key_today", 4, SQLITE_UTF8 | SQLITE_DIRECTONLY, store,
+                                             key_today_of, NULL, NULL);
+    return code == SQLITE_OK || bsm_store_fail_with(store, code);
+}
