@@ -33,6 +33,12 @@ typedef struct bsm_open_options {
     size_t size;
     const char *shipped; /* a read-only cache that lies under the first one */
     int64_t writable;    /* 1: create the file if it is missing, and keep what bsm_prepare compiles */
+    /* A CSV file to which bsm_prepare adds the problems that were not tuned, for `blocksmith tune --shapes`.
+     * NULL means $BLOCKSMITH_MISS_LOG, if that is set. */
+    const char *miss_log;
+    /* If set, a file that cannot be used does not fail bsm_open, which says why here, once, and goes on without it. */
+    void (*on_unusable_file)(void *context, const char *message);
+    void *context;
 } bsm_open_options;
 
 typedef struct bsm_prepare_options {

@@ -11,7 +11,8 @@ struct bsm_cache {
     pthread_mutex_t lock; // over the stores
     bsm_store *stores[2];
     int store_count;
-    bool writable; // the first store
+    bool writable;  // the first store
+    char *miss_log; // its path, or NULL
 };
 
 // What bsm_prepare made of one rung.

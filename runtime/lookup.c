@@ -207,6 +207,10 @@ bsm_origin bsm_rung_origin(const bsm_rung *rung, int64_t m) {
     return rung->origin == BSM_ORIGIN_EXACT && m != rung->tuned_m ? BSM_ORIGIN_NEAREST_M : rung->origin;
 }
 
+double bsm_rung_distance(const bsm_rung *rung, int64_t m) {
+    return (double)BSM_MAX(m, rung->tuned_m) / (double)BSM_MAX(BSM_MIN(m, rung->tuned_m), 1);
+}
+
 const char *bsm_origin_name(bsm_origin origin) {
     static const char *const names[] = {
         [BSM_ORIGIN_EXACT] = "exact",           [BSM_ORIGIN_NEAREST_M] = "nearest M",

@@ -39,6 +39,7 @@ bsm_status bsm_look_up(const bsm_lookup *lookup, const bsm_problem *problem, int
 int bsm_ladder_find(const bsm_ladder *ladder, int64_t m);
 
 bsm_origin bsm_rung_origin(const bsm_rung *rung, int64_t m);
+double bsm_rung_distance(const bsm_rung *rung, int64_t m); // the ratio of `m` and tuned_m, from 1 up
 const char *bsm_origin_name(bsm_origin origin);
 
 // The key under which a kernel's cubin is stored.

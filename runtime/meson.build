@@ -9,6 +9,7 @@ runtime_library = static_library(
   'launch.c',
   'launcher.c',
   'lookup.c',
+  'miss_log.c',
   'open.c',
   'prepare.c',
   c_args: '-DBSM_NVRTC_DIR="@0@"'.format(get_option('nvrtc_dir')),

@@ -1,5 +1,6 @@
 // bsm_open and bsm_close.
 #include "handles.h"
+#include "miss_log.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -21,6 +22,22 @@ static bsm_status add_default_store(bsm_cache *cache) {
     return add_store(cache, path, cache->writable);
 }
 
+static bsm_status tolerate(const bsm_open_options *how, bsm_status status) {
+    if (status != BSM_ERROR_CACHE || !how->on_unusable_file) return status;
+    how->on_unusable_file(how->context, bsm_last_error());
+    return BSM_OK;
+}
+
+static bsm_status open_files(bsm_cache *cache, const char *path, const bsm_open_options *how) {
+    cache->writable = how->writable;
+    BSM_TRY(tolerate(how, path ? add_store(cache, path, cache->writable) : add_default_store(cache)));
+    if (cache->store_count == 0) cache->writable = false;
+    if (how->shipped) BSM_TRY(tolerate(how, add_store(cache, how->shipped, false)));
+
+    const char *miss_log = how->miss_log ? how->miss_log : secure_getenv("BLOCKSMITH_MISS_LOG");
+    return miss_log && *miss_log ? tolerate(how, bsm_miss_log_open(miss_log, &cache->miss_log)) : BSM_OK;
+}
+
 bsm_status bsm_open(const char *path, const bsm_open_options *options, bsm_cache **cache) {
     BSM_REQUIRE(cache);
     *cache = NULL;
@@ -29,9 +46,7 @@ bsm_status bsm_open(const char *path, const bsm_open_options *options, bsm_cache
     bsm_cache *opened = calloc(1, sizeof *opened);
     if (!opened) return BSM_OUT_OF_MEMORY();
     pthread_mutex_init(&opened->lock, NULL);
-    opened->writable = how.writable;
-    bsm_status status = path ? add_store(opened, path, opened->writable) : add_default_store(opened);
-    if (status == BSM_OK && how.shipped) status = add_store(opened, how.shipped, false);
+    const bsm_status status = open_files(opened, path, &how);
     if (status == BSM_OK)
         *cache = opened;
     else
@@ -43,5 +58,6 @@ void bsm_close(bsm_cache *cache) {
     if (!cache) return;
     for (int i = 0; i < cache->store_count; i++) bsm_store_close(cache->stores[i]);
     pthread_mutex_destroy(&cache->lock);
+    free(cache->miss_log);
     free(cache);
 }

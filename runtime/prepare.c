@@ -1,6 +1,7 @@
 // bsm_prepare and bsm_release: everything slow happens here, so that a launch has nothing left to do.
 #include "compiler.h"
 #include "handles.h"
+#include "miss_log.h"
 #include "numbers.h"
 
 #include <inttypes.h>
@@ -123,7 +124,10 @@ static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bs
     bsm_device device;
     BSM_TRY(bsm_current_device(&gemm->context, &device));
     preparation p = {cache, {cache->stores, cache->store_count, &device, how.last_origin, how.no_compile}, gemm};
-    return load_best_available(&p);
+    const bsm_status status = load_best_available(&p);
+    if (cache->miss_log && status != BSM_ERROR_UNSUPPORTED)
+        bsm_miss_log_add(cache->miss_log, &gemm->problem, gemm->max_m, &gemm->ladder);
+    return status;
 }
 
 bsm_status bsm_prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_prepare_options *options,

@@ -32,13 +32,16 @@ static bool is_header(const bsm_csv_row *row) {
            (count_columns(row, "m") && count_columns(row, "n") && count_columns(row, "k"));
 }
 
+// Beside the sizes, a column of this name is just a label.
+static bool lists_whole_problems(const bsm_csv_row *row) { return row->count == 1 && count_columns(row, "problem"); }
+
 // The header also settles the delimiter. Whatever stands above it is a title.
-static bool find_header(const char *text, bsm_csv *csv, bsm_csv_row *header) {
+static bool find_header(const char *text, bool (*fits)(const bsm_csv_row *), bsm_csv *csv, bsm_csv_row *header) {
     enum { TITLE_LINES_MAX = 100 };
     for (int line = 1; *text && line <= TITLE_LINES_MAX; line++) {
         for (const char *delimiter = ",;\t|"; *delimiter; delimiter++) {
             *csv = (bsm_csv){text, *delimiter, line};
-            if (bsm_csv_next(csv, header) == BSM_OK && is_header(header)) return true;
+            if (bsm_csv_next(csv, header) == BSM_OK && fits(header)) return true;
         }
         text += strcspn(text, "\n");
         text += *text == '\n';
@@ -51,7 +54,7 @@ static bsm_status name_columns(bsm_csv_row *header, bsm_line *ignored) {
     for (int i = 0; i < header->count; i++) {
         bsm_line *cell = &header->cells[i];
         const bsm_line name = field_name(cell);
-        const bool known = bsm_is_problem_field(name.text);
+        const bool known = bsm_is_problem_field(name.text) || lists_whole_problems(header);
         if (known && count_columns(header, name.text) > 1)
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "two columns are named %s", name.text);
         if (!known && name.text[0]) bsm_line_add(ignored, "%s%s", ignored->text[0] ? ", " : "", cell->text);
@@ -80,10 +83,14 @@ static bsm_status add_row(const bsm_csv_row *header, const bsm_csv_row *row, bsm
     if (row->count > header->count)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "the row has %d cells, but the header on line %d has %d", row->count,
                         header->line, header->count);
+    bsm_problem problem;
+    if (lists_whole_problems(header)) {
+        BSM_TRY(bsm_problem_parse(row->cells[0].text, &problem));
+        return bsm_problem_list_add(list, &problem);
+    }
     for (int i = 0; i < row->count; i++)
         if (header->cells[i].text[0] && row->cells[i].text[0])
             BSM_TRY(set_field(&draft, header->cells[i].text, row->cells[i]));
-    bsm_problem problem;
     BSM_TRY(bsm_draft_finish(&draft, &problem));
     return bsm_problem_list_add(list, &problem);
 }
@@ -107,7 +114,7 @@ static bsm_status read_rows(const char *text, const bsm_draft *defaults, bsm_pro
                             int *line) {
     bsm_csv csv;
     bsm_csv_row header, row;
-    if (!find_header(text, &csv, &header))
+    if (!find_header(text, is_header, &csv, &header) && !find_header(text, lists_whole_problems, &csv, &header))
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "there is no header that names the columns m, n and k");
     *line = header.line;
     BSM_TRY(name_columns(&header, ignored));

@@ -18,3 +18,5 @@ foreach name : unit_tests
   test(name, program, suite: 'unit', workdir: meson.project_source_root(), timeout: 120)
 endforeach
 
+test('serving', executable('test_serving', 'test_serving.c', dependencies: test_deps), suite: 'unit',
+     env: emulator_env, depends: emulator_libs, timeout: 120)
