@@ -55,7 +55,7 @@ static void *compile_builds(void *context) {
     return NULL;
 }
 
-static int core_count(void) {
+int bsm_core_count(void) {
     cpu_set_t cores;
     return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
@@ -64,7 +64,7 @@ bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_pool **pool) {
     *pool = malloc(sizeof **pool);
     if (!*pool) return BSM_OUT_OF_MEMORY();
     **pool = (bsm_compile_pool){.store = store,
-                                .jobs = BSM_MIN(jobs > 0 ? jobs : core_count(), JOBS_MAX),
+                                .jobs = BSM_MIN(jobs > 0 ? jobs : bsm_core_count(), JOBS_MAX),
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .work_came = PTHREAD_COND_INITIALIZER,
                                 .work_done = PTHREAD_COND_INITIALIZER};

@@ -24,6 +24,13 @@ has() { grep -qE -- "$2" "$1" || fail "$1 lacks: $2"; }
 lacks() { ! grep -qE -- "$2" "$1" || fail "$1 has: $2"; }
 equal() { [[ $1 == "$2" ]] || fail "'$1' is not '$2'"; }
 
+# Usage: refused REGEX ARGUMENT...
+refused() {
+    expect 2 "${@:2}"
+    has err "$1"
+    lacks out .
+}
+
 # Prints one column of the CSV in `out`. No cell before it may hold a comma.
 column() { awk -F, -v name="$1" 'NR == 1 { for (i = 1; i <= NF; i++) if ($i == name) at = i; next } { print $at }' out; }
 

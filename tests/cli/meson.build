@@ -2,5 +2,7 @@
 test('cli_without_gpu', find_program('test_without_gpu.sh'), args: cli, suite: 'cli', protocol: 'tap', timeout: 300)
 test('cli_on_emulator', find_program('test_on_emulator.sh'), args: cli, suite: 'cli', protocol: 'tap', timeout: 300,
      env: emulator_env, depends: emulator_libs)
+test('cli_fleet', find_program('test_fleet.sh'), args: cli, suite: 'cli', protocol: 'tap', timeout: 300,
+     env: emulator_env, depends: emulator_libs)
 test('bench_on_emulator', find_program('test_bench.sh'), args: bench, suite: 'cli', protocol: 'tap', timeout: 300,
      env: emulator_env, depends: emulator_libs)

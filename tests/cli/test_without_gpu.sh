@@ -20,7 +20,7 @@ test_help_and_version() {
     expect 0 --help
     local commands command words
     mapfile -t commands < <(sed -nE '/^Commands:/,/^$/s/^  ([a-z]+( [a-z]+)?)  .*/\1/p' out)
-    equal "${commands[*]}" "tune space emit check cache ls cache explain doctor"
+    equal "${commands[*]}" "tune space emit check $(echo cache\ {ls,explain,cover,merge,diff,export,import,build,retune,prune}) report doctor"
     for command in "${commands[@]}"; do
         read -ra words <<<"$command"
         expect 0 "${words[@]}" --help
@@ -29,13 +29,6 @@ test_help_and_version() {
     expect 0 space --help
     has out '--a-scales row\|column'
     has out '^Family sm90_swap'
-}
-
-# Usage: refused REGEX ARGUMENT...
-refused() {
-    expect 2 "${@:2}"
-    has err "$1"
-    lacks out .
 }
 
 test_wrong_usage_is_named() {
@@ -175,15 +168,35 @@ test_a_missing_driver_is_named_with_the_remedy() {
         has err 'libcuda'
         has err '--arch sm_90a'
     done
+    [[ ! -e default.db ]] || fail "a tuner that could not start made a cache"
 }
 
 test_a_missing_compiler_is_named() {
     export BLOCKSMITH_NVRTC=$PWD/absent.so
     expect 1 tune "${offline[@]}"
     has err 'absent.so'
+    [[ ! -e default.db ]] || fail "a tuner that could not compile made a cache"
     expect 1 doctor
     has out '^nvrtc +missing .*absent.so'
     expect 0 emit "${offline[@]}"
+}
+
+# A wheel is NVRTC and its builtins in a folder of their own, with no headers and no programs.
+test_nvrtc_alone_is_enough_and_missing_builtins_are_named() {
+    expect 0 doctor --format csv
+    local nvrtc builtins
+    nvrtc=$(sed -nE 's/^nvrtc,ok,"[0-9.]+, (.*)"$/\1/p' out)
+    builtins=$(dirname "$nvrtc")/libnvrtc-builtins.so.$(sed -nE 's/^nvrtc,ok,"([0-9.]+),.*/\1/p' out)
+    mkdir wheel
+    cp "$nvrtc" wheel/libnvrtc.so
+    ln -s "$builtins" wheel
+    export BLOCKSMITH_NVRTC=$PWD/wheel/libnvrtc.so
+    PATH='' CUDA_HOME=/absent expect 0 tune "${offline[@]}" --config "$small"
+
+    rm wheel/libnvrtc-builtins*
+    touch "wheel/${builtins##*/}" # hides any on the system's path
+    LD_LIBRARY_PATH=$PWD/wheel:$LD_LIBRARY_PATH expect 1 tune "${offline[@]}" --config "$small" --cache other.db
+    has err "${builtins##*/}"
 }
 
 test_a_foreign_file_is_refused_and_left_alone() {

@@ -7,6 +7,7 @@ unit_tests = [
   'statistics',
   'lua',
   'shapes_file',
+  'shard',
   'store',
   'store_file',
   'table',

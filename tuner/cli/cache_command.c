@@ -2,61 +2,16 @@
 #include "command.h"
 
 #include "lookup.h"
+#include "stored.h"
 
-#include <errno.h>
-#include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
-
-// As in the runtime, a default cache that does not exist is an empty one. That leaves `store` NULL.
-static bsm_status open_cache(const bsm_request *request, bsm_store **store) {
-    bsm_path path;
-    *store = NULL;
-    BSM_TRY(bsm_cache_path(request, &path));
-    if (!request->cache && access(path.text, F_OK) != 0 && errno == ENOENT) {
-        bsm_note("%s does not exist yet; 'blocksmith tune' makes it", path.text);
-        return BSM_OK;
-    }
-    return bsm_store_status(bsm_store_open(path.text, false, store));
-}
 
 static bsm_status visit(bsm_store *store, bsm_result_table table, bsm_result_filter filter, bsm_result_visitor *visitor,
                         void *context) {
     return store ? bsm_store_status(bsm_store_visit(store, table, filter, visitor, context)) : BSM_OK;
-}
-
-// The stored key has a literal M where the problem's text has the number.
-static bsm_line problem_text_of(const bsm_result *result) {
-    bsm_line text = {0};
-    const char *mark = strstr(result->problem, " Mx");
-    if (mark)
-        bsm_line_add(&text, "%.*s %" PRId64 "%s", (int)(mark - result->problem), result->problem, result->m, mark + 2);
-    else
-        bsm_line_add(&text, "%s", result->problem);
-    return text;
-}
-
-static bsm_status key_today(const bsm_result *result, bsm_cubin_key *key) {
-    bsm_problem problem;
-    bsm_device device;
-    bsm_config config;
-    bsm_kernel kernel;
-    BSM_TRY(bsm_problem_parse(problem_text_of(result).text, &problem));
-    BSM_TRY(bsm_device_of_arch(result->arch, &device));
-    BSM_TRY(bsm_config_parse(result->config, &config));
-    BSM_TRY(bsm_resolve(&problem, &device, &config, &kernel));
-    return bsm_kernel_key(&kernel, key);
-}
-
-// "current" if this version builds the very source that the result is about, "stale" if it builds another, and
-// "unusable" if it no longer accepts the config.
-static const char *state_of(const bsm_result *result) {
-    bsm_cubin_key key;
-    if (key_today(result, &key) != BSM_OK) return "unusable";
-    return strcmp(key.text, result->cubin_key) == 0 ? "current" : "stale";
 }
 
 // ---- ls
@@ -72,15 +27,14 @@ static bsm_line date_of(int64_t unix_time) {
 }
 
 static void list_winner(void *listing, const bsm_result *winner) {
-    const bsm_line text = problem_text_of(winner);
     bsm_problem problem;
-    const bool known = bsm_problem_parse(text.text, &problem) == BSM_OK;
-    bsm_table_text(listing, text.text);
+    const bool known = bsm_stored_problem(winner, &problem) == BSM_OK;
+    bsm_table_text(listing, bsm_stored_problem_text(winner).text);
     bsm_table_text(listing, winner->arch);
-    bsm_table_text(listing, winner->card[0] ? winner->card : "unmeasured");
+    bsm_table_text(listing, bsm_stored_card(winner));
     bsm_table_time(listing, winner->time_us, winner->spread_us);
     bsm_table_rates(listing, &problem, known ? winner->time_us : 0);
-    bsm_table_text(listing, state_of(winner));
+    bsm_table_text(listing, bsm_state_name(bsm_state_of(winner)));
     bsm_table_text(listing, date_of(winner->recorded).text);
     bsm_table_text(listing, winner->config);
 }
@@ -88,7 +42,7 @@ static void list_winner(void *listing, const bsm_result *winner) {
 int bsm_command_cache_ls(const bsm_request *request) {
     bsm_store *store;
     bsm_table listing = {.columns = winner_columns};
-    bsm_status status = open_cache(request, &store);
+    bsm_status status = bsm_open_cache(request, BSM_CONSULT, &store);
     if (status != BSM_OK) return bsm_report(status);
     status = visit(store, BSM_WINNERS, (bsm_result_filter){.m = -1}, list_winner, &listing);
     if (store && status == BSM_OK && listing.count == 0) bsm_note("the cache holds no winners");
@@ -124,7 +78,7 @@ static void list_result(void *context, const bsm_result *result) {
     bsm_table_integer(listing, result->m);
     bsm_table_time(listing, result->time_us, result->spread_us);
     bsm_table_number(listing, failed ? NAN : (double)result->rounds, 0);
-    bsm_table_text(listing, state_of(result));
+    bsm_table_text(listing, bsm_state_name(bsm_state_of(result)));
     bsm_table_text(listing, result->config);
     bsm_table_text(listing, detail);
 }
@@ -185,7 +139,7 @@ static bsm_status explain_problem(void *context, const bsm_problem *problem) {
 int bsm_command_cache_explain(const bsm_request *request) {
     explanation run = {.listing = {.columns = explain_columns, .grouped = true}};
     bsm_status status = bsm_device_to_describe(request, &run.device);
-    if (status == BSM_OK) status = open_cache(request, &run.store);
+    if (status == BSM_OK) status = bsm_open_cache(request, BSM_CONSULT, &run.store);
     if (status != BSM_OK) return bsm_report(status);
 
     const int exit_status = bsm_for_each_problem(request, explain_problem, &run);

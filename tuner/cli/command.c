@@ -1,10 +1,14 @@
 #include "command.h"
 
 #include "driver.h"
+#include "file.h"
 #include "lookup.h"
 
+#include <errno.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 int bsm_report(bsm_status status) {
     if (status != BSM_OK) bsm_note("%s", bsm_last_error());
@@ -32,18 +36,29 @@ static bool fails_the_rest(bsm_status status, bool any_succeeded) {
     return status == BSM_ERROR_CACHE || status == BSM_ERROR_NO_COMPILER || status == BSM_ERROR_NO_DRIVER;
 }
 
-int bsm_for_each_problem(const bsm_request *request, bsm_problem_task *task, void *context) {
-    const bsm_problem_list *list = &request->problems;
-    int failures = 0;
-    for (int i = 0; i < list->count; i++) {
-        const bsm_status status = task(context, &list->problems[i]);
+void bsm_queue_work(bsm_queue *queue, bsm_problem_task *task, void *context) {
+    while (queue->taken < queue->list->count && queue->stopped_by == BSM_OK) {
+        const bsm_problem *problem = &queue->list->problems[queue->taken++];
+        const bsm_status status = task(context, problem);
+        queue->any_succeeded |= status == BSM_OK;
         if (status == BSM_OK) continue;
-        note_failure(&list->problems[i]);
-        if (fails_the_rest(status, failures < i)) return bsm_exit_status(status);
-        failures++;
+        note_failure(problem);
+        queue->failures++;
+        if (fails_the_rest(status, queue->any_succeeded)) queue->stopped_by = status;
     }
-    if (failures > 0 && list->count > 1) bsm_note("%d of %d problems failed", failures, list->count);
-    return failures > 0;
+}
+
+int bsm_queue_finish(const bsm_queue *queue) {
+    if (queue->stopped_by != BSM_OK) return bsm_exit_status(queue->stopped_by);
+    if (queue->failures > 0 && queue->list->count > 1)
+        bsm_note("%d of %d problems failed", queue->failures, queue->list->count);
+    return queue->failures > 0;
+}
+
+int bsm_for_each_problem(const bsm_request *request, bsm_problem_task *task, void *context) {
+    bsm_queue queue = {.list = &request->problems};
+    bsm_queue_work(&queue, task, context);
+    return bsm_queue_finish(&queue);
 }
 
 bsm_status bsm_describe_gpu(int ordinal, bsm_device *device) {
@@ -70,6 +85,41 @@ bsm_status bsm_cache_path(const bsm_request *request, bsm_path *path) {
     if (snprintf(path->text, sizeof path->text, "%s", request->cache) >= (int)sizeof path->text)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "the path after --cache is too long");
     return BSM_OK;
+}
+
+bsm_status bsm_open_cache(const bsm_request *request, bsm_cache_use use, bsm_store **store) {
+    bsm_path path;
+    *store = NULL;
+    BSM_TRY(bsm_cache_path(request, &path));
+    const bool missing = access(path.text, F_OK) != 0 && errno == ENOENT;
+    if (missing && use == BSM_CONSULT && !request->cache) {
+        bsm_note("%s does not exist yet; 'blocksmith tune' makes it", path.text);
+        return BSM_OK;
+    }
+    const bool writable = use == BSM_CREATE || (use == BSM_CHANGE && !missing);
+    return bsm_store_status(bsm_store_open(path.text, writable, store));
+}
+
+bsm_status bsm_write_output(const bsm_request *request, bsm_text_writer *writer) {
+    char *text = NULL;
+    size_t length = 0;
+    FILE *memory = open_memstream(&text, &length);
+    if (!memory) return BSM_OUT_OF_MEMORY();
+    bsm_status status = writer(request, memory);
+    const bool cut_short = ferror(memory);
+    if ((fclose(memory) != 0 || cut_short) && status == BSM_OK) status = BSM_OUT_OF_MEMORY();
+
+    const bool to_file = request->output && strcmp(request->output, "-") != 0;
+    if (status == BSM_OK && to_file) status = bsm_write_file(request->output, text, length);
+    if (status == BSM_OK && !to_file) fwrite(text, 1, length, stdout);
+    free(text);
+    return status;
+}
+
+void bsm_table_change(bsm_table *table, double before_us, double after_us) {
+    bsm_table_number(table, before_us > 0 ? before_us : NAN, 2);
+    bsm_table_number(table, after_us > 0 ? after_us : NAN, 2);
+    bsm_table_number(table, before_us > 0 && after_us > 0 ? 100 * (after_us / before_us - 1) : NAN, 1);
 }
 
 void bsm_table_time(bsm_table *table, double time_us, double spread_us) {

@@ -6,6 +6,7 @@
 #include "problem_flags.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef enum {
@@ -16,6 +17,13 @@ typedef enum {
     RETUNE = 1 << 4,
     REQUIRE_GPU = 1 << 5,
     LISTING = 1 << 6,
+    SHARD = 1 << 7,
+    FILES = 1 << 8,
+    OUTPUT = 1 << 9,
+    COVERAGE = 1 << 10,
+    PRUNING = 1 << 11,
+    JOBS = 1 << 12,
+    ALL_WINNERS = 1 << 13,
 } flag_group;
 
 typedef struct {
@@ -26,7 +34,7 @@ typedef struct {
 } command;
 
 static const command commands[] = {
-    {NULL, "tune", bsm_command_tune, PROBLEMS | CANDIDATES | CACHE | WORKER | RETUNE | LISTING,
+    {NULL, "tune", bsm_command_tune, PROBLEMS | CANDIDATES | CACHE | WORKER | SHARD | RETUNE | LISTING,
      "Compile, check and time candidates, and store each problem's winner",
      "--dtype fp8-block --shape 16x4096x7168 --level 2222 --cache tuned.db"},
     {NULL, "space", bsm_command_space, PROBLEMS | CANDIDATES | LISTING, "List the candidates, best estimate first",
@@ -41,6 +49,25 @@ static const command commands[] = {
     {"cache", "explain", bsm_command_cache_explain, PROBLEMS | CACHE | LISTING,
      "Show what the runtime would pick for a problem, and why",
      "--dtype fp8-block --shape 24x4096x7168 --cache tuned.db"},
+    {"cache", "cover", bsm_command_cache_cover, PROBLEMS | CACHE | COVERAGE | LISTING,
+     "Fail unless every problem has a built kernel",
+     "--dtype fp8-block --shapes shapes.csv --m-range 1..16384 --cache tuned.db"},
+    {"cache", "merge", bsm_command_cache_merge, FILES | CACHE | LISTING, "Merge other caches into this one",
+     "tuned.shard-*.db --cache tuned.db"},
+    {"cache", "diff", bsm_command_cache_diff, FILES | LISTING, "List the winners in which two caches differ",
+     "old.db new.db"},
+    {"cache", "export", bsm_command_cache_export, CACHE | OUTPUT, "Write the results as text, without the cubins",
+     "--cache tuned.db -o tuned.txt"},
+    {"cache", "import", bsm_command_cache_import, FILES | CACHE | JOBS | LISTING,
+     "Merge exported texts into the cache, and compile the winners", "tuned.txt --cache tuned.db"},
+    {"cache", "build", bsm_command_cache_build, CACHE | JOBS, "Compile the winners that lack a cubin, with no GPU",
+     "--cache tuned.db"},
+    {"cache", "retune", bsm_command_cache_retune, CACHE | WORKER | ALL_WINNERS | LISTING,
+     "Retime the best few configs of each stale winner, and report regressions", "--cache tuned.db"},
+    {"cache", "prune", bsm_command_cache_prune, CACHE | PRUNING | LISTING,
+     "Remove the losers' cubins and what is out of date", "--cache tuned.db --dry-run"},
+    {NULL, "report", bsm_command_report, CACHE | OUTPUT, "Write the winners and their plots as one HTML page",
+     "--cache tuned.db -o report.html"},
     {NULL, "doctor", bsm_command_doctor, CACHE | REQUIRE_GPU | LISTING,
      "Check the driver, the GPUs, NVRTC and the cache", "--require-gpu"},
 };
@@ -54,20 +81,34 @@ static bsm_line full_name(const command *chosen) {
 
 static void add_flags(bsm_flags *flags, unsigned takes, bsm_request *request, bsm_problem_flags *problems) {
     const struct {
-        flag_group group;
+        unsigned groups;
         const char *name, *value, *help;
         bsm_flag_setter *set;
         void *target;
     } others[] = {
         {PROBLEMS, "arch", "ARCH", "use no GPU, and work for an architecture such as " BSM_DEFAULT_ARCH, bsm_set_text,
          (void *)&request->arch},
-        {PROBLEMS, "device", "N", "the GPU to use (default: 0)", bsm_set_count, &request->device},
+        {PROBLEMS | WORKER, "device", "N", "the GPU to use (default: 0)", bsm_set_count, &request->device},
+        {WORKER, "devices", "all|LIST", "share the work among all GPUs, or those of a list such as 0,2", bsm_set_text,
+         (void *)&request->devices},
+        {SHARD, "shard", "I/N", "take share I of N, from 0, into a file of its own (default: from Slurm or MPI)",
+         bsm_set_text, (void *)&request->shard},
         {CACHE, "cache", "FILE", "default: $BLOCKSMITH_CACHE, else blocksmith/cache.db in the XDG cache folder",
          bsm_set_text, (void *)&request->cache},
-        {WORKER, "jobs", "N", "compiling threads (default: one for each core)", bsm_set_count, &request->jobs},
+        {WORKER | JOBS, "jobs", "N", "compiling threads (default: one for each core)", bsm_set_count, &request->jobs},
         {WORKER, "deadline", "SECONDS", "when one candidate counts as hung (default: from the problem's size)",
          bsm_set_seconds, &request->deadline_s},
         {RETUNE, "retune", NULL, "measure again what the cache already holds", bsm_set_switch, &request->retune},
+        {ALL_WINNERS, "all", NULL, "current winners too, as after a new driver", bsm_set_switch, &request->all},
+        {COVERAGE, "m_range", "FIRST..LAST", "every M in this range, instead of each problem's own", bsm_set_text,
+         (void *)&request->m_range},
+        {COVERAGE, "measured", NULL, "count only kernels that were timed, on this kind of card unless --arch is given",
+         bsm_set_switch, &request->measured},
+        {COVERAGE, "max_ratio", "N", "count only kernels that were tuned within a factor N of the M they serve",
+         bsm_set_count, &request->max_ratio},
+        {PRUNING, "winners_only", NULL, "also remove every measurement and failure", bsm_set_switch,
+         &request->winners_only},
+        {PRUNING, "dry_run", NULL, "only count what would go", bsm_set_switch, &request->dry_run},
         {REQUIRE_GPU, "require_gpu", NULL, "fail unless there is a GPU that blocksmith has kernels for", bsm_set_switch,
          &request->require_gpu},
     };
@@ -76,9 +117,13 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_request *request, bs
     if (takes & CANDIDATES) bsm_add_candidate_flags(flags, &request->candidates);
     bsm_flags_heading(flags, "Options");
     for (int i = 0; i < BSM_COUNT(others); i++)
-        if (takes & others[i].group)
+        if (takes & others[i].groups)
             bsm_flags_add(flags, (bsm_flag){others[i].name, others[i].value, others[i].help, others[i].set,
                                             .target = others[i].target});
+    if (takes & OUTPUT)
+        bsm_flags_add(flags, (bsm_flag){"output", "FILE", "default: standard output", bsm_set_text,
+                                        (void *)&request->output, .letter = 'o'});
+    if (takes & FILES) flags->files = &request->files;
     if (takes & LISTING) bsm_add_format_flag(flags, &request->format);
 }
 
@@ -98,8 +143,8 @@ static void print_overview(const char *group, FILE *out) {
 
 static void print_help(const command *chosen, const bsm_flags *flags) {
     const bsm_line name = full_name(chosen);
-    printf("%s.\n\nUsage:   blocksmith %s [FLAGS]\nExample: blocksmith %s %s\n", chosen->summary, name.text, name.text,
-           chosen->example);
+    printf("%s.\n\nUsage:   blocksmith %s %s[FLAGS]\nExample: blocksmith %s %s\n", chosen->summary, name.text,
+           chosen->takes & FILES ? "FILE... " : "", name.text, chosen->example);
     bsm_flags_help(flags, stdout);
     if (chosen->run == bsm_command_space) bsm_families_help(stdout);
 }
@@ -108,8 +153,9 @@ static void print_help(const command *chosen, const bsm_flags *flags) {
 static bsm_status complete_request(unsigned takes, const bsm_flags *flags, const bsm_problem_flags *problems,
                                    bsm_request *request) {
     request->device_named = bsm_flag_given(flags, "device");
-    if (request->arch && request->device_named)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "--arch uses no GPU, so it cannot go with --device");
+    if ((request->arch != NULL) + request->device_named + (request->devices != NULL) > 1)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "pass only one of --device, --devices and --arch, which uses no GPU");
+    if (takes & FILES && request->files.count == 0) return BSM_FAIL(BSM_ERROR_ARGUMENT, "no file is given");
     bsm_device device;
     if (request->arch && bsm_device_of_arch(request->arch, &device) != BSM_OK) return BSM_ERROR_ARGUMENT;
     if (takes & CANDIDATES) BSM_TRY(bsm_candidates_open(&request->candidates));
@@ -137,6 +183,7 @@ static int run(const command *chosen, int count, char *const *arguments) {
     bsm_problem_flags_free(&problems);
     bsm_problem_list_free(&request.problems);
     bsm_candidates_free(&request.candidates);
+    free(request.files.items);
     return exit_status;
 }
 

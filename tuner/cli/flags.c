@@ -36,10 +36,27 @@ bool bsm_flag_given(const bsm_flags *flags, const char *name) {
 
 static bool looks_like_flag(const char *argument) { return !strncmp(argument, "--", 2); }
 
+// Gives "--name" for "-x", and any other argument as it is.
+static const char *spelled_out(const bsm_flags *flags, const char *argument, bsm_line *storage) {
+    for (const bsm_flag *flag = flags->flags; flag < flags->flags + flags->count; flag++) {
+        if (!flag->letter || argument[0] != '-' || argument[1] != flag->letter || argument[2]) continue;
+        *storage = bsm_flag_text(flag->name);
+        return storage->text;
+    }
+    return argument;
+}
+
+static bsm_status add_file(const bsm_flags *flags, const char *argument) {
+    if (!flags->files || (argument[0] == '-' && argument[1]))
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "unexpected argument '%s'", argument);
+    return bsm_set_another(&(bsm_flag){.target = flags->files}, argument);
+}
+
 // Moves `next` past the flag and its value.
 static bsm_status parse_flag(bsm_flags *flags, int count, char *const *arguments, int *next) {
-    const char *argument = arguments[(*next)++];
-    if (!looks_like_flag(argument)) return BSM_FAIL(BSM_ERROR_ARGUMENT, "unexpected argument '%s'", argument);
+    bsm_line long_form;
+    const char *typed = arguments[(*next)++], *argument = spelled_out(flags, typed, &long_form);
+    if (!looks_like_flag(argument)) return add_file(flags, typed);
 
     bsm_line name = {0};
     bsm_line_add(&name, "%.*s", (int)strcspn(argument + 2, "="), argument + 2);
@@ -50,7 +67,7 @@ static bsm_status parse_flag(bsm_flags *flags, int count, char *const *arguments
     flags->given[index] = true;
 
     const char *value = flag->value ? "" : "1";
-    const char *equals = strchr(argument, '=');
+    const char *equals = strchr(typed, '=');
     if (equals)
         value = equals + 1;
     else if (flag->value && *next < count && !looks_like_flag(arguments[*next]))
@@ -67,7 +84,9 @@ bsm_status bsm_flags_parse(bsm_flags *flags, int count, char *const *arguments) 
 }
 
 static bsm_line usage_of(const bsm_flag *flag) {
-    bsm_line usage = bsm_flag_text(flag->name);
+    bsm_line usage = {0};
+    if (flag->letter) bsm_line_add(&usage, "-%c, ", flag->letter);
+    bsm_line_add(&usage, "%s", bsm_flag_text(flag->name).text);
     if (flag->value && !flag->choices) bsm_line_add(&usage, " %s", flag->value);
     char separator = ' ';
     for (int i = 0; flag->choices && i < flag->choice_count; i++) {

@@ -19,7 +19,16 @@ struct bsm_flag {
     const char *const *choices; // for the help, which skips NULL
     int choice_count;
     bool repeats;
+    char letter; // its short form, or 0
 };
+
+// The values of flags that repeat, in the order in which they were typed.
+typedef struct {
+    struct bsm_flag_value {
+        const char *name, *text;
+    } * items; // from malloc
+    int count;
+} bsm_flag_values;
 
 enum { BSM_FLAGS_MAX = 64 };
 
@@ -29,6 +38,7 @@ typedef struct {
     bool given[BSM_FLAGS_MAX];
     int count;
     bool wants_help;
+    bsm_flag_values *files; // takes the arguments that are not flags; NULL refuses them
 } bsm_flags;
 
 void bsm_flags_add(bsm_flags *flags, bsm_flag flag);
@@ -51,14 +61,6 @@ bsm_flag_setter bsm_set_count;   // int, from 0
 bsm_flag_setter bsm_set_seconds; // double, above 0
 bsm_flag_setter bsm_set_choice;  // int or an enum: the index in `choices`
 bsm_flag_setter bsm_set_another; // bsm_flag_values
-
-// The values of flags that repeat, in the order in which they were typed.
-typedef struct {
-    struct bsm_flag_value {
-        const char *name, *text;
-    } * items; // from malloc
-    int count;
-} bsm_flag_values;
 
 // ---- What every command-line program of ours shares
 

@@ -87,13 +87,13 @@ CUresult cuDriverGetVersion(int *version) {
 
 CUresult cuDeviceGetCount(int *count) {
     ENTER(INIT);
-    *count = 1;
+    *count = setting("DEVICES", 1);
     return CUDA_SUCCESS;
 }
 
 CUresult cuDeviceGet(CUdevice *device, int ordinal) {
     ENTER(INIT);
-    REQUIRE(ordinal == 0, INVALID_DEVICE);
+    REQUIRE(ordinal >= 0 && ordinal < setting("DEVICES", 1), INVALID_DEVICE);
     *device = 0;
     return CUDA_SUCCESS;
 }

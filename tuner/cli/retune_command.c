@@ -1,0 +1,127 @@
+// `cache retune`: after an upgrade, the configs that did best before race again, which is far quicker than a search.
+#include "lanes.h"
+#include "lookup.h"
+#include "stored.h"
+
+#include <string.h>
+
+enum { BEST_FEW = 5 };
+
+static const char *const columns[] = {"problem", "verdict", "before_us", "after_us", "change_percent",
+                                      "gpu",     "result",  "config",    NULL};
+
+typedef struct {
+    size_t due, tried;
+    int regressions;
+} tally;
+
+static bool is_due(const bsm_request *request, const bsm_result *winner) {
+    return winner->card[0] && (request->all || bsm_state_of(winner) != BSM_CURRENT);
+}
+
+static bsm_status add_best_few(const bsm_results *measurements, const bsm_problem *problem, const bsm_device *device,
+                               bsm_space *space) {
+    for (size_t i = 0; i < measurements->count && space->count < BEST_FEW; i++) {
+        bsm_config config;
+        bsm_kernel kernel;
+        if (bsm_config_parse(measurements->all[i].config, &config) == BSM_OK &&
+            bsm_resolve(problem, device, &config, &kernel) == BSM_OK)
+            BSM_TRY(bsm_space_add(space, &kernel));
+    }
+    return BSM_OK;
+}
+
+// The cost model's choice speaks for what the upgrade brought. The tuner adds the winner itself.
+static bsm_status gather_field(const bsm_lane *lane, const bsm_problem *problem, const bsm_result *winner,
+                               bsm_space *space) {
+    const bsm_device *device = bsm_tuner_device(lane->tuner);
+    bsm_results measurements = {0};
+    bsm_status status = bsm_results_load(lane->store, BSM_MEASUREMENTS, bsm_same_place(winner), &measurements);
+    if (status == BSM_OK) status = add_best_few(&measurements, problem, device, space);
+    bsm_results_free(&measurements);
+    BSM_TRY(status);
+
+    bsm_kernel newcomer;
+    BSM_TRY(bsm_model_choice(problem, device, &newcomer));
+    BSM_TRY(bsm_space_add(space, &newcomer));
+    bsm_space_rank(space);
+    return BSM_OK;
+}
+
+static bsm_status retime(bsm_lane *lane, const bsm_problem *problem, const bsm_result *winner) {
+    tally *counts = lane->context;
+    counts->tried++;
+    bsm_space space = {0};
+    bsm_outcome outcome;
+    bsm_status status = gather_field(lane, problem, winner, &space);
+    if (status == BSM_OK) status = bsm_lane_run(lane, bsm_tuner_tune, &space, &outcome);
+    bsm_space_free(&space);
+    BSM_TRY(status);
+
+    const bsm_timing now = {.time_us = outcome.time_us, .spread_us = outcome.spread_us};
+    const char *verdict = bsm_time_verdict(bsm_stored_timing(winner), now);
+    counts->regressions += verdict && strcmp(verdict, "slower") == 0;
+    bsm_table_text(lane->listing, bsm_problem_text(problem).text);
+    bsm_table_text(lane->listing, verdict);
+    bsm_table_change(lane->listing, winner->time_us, outcome.time_us);
+    bsm_table_gpu(lane);
+    bsm_table_text(lane->listing, outcome.kept_incumbent ? "kept" : "new");
+    bsm_table_text(lane->listing, bsm_config_text(&outcome.winner).text);
+    return BSM_OK;
+}
+
+static bsm_status retune_problem(bsm_lane *lane, const bsm_problem *problem) {
+    const bsm_device *device = bsm_tuner_device(lane->tuner);
+    const bsm_line key = bsm_problem_key(problem);
+    const bsm_result_filter here = {key.text, problem->m, device->arch, device->card};
+    bsm_results winner = {0};
+    bsm_status status = bsm_results_load(lane->store, BSM_WINNERS, here, &winner);
+    if (status == BSM_OK && winner.count > 0 && is_due(lane->request, winner.all))
+        status = retime(lane, problem, winner.all);
+    bsm_results_free(&winner);
+    return status;
+}
+
+static bsm_status list_due_problems(bsm_request *request, tally *counts) {
+    bsm_store *store;
+    bsm_results winners = {0};
+    BSM_TRY(bsm_open_cache(request, BSM_CHANGE, &store));
+    bsm_status status = bsm_results_load(store, BSM_WINNERS, (bsm_result_filter){.m = -1}, &winners);
+    bsm_store_close(store);
+    for (size_t i = 0; i < winners.count && status == BSM_OK; i++) {
+        bsm_problem problem;
+        if (!is_due(request, &winners.all[i])) continue;
+        if (bsm_stored_problem(&winners.all[i], &problem) == BSM_OK) {
+            status = bsm_problem_list_add(&request->problems, &problem);
+            counts->due++;
+        } else {
+            bsm_note("passing over a winner that this version cannot read: %s", bsm_last_error());
+        }
+    }
+    bsm_results_free(&winners);
+    return status;
+}
+
+int bsm_command_cache_retune(const bsm_request *request) {
+    bsm_request plan = *request;
+    plan.retune = true;
+    bsm_table listing = {.columns = columns};
+    bsm_path cache;
+    tally counts = {0};
+    bsm_status status = bsm_cache_path(request, &cache);
+    if (status == BSM_OK) status = list_due_problems(&plan, &counts);
+
+    int exit_status = bsm_report(status);
+    if (status == BSM_OK && counts.due == 0) bsm_note("no measured winner is out of date");
+    if (status == BSM_OK && counts.due > 0)
+        exit_status = bsm_run_lanes(
+            &(bsm_job){&plan, cache.text, retune_problem, &listing, &counts, "run 'blocksmith cache build'"});
+    if (exit_status == 0 && counts.tried < counts.due)
+        bsm_note("%zu of %zu winners are from another kind of card; retune them on one", counts.due - counts.tried,
+                 counts.due);
+    if (counts.regressions > 0)
+        bsm_note("%d of %zu winners got slower; a search with 'blocksmith tune' may win that back", counts.regressions,
+                 counts.tried);
+    bsm_problem_list_free(&plan.problems);
+    return bsm_finish_listing(request, &listing, exit_status);
+}
