@@ -96,13 +96,13 @@ test_after_an_upgrade_the_best_few_are_retimed() {
 
 # shellcheck disable=SC2016 # awk's fields
 test_the_report_shows_times_and_keeps_text_as_text() {
-    expect 0 tune "${layer[@]}" "${one[@]}" "${other[@]}" --cache old.db
+    expect 0 tune "${layer[@]}" --shape 2x128x256 "${one[@]}" "${other[@]}" --cache old.db
     expect 0 tune --dtype fp8-block --shape 8x64x256 "${offline[@]}" --cache old.db
     edit_cache old.db '<b>.db' 'if ($5) { $5 = "<script>&\047"; $7 = $1 == "winner" ? 10 : 12; $8 = 0.5 }'
     expect 0 report --cache '<b>.db' -o report.html
     has report.html '<td>8<td>10.00<td>5.0%<td>\+20.0%<td>0.1<td>4<td>2<td>sm90_swap'
     has report.html '<td>8<td colspan[^>]*>never timed'
-    equal "$(grep -c '<svg' report.html) $(grep -c '<circle' report.html)" "2 2"
+    equal "$(grep -c '<svg' report.html) $(grep -c '<circle' report.html)" "2 4"
     has report.html '&#60;script&#62;&#38;&#39;'
     lacks report.html '<script|<b>|src=|href=|nan|inf\b'
 }

@@ -29,7 +29,7 @@ void bsm_draw_times(const bsm_standing *first, const bsm_standing *end, FILE *pa
         bsm_axis_include(&plot.x, time_at_m(s).x);
         bsm_axis_include(&plot.y, time_at_m(s).y);
     }
-    if (plot.x.max == 0) return;
+    if (plot.x.max == plot.x.min) return; // one dot says no more than its row
 
     bsm_plot_begin(&plot, "Time against M");
     for (const bsm_standing *s = first, *previous = NULL; s < end; s++) {
@@ -101,16 +101,21 @@ static int colour_of(legend *key, const bsm_problem *problem) {
     return key->count - 1;
 }
 
-static void write_caption(const legend *key, bool from_data_sheet, FILE *page) {
+static void write_caption(const legend *key, const roofs *sheet, FILE *page) {
     fputs("<figcaption>", page);
     for (int i = 0; i < key->count; i++) {
         fprintf(page, "<span class='c%d'>●</span> ", i);
         bsm_write_html_text(key->dtypes[i].text, page);
         fputs(" &nbsp; ", page);
     }
-    fprintf(page, "<br>%s Bytes count each operand and the output once.</figcaption>\n",
-            from_data_sheet ? "The dots are measured; the roofs are the data sheet's peaks."
-                            : "The roofs are the best rates among these dots, not the card's peaks.");
+    if (sheet)
+        fprintf(
+            page,
+            "<br>The dots are measured. The roofs are the data sheet's: the dashed one, %g TFLOP/s, is for 16-bit operands.",
+            sheet->tflops_16_bit);
+    else
+        fputs("<br>The roofs are the best rates among these dots, not the card's peaks.", page);
+    fputs(" Bytes count each operand and the output once.</figcaption>\n", page);
 }
 
 void bsm_draw_roofline(const bsm_standing *first, const bsm_standing *end, FILE *page) {
@@ -136,11 +141,13 @@ void bsm_draw_roofline(const bsm_standing *first, const bsm_standing *end, FILE 
     bsm_plot_begin(&plot, "Roofline");
     draw_memory_roof(&plot, ridge);
     draw_compute_roof(&plot, ridge, sheet ? "FP8: " : "");
-    if (sheet) draw_compute_roof(&plot, ridge_of(sheet->gb_per_s, sheet->tflops_16_bit), "16-bit: ");
+    if (sheet) // with no label, since FP8's dots lie where it would go
+        bsm_plot_line(&plot, ridge_of(sheet->gb_per_s, sheet->tflops_16_bit),
+                      (bsm_point){plot.x.max, sheet->tflops_16_bit}, "roof lower");
     legend key = {0};
     for (const bsm_standing *s = first; s < end; s++)
         if (s->tflops > 0) draw_winner(&plot, rate_at_intensity(s), s, colour_of(&key, &s->problem));
     bsm_plot_end(&plot);
-    write_caption(&key, sheet != NULL, page);
+    write_caption(&key, sheet, page);
     fputs("</figure>\n", page);
 }

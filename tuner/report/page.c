@@ -29,7 +29,8 @@ static const char HEAD[] =
     "td:last-child { font: 12px ui-monospace, monospace } td[colspan] { text-align: left }\n"
     "text { font-size: 11px; fill: currentColor } circle { fill: currentColor; fill-opacity: .75 }\n"
     ".grid { stroke: var(--faint); fill: none } .roof { stroke: var(--muted); stroke-width: 1.5 }\n"
-    ".trend { stroke: #2f7ed8 } .c0 { color: #2f7ed8 } .c1 { color: #e07b00 } .c2 { color: #1a9e6e }\n"
+    ".lower { stroke-dasharray: 5 4 } .trend { stroke: #2f7ed8 }\n"
+    ".c0 { color: #2f7ed8 } .c1 { color: #e07b00 } .c2 { color: #1a9e6e }\n"
     ".c3 { color: #c65fa5 } .c4 { color: #8a6fe0 } .c5 { color: #8c8c8c }\n"
     "</style>\n";
 

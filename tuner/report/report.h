@@ -30,7 +30,7 @@ typedef struct {
 bsm_status bsm_standings_load(bsm_store *store, bsm_standings *standings);
 void bsm_standings_free(bsm_standings *standings);
 
-// ---- charts.c. Each draws the timed standings from `first` up to `end`, and nothing if there are none.
+// ---- charts.c. Each draws the timed standings from `first` up to `end`, and nothing if there are too few.
 
 void bsm_draw_roofline(const bsm_standing *first, const bsm_standing *end, FILE *page); // of one card
 void bsm_draw_times(const bsm_standing *first, const bsm_standing *end, FILE *page);    // of one layer
