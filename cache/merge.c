@@ -9,10 +9,11 @@
 #define MEASUREMENT_RANK(r) r ".rounds, -" r ".time_us, -" r ".spread_us, " r ".recorded, " r ".cubin_key"
 #define FAILURE_RANK(r) r ".recorded, " r ".stage, " r ".reason, " r ".cubin_key"
 
-// A current row beats a stale one whatever their ranks. Telling which it is takes the longest, so equals are not asked.
+// A current row beats a stale one whatever their ranks. Asking is slow, and needless for two rows of one source.
 #define IF_IT_OUTRANKS(table, RANK)                                                                                    \
-    " WHERE (" RANK("excluded") ") != (" RANK(table) ")"                                                               \
-    " AND (" IS_CURRENT("excluded") ", " RANK("excluded") ") > (" IS_CURRENT(table) ", " RANK(table) ")"
+    " WHERE CASE WHEN (excluded.config, excluded.cubin_key) = (" table ".config, " table ".cubin_key)"                 \
+    " THEN (" RANK("excluded") ") > (" RANK(table) ")"                                                                 \
+    " ELSE (" IS_CURRENT("excluded") ", " RANK("excluded") ") > (" IS_CURRENT(table) ", " RANK(table) ") END"
 
 #define TAKE_SOURCE " DO UPDATE SET cubin_key = excluded.cubin_key, recorded = excluded.recorded"
 #define TAKE_TIME TAKE_SOURCE ", time_us = excluded.time_us, spread_us = excluded.spread_us, rounds = excluded.rounds"

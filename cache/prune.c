@@ -20,6 +20,12 @@ static const char IDLE_CUBINS[] =
 
 // clang-format on
 
+static bool shrink(bsm_store *store) {
+    const int code = sqlite3_exec(store->db, "VACUUM", NULL, NULL, NULL);
+    if (code == SQLITE_FULL) return bsm_store_fail(store->path, "was pruned, but the disk is too full to shrink it");
+    return code == SQLITE_OK || bsm_store_fail_with(store, code);
+}
+
 bool bsm_store_prune(bsm_store *store, const bsm_prune_options *options, bsm_store_summary *left) {
     if (!bsm_sql_define_key_today(store, options->key_today) || !bsm_store_begin(store)) return false;
     const bool pruned = bsm_sql_script(store, UNUSABLE_WINNERS) &&
@@ -29,5 +35,5 @@ bool bsm_store_prune(bsm_store *store, const bsm_prune_options *options, bsm_sto
         bsm_sql_abandon(store);
         return pruned;
     }
-    return bsm_store_commit(store) && bsm_sql_script(store, "VACUUM") && bsm_store_summarize(store, left);
+    return bsm_store_commit(store) && shrink(store) && bsm_store_summarize(store, left);
 }
