@@ -121,8 +121,8 @@ static bool is_zero_fraction(const char *text) {
 
 // NumPy writes 4096 as 4.096000e+03. A spreadsheet's 1.23E+05 has lost digits, and is left to be refused.
 static bool expand_exponent(const char *text, bsm_line *plain) {
-    if (strspn(text, digits) != 1 || text[1] != '.') return false;
-    const char *fraction = text + 2;
+    if (strspn(text, digits) != 1) return false;
+    const char *fraction = text + 1 + (text[1] == '.');
     const size_t places = strspn(fraction, digits);
     if (fraction[places] != 'e' && fraction[places] != 'E') return false;
     char *end;

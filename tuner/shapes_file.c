@@ -8,6 +8,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+static const char WHOLE_PROBLEM[] = "problem";
+
 static void lower_case(bsm_line *cell) {
     for (char *at = cell->text; *at; at++) *at = (char)tolower((unsigned char)*at);
 }
@@ -32,8 +34,12 @@ static bool is_header(const bsm_csv_row *row) {
            (count_columns(row, "m") && count_columns(row, "n") && count_columns(row, "k"));
 }
 
-// Beside the sizes, a column of this name is just a label.
-static bool lists_whole_problems(const bsm_csv_row *row) { return row->count == 1 && count_columns(row, "problem"); }
+// Beside any field, a column of this name is just a label.
+static bool lists_whole_problems(const bsm_csv_row *row) {
+    for (int i = 0; i < row->count; i++)
+        if (bsm_is_problem_field(field_name(&row->cells[i]).text)) return false;
+    return count_columns(row, WHOLE_PROBLEM) > 0;
+}
 
 // The header also settles the delimiter. Whatever stands above it is a title.
 static bool find_header(const char *text, bool (*fits)(const bsm_csv_row *), bsm_csv *csv, bsm_csv_row *header) {
@@ -51,10 +57,11 @@ static bool find_header(const char *text, bool (*fits)(const bsm_csv_row *), bsm
 
 // Leaves a field's name in each of the header's cells, or nothing for a column that is ignored.
 static bsm_status name_columns(bsm_csv_row *header, bsm_line *ignored) {
+    const bool whole = lists_whole_problems(header);
     for (int i = 0; i < header->count; i++) {
         bsm_line *cell = &header->cells[i];
         const bsm_line name = field_name(cell);
-        const bool known = bsm_is_problem_field(name.text) || lists_whole_problems(header);
+        const bool known = whole ? !strcmp(name.text, WHOLE_PROBLEM) : bsm_is_problem_field(name.text);
         if (known && count_columns(header, name.text) > 1)
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "two columns are named %s", name.text);
         if (!known && name.text[0]) bsm_line_add(ignored, "%s%s", ignored->text[0] ? ", " : "", cell->text);
@@ -84,8 +91,9 @@ static bsm_status add_row(const bsm_csv_row *header, const bsm_csv_row *row, bsm
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "the row has %d cells, but the header on line %d has %d", row->count,
                         header->line, header->count);
     bsm_problem problem;
-    if (lists_whole_problems(header)) {
-        BSM_TRY(bsm_problem_parse(row->cells[0].text, &problem));
+    for (int i = 0; i < header->count; i++) {
+        if (strcmp(header->cells[i].text, WHOLE_PROBLEM) != 0) continue;
+        BSM_TRY(bsm_problem_parse(i < row->count ? row->cells[i].text : "", &problem));
         return bsm_problem_list_add(list, &problem);
     }
     for (int i = 0; i < row->count; i++)
@@ -99,6 +107,14 @@ static bsm_status add_row(const bsm_csv_row *header, const bsm_csv_row *row, bsm
 static bool is_comment(const bsm_csv_row *row) {
     const char *first = row->cells[0].text;
     return first[0] == '#' && (row->count == 1 || first[1] == ' ');
+}
+
+// A spreadsheet's sums would pass for one huge shape.
+static bool is_total(const bsm_csv_row *row) {
+    static const char *const labels[] = {"total", "total:", "totals", "subtotal", "grand_total"};
+    for (int i = 0; i < BSM_COUNT(labels); i++)
+        if (!strcmp(field_name(&row->cells[0]).text, labels[i])) return true;
+    return false;
 }
 
 static bool repeats_header(const bsm_csv_row *header, const bsm_csv_row *row) {
@@ -123,7 +139,7 @@ static bsm_status read_rows(const char *text, const bsm_draft *defaults, bsm_pro
     while (*csv.at) {
         *line = csv.line;
         BSM_TRY(bsm_csv_next(&csv, &row));
-        if (row.count == 0 || is_comment(&row) || repeats_header(&header, &row)) continue;
+        if (row.count == 0 || is_comment(&row) || is_total(&row) || repeats_header(&header, &row)) continue;
         BSM_TRY(add_row(&header, &row, *defaults, list));
         has_rows = true;
     }

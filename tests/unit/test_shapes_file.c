@@ -69,6 +69,8 @@ static void every_spelling_gives_the_same_problems(void **state) {
         "m;n;k\n16,00;4.096;7 168\n1;576;128\n",
         "m,n,k\n1.6e+01,4.096000e+03,7.168E+03\n1.0e+00,576,128\n",
         "shape\n16x4096x7168\n1X576X128\n",
+        "problem,m,n,k\nq,16,4096,7168\no,1e+00,576,128\nTotal,17,4672,7296\n",
+        "card,Problem\nH100,scaled_mm fp8-block 16x4096x7168\nH100,scaled_mm fp8-block 1x576x128 out=bf16\n",
     };
     for (int i = 0; i < BSM_COUNT(files); i++) assert_usual_two(read_text(files[i]), files[i]);
 }
@@ -118,6 +120,9 @@ static void names_the_line_and_the_cause(void **state) {
         {"m,n,k\n16,128.5,128\n", ":2: ", "128.5"},
         {"m,n,k\n16,1.23E+05,128\n", ":2: ", "1.23e+05"},
         {"m,n,k\n16,1.285e+02,128\n", ":2: ", "1.285e+02"},
+        {"m,n,k\n16,4e+03,128\n", ":2: ", "4e+03"},
+        {"problem,m,n\nq,16,128\n", "/dev/fd/", "no header"},
+        {"card,problem\nH100\n", ":2: ", "OP DTYPE MxNxK"},
         {"m,n,k\n-16,128,128\n", ":2: ", "-16"},
         {"m,n,k\n,128,128\n", ":2: ", "m is missing"},
         {"m,n,k\n16,128\n", ":2: ", "k is missing"},
