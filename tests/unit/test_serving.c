@@ -266,6 +266,22 @@ TEST(servers_log_each_miss_once_in_a_form_that_the_tuner_reads) {
     bsm_problem_list_free(&list);
 }
 
+static bool miss_with_room_for_half_a_line(int rank) {
+    (void)rank;
+    bsm_cache *cache = NULL;
+    bsm_choice choice;
+    const bsm_open_options options = {sizeof options, .miss_log = LOG};
+    REQUIRE(bsm_open(CACHE, &options, &cache) == BSM_OK && setrlimit(RLIMIT_FSIZE, &(struct rlimit){30, 30}) == 0);
+    return prepare_in(cache, 9, (bsm_prepare_options){0}, &choice) == BSM_OK;
+}
+
+TEST(a_full_disk_fails_no_server_and_leaves_no_half_line) {
+    make_warm_cache();
+    assert_int_equal(race(1, miss_with_room_for_half_a_line), 1);
+    struct stat log;
+    assert_true(stat(LOG, &log) == 0 && log.st_size == sizeof "problem\n" - 1);
+}
+
 TEST(a_log_that_cannot_be_kept_is_refused_at_once) {
     make_cold_cache(CACHE);
     static const char *const cases[][2] = {
@@ -285,6 +301,7 @@ int main(void) {
         STORE_TEST(sixteen_ranks_all_get_a_kernel_from_a_cold_cache),
         STORE_TEST(a_failed_or_killed_publisher_stops_nobody),
         STORE_TEST(servers_log_each_miss_once_in_a_form_that_the_tuner_reads),
+        STORE_TEST(a_full_disk_fails_no_server_and_leaves_no_half_line),
         STORE_TEST(a_log_that_cannot_be_kept_is_refused_at_once),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
