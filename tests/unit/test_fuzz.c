@@ -109,6 +109,7 @@ TEST(problem_texts) {
         "scaled_mm fp8-block 16x4096x7168 out=fp32 a_scales=column constant_b=1",
         "scaled_mm fp8-row:fp8-row-e5m2 1x128x128 bias=vector fast_accum=1 sm_limit=64",
         "bmm fp16 33x65x129 groups=8 b_layout=column unaligned_ab=1 unaligned_d=1",
+        "grouped_masked bf16:nvfp4 32x512x256 groups=8 capacity=128 b_scales=128x4 histogram=60/4/1/0",
     };
     fuzz(parse_problem, valid, BSM_COUNT(valid), 10000);
 }

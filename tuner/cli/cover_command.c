@@ -124,7 +124,7 @@ static bsm_status list_problems(survey *run, bsm_problem_list *list) {
     for (int i = 0; i < request->problems.count; i++) {
         bsm_problem problem = request->problems.problems[i];
         if (request->m_range) problem.m = run->first_m;
-        if (problem.m > 0 && problem.n > 0) BSM_TRY(bsm_problem_list_add(list, &problem));
+        if (!bsm_is_empty(&problem)) BSM_TRY(bsm_problem_list_add(list, &problem));
     }
     return BSM_OK;
 }
