@@ -14,7 +14,15 @@ libm = cc.find_library('m')
 libdl = cc.find_library('dl')
 
 # Headers only: the libraries are opened at run time.
-cuda_flags = ['-isystem' + get_option('driver_include')]
+driver_include = get_option('driver_include')
+if get_option('python')
+  python = import('python').find_installation(pure: false)
+  if not import('fs').exists(driver_include / 'cuda.h') # then pip has brought NVIDIA's wheels
+    driver_include = run_command(python, '-c', 'import nvidia.cu13 as cuda; print(cuda.__path__[0])',
+                                 check: true).stdout().strip() / 'include'
+  endif
+endif
+cuda_flags = ['-isystem' + driver_include]
 if get_option('nvrtc_include') != ''
   cuda_flags += '-isystem' + get_option('nvrtc_include')
 endif
@@ -26,5 +34,9 @@ subdir('generator')
 subdir('cache')
 subdir('runtime')
 subdir('tuner')
+if get_option('python')
+  subdir('runtime/python')
+  subdir_done()
+endif
 subdir('bench')
 subdir('tests')

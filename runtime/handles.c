@@ -8,6 +8,20 @@ enum { STRUCT_BYTES_MAX = 4096 };
 
 const char *bsm_version(void) { return BSM_VERSION; }
 
+bsm_status bsm_parse_problem(const char *text, bsm_problem *problem) {
+    BSM_REQUIRE(text);
+    BSM_REQUIRE(problem);
+    const size_t size = problem->size;
+    if (size < sizeof *problem || size > STRUCT_BYTES_MAX)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "problem.size is %zu; set it to the struct's sizeof", size);
+    bsm_problem parsed;
+    BSM_TRY(bsm_problem_parse(text, &parsed));
+    memset(problem, 0, size);
+    *problem = parsed;
+    problem->size = size;
+    return BSM_OK;
+}
+
 bsm_status bsm_adopt(const char *name, const void *theirs, void *ours, size_t our_size, size_t first_size) {
     if (!theirs) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is NULL", name);
     const size_t size = *(const size_t *)theirs;

@@ -22,11 +22,12 @@ runtime_library = static_library(
 runtime_dep = declare_dependency(link_with: runtime_library, include_directories: runtime_include,
                                  dependencies: runtime_needs)
 
+export_only_api = '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map'
 libblocksmith = shared_library(
   'blocksmith',
   link_whole: runtime_library,
   dependencies: runtime_needs,
-  link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
+  link_args: export_only_api,
   link_depends: 'exports.map',
   version: meson.project_version(),
   install: true,
@@ -41,7 +42,7 @@ import('pkgconfig').generate(name: 'blocksmith', version: meson.project_version(
 libcuda_stub = custom_target(
   'libcuda_stub',
   output: 'libcuda_stub.so',
-  command: [find_program('stub-libcuda.sh'), '@OUTPUT@', get_option('driver_include'), cc.cmd_array()],
+  command: [find_program('stub-libcuda.sh'), '@OUTPUT@', driver_include, cc.cmd_array()],
 )
 executable('example', 'example.c', link_with: [libblocksmith, libcuda_stub],
            include_directories: '../generator', dependencies: cuda_headers)

@@ -1,0 +1,124 @@
+"""The cache in use, and the kernels that were loaded from it."""
+
+from __future__ import annotations
+
+import logging
+import os
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+
+import _blocksmith_cli
+
+from . import _cuda, _native
+
+PathName = str | os.PathLike[str]
+
+_ORIGINS = {1: "exact", 2: "nearest M", 3: "other card", 4: "unmeasured", 5: "cost model"}
+_log = logging.getLogger("blocksmith")
+
+# For each op and signature of its arguments, what is left to do once they have been checked.
+plans: dict[Hashable, Callable[..., Any]] = {}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A problem in the parts of its text. The library reads that, and knows which problems are valid."""
+
+    op: str
+    dtype: str
+    m: int
+    n: int
+    k: int
+    options: dict[str, str | int]
+
+    def text(self, m: int) -> str:
+        options = [f"{name}={value}" for name, value in self.options.items() if value and value != "row"]
+        return " ".join([self.op, self.dtype, f"{m}x{self.n}x{self.k}", *options])
+
+
+@dataclass
+class Settings:
+    path: PathName | None = None
+    shipped: PathName | None = None
+    writable: bool = False
+    compile: bool = True
+
+
+@dataclass
+class _OpenCache:
+    settings: Settings
+    handle: _native.Cache
+    loaded: dict[tuple[torch.device, str], tuple[_native.Gemm, int]] = field(default_factory=dict)
+
+
+_cache: _OpenCache | None = None
+_recordings: dict[object, list[str]] = {}
+
+
+def use_cache(
+    path: PathName | None = None, *, shipped: PathName | None = None, writable: bool = False, compile: bool = True
+) -> None:
+    """Takes kernels from this cache from now on. Graphs that were captured before keep theirs.
+
+    Args:
+        path: By default $BLOCKSMITH_CACHE, else blocksmith/cache.db in the XDG cache folder. It holds executable code.
+        shipped: A read-only cache that lies under the first.
+        writable: Create the file if it is missing, and keep in it what has to be compiled.
+        compile: If false, a problem with no stored kernel is an error.
+    """
+    global _cache
+    handle = _native.open_cache(os.fsencode(path or ""), os.fsencode(shipped or ""), writable)
+    path, shipped = (os.path.abspath(name) if name else None for name in (path, shipped))
+    _cache = _OpenCache(Settings(path, shipped, writable, compile), handle)
+    plans.clear()
+
+
+def settings() -> Settings:
+    return _cache.settings if _cache else Settings()
+
+
+@contextmanager
+def record() -> Iterator[list[str]]:
+    """Gives a list that collects the problems that any thread runs in the block, each once, as `tune` takes them."""
+    token = object()
+    _recordings[token] = []
+    plans.clear()
+    try:
+        yield _recordings[token]
+    finally:
+        del _recordings[token]
+
+
+def _range_of(m: int) -> tuple[int, int]:
+    """Kernels are loaded for one doubling of M at a time, which is how the cost model chooses them."""
+    if m <= 8:
+        return 1, 8
+    last = 1 << (m - 1).bit_length()
+    return last // 2 + 1, last
+
+
+def load(problem: Problem, device: torch.device) -> tuple[_native.Gemm, int]:
+    """The kernels that serve the problem, and the size of their workspace."""
+    if _cache is None:
+        use_cache()
+    cache = _cache
+    assert cache is not None
+    text = problem.text(problem.m)
+    first, last = _range_of(problem.m)
+    key = device, problem.text(last)
+    if key not in cache.loaded:
+        _blocksmith_cli.choose_nvrtc(torch.version.cuda)
+        with _cuda.preparing(device, text):
+            cache.loaded[key] = _native.prepare(cache.handle, text, first, last, cache.settings.compile)
+
+    for problems in list(_recordings.values()):
+        if text not in problems:
+            problems.append(text)
+    if _log.isEnabledFor(logging.DEBUG):
+        config, origin, tuned_m = _native.describe(cache.loaded[key][0], problem.m)
+        _log.debug("%s runs %s (%s, chosen for M=%d)", text, config, _ORIGINS[origin], tuned_m)
+    return cache.loaded[key]

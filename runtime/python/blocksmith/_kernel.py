@@ -1,0 +1,134 @@
+"""From checked views to the problem that they pose, and to its launches."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Mapping
+
+import torch
+from torch import Tensor
+
+from . import _cache, _cuda
+from ._cache import Problem
+from ._formats import FLOAT_NAMES, check_choice
+from ._views import View, check_dtype, check_shape, matrix, wrong_strides
+
+# The fields of bsm_operands, in the order that _native.launch takes them.
+ROLES = ("a", "b", "d", "a_scales", "b_scales", "c", "global_scale", "routing")
+
+
+class Kernel:
+    """A loaded problem with the strides of its operands, so that a launch needs only their addresses."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        device: torch.device,
+        views: Mapping[str, View | None],
+        alpha: float = 1,
+        beta: float = 1,
+    ) -> None:
+        gemm, self.workspace_bytes = _cache.load(problem, device)
+        self.device, self.device_index = device, device.index
+        self.names = {role: view.name for role, view in views.items() if view}
+        present = (views.get(role) or View(role) for role in ROLES)
+        strides = tuple(stride for view in present for stride in (view.stride, view.group_stride))
+        self.call = gemm, problem.m, strides, alpha, beta
+
+    def launch(
+        self,
+        a: Tensor,
+        b: Tensor | None,
+        d: Tensor,
+        a_scales: Tensor | None = None,
+        b_scales: Tensor | None = None,
+        c: Tensor | None = None,
+        global_scale: Tensor | None = None,
+        routing: Tensor | None = None,
+    ) -> None:
+        # PyTorch hands a freed block only to later work on the same stream.
+        workspace = None
+        if self.workspace_bytes:
+            workspace = torch.empty(self.workspace_bytes, dtype=torch.uint8, device=self.device)
+        try:
+            tensors = a, b, d, a_scales, b_scales, c, global_scale, routing, workspace
+            _cuda.launch(self.call, tensors, self.device_index)
+        except ValueError as error:  # the library names a role, as in "b.stride is ..."
+            raise ValueError(re.sub(r"^\w+", lambda role: self.names.get(role[0], role[0]), str(error))) from None
+
+
+class Product:
+    """The launch of D = A x B^T. It allocates D unless the caller has one.
+
+    Args:
+        views: Of the inputs, by role. A and B are [rows, K].
+        options: Those of the problem's that do not follow from the views.
+    """
+
+    def __init__(
+        self,
+        op: str,
+        dtype: str,
+        views: Mapping[str, View | None],
+        out: Tensor | None,
+        out_dtype: torch.dtype,
+        device: torch.device,
+        *,
+        expected_m: int | None = None,
+        alpha: float = 1,
+        beta: float = 1,
+        **options: str | int,
+    ) -> None:
+        a, b = views["a"], views["b"]
+        assert a and b
+        check_factors(a, b)
+        check_choice("out_dtype", out_dtype, FLOAT_NAMES)
+        groups = next((view.groups for view in (a, b, views.get("routing")) if view and view.groups is not None), None)
+        is_stacked = (a.groups is not None and b.groups is not None) or options.get("cut") == "k"
+        self.shape = (groups or 0, a.rows, b.rows) if is_stacked else (a.rows, b.rows)
+        self.dtype, self.device = out_dtype, device
+        d = self._output(out)
+        self.kernel = None
+        if math.prod(self.shape) == 0 or groups == 0:
+            return
+
+        options = {
+            "out": FLOAT_NAMES[out_dtype],
+            "groups": groups or 0,
+            "a_layout": a.layout or "",
+            "b_layout": b.layout or "",
+            **{role: view.layout or "" for role in ("a_scales", "b_scales") if (view := views.get(role))},
+            "unaligned_ab": int(not (a.is_aligned and b.is_aligned)),
+            "unaligned_d": int(not d.is_aligned),
+            **options,
+        }
+        problem = Problem(op, dtype, a.rows if expected_m is None else expected_m, b.rows, a.columns, options)
+        self.kernel = Kernel(problem, device, {**views, "d": d}, alpha, beta)
+
+    def _output(self, out: Tensor | None) -> View:
+        if out is None:
+            m, n = self.shape[-2:]
+            groups = self.shape[0] if len(self.shape) == 3 else None
+            return View("out", groups, m, n, m * n, n, bits=8 * self.dtype.itemsize)
+        check_dtype("out", out, self.dtype)
+        check_shape("out", out, self.shape)
+        view = matrix("out", out)
+        if view.layout != "row":
+            raise wrong_strides("out", out, "row-major")
+        return view
+
+    def __call__(self, a: Tensor, b: Tensor, out: Tensor | None, *others: Tensor | None) -> Tensor:
+        """`others` are the remaining roles, in order."""
+        if out is None:
+            out = torch.empty(*self.shape, dtype=self.dtype, device=self.device)
+        if self.kernel:
+            self.kernel.launch(a, b, out, *others)
+        return out
+
+
+def check_factors(a: View, b: View) -> None:
+    if a.columns != b.columns:
+        raise ValueError(f"{a.name} has {a.columns} elements along K, but {b.name} has {b.columns}")
+    if a.groups is not None and b.groups is not None and a.groups != b.groups:
+        raise ValueError(f"{a.name} has {a.groups} matrices, but {b.name} has {b.groups}")

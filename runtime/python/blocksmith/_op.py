@@ -1,0 +1,159 @@
+"""Custom ops whose eager calls are short: arguments are checked once for each signature, and skip the dispatcher."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from . import _cuda
+from ._cache import plans
+
+Run = Callable[..., Any]
+
+_PLANS_MAX = 1 << 14
+_PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
+_PLAIN_VALUES = frozenset({type(None), bool, int, float, str, torch.dtype})
+_SCHEMA_TYPES: dict[str, tuple[type, ...]] = {
+    "Tensor": (Tensor,),
+    "ScalarType": (torch.dtype,),
+    "str": (str,),
+    "bool": (bool, int),
+    "float": (float, int),
+    "SymInt": (int, torch.SymInt),
+}
+
+_library = torch.library.Library("blocksmith", "DEF")
+
+
+def _is_watched() -> bool:
+    """Whether a mode, a transform or a tracer expects to see every op."""
+    return bool(
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._is_torch_function_mode_enabled()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._is_tracing()
+    )
+
+
+class Op:
+    """Defines blocksmith::NAME, and blocksmith::NAME_into, which writes into the caller's tensors.
+
+    Every call passes all the parameters and then the outputs, which are None unless the caller gave them.
+
+    Args:
+        parameters: As in a schema.
+        plan: Checks a call, and returns the function that runs any call with the same signature.
+        fake: Makes the outputs from the parameters without looking at sizes, so that they may stay symbolic.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        parameters: str,
+        plan: Callable[..., Run],
+        fake: Callable[..., Any],
+        *,
+        outputs: tuple[str, ...] = ("out",),
+        save: Callable[..., None] | None = None,
+        backward: Callable[..., Any] | None = None,
+    ) -> None:
+        self.name, self.plan, self.output_count = name, plan, len(outputs)
+        self.parameters = [parameter.split() for parameter in parameters.split(",")]
+        self.parameters += [["Tensor?", output] for output in outputs]
+        no_outputs = (None,) * len(outputs)
+
+        def run_into(*args: Any) -> None:
+            self.run(*args)
+
+        tags = (torch.Tag.pt2_compliant_tag,)
+        written = ", ".join(f"Tensor({alias}!) {output}" for alias, output in zip("abc", outputs, strict=False))
+        _library.define(f"{name}({parameters}) -> ({', '.join(['Tensor'] * len(outputs))})", tags=tags)
+        _library.define(f"{name}_into({parameters}, {written}) -> ()", tags=tags)
+        # For every device, so that a CPU tensor is refused by its name.
+        _library.impl(name, lambda *args: self.run(*args, *no_outputs), "CompositeExplicitAutograd")
+        _library.impl(f"{name}_into", run_into, "CompositeExplicitAutograd")
+        self.functional = getattr(torch.ops.blocksmith, name).default
+        self.into = getattr(torch.ops.blocksmith, f"{name}_into").default
+        torch.library.register_fake(self.functional, fake, lib=_library)
+        torch.library.register_fake(self.into, lambda *args: None, lib=_library)
+        torch.library.register_autograd(self.functional, backward or self._refuse, setup_context=save, lib=_library)
+
+    def __call__(self, *args: Any) -> Any:
+        if torch.compiler.is_compiling() or _is_watched():
+            return self._dispatch(args)
+        signature: list[Any] = [self]
+        for arg in args:
+            kind = type(arg)
+            if kind in _PLAIN_VALUES:
+                signature.append(arg)
+            elif kind not in _PLAIN_TENSORS or (arg.requires_grad and torch.is_grad_enabled()):
+                return self._dispatch(args)
+            else:
+                try:
+                    signature += (arg.dtype, arg.shape, arg.stride(), arg.device, arg.data_ptr() & 15)
+                except RuntimeError:  # it is not strided
+                    self._check_types(args)
+                    raise
+        run = plans.get(key := tuple(signature))
+        if run is None:
+            if any(isinstance(arg, Tensor) and arg.is_meta for arg in args):
+                return self._dispatch(args)
+            run = self._add_plan(key, args)
+        if args[-1] is not None:
+            torch.autograd.graph.increment_version(args[-self.output_count :])
+        return run(*args)
+
+    def run(self, *args: Any) -> Any:
+        """Runs on real tensors, below autograd."""
+        signature: list[Any] = [self]
+        for arg in args:
+            if isinstance(arg, Tensor):
+                signature += (arg.dtype, arg.shape, arg.stride(), arg.device, arg.data_ptr() & 15)
+            else:
+                signature.append(arg)
+        return (plans.get(key := tuple(signature)) or self._add_plan(key, args))(*args)
+
+    def _add_plan(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Run:
+        self._check_types(args)
+        self._check_devices(args)
+        run = self.plan(*args)
+        if len(plans) >= _PLANS_MAX:
+            plans.clear()
+        plans[key] = run
+        return run
+
+    def _dispatch(self, args: tuple[Any, ...]) -> Any:
+        if not torch.compiler.is_compiling():
+            self._check_types(args)
+        if args[-1] is None:
+            return self.functional(*args[: -self.output_count])
+        if torch.is_grad_enabled() and any(isinstance(arg, Tensor) and arg.requires_grad for arg in args):
+            raise RuntimeError(f"blocksmith.{self.name} does not support autograd when it is given its output")
+        self.into(*args)
+        outputs = args[-self.output_count :]
+        torch.autograd.graph.increment_version(outputs)
+        return outputs if self.output_count > 1 else outputs[0]
+
+    def _check_types(self, args: tuple[Any, ...]) -> None:
+        for (kind, name), arg in zip(self.parameters, args, strict=True):
+            wanted = _SCHEMA_TYPES[kind.rstrip("?")]
+            if not isinstance(arg, wanted) and not (arg is None and kind.endswith("?")):
+                raise TypeError(f"{name} must be of type {wanted[0].__name__}, not {type(arg).__name__}")
+            if isinstance(arg, Tensor) and (arg.layout != torch.strided or arg.is_nested):
+                raise TypeError(f"{name} must be a dense tensor")
+
+    def _check_devices(self, args: tuple[Any, ...]) -> None:
+        (first, device), *_ = tensors = [
+            (name, arg.device) for (_, name), arg in zip(self.parameters, args, strict=True) if isinstance(arg, Tensor)
+        ]
+        for name, other in tensors:
+            if other.type != _cuda.DEVICE_TYPE:
+                raise ValueError(f"{name} is on {other}; blocksmith takes CUDA tensors")
+            if other != device:
+                raise ValueError(f"{name} is on {other}, but {first} is on {device}")
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise NotImplementedError(f"blocksmith.{self.name} does not support autograd; only mm, addmm and bmm do")
