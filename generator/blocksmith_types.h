@@ -125,6 +125,7 @@ typedef struct bsm_problem {
     bsm_cut cut;
     bsm_load load;
     bsm_histogram histogram;
+    int32_t batch_invariant; /* 1: a row's bits depend on neither M nor the other rows, whichever kernel serves it */
 } bsm_problem;
 
 /* A matrix in device memory. Strides count elements, also where two share a byte. */

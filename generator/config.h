@@ -30,7 +30,8 @@ bsm_status bsm_config_parse(const char *text, bsm_config *config);
 
 bsm_line bsm_config_value(const bsm_config *config, const bsm_param *param);
 
-// Parameters left open are left out. A resolved config has none, and its text is canonical.
+// Parameters left open are left out. A resolved config leaves open only those that its problem has no use for, and its
+// text is canonical.
 bsm_line bsm_config_text(const bsm_config *config);
 
 #endif

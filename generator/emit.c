@@ -59,7 +59,7 @@ bsm_status bsm_emit(const bsm_kernel *kernel, char **source) {
     const bsm_family *family = kernel->config.family;
     bsm_buffer prelude = {0};
     family->write_prelude(kernel, &prelude);
-    const bsm_status status = prelude.failed ? BSM_OUT_OF_MEMORY() : emit(family->template_name, prelude.text, source);
+    const bsm_status status = prelude.failed ? BSM_OUT_OF_MEMORY() : emit(kernel->template_name, prelude.text, source);
     free(prelude.text);
     return status;
 }

@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     bsm_problem problem;
     bsm_config config;
+    const char *template_name;
     int threads;
     int registers; // the most that a computing thread may use
     int shared_bytes;
@@ -43,7 +44,7 @@ struct bsm_family {
     const char *name;
     const char *summary;
     const char *arch;
-    const char *template_name, *function_name;
+    const char *function_name;
     const bsm_param *const *params; // ends with NULL
 
     // Offers configs through bsm_offer(), each with the lowest level that holds it. They need not be valid.
@@ -72,6 +73,8 @@ size_t bsm_workspace_of(const bsm_kernel *kernel, int64_t m);
 
 // No kernel for this problem needs more.
 size_t bsm_workspace_limit(const bsm_problem *problem);
+
+const bsm_problem *bsm_enumerated_problem(const bsm_enumeration *enumeration);
 
 // False if the config is refused or lies above the wanted level. Otherwise its kernel is left in `kernel`.
 bool bsm_offer(bsm_enumeration *enumeration, const bsm_config *config, bsm_level level, bsm_kernel *kernel);

@@ -13,7 +13,7 @@ generator_library = static_library(
   'sm90_cooperative.c',
   'sm90_cost.c',
   'sm90_pingpong.c',
-  'sm90_plan.c',
+  'sm90_operands.c', 'sm90_workspace.c', 'sm90_plan.c',
   'sm90_prelude.c',
   'sm90_resolve.c',
   'sm90_space.c',

@@ -24,6 +24,7 @@ enum { BSM_HELPERS_MAX = 2, BSM_LAUNCHES_MAX = 1 + BSM_HELPERS_MAX };
 typedef struct {
     union {
         bsm_launch_args gemm;
+        bsm_expand_args expand;
     } args;
     bsm_map_plan maps[3];
     int map_count;

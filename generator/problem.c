@@ -50,6 +50,7 @@ const bsm_problem_option bsm_problem_options[] = {
     CHOICE(load, "how work spreads over the groups, for tuning", load_names),
     OPTION(histogram, "in place of load: the relative loads of equal runs of groups, as in 60/4/1/0", BSM_HISTOGRAM_MAX,
            NULL),
+    FLAG(batch_invariant, "a row's bits depend on neither M nor the other rows"),
 };
 const int bsm_problem_option_count = BSM_COUNT(bsm_problem_options);
 

@@ -20,6 +20,8 @@ static const struct {
     double split, inbox_per_byte, cluster;
     double launch, no_overlap, crowding;
     double unchained;
+    double decode, decode_wait, decode_overlap, decoder_batch, decoder_line, microscale_row; // of one step
+    double helper, helper_slowness, guard, roster;
     double step_norm, total_norm;
 } FIT = {
     .tensor_per_column = 1.3,
@@ -44,6 +46,16 @@ static const struct {
     .no_overlap = 14.7,
     .crowding = 0.0869,
     .unchained = 0.109,
+    .decode = 95,
+    .decode_wait = 90,
+    .decode_overlap = 0.3,
+    .decoder_batch = 500,
+    .decoder_line = 2,
+    .microscale_row = 0.7,
+    .helper = 1500,
+    .helper_slowness = 1.1,
+    .guard = 1200,
+    .roster = 800,
     .step_norm = 5.47,
     .total_norm = 2.91,
 };
@@ -65,28 +77,79 @@ static int usable_sms(const bsm_kernel *kernel, const bsm_device *device) {
     return kernel->cluster_size > 2 ? BSM_MAX(device->sm_count * 10 / 11, 1) : device->sm_count;
 }
 
+static void count_routed_work(const bsm_kernel *kernel, bsm_sm90_waves *waves) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    const bsm_census *census = bsm_census_of(&kernel->problem);
+    const bsm_cut cut = kernel->problem.cut;
+    const int width = cut == BSM_CUT_K ? l->step_k : l->tile[cut] * l->cluster[cut];
+    int64_t strips = 0;
+    for (int i = 0; i < census->class_count; i++)
+        strips += census->classes[i].groups * bsm_ceil_div(census->classes[i].length, width);
+    if (cut == BSM_CUT_K)
+        waves->steps = (int)bsm_ceil_div(strips, kernel->problem.groups);
+    else
+        waves->patches = strips * (cut == BSM_CUT_M ? waves->patches_n : waves->patches_m);
+}
+
 bsm_sm90_waves bsm_sm90_likely_waves(const bsm_kernel *kernel, const bsm_device *device) {
-    const int clusters = usable_sms(kernel, device) * kernel->blocks_per_sm / kernel->cluster_size;
-    return bsm_sm90_waves_of(kernel, kernel->problem.m, BSM_MAX(clusters, 1));
+    const int clusters = BSM_MAX(1, usable_sms(kernel, device) * kernel->blocks_per_sm / kernel->cluster_size);
+    bsm_sm90_waves waves = bsm_sm90_waves_of(kernel, kernel->problem.m, clusters);
+    if (bsm_is_grouped(&kernel->problem)) {
+        count_routed_work(kernel, &waves);
+        bsm_sm90_spread(kernel, clusters, &waves);
+    }
+    return waves;
 }
 
 static double norm(double a, double b, double power) { return pow(pow(a, power) + pow(b, power), 1 / power); }
 
+static double pass_time(const bsm_sm90_layout *l) {
+    const int lines = l->mma_n + (l->decode_rows ? 0 : SM90_SLAB);
+    return fmax(FIT.tensor_per_column * l->mma_n, FIT.operand_per_line * lines);
+}
+
+// Decoder warps wait for memory once for each batch of rows that they can hold.
+static double decoder_time(const bsm_kernel *kernel) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    if (!l->decoder_warps) return 0;
+    const int batch = bsm_power_of_two_in(l->columns, bsm_format_of(kernel->problem.a)->element == BSM_E2M1 ? 32 : 16);
+    return FIT.decoder_batch * l->columns / batch / l->decoder_warps;
+}
+
 static double step_time(const forecast *f) {
     const bsm_sm90_layout *l = f->l;
-    const double passes = (double)l->rows / SM90_SLAB * l->columns / l->mma_n, own_passes = passes / l->warpgroups;
-    const double pass = fmax(FIT.tensor_per_column * l->mma_n, FIT.operand_per_line * (SM90_SLAB + l->mma_n));
-    const double fetched = SM90_LINE_BYTES * ((double)l->tile[0] / l->cluster[1] + (double)l->tile[1] / l->cluster[0]);
+    const double slabs = (double)l->rows / SM90_SLAB, lines = (double)l->step_bytes[!l->swap] / SM90_LINE_BYTES;
+    const double passes = slabs * lines * l->columns / l->mma_n, own_passes = passes / l->warpgroups,
+                 pass = pass_time(l);
+    const double fetched =
+        (double)l->tile[0] * l->step_bytes[0] / l->cluster[1] + (double)l->tile[1] * l->step_bytes[1] / l->cluster[0];
     const double bytes = l->stage_bytes - FIT.multicast_saving * (l->stage_bytes - fetched);
     const bool unchained = l->promote && l->chain == 1;
-    const double tensor = passes * pass * (1 + FIT.unchained * unchained) + FIT.energy_per_byte * fetched;
-    const double intake = FIT.intake_per_byte * bytes * (l->gather ? 8 : 1);
+    double tensor = passes * pass * (1 + FIT.unchained * unchained) + FIT.energy_per_byte * fetched;
+    double intake = FIT.intake_per_byte * bytes * (l->gather ? 8 : 1);
 
     double waits = own_passes * pass + FIT.step_wait;
     if (unchained) waits += own_passes * (FIT.pass_wait + FIT.promotion_per_column * l->mma_n);
     if (l->chain > 1) waits += FIT.chained_step;
+    if (l->decode_rows) {
+        const double decode = FIT.decode * slabs + (l->decoder_warps ? FIT.decoder_line * l->columns : 0);
+        tensor = fmax(tensor, decode) + FIT.decode_overlap * fmin(tensor, decode);
+        intake += FIT.microscale_row * l->rows;
+        waits = fmax(waits + (FIT.decode + FIT.decode_wait) * slabs / l->warpgroups, decoder_time(f->kernel));
+    }
     const double latency = (FIT.latency + passes * pass) / l->stages;
     return norm(f->sharing * norm(tensor, intake, FIT.step_norm), norm(waits, latency, FIT.step_norm), FIT.step_norm);
+}
+
+// What the helpers write to the workspace, and the GEMM reads back.
+static double expanded_bytes(const bsm_kernel *kernel) {
+    return (double)bsm_sm90_workspace_bytes(kernel, kernel->problem.m) / (kernel->sm90.fold ? 2 : 1);
+}
+
+static double time_before_gemm(const bsm_kernel *kernel, const bsm_device *device) {
+    const double traffic = 1e3 * FIT.helper_slowness * expanded_bytes(kernel) / device->memory_bytes_per_us;
+    return (kernel->helper_count ? FIT.helper + traffic : 0) + (kernel->sm90.fold ? FIT.guard + traffic / 2 : 0) +
+           (bsm_is_grouped(&kernel->problem) ? FIT.roster : 0);
 }
 
 static double epilogue_time(const bsm_sm90_layout *l) {
@@ -133,8 +196,9 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) 
     const double epilogue = epilogue_time(l);
     const bool epilogues_hide = l->teams > 1 || f.sharing > 1;
     double work = steps * step_time(&f) + (epilogues_hide ? 0 : (f.tiles - 1) * epilogue);
-    const double memory = 1e3 * FIT.memory_slowness * bsm_problem_bytes(problem) / device->memory_bytes_per_us;
+    const double bytes = bsm_problem_bytes(problem) + expanded_bytes(kernel);
+    const double memory = 1e3 * FIT.memory_slowness * bytes / device->memory_bytes_per_us;
     const double reduction = f.splits ? FIT.split + FIT.inbox_per_byte * l->inbox_bytes : 0;
     const double total = launch_time(&f) + norm(work, memory, FIT.total_norm) * crowding(&f) + reduction + epilogue;
-    return total * launch_argument_factor(kernel, device) / 1e3;
+    return (time_before_gemm(kernel, device) + total) * launch_argument_factor(kernel, device) / 1e3;
 }

@@ -13,20 +13,24 @@ typedef struct {
     int teams, warpgroups; // in a team
     int mma_n, chain, promote;
     int gather, k_major[2];
+    int type[2], step_bytes[2], step_k; // of a row in shared memory; and the elements of K in a step
+    int expands[2], fold, decode_rows;  // of microscaled problems, as is wide_type
+    int wide_type;
     int scaling[2], scale_rows[2], scale_granule[2];
     int piece_columns, warp_pieces, store_slots;
 
     // The warps
-    int loader_warps;                        // of operands; scales and vectors have one more each
+    int loader_warps, decoder_warps;         // of operands; scales and vectors have one more each
+    int helper_blocks;                       // as many as fill the GPU
     int loader_registers, compute_registers; // after setmaxnreg; 0 if it is not needed
     int blocks_by_registers;
 
-    // Shared memory, in order: store slots, inbox, vectors, ring, stage notes, barriers
+    // Shared memory, in order: store slots, inbox, vectors, ring, stage notes, barriers, roster
     int inbox_at, inbox_bytes, inbox_in_ring;
     int vectors_at, vector_bytes, tile_scales_at[2], bias_at;
     int ring_at, stage_bytes, stages;
     int stage_notes_at, note_bytes, step_scales_at[2];
-    int barriers_at;
+    int barriers_at, roster_bytes;
 } bsm_sm90_layout;
 
 #endif

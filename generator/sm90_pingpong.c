@@ -2,21 +2,15 @@
 #include "sm90.h"
 
 static const bsm_param *const params[] = {
-    &bsm_sm90_params[SM90_TILE],
-    &bsm_sm90_params[SM90_MMA_N],
-    &bsm_sm90_params[SM90_CHAIN],
-    &bsm_sm90_params[SM90_CLUSTER],
-    &bsm_sm90_params[SM90_STORE_SLOTS],
-    &bsm_sm90_params[SM90_STAGES],
-    &bsm_sm90_params[SM90_BAND],
-    &bsm_sm90_params[SM90_PDL],
-    &bsm_sm90_params[SM90_PREFETCH],
-    &bsm_sm90_params[SM90_EVICT],
-    NULL,
+    &bsm_sm90_params[SM90_TILE],     &bsm_sm90_params[SM90_MMA_N],       &bsm_sm90_params[SM90_CHAIN],
+    &bsm_sm90_params[SM90_CLUSTER],  &bsm_sm90_params[SM90_STORE_SLOTS], &bsm_sm90_params[SM90_EXPAND],
+    &bsm_sm90_params[SM90_STAGES],   &bsm_sm90_params[SM90_BAND],        &bsm_sm90_params[SM90_PDL],
+    &bsm_sm90_params[SM90_PREFETCH], &bsm_sm90_params[SM90_EVICT],       NULL,
 };
 
 static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    for (int slabs = 1; slabs <= 3 && (slabs - 1) * SM90_SLAB < problem->m; slabs++)
+    const int64_t tallest = bsm_census_of(problem)->largest[BSM_ALONG_M];
+    for (int slabs = 1; slabs <= 3 && (int64_t)(slabs - 1) * SM90_SLAB < tallest; slabs++)
         for (int columns = 64; columns <= 256; columns += 8)
             bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_pingpong, slabs * SM90_SLAB, columns,
                                 (bsm_level){1, 0, slabs == 2 ? 0 : slabs, bsm_sm90_width_digit(columns)});

@@ -1,4 +1,4 @@
-// The only generated code of a Hopper kernel: its constants, and the wrapper of its one wgmma.
+// The only generated code of a Hopper kernel: its constants, and the wrappers of its wgmmas.
 #include "sm90.h"
 
 static const char *truth(int value) { return value ? "true" : "false"; }
@@ -15,32 +15,58 @@ static void write_pair(bsm_buffer *source, const char *name, const int values[2]
     bsm_buffer_add(source, "constexpr int %s[] = {%d, %d};\n", name, values[0], values[1]);
 }
 
-static const bsm_type_info *element_of(const bsm_kernel *kernel, int side) {
-    return bsm_type_of(bsm_operand_of(&kernel->problem, (bsm_side)side).element);
+static void write_named(bsm_buffer *source, const char *declaration, const char *value) {
+    bsm_buffer_add(source, "constexpr %s = %s;\n", declaration, value);
 }
 
+static void write_named_pair(bsm_buffer *source, const char *declaration, const char *a, const char *b) {
+    bsm_buffer_add(source, "constexpr %s[] = {%s, %s};\n", declaration, a, b);
+}
+
+static const char *name_of(int type) { return bsm_type_of((bsm_type)type)->name; }
+
 static void write_problem(const bsm_kernel *kernel, bsm_buffer *source) {
-    static const char *const scalings[] = {"UNSCALED", "PER_TENSOR", "PER_ROW", "PER_BLOCK"};
+    static const char *const layouts[] = {"ROW_MAJOR", "COLUMN_MAJOR", "SHUFFLED", "TILED_128X4", "TILED_8X4"};
     static const char *const addends[] = {
         [BSM_BIAS_NONE] = "NO_ADDEND", [BSM_BIAS_VECTOR] = "VECTOR", [BSM_BIAS_MATRIX] = "MATRIX"};
+    static const char *const groupings[BSM_OP_END] = {[BSM_OP_BMM] = "BATCH",
+                                                      [BSM_OP_GROUPED_CONTIGUOUS] = "CONTIGUOUS",
+                                                      [BSM_OP_GROUPED_MASKED] = "MASKED",
+                                                      [BSM_OP_GROUPED_OFFSETS] = "OFFSETS"};
     const bsm_problem *problem = &kernel->problem;
+    const bsm_operand_info a = bsm_operand_of(problem, BSM_SIDE_A), b = bsm_operand_of(problem, BSM_SIDE_B);
+    bsm_buffer_add(source, "\n// The problem. Pairs are for A and B.\n");
+    write_named_pair(source, "Type SOURCE_TYPE", name_of(a.element), name_of(b.element));
+    write_named_pair(source, "Type MICROSCALE", name_of(a.microscaled ? a.scale : BSM_FP32),
+                     name_of(b.microscaled ? b.scale : BSM_FP32));
+    write_named_pair(source, "Layout SCALE_LAYOUT", layouts[a.microscaled ? a.scale_layout : BSM_ROW_MAJOR],
+                     layouts[b.microscaled ? b.scale_layout : BSM_ROW_MAJOR]);
+    write_bool(source, "B_IS_SHUFFLED", b.layout == BSM_SHUFFLED);
+    write_named(source, "Type D_TYPE", name_of(bsm_output_type(problem)));
+    write_named(source, "Addend ADDEND", addends[problem->bias]);
+    write_bool(source, "HAS_ALPHA", problem->op == BSM_OP_ADDMM || problem->b == BSM_FORMAT_NVFP4);
+    write_named(source, "Grouping GROUPING", groupings[problem->op] ? groupings[problem->op] : "UNGROUPED");
+    write_int(source, "CUT", problem->cut);
+}
+
+static void write_operands(const bsm_kernel *kernel, bsm_buffer *source) {
+    static const char *const scalings[] = {"UNSCALED", "PER_TENSOR", "PER_ROW", "PER_BLOCK"};
     const bsm_sm90_layout *l = &kernel->sm90;
-    bsm_buffer_add(source, "\n// The problem. Pairs are for A and B.\nconstexpr Type TYPE[] = {%s, %s}, D_TYPE = %s;\n",
-                   element_of(kernel, 0)->name, element_of(kernel, 1)->name,
-                   bsm_type_of(bsm_output_type(problem))->name);
-    bsm_buffer_add(source, "constexpr bool K_MAJOR[] = {%s, %s};\n", truth(l->k_major[0]), truth(l->k_major[1]));
-    bsm_buffer_add(source, "constexpr Scaling SCALING[] = {%s, %s};\n", scalings[l->scaling[0]],
-                   scalings[l->scaling[1]]);
-    bsm_buffer_add(source, "constexpr Addend ADDEND = %s;\n", addends[problem->bias]);
+    bsm_buffer_add(source, "\n// The operands in shared memory, and their way there\n");
+    write_named_pair(source, "Type TYPE", name_of(l->type[0]), name_of(l->type[1]));
+    write_named(source, "Type WIDE_TYPE", name_of(l->wide_type));
+    write_pair(source, "STEP_BYTES", l->step_bytes);
+    write_named_pair(source, "bool K_MAJOR", truth(l->k_major[0]), truth(l->k_major[1]));
+    write_named_pair(source, "Scaling SCALING", scalings[l->scaling[0]], scalings[l->scaling[1]]);
     write_pair(source, "SCALE_ROWS", l->scale_rows);
-    write_bool(source, "HAS_ALPHA", problem->op == BSM_OP_ADDMM);
-    write_bool(source, "BATCHED", problem->op == BSM_OP_BMM);
-    write_bool(source, "PROMOTE", l->promote);
     write_bool(source, "GATHER", l->gather);
-    write_bool(source, "STORE_PAIRS", !l->swap && !problem->unaligned_d && problem->n % 2 == 0);
+    write_bool(source, "DECODE_ROWS", l->decode_rows);
+    if (kernel->helper_count) write_named_pair(source, "bool EXPANDS", truth(l->expands[0]), truth(l->expands[1]));
+    write_bool(source, "FOLD", l->fold);
 }
 
 static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
+    const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
     bsm_buffer_add(source, "\n// The config\n");
     write_pair(source, "TILE", l->tile);
@@ -50,8 +76,11 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     write_int(source, "TEAMS", l->teams);
     write_int(source, "TEAM_WARPGROUPS", l->warpgroups);
     write_int(source, "MMA_N", l->mma_n);
+    write_bool(source, "PROMOTE", l->promote);
     write_int(source, "CHAIN", l->chain);
     write_int(source, "STORE_SLOTS", l->store_slots);
+    write_bool(source, "STORE_PAIRS",
+               !l->swap && !problem->unaligned_d && problem->n % 2 == 0 && problem->cut != BSM_CUT_N);
     write_int(source, "PIECE_COLUMNS", l->piece_columns);
     write_pair(source, "SCALE_GRANULE", l->scale_granule);
 
@@ -59,6 +88,7 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     write_int(source, "THREADS", kernel->threads);
     write_int(source, "BLOCKS_PER_SM", l->blocks_by_registers);
     write_int(source, "LOADER_WARPS", l->loader_warps);
+    write_int(source, "DECODER_WARPS", l->decoder_warps);
     write_int(source, "LOADER_REGISTERS", l->loader_registers);
     write_int(source, "COMPUTE_REGISTERS", l->compute_registers);
 
@@ -73,33 +103,69 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     write_int(source, "STAGE_BYTES", l->stage_bytes);
     write_int(source, "NOTE_BYTES", l->note_bytes);
     write_pair(source, "STEP_SCALES_AT", l->step_scales_at);
+    write_int(source, "BARRIER_BYTES", SM90_BARRIER_BYTES);
 }
 
-static void write_mma(const bsm_kernel *kernel, bsm_buffer *source) {
-    const bsm_sm90_layout *l = &kernel->sm90;
-    const bsm_type_info *rows = element_of(kernel, l->swap), *columns = element_of(kernel, !l->swap);
+// Up to the operands that follow the accumulators.
+static void write_instruction(bsm_buffer *source, int columns, int row_type, int column_type) {
+    const bsm_type_info *a = bsm_type_of((bsm_type)row_type), *b = bsm_type_of((bsm_type)column_type);
+    bsm_buffer_add(source, "\n        \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {", columns, 256 / a->bits,
+                   a->ptx_name, b->ptx_name);
+    for (int i = 0; i < columns / 2; i++)
+        bsm_buffer_add(source, "%s%s%%%d", i ? ", " : "", i % 16 ? "" : "\"\n        \"", i);
+    bsm_buffer_add(source, "}, \"\n        \"");
+}
+
+static void write_constraints(bsm_buffer *source, int columns, const char *inputs) {
+    bsm_buffer_add(source, ";}\"\n        : ");
+    for (int i = 0; i < columns / 2; i++)
+        bsm_buffer_add(source, "%s\"+f\"(d[%d])", !i ? "" : i % 8 ? ", " : ",\n          ", i);
+    bsm_buffer_add(source, "\n        : %s);\n}\n", inputs);
+}
+
+static void write_mma(const bsm_sm90_layout *l, int row_type, int column_type, bsm_buffer *source) {
     const int count = l->mma_n / 2;
     bsm_buffer_add(source,
-                   "\n[[maybe_unused]] constexpr Type ROW_TYPE = TYPE[SWAP], COLUMN_TYPE = TYPE[!SWAP];\n"
-                   "[[maybe_unused]] constexpr bool ROW_K_MAJOR = K_MAJOR[SWAP], COLUMN_K_MAJOR = K_MAJOR[!SWAP];\n\n"
+                   "template <> DEVICE void mma<%s, %s>(float (&d)[%d], u64 a, u64 b, bool accumulate) {\n"
+                   "    asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\"",
+                   name_of(row_type), name_of(column_type), count, count + 2);
+    write_instruction(source, l->mma_n, row_type, column_type);
+    bsm_buffer_add(source, "%%%d, %%%d, p, 1, 1", count, count + 1);
+    if (bsm_type_of((bsm_type)row_type)->bits == 16)
+        bsm_buffer_add(source, ", %d, %d", !l->k_major[l->swap], !l->k_major[!l->swap]);
+    write_constraints(source, l->mma_n, "\"l\"(a), \"l\"(b), \"r\"(int(accumulate))");
+}
+
+static void write_mma_from_registers(const bsm_sm90_layout *l, bsm_buffer *source) {
+    const int count = l->mma_n / 2;
+    bsm_buffer_add(source,
+                   "template <> DEVICE void mma<%s>(float (&d)[%d], const u32 (&a)[4], u64 b) {\n"
+                   "    asm volatile(\"{\"",
+                   name_of(l->wide_type), count);
+    write_instruction(source, l->mma_n, l->wide_type, l->wide_type);
+    bsm_buffer_add(source, "{%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1, 0", count, count + 1, count + 2, count + 3,
+                   count + 4);
+    write_constraints(source, l->mma_n, "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b)");
+}
+
+static void write_mmas(const bsm_sm90_layout *l, bsm_buffer *source) {
+    bsm_buffer_add(source,
+                   "\n[[maybe_unused]] constexpr bool ROW_K_MAJOR = K_MAJOR[SWAP], COLUMN_K_MAJOR = K_MAJOR[!SWAP];\n\n"
                    "#ifndef BSM_ARCH_MMA_CUH\n"
-                   "DEVICE void mma(float (&d)[%d], u64 a, u64 b, bool accumulate) {\n"
-                   "    asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\"\n"
-                   "        \"wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s {",
-                   count, count + 2, l->mma_n, 256 / rows->bits, rows->ptx_name, columns->ptx_name);
-    for (int i = 0; i < count; i++)
-        bsm_buffer_add(source, "%s%s%%%d", i ? ", " : "", i % 16 ? "" : "\"\n        \"", i);
-    bsm_buffer_add(source, "}, \"\n        \"%%%d, %%%d, p, 1, 1", count, count + 1);
-    if (rows->bits == 16) bsm_buffer_add(source, ", %d, %d", !l->k_major[l->swap], !l->k_major[!l->swap]);
-    bsm_buffer_add(source, ";}\"\n        : ");
-    for (int i = 0; i < count; i++)
-        bsm_buffer_add(source, "%s\"+f\"(d[%d])", !i ? "" : i % 8 ? ", " : ",\n          ", i);
-    bsm_buffer_add(source, "\n        : \"l\"(a), \"l\"(b), \"r\"(int(accumulate)));\n}\n#endif\n");
+                   "template <Type, Type> DEVICE void mma(float (&d)[MMA_N / 2], u64 a, u64 b, bool accumulate);\n"
+                   "template <Type> DEVICE void mma(float (&d)[MMA_N / 2], const u32 (&a)[4], u64 b);\n");
+    if (l->decode_rows)
+        write_mma_from_registers(l, source);
+    else
+        write_mma(l, l->type[l->swap], l->type[!l->swap], source);
+    if (l->fold) write_mma(l, l->wide_type, l->wide_type, source);
+    bsm_buffer_add(source, "#endif\n");
 }
 
 void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "#include \"types.cuh\"\n");
     write_problem(kernel, source);
+    write_operands(kernel, source);
     write_config(kernel, source);
-    write_mma(kernel, source);
+    write_mmas(&kernel->sm90, source);
 }

@@ -4,48 +4,43 @@
 
 #include <math.h>
 
-#define REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
-
 enum {
     STAGES_MAX = 32, // one warp initialises their barriers
     USUAL_STAGES_MAX = 16,
     BLOCKS_MAX = 6,             // on one SM
     LANE_REGISTERS = 512,       // for each lane of an SM's four schedulers
     BOOKKEEPING_REGISTERS = 24, // addresses, counters and the tile
+    FRAGMENT_REGISTERS = 32,    // a step of a slab, decoded
     RESERVED_SHARED_BYTES = 1024,
     SWIZZLE_ALIGNMENT = 1024,
-    BARRIER_BYTES = 64,
     OWN_INBOX_MAX_BYTES = 16 << 10,
     STORE_SLOTS_MAX_BYTES = 32 << 10,
 };
 
 static const char *const pdl_names[] = {"off", "early", "late"};
-static const char *const evict_names[] = {"none", "b", "d", "both"};
+static const char *const evict_names[] = {"none", "b"};
+static const char *const expand_names[] = {"none", "a", "b", "both", "fp8"};
 
 const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
     {"tile", "the rows of A and of B that one block takes", SM90_TILE, 2, 8, 256, NULL},
-    {"warpgroups", "how many share a tile", SM90_WARPGROUPS, 1, 1, 3, NULL},
+    {"warpgroups", "how many share a tile", SM90_WARPGROUPS, 1, 1, 4, NULL},
     {"mma_n", "the columns of one wgmma", SM90_MMA_N, 1, 8, 256, NULL},
     {"chain", "steps of K over which FP8 promotion overlaps the next MMAs; 1 is none", SM90_CHAIN, 1, 1, 8, NULL},
     {"cluster", "blocks along M and N that multicast their tiles", SM90_CLUSTER, 2, 1, SM90_CLUSTER_MAX, NULL},
     {"split", "blocks that share the K of a last-wave tile", SM90_SPLIT, 1, 1, SM90_CLUSTER_MAX, NULL},
     {"store_slots", "a warp's buffers for TMA stores; 0 stores from registers", SM90_STORE_SLOTS, 1, 0, 32, NULL},
+    {"expand", "which microscaled operands go to 16 bits in the workspace; fp8 folds both", SM90_EXPAND, 1, 0,
+     SM90_EXPAND_FP8, expand_names},
+    {"decoders", "warps that decode A, with expand=none", SM90_DECODERS, 1, 1, 8, NULL},
     {"stages", "steps of K in shared memory", SM90_STAGES, 1, 2, STAGES_MAX, NULL},
     {"band", "clusters along M that walk along N together", SM90_BAND, 1, 1, 1024, NULL},
     {"pdl", "dependent launch, and when the next kernel may start", SM90_PDL, 1, 0, SM90_PDL_LATE, pdl_names},
     {"prefetch", "steps of B to fetch before the previous kernel has ended", SM90_PREFETCH, 1, 0, STAGES_MAX, NULL},
-    {"evict", "what L2 should evict first", SM90_EVICT, 1, 0, SM90_EVICT_B | SM90_EVICT_D, evict_names},
+    {"evict", "what L2 should evict first", SM90_EVICT, 1, 0, SM90_EVICT_B, evict_names},
 };
 
-// Gives a parameter's value, which becomes `usual` if the config left it open.
-static int settle(bsm_kernel *kernel, bsm_sm90_slot slot, int usual) {
-    int *value = kernel->config.values[slot];
-    if (*value == BSM_AUTO) *value = usual;
-    return *value;
-}
-
 static bool has_vectors(const bsm_kernel *kernel) {
-    const int scaling = kernel->sm90.scaling[0];
+    const int scaling = kernel->sm90.scaling[1];
     return scaling == BSM_PER_TENSOR || scaling == BSM_PER_ROW || kernel->problem.bias == BSM_BIAS_VECTOR;
 }
 
@@ -57,18 +52,19 @@ static int compute_warps(const bsm_sm90_layout *l) { return 4 * l->teams * l->wa
 static bsm_status resolve_tile(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     const int *tile = kernel->config.values[SM90_TILE];
-    if (tile[0] == BSM_AUTO) return REFUSE("a config needs a tile");
+    if (tile[0] == BSM_AUTO) return BSM_REFUSE("a config needs a tile");
     l->tile[0] = tile[0];
     l->tile[1] = tile[1];
     l->rows = tile[l->swap];
     l->columns = tile[!l->swap];
     if (l->rows % SM90_SLAB || l->columns % 8)
-        return REFUSE("tile %dx%d: its M must be a multiple of %d and its N of %d", tile[0], tile[1],
-                      l->swap ? 8 : SM90_SLAB, l->swap ? SM90_SLAB : 8);
+        return BSM_REFUSE("tile %dx%d: its M must be a multiple of %d and its N of %d", tile[0], tile[1],
+                          l->swap ? 8 : SM90_SLAB, l->swap ? SM90_SLAB : 8);
     const int slabs = l->rows / SM90_SLAB;
-    l->warpgroups = settle(kernel, SM90_WARPGROUPS, l->teams > 1 ? 1 : slabs == 4 ? 2 : slabs);
+    const bool wants_warps = bsm_is_microscaled(kernel->problem.b) && l->swap && l->columns <= 64; // to decode with
+    l->warpgroups = bsm_sm90_settle(kernel, SM90_WARPGROUPS, l->teams > 1 ? 1 : slabs == 4 && !wants_warps ? 2 : slabs);
     if (slabs % l->warpgroups)
-        return REFUSE("%d warpgroups cannot share %d rows in slabs of %d", l->warpgroups, l->rows, SM90_SLAB);
+        return BSM_REFUSE("%d warpgroups cannot share %d rows in slabs of %d", l->warpgroups, l->rows, SM90_SLAB);
     l->piece_columns = bsm_power_of_two_in(l->columns, 64);
     l->warp_pieces = slabs_of(l) * l->columns / l->piece_columns;
     return BSM_OK;
@@ -80,34 +76,17 @@ static bsm_status resolve_cluster(bsm_kernel *kernel) {
     if (cluster[0] == BSM_AUTO) cluster[0] = cluster[1] = 1;
     l->cluster[0] = cluster[0];
     l->cluster[1] = cluster[1];
-    l->split = settle(kernel, SM90_SPLIT, 1);
+    l->split = bsm_sm90_settle(kernel, SM90_SPLIT, 1);
     kernel->cluster_size = cluster[0] * cluster[1] * l->split;
     if (kernel->cluster_size > SM90_CLUSTER_MAX)
-        return REFUSE("cluster and split come to %d blocks; a cluster holds %d", kernel->cluster_size,
-                      SM90_CLUSTER_MAX);
+        return BSM_REFUSE("cluster and split come to %d blocks; a cluster holds %d", kernel->cluster_size,
+                          SM90_CLUSTER_MAX);
     if (kernel->problem.sm_limit && kernel->cluster_size > kernel->problem.sm_limit)
-        return REFUSE("a cluster of %d blocks exceeds sm_limit", kernel->cluster_size);
-    return BSM_OK;
-}
-
-static bsm_status resolve_operand(bsm_kernel *kernel, bsm_side side) {
-    bsm_sm90_layout *l = &kernel->sm90;
-    const bsm_operand_info x = bsm_operand_of(&kernel->problem, side);
-    const int sharers = l->cluster[!side];
-    l->gather = kernel->problem.unaligned_ab;
-    l->k_major[side] = l->gather || x.layout == BSM_ROW_MAJOR;
-    if (l->gather && sharers > 1) return REFUSE("unaligned operands cannot be multicast");
-    if (!l->k_major[side] && l->tile[side] % SM90_SLAB)
-        return REFUSE("a column-major %s needs a multiple of %d rows in a tile", x.name, SM90_SLAB);
-    if ((l->k_major[side] ? l->tile[side] : SM90_SLAB) % (8 * sharers))
-        return REFUSE("the tile of %s cannot be cut into %d slices of whole swizzle patterns", x.name, sharers);
-
-    l->scaling[side] = !x.scaled      ? BSM_UNSCALED
-                       : x.block_k    ? BSM_PER_BLOCK
-                       : x.block_rows ? BSM_PER_ROW
-                                      : BSM_PER_TENSOR;
-    l->scale_rows[side] = BSM_MAX(x.block_rows, 1);
-    l->scale_granule[side] = bsm_power_of_two_in(l->tile[side], l->scale_rows[side]);
+        return BSM_REFUSE("a cluster of %d blocks exceeds sm_limit", kernel->cluster_size);
+    if (kernel->problem.alignment % (l->tile[0] * cluster[0]))
+        return BSM_REFUSE("%d rows of A could straddle two groups that start on multiples of %d",
+                          l->tile[0] * cluster[0], kernel->problem.alignment);
+    if (l->split > 1 && kernel->problem.batch_invariant) return BSM_REFUSE("batch_invariant allows no split");
     return BSM_OK;
 }
 
@@ -118,10 +97,12 @@ static int registers_needed(const bsm_kernel *kernel, int mma_n) {
     const int granule = l->scale_granule[!l->swap];
     const int column_scales = granule == 1 ? l->columns / 4 : l->columns / granule;
     const int scales = l->scaling[0] == BSM_PER_BLOCK ? 2 * slabs_of(l) + column_scales : 0;
-    const int main_loop = l->promote ? (l->chain > 1 ? 2 : 1) * (mma_n / 2 + scales) : 0;
+    const int decoding = l->decode_rows ? FRAGMENT_REGISTERS + l->step_bytes[l->swap] / 8 + 8 : 0;
+    const int main_loop = l->promote ? (l->chain > 1 ? 2 : 1) * (mma_n / 2 + scales) : decoding;
+    const int routing = bsm_sm90_is_ragged(&kernel->problem) ? 4 : 0;
     const int epilogue = 16 + (kernel->problem.bias == BSM_BIAS_MATRIX ? l->piece_columns / 2 : 0);
     const int splitting = l->split > 1 ? 12 : 0;
-    return slabs_of(l) * l->columns / 2 + BSM_MAX(main_loop, epilogue) + splitting + BOOKKEEPING_REGISTERS;
+    return slabs_of(l) * l->columns / 2 + BSM_MAX(main_loop, epilogue) + splitting + routing + BOOKKEEPING_REGISTERS;
 }
 
 static int registers_per_thread(int warps) {
@@ -130,35 +111,38 @@ static int registers_per_thread(int warps) {
 
 // ptxas wants any one wgmma to fit in what a thread has at launch, before setmaxnreg.
 static bool fits(const bsm_kernel *kernel, int mma_n, int at_launch, int available) {
-    return registers_needed(kernel, mma_n) <= available && mma_n / 2 + BOOKKEEPING_REGISTERS + 2 <= at_launch;
+    return registers_needed(kernel, mma_n) <= available &&
+           mma_n / 2 + BOOKKEEPING_REGISTERS + (kernel->sm90.decode_rows ? 6 : 2) <= at_launch;
 }
 
 static bsm_status resolve_mma(bsm_kernel *kernel, int at_launch, int available) {
     bsm_sm90_layout *l = &kernel->sm90;
     l->promote = l->scaling[0] != BSM_UNSCALED && !kernel->problem.fast_accum;
-    l->chain = settle(kernel, SM90_CHAIN, 1);
-    if (l->chain > 1 && !l->promote) return REFUSE("chain is for FP8 sums that are promoted");
+    l->chain = bsm_sm90_settle(kernel, SM90_CHAIN, 1);
+    if (l->chain > 1 && !l->promote) return BSM_REFUSE("chain is for FP8 sums that are promoted");
     int widest = l->columns;
     while (widest % 16 == 0 && widest > 64 && !fits(kernel, widest, at_launch, available)) widest /= 2;
-    l->mma_n = settle(kernel, SM90_MMA_N, widest);
+    l->mma_n = bsm_sm90_settle(kernel, SM90_MMA_N, widest);
     if (l->columns % l->mma_n || l->mma_n % (l->k_major[!l->swap] ? 8 : SM90_SLAB))
-        return REFUSE("mma_n=%d does not cut %d columns into whole instructions", l->mma_n, l->columns);
+        return BSM_REFUSE("mma_n=%d does not cut %d columns into whole instructions", l->mma_n, l->columns);
     if (!fits(kernel, l->mma_n, at_launch, available))
-        return REFUSE("the tile needs about %d registers for each thread; %d warpgroups have %d, and %d at launch",
-                      registers_needed(kernel, l->mma_n), l->teams * l->warpgroups, available, at_launch);
+        return BSM_REFUSE("the tile needs about %d registers for each thread; %d warpgroups have %d, and %d at launch",
+                          registers_needed(kernel, l->mma_n), l->teams * l->warpgroups, available, at_launch);
     return BSM_OK;
 }
 
 static bsm_status resolve_warps(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
-    const int helpers = (l->scaling[0] == BSM_PER_BLOCK) + has_vectors(kernel), groups = compute_warps(l) / 4;
+    const int helpers = (l->scaling[0] == BSM_PER_BLOCK || l->decode_rows) + has_vectors(kernel),
+              groups = compute_warps(l) / 4;
     l->loader_warps = l->gather ? 4 - helpers : 1;
-    int warps = compute_warps(l) + l->loader_warps + helpers;
+    int warps = compute_warps(l) + l->loader_warps + helpers + l->decoder_warps;
 
     // setmaxnreg lets a whole loading warpgroup hand its registers to the computing ones.
     const int even_share = registers_per_thread(warps);
     const int kept = l->gather ? 72 : groups > 2 ? 32 : 40;
-    const int grown = BSM_MAX(even_share, BSM_MIN(248, (even_share * (groups + 1) - kept) / groups / 8 * 8));
+    const int spare = l->decoder_warps ? 0 : (even_share * (groups + 1) - kept) / groups / 8 * 8;
+    const int grown = BSM_MAX(even_share, BSM_MIN(248, spare));
     BSM_TRY(resolve_mma(kernel, even_share, grown));
 
     // With little to spare, ptxas spills or schedules badly.
@@ -191,6 +175,11 @@ static void lay_out_scales(bsm_kernel *kernel) {
         else if (l->scaling[side] != BSM_UNSCALED)
             l->tile_scales_at[side] = take(&vectors, l->scaling[side] == BSM_PER_ROW ? 4 * l->tile[side] : 4, 16);
     }
+    if (l->decode_rows) { // in words, and one more for a row that may start inside one
+        const bsm_operand_info x = bsm_operand_of(&kernel->problem, (bsm_side)l->swap);
+        const int row_bytes = SM90_DECODED_STEP / x.block_k + (x.scale_layout == BSM_ROW_MAJOR ? 4 : 0);
+        l->step_scales_at[l->swap] = take(&notes, l->rows * row_bytes, 16);
+    }
     if (kernel->problem.bias == BSM_BIAS_VECTOR) l->bias_at = take(&vectors, 4 * l->tile[1], 16);
     l->note_bytes = take(&notes, 0, 16);
     l->vector_bytes = take(&vectors, 0, 16);
@@ -207,12 +196,12 @@ static void lay_out_up_to_ring(bsm_sm90_layout *l) {
     l->vectors_at = take(&used, l->teams * l->vector_bytes, 16);
     l->ring_at = take(&used, 0, SWIZZLE_ALIGNMENT);
     if (l->inbox_in_ring) l->inbox_at = l->ring_at;
-    l->stage_bytes = (l->tile[0] + l->tile[1]) * SM90_LINE_BYTES;
+    l->stage_bytes = l->tile[0] * l->step_bytes[0] + l->tile[1] * l->step_bytes[1];
 }
 
 int bsm_sm90_stages_that_fit(const bsm_sm90_layout *l, const bsm_device *device, int blocks) {
     const int budget = (device->shared_bytes + RESERVED_SHARED_BYTES) / blocks - RESERVED_SHARED_BYTES;
-    return (budget - l->ring_at - BARRIER_BYTES) / (l->stage_bytes + l->note_bytes);
+    return (budget - l->ring_at - SM90_BARRIER_BYTES - l->roster_bytes) / (l->stage_bytes + l->note_bytes);
 }
 
 // Enough slots for the whole tile, short of costing a shallow ring a stage.
@@ -233,27 +222,32 @@ static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
     const bool can_stage =
         problem->out != BSM_OUT_FP32 && !problem->unaligned_d && problem->n % 8 == 0 && l->columns % 16 == 0;
     const bool worth_staging = !l->swap || l->columns > 16;
-    l->store_slots = settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(*l, device) : 0);
+    l->store_slots =
+        bsm_sm90_settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(*l, device) : 0);
     if (l->store_slots > l->warp_pieces)
-        return REFUSE("store_slots=%d exceeds the %d pieces that a warp stores", l->store_slots, l->warp_pieces);
+        return BSM_REFUSE("store_slots=%d exceeds the %d pieces that a warp stores", l->store_slots, l->warp_pieces);
     if (l->store_slots && !can_stage)
-        return REFUSE("store_slots needs an aligned 16-bit output, an N that is a multiple of 8, and tile sides of 16");
+        return BSM_REFUSE(
+            "store_slots needs an aligned 16-bit output, an N that is a multiple of 8, and tile sides of 16");
     return BSM_OK;
 }
 
 static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *device) {
     bsm_sm90_layout *l = &kernel->sm90;
+    l->roster_bytes = 16 + (bsm_sm90_is_ragged(&kernel->problem) ? 8 * (int)kernel->problem.groups : 0);
     lay_out_scales(kernel);
     BSM_TRY(resolve_stores(kernel, device));
     lay_out_up_to_ring(l);
     const int most = bsm_sm90_stages_that_fit(l, device, 1);
-    l->stages = settle(kernel, SM90_STAGES, BSM_MAX(2, BSM_MIN(most, USUAL_STAGES_MAX)));
-    if (l->stages > most) return REFUSE("%d stages do not fit in shared memory; %d do", l->stages, BSM_MAX(most, 0));
+    l->stages = bsm_sm90_settle(kernel, SM90_STAGES, BSM_MAX(2, BSM_MIN(most, USUAL_STAGES_MAX)));
+    if (l->stages > most)
+        return BSM_REFUSE("%d stages do not fit in shared memory; %d do", l->stages, BSM_MAX(most, 0));
+    if (l->decoder_warps > l->stages) return BSM_REFUSE("%d decoders need as many stages", l->decoder_warps);
     if (l->inbox_in_ring && l->inbox_bytes > l->stages * l->stage_bytes)
-        return REFUSE("the partial sums of split=%d do not fit in %d stages", l->split, l->stages);
+        return BSM_REFUSE("the partial sums of split=%d do not fit in %d stages", l->split, l->stages);
     l->stage_notes_at = l->ring_at + l->stages * l->stage_bytes;
     l->barriers_at = l->stage_notes_at + l->stages * l->note_bytes;
-    kernel->shared_bytes = l->barriers_at + BARRIER_BYTES;
+    kernel->shared_bytes = l->barriers_at + SM90_BARRIER_BYTES + l->roster_bytes;
     const int blocks = (device->shared_bytes + RESERVED_SHARED_BYTES) / (kernel->shared_bytes + RESERVED_SHARED_BYTES);
     kernel->blocks_per_sm = BSM_MIN(blocks, l->blocks_by_registers);
     return BSM_OK;
@@ -270,29 +264,31 @@ int bsm_sm90_usual_band(const bsm_kernel *kernel, const bsm_device *device) {
 
 // B need not stay in L2 if one tile covers M.
 int bsm_sm90_usual_evict(const bsm_kernel *kernel) {
-    return kernel->problem.m <= BSM_MIN(SM90_SLAB, kernel->sm90.tile[0]) ? SM90_EVICT_B : 0;
+    const int64_t tallest = bsm_census_of(&kernel->problem)->largest[BSM_ALONG_M];
+    return tallest <= BSM_MIN(SM90_SLAB, kernel->sm90.tile[0]) ? SM90_EVICT_B : SM90_EVICT_NONE;
 }
 
 static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
-    const bsm_sm90_layout *l = &kernel->sm90;
-    settle(kernel, SM90_BAND, bsm_sm90_usual_band(kernel, device));
-    settle(kernel, SM90_EVICT, bsm_sm90_usual_evict(kernel));
-    const bool dependent = settle(kernel, SM90_PDL, SM90_PDL_LATE) != SM90_PDL_OFF;
-    const bool can_start_early = dependent && !l->gather;
+    bsm_sm90_layout *l = &kernel->sm90;
+    const int blocks = kernel->problem.sm_limit ? kernel->problem.sm_limit : 8 * device->sm_count;
+    l->helper_blocks = BSM_MIN(blocks, SM90_HELPER_BLOCKS_MAX - 1);
+    bsm_sm90_settle(kernel, SM90_BAND, bsm_sm90_usual_band(kernel, device));
+    bsm_sm90_settle(kernel, SM90_EVICT, bsm_sm90_usual_evict(kernel));
+    const bool dependent = bsm_sm90_settle(kernel, SM90_PDL, SM90_PDL_LATE) != SM90_PDL_OFF;
+    const bool can_start_early = dependent && !l->gather && !l->expands[1] && !bsm_is_grouped(&kernel->problem);
     // Into L2, the first step gains what there is to gain; more competes with the previous kernel.
     const int usual_prefetch = kernel->problem.constant_b ? l->stages : 1;
-    const int prefetch = settle(kernel, SM90_PREFETCH, can_start_early ? usual_prefetch : 0);
-    if (prefetch && !can_start_early) return REFUSE("prefetch needs dependent launch and aligned operands");
-    if (prefetch > l->stages) return REFUSE("prefetch=%d exceeds the %d stages", prefetch, l->stages);
+    const int prefetch = bsm_sm90_settle(kernel, SM90_PREFETCH, can_start_early ? usual_prefetch : 0);
+    if (prefetch && !can_start_early)
+        return BSM_REFUSE("prefetch needs dependent launch, and an aligned B that is neither routed nor expanded");
+    if (prefetch > l->stages) return BSM_REFUSE("prefetch=%d exceeds the %d stages", prefetch, l->stages);
     return BSM_OK;
 }
 
 bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device) {
-    if (bsm_is_grouped(&kernel->problem) || bsm_is_microscaled(kernel->problem.b)) return REFUSE("no main loop");
     BSM_TRY(resolve_tile(kernel));
     BSM_TRY(resolve_cluster(kernel));
-    BSM_TRY(resolve_operand(kernel, BSM_SIDE_A));
-    BSM_TRY(resolve_operand(kernel, BSM_SIDE_B));
+    BSM_TRY(bsm_sm90_resolve_operands(kernel));
     BSM_TRY(resolve_warps(kernel));
     BSM_TRY(resolve_shared_memory(kernel, device));
     return resolve_launch(kernel, device);

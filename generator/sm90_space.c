@@ -11,8 +11,9 @@ int bsm_sm90_width_digit(int columns) {
 bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_sm90_layout *l = &kernel->sm90;
     const bsm_sm90_waves waves = bsm_sm90_likely_waves(kernel, device);
-    if (l->cluster[0] > 1 && (int64_t)l->tile[0] * (l->cluster[0] - 1) >= kernel->problem.m) return true;
-    if (l->cluster[1] > 1 && (int64_t)l->tile[1] * (l->cluster[1] - 1) >= kernel->problem.n) return true;
+    const int64_t *largest = bsm_census_of(&kernel->problem)->largest;
+    for (int side = 0; side < 2; side++)
+        if (l->cluster[side] > 1 && (int64_t)l->tile[side] * (l->cluster[side] - 1) >= largest[side]) return true;
     if (l->split > 1 && (waves.whole_patches == waves.patches || waves.steps < 2 * l->split)) return true;
     if (l->teams > 1 && waves.patches <= waves.clusters) return true;
     return waves.steps < l->chain * l->split && l->chain > 1;
@@ -31,7 +32,8 @@ static bsm_config with(bsm_config config, bsm_sm90_slot slot, int value) {
 // Parameters that rarely interact are varied one at a time.
 static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, const bsm_config *base, bsm_level level) {
     const int band = kernel->config.values[SM90_BAND][0], evict = kernel->config.values[SM90_EVICT][0];
-    const bool many_tiles = kernel->problem.m > 4 * (int64_t)kernel->sm90.tile[0];
+    const int decoders = kernel->sm90.decoder_warps;
+    const bool many_tiles = bsm_census_of(&kernel->problem)->largest[BSM_ALONG_M] > 4 * (int64_t)kernel->sm90.tile[0];
     const struct {
         bsm_sm90_slot slot;
         int value, digit;
@@ -39,7 +41,9 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
     } changes[] = {
         {SM90_PDL, SM90_PDL_EARLY, 2, !many_tiles},
         {SM90_PREFETCH, 0, 3, !many_tiles},
-        {SM90_EVICT, evict ^ SM90_EVICT_B, 3, true},
+        {SM90_EVICT, !evict, 3, true},
+        {SM90_DECODERS, decoders / 2, 2, decoders > 1},
+        {SM90_DECODERS, decoders * 2, 2, decoders > 0},
         {SM90_BAND, 1, 3, many_tiles},
         {SM90_BAND, 2 * band, 3, many_tiles},
         {SM90_PREFETCH, 2, 4, !many_tiles},
@@ -69,6 +73,19 @@ static void offer_stage_counts(bsm_enumeration *e, const bsm_device *device, con
     }
 }
 
+static void offer_main_loops(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
+    static const struct {
+        int expand, chain;
+    } loops[] = {{BSM_AUTO, 1},      {BSM_AUTO, 4},         {SM90_EXPAND_NONE, 1}, {SM90_EXPAND_A, 1},
+                 {SM90_EXPAND_B, 1}, {SM90_EXPAND_BOTH, 1}, {SM90_EXPAND_FP8, 1},  {SM90_EXPAND_FP8, 4}};
+    const bool is_microscaled = bsm_is_microscaled(bsm_enumerated_problem(e)->b);
+    for (int i = 0; i < BSM_COUNT(loops); i++) {
+        if (is_microscaled == (loops[i].expand == BSM_AUTO)) continue;
+        config = with(with(config, SM90_EXPAND, loops[i].expand), SM90_CHAIN, loops[i].chain);
+        offer_stage_counts(e, device, &config, level);
+    }
+}
+
 static bool has_param(const bsm_family *family, bsm_sm90_slot slot) {
     for (const bsm_param *const *param = family->params; *param; param++)
         if ((*param)->slot == (int)slot) return true;
@@ -93,9 +110,6 @@ void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device,
         config.values[SM90_SPLIT][0] = clusters[i].split;
         bsm_level here = with_schedules(level, splits ? 2 : 0);
         here.clusters = clusters[i].digit;
-        for (int chain = 1; chain <= 4; chain *= 4) {
-            config.values[SM90_CHAIN][0] = chain;
-            offer_stage_counts(enumeration, device, &config, here);
-        }
+        offer_main_loops(enumeration, device, config, here);
     }
 }

@@ -3,33 +3,33 @@
 #include "numbers.h"
 #include "sm90.h"
 
-enum { TILE_M_MAX = 128 };
-
 static const bsm_param *const params[] = {
-    &bsm_sm90_params[SM90_TILE],
-    &bsm_sm90_params[SM90_WARPGROUPS],
-    &bsm_sm90_params[SM90_MMA_N],
-    &bsm_sm90_params[SM90_CHAIN],
-    &bsm_sm90_params[SM90_CLUSTER],
-    &bsm_sm90_params[SM90_SPLIT],
-    &bsm_sm90_params[SM90_STORE_SLOTS],
-    &bsm_sm90_params[SM90_STAGES],
-    &bsm_sm90_params[SM90_BAND],
-    &bsm_sm90_params[SM90_PDL],
-    &bsm_sm90_params[SM90_PREFETCH],
-    &bsm_sm90_params[SM90_EVICT],
-    NULL,
+    &bsm_sm90_params[SM90_TILE],        &bsm_sm90_params[SM90_WARPGROUPS], &bsm_sm90_params[SM90_MMA_N],
+    &bsm_sm90_params[SM90_CHAIN],       &bsm_sm90_params[SM90_CLUSTER],    &bsm_sm90_params[SM90_SPLIT],
+    &bsm_sm90_params[SM90_STORE_SLOTS], &bsm_sm90_params[SM90_EXPAND],     &bsm_sm90_params[SM90_DECODERS],
+    &bsm_sm90_params[SM90_STAGES],      &bsm_sm90_params[SM90_BAND],       &bsm_sm90_params[SM90_PDL],
+    &bsm_sm90_params[SM90_PREFETCH],    &bsm_sm90_params[SM90_EVICT],      NULL,
 };
 
-// Tiles that cover M in one or two even parts.
+static void offer_height(bsm_enumeration *enumeration, const bsm_device *device, int64_t tile_m, int digit) {
+    for (int slabs = 1; slabs <= 4; slabs++)
+        bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_swap, (int)tile_m, slabs * SM90_SLAB,
+                            (bsm_level){0, 0, slabs - 1, digit});
+}
+
+// Only here can a microscaled B be decoded in registers, which pays at any M.
 static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    for (int parts = 1; parts <= (problem->m > 16 ? 2 : 1); parts++) {
-        const int64_t part = bsm_ceil_div(BSM_MAX(problem->m, 1), parts);
-        const int64_t tile_m = bsm_round_up(part, part > 32 ? 16 : 8);
-        for (int slabs = 1; slabs <= 4 && tile_m <= TILE_M_MAX; slabs++)
-            bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_swap, (int)tile_m, slabs * SM90_SLAB,
-                                (bsm_level){0, 0, slabs - 1, 2 * (parts - 1)});
+    const int64_t tallest = BSM_MAX(bsm_census_of(problem)->largest[BSM_ALONG_M], 1);
+    const bool decodes = bsm_is_microscaled(problem->b), is_grouped = bsm_is_grouped(problem);
+    const int64_t most = decodes ? 256 : 128;
+    for (int parts = 1; parts <= (tallest > 16 ? 2 : 1); parts++) {
+        const int64_t part = bsm_ceil_div(tallest, parts), tile_m = bsm_round_up(part, part > 32 ? 16 : 8);
+        if (tile_m <= most) offer_height(enumeration, device, tile_m, 2 * (parts - 1));
     }
+    if (!decodes && !is_grouped) return;
+    for (int tile_m = is_grouped ? 8 : 32; tile_m <= BSM_MIN(most, 2 * tallest - 1); tile_m += BSM_MIN(tile_m, 32))
+        offer_height(enumeration, device, tile_m, tile_m & (tile_m - 1) ? 2 : 1);
+    if (problem->alignment) offer_height(enumeration, device, 8, 0); // which divides any alignment
 }
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {

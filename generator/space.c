@@ -69,6 +69,8 @@ static bool is_within(bsm_level level, bsm_level limit) {
            level.multiples <= limit.multiples && level.instructions <= limit.instructions;
 }
 
+const bsm_problem *bsm_enumerated_problem(const bsm_enumeration *e) { return e->problem; }
+
 bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bsm_kernel *kernel) {
     if (e->status != BSM_OK || !is_within(level, e->level)) return false;
     if (bsm_resolve(e->problem, e->device, config, kernel) != BSM_OK) return false;
@@ -88,6 +90,7 @@ static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device
 static bool are_alike(const bsm_kernel *a, const bsm_kernel *b) {
     const int slot = a->config.family->params[0]->slot;
     return a->config.family == b->config.family && a->cluster_size == b->cluster_size &&
+           a->helper_count == b->helper_count &&
            memcmp(a->config.values[slot], b->config.values[slot], sizeof a->config.values[slot]) == 0;
 }
 

@@ -2,6 +2,9 @@
 
 #include "numbers.h"
 
+#include <stdlib.h>
+#include <string.h>
+
 static int64_t load_of(const bsm_problem *p, int64_t group) {
     const int64_t hot = BSM_MAX(p->groups / 16, 1), spacing = p->groups / hot;
     if (p->histogram.count) return p->histogram.loads[group * p->histogram.count / p->groups];
@@ -43,24 +46,49 @@ static double bytes_of_operand(const bsm_problem *problem, bsm_side side, int64_
     return (double)(bsm_bytes_of(x.element, rows * k) + bsm_bytes_of(x.scale, scales));
 }
 
-typedef struct {
-    double flops, bytes;
-} amount;
-
-static amount amount_of(const bsm_problem *p) {
-    const double alike = bsm_is_grouped(p) ? 1 : (double)p->groups; // a batch may be too long to walk
-    amount sum = {0};
-    bsm_box box;
-    for (bsm_walk walk = bsm_walk_groups(p); (walk.group < 0 || alike == 1) && bsm_next_group(&walk, &box);) {
-        const int64_t m = box.end[0] - box.first[0], n = box.end[1] - box.first[1], k = box.end[2] - box.first[2];
-        if (m == 0 || n == 0) continue;
-        const int64_t addends = p->bias == BSM_BIAS_MATRIX ? m : p->bias == BSM_BIAS_VECTOR;
-        sum.flops += alike * 2 * (double)m * (double)n * (double)k;
-        sum.bytes += alike * (bytes_of_operand(p, BSM_SIDE_A, m, k) + bytes_of_operand(p, BSM_SIDE_B, n, k) +
+static void count_box(const bsm_problem *p, const int64_t sides[3], double times, bsm_census *census) {
+    const int64_t m = sides[0], n = sides[1], k = sides[2];
+    if (m == 0 || n == 0) return;
+    const int64_t addends = p->bias == BSM_BIAS_MATRIX ? m : p->bias == BSM_BIAS_VECTOR;
+    census->flops += times * 2 * (double)m * (double)n * (double)k;
+    census->bytes += times * (bytes_of_operand(p, BSM_SIDE_A, m, k) + bytes_of_operand(p, BSM_SIDE_B, n, k) +
                               (double)bsm_bytes_of(bsm_output_type(p), (m + addends) * n));
-    }
-    return sum;
+    for (int side = 0; side < 3; side++) census->largest[side] = BSM_MAX(census->largest[side], sides[side]);
 }
 
-double bsm_problem_flops(const bsm_problem *problem) { return amount_of(problem).flops; }
-double bsm_problem_bytes(const bsm_problem *problem) { return amount_of(problem).bytes; }
+static int ascending(const void *a, const void *b) { return *(const int32_t *)a - *(const int32_t *)b; }
+
+static void count_groups(const bsm_problem *p, bsm_census *census) {
+    int32_t lengths[BSM_GROUPS_MAX];
+    int count = 0;
+    bsm_box box;
+    for (bsm_walk walk = bsm_walk_groups(p); bsm_next_group(&walk, &box);) {
+        const int64_t sides[] = {box.end[0] - box.first[0], box.end[1] - box.first[1], box.end[2] - box.first[2]};
+        count_box(p, sides, 1, census);
+        if (sides[p->cut] > 0) lengths[count++] = (int32_t)sides[p->cut];
+    }
+    qsort(lengths, (size_t)count, sizeof *lengths, ascending);
+    census->class_count = BSM_MIN(count, BSM_CENSUS_CLASSES);
+    for (int i = 0; i < census->class_count; i++) {
+        const int first = i * count / census->class_count, end = (i + 1) * count / census->class_count;
+        census->classes[i].groups = end - first;
+        census->classes[i].length = lengths[(first + end) / 2];
+    }
+}
+
+// Thousands of configs in a row ask about one problem.
+const bsm_census *bsm_census_of(const bsm_problem *p) {
+    static _Thread_local unsigned char counted[sizeof *p];
+    static _Thread_local bsm_census census;
+    if (memcmp(counted, (const unsigned char *)p, sizeof counted) == 0) return &census;
+    memcpy(counted, p, sizeof counted);
+    census = (bsm_census){0};
+    if (bsm_is_grouped(p))
+        count_groups(p, &census);
+    else
+        count_box(p, (int64_t[]){p->m, p->n, p->k}, (double)p->groups, &census);
+    return &census;
+}
+
+double bsm_problem_flops(const bsm_problem *problem) { return bsm_census_of(problem)->flops; }
+double bsm_problem_bytes(const bsm_problem *problem) { return bsm_census_of(problem)->bytes; }

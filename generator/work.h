@@ -22,4 +22,19 @@ typedef struct {
 bsm_walk bsm_walk_groups(const bsm_problem *problem);
 bool bsm_next_group(bsm_walk *walk, bsm_box *box);
 
+enum { BSM_CENSUS_CLASSES = 16 };
+
+// A summary of that walk. The groups that are not empty fall into classes by their length along the side that is cut.
+typedef struct {
+    double flops, bytes;
+    int64_t largest[3]; // of any group, along each side
+    int class_count;
+    struct {
+        int64_t groups, length; // the median
+    } classes[BSM_CENSUS_CLASSES];
+} bsm_census;
+
+// Valid until this thread asks about another problem.
+const bsm_census *bsm_census_of(const bsm_problem *problem);
+
 #endif

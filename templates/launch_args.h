@@ -1,4 +1,4 @@
-// A GEMM kernel's one argument. The host's C and the kernels' C++ both include this.
+// The one argument of a GEMM kernel, and that of its helpers. The host's C and the kernels' C++ both include this.
 #ifndef BSM_LAUNCH_ARGS_H
 #define BSM_LAUNCH_ARGS_H
 
@@ -12,34 +12,59 @@ typedef struct {
 } bsm_divisor;
 
 // Element (group, row, column) of a matrix, where an operand's columns run along K. Strides count elements.
+// If it is tiled, `row_stride` spans a row of tiles.
 typedef struct {
     void *data;
     long long group_stride, row_stride, column_stride;
 } bsm_view;
 
-// Tiles are counted in patches: the tiles of the blocks that multicast to each other.
+// Tiles are counted in patches: the tiles of the blocks that multicast to each other. Where the routing decides their
+// number, the counts are upper bounds.
 typedef struct {
     unsigned patches;
     unsigned whole_patches; // the rest have their K split over a cluster
     unsigned patches_m, patches_n;
     bsm_divisor per_group, per_band;
+    bsm_divisor per_strip;       // across the side that is cut into groups
     bsm_divisor band, last_band; // heights along M
 } bsm_schedule;
 
 typedef struct {
     bsm_tensor_map operand_maps[2], d_map;
     bsm_schedule schedule;
-    int rows[2]; // M and N
-    int k, steps;
+    int sides[3]; // M, N and K
+    int steps, groups;
     unsigned stages;
     unsigned stage_notes_at; // each stage's barriers and scales, which lie behind the ring
-    unsigned barriers_at;
-    int release_early;  // let the next kernel start at once, not after the last load
-    int prefetch_steps; // of B, fetched before the previous kernel has ended
-    int constant_b;     // whether those may go to shared memory, or only to L2
+    unsigned barriers_at;    // and the roster behind them
+    int release_early;       // let the next kernel start at once, not after the last load
+    int prefetch_steps;      // of B, fetched before the previous kernel has ended
+    int constant_b;          // whether those may go to shared memory, or only to L2
     float alpha, beta;
-    unsigned long long operand_policies[2], d_policy;
-    bsm_view operands[2], scales[2], c, d;
+    unsigned long long operand_policies[2];
+    bsm_view operands[2], c, d;
+    bsm_view scales[2];  // those that change along K
+    bsm_view factors[2]; // and those that do not
+    const int *routing;
+    const unsigned *is_wide; // whether the operands could not be folded, and were expanded to 16 bits
 } bsm_launch_args;
+
+enum { BSM_EXPAND_THREADS = 256, BSM_EXPAND_SHARED_BYTES = 64 * BSM_EXPAND_THREADS };
+
+// An operand on its way into the workspace, where each row has 256 bytes for each step of 128 elements.
+typedef struct {
+    bsm_view elements, scales;
+    void *expanded;
+    float *factors;
+    unsigned groups, rows;
+    unsigned first_block, blocks; // of the grid
+} bsm_expansion;
+
+typedef struct {
+    bsm_expansion operands[2];
+    unsigned *is_wide; // followed by each block's own verdict
+    unsigned k, steps;
+    int release_early;
+} bsm_expand_args;
 
 #endif

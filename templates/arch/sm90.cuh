@@ -1,7 +1,8 @@
 // Hopper's instructions, one function each. The wgmma itself depends on the config, so the generator writes it:
-//     void mma(float (&d)[MMA_N / 2], u64 a, u64 b, bool accumulate)
-// multiplies 64 rows of ROW_TYPE by MMA_N columns of COLUMN_TYPE over 32 bytes of K, both through descriptors.
-// ROW_K_MAJOR and COLUMN_K_MAJOR are false for a transposed operand.
+//     mma<ROW_TYPE, COLUMN_TYPE>(float (&d)[MMA_N / 2], u64 a, u64 b, bool accumulate)
+// multiplies 64 rows by MMA_N columns over 32 bytes of K, both through descriptors, and
+//     mma<TYPE>(float (&d)[MMA_N / 2], const u32 (&a)[4], u64 b)
+// takes the rows from registers. ROW_K_MAJOR and COLUMN_K_MAJOR are false for a transposed operand.
 #ifndef BSM_ARCH_SM90_CUH
 #define BSM_ARCH_SM90_CUH
 
@@ -109,10 +110,10 @@ DEVICE void tma_multicast(u32 to, const void *map, int x, int y, int z, u32 barr
                  : "memory");
 }
 
-DEVICE void tma_store(const void *map, int x, int y, int z, u32 from, u64 policy) {
-    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2, %3}], [%4], %5;"
+DEVICE void tma_store(const void *map, int x, int y, int z, u32 from) {
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
                  :
-                 : "l"(map), "r"(x), "r"(y), "r"(z), "r"(from), "l"(policy)
+                 : "l"(map), "r"(x), "r"(y), "r"(z), "r"(from)
                  : "memory");
 }
 
@@ -153,6 +154,11 @@ template <int PENDING> DEVICE void mma_wait() {
 template <int COUNT> DEVICE void pin_registers(float (&values)[COUNT]) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(values[i])::"memory");
+}
+
+template <int COUNT> DEVICE void pin_registers(u32 (&values)[COUNT]) {
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(values[i])::"memory");
 }
 
 #endif

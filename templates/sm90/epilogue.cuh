@@ -3,7 +3,7 @@
 #ifndef BSM_SM90_EPILOGUE_CUH
 #define BSM_SM90_EPILOGUE_CUH
 
-#include "sm90/loaders.cuh"
+#include "sm90/scale_loaders.cuh"
 #include "sm90/split_k.cuh"
 
 // One thread's values of a piece, and the piece's corner within the tile.
@@ -28,6 +28,13 @@ struct Piece {
         }
     }
 
+    // Whether TMA may store it, which stops only at the edges of D.
+    DEVICE bool is_inside_group(const Tile &tile) const {
+        if constexpr (!TILES_VARY) return true;
+        const int first = tile.first[CUT % 2] + (CUT == Rows::SIDE ? row : column);
+        return first >= tile.begin && first + (CUT == Rows::SIDE ? 16 : PIECE_COLUMNS) <= tile.end;
+    }
+
     DEVICE void scale(float factor) {
 #pragma unroll
         for (float &value : values) value *= factor;
@@ -40,6 +47,7 @@ class Window {
     const bsm_view &matrix;
     i64 first;
     int m_left, n_left;
+    int early; // how far it lies before the start of a ragged group
 
     static DEVICE int below(int i) { return SWAP ? i / 4 * 8 + i % 2 : i / 2 % 2 * 8; }
     static DEVICE int beside(int i) { return SWAP ? i / 2 % 2 * 8 : i / 4 * 8 + i % 2; }
@@ -49,11 +57,14 @@ class Window {
         const int m = tile.first[0] + (SWAP ? piece.column_of(0) : piece.row_of(0));
         const int n = tile.first[1] + (SWAP ? piece.row_of(0) : piece.column_of(0));
         first = tile.group * matrix.group_stride + m * matrix.row_stride + n;
-        m_left = args.rows[0] - m;
-        n_left = args.rows[1] - n;
+        m_left = tile.end_along(args, 0) - m;
+        n_left = tile.end_along(args, 1) - n;
+        early = GROUPING == OFFSETS && TILES_VARY ? tile.begin - (CUT ? n : m) : 0;
     }
 
-    DEVICE bool has(int i) const { return below(i) < m_left && beside(i) < n_left; }
+    DEVICE bool has(int i) const {
+        return below(i) < m_left && beside(i) < n_left && (CUT ? beside(i) : below(i)) >= early;
+    }
     DEVICE i64 index(int i) const { return first + below(i) * matrix.row_stride + beside(i); }
 };
 
@@ -124,10 +135,11 @@ class Epilogue {
         if (!elect_one()) return;
 #pragma unroll
         for (int number = first; number <= last; number++) {
-            if (!owns(tile, seat, number)) continue;
             const Piece piece(seat, number);
+            if (!owns(tile, seat, number) || !piece.is_inside_group(tile)) continue;
             tma_store(&args.d_map, tile.first[1] + (SWAP ? piece.row : piece.column),
-                      tile.first[0] + (SWAP ? piece.column : piece.row), tile.group, slot_of(number), args.d_policy);
+                      tile.first[0] + (SWAP ? piece.column : piece.row), args.d.group_stride ? tile.group : 0,
+                      slot_of(number));
         }
         tma_store_commit();
     }
@@ -145,7 +157,7 @@ class Epilogue {
 #pragma unroll
                 for (int i = 0; i < PIECE_VALUES; i++) piece.values[i] = value_of(sum, number, i);
                 finish(tile, piece);
-                if constexpr (STAGED)
+                if (STAGED && piece.is_inside_group(tile))
                     stage(piece, slot_of(number));
                 else
                     store_directly(tile, piece);

@@ -1,7 +1,7 @@
 // Hopper's GEMM: a scheduler, a main loop and an epilogue, on persistent blocks whose warps either load or compute.
 #include "sm90/epilogue.cuh"
 #include "sm90/loaders.cuh"
-#include "sm90/main_loop.cuh"
+#include "sm90/ragged.cuh"
 
 DEVICE void compute(const Args &args, u32 warp) {
     const Seat seat = {TEAMS > 1 ? warp / TEAM_WARPS : 0, TEAMS > 1 ? warp % TEAM_WARPS : warp};
@@ -9,7 +9,7 @@ DEVICE void compute(const Args &args, u32 warp) {
     Ring ring(args);
     Epilogue epilogue(args, seat);
     wait_for_previous_kernel();
-    u32 count = 0;
+    u32 count = 0, trims = 0;
     for (Tile tile; scheduler.next(tile); count++) {
         if (count % TEAMS != seat.team) {
             ring.skip(tile.steps);
@@ -18,9 +18,15 @@ DEVICE void compute(const Args &args, u32 warp) {
         Accumulator sum = {};
         // Teams take turns on the tensor cores, so that one's epilogue hides under the other's main loop.
         if (TEAMS > 1) barrier_wait(barrier_of(args, TURN, seat.team), (count / TEAMS & 1) ^ (seat.team == 0));
-        sum_tile(sum, ring, seat, tile.steps, [&] {
+        const auto pass_turn = [&] {
             if (TEAMS > 1 && lane() == 0) barrier_arrive(barrier_of(args, TURN, 1 - seat.team));
-        });
+        };
+        if constexpr (CUT == 2)
+            sum_trimmed(args, tile, sum, ring, seat, trims, pass_turn);
+        else if (is_idle(tile, seat))
+            pass_over(ring, tile.steps);
+        else
+            sum_tile(args, tile, sum, ring, seat, pass_turn);
         if (tile.is_split) gather_parts(args, sum, seat);
         epilogue.store(tile, sum);
     }
@@ -33,10 +39,13 @@ DEVICE void load(const Args &args, int warp) {
             gather_operands(args, 32 * warp + lane());
         else if (elect_one())
             load_operands(args);
-    } else if (BLOCK_SCALED && warp == LOADER_WARPS) {
-        if constexpr (BLOCK_SCALED) load_block_scales(args);
-    } else if (HAS_VECTORS && warp == LOADER_WARPS + BLOCK_SCALED) {
+    } else if (HAS_STEP_SCALES && warp == LOADER_WARPS) {
+        if constexpr (BLOCK_SCALED) load_step_scales<BlockScales>(args);
+        if constexpr (DECODE_ROWS) load_step_scales<Microscales>(args);
+    } else if (HAS_VECTORS && warp == LOADER_WARPS + HAS_STEP_SCALES) {
         load_vectors(args);
+    } else if constexpr (DECODER_WARPS > 0) {
+        decode_columns<Columns>(args, warp - (LOADER_WARPS + HAS_STEP_SCALES + HAS_VECTORS));
     }
 }
 
@@ -46,11 +55,12 @@ extern "C" __global__ __launch_bounds__(THREADS,
     if (warp == COMPUTE_WARPS && elect_one()) {
         if (!GATHER && args.steps > 0) {
             tma_prefetch_map(&args.operand_maps[1]);
-            tma_prefetch_map(&args.operand_maps[0]);
+            if (DECODER_WARPS == 0) tma_prefetch_map(&args.operand_maps[0]);
         }
         if (STORE_SLOTS > 0) tma_prefetch_map(&args.d_map);
     }
     if (warp < COMPUTE_WARPS && elect_one()) init_barriers(args, warp);
+    if (HAS_ROSTER && warp == 0) Roster(args).fill();
     __syncthreads();
     if (args.release_early) let_next_kernel_start();
 

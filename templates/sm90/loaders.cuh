@@ -1,4 +1,4 @@
-// The warps that feed the main loop: one for the operands, one for block scales, one for the epilogue's vectors.
+// The warps that bring the operands into the ring.
 #ifndef BSM_SM90_LOADERS_CUH
 #define BSM_SM90_LOADERS_CUH
 
@@ -9,8 +9,10 @@
 // Blocks that share a tile each fetch a slice of its lines, and multicast that to the others.
 template <class X> struct TmaSlice {
     // A transposed operand has K for its lines, and comes as one box for each 64 of its rows.
-    static constexpr int BOXES = X::IS_K_MAJOR ? 1 : X::EXTENT / SLAB;
-    static constexpr int BOX_LINES = X::EXTENT / BOXES, LINES = BOX_LINES / X::SHARERS;
+    static constexpr int WIDTH = X::ROW_BYTES < LINE_BYTES ? X::ROW_BYTES : LINE_BYTES;
+    static constexpr int BOX_LINES = X::IS_K_MAJOR ? X::EXTENT : SLAB, LINES = BOX_LINES / X::SHARERS;
+    static constexpr int BYTES = DECODER_WARPS > 0 && X::SIDE == Columns::SIDE ? 0 : X::EXTENT *X::ROW_BYTES;
+    static constexpr int BOXES = BYTES / (BOX_LINES * WIDTH);
 
     static DEVICE u16 sharers() {
         u32 ranks = 0;
@@ -21,12 +23,12 @@ template <class X> struct TmaSlice {
 
     // Calls use(offset within the stage, x, y, z) for each box.
     template <class Use> static DEVICE void for_each_box(const Args &args, const Tile &tile, int step, Use use) {
-        const int line = place_along<1 - X::SIDE>() * LINES, k = (tile.first_step + step) * X::STEP_K;
+        const int line = place_along<1 - X::SIDE>() * LINES, k = tile.k_of<X>(step);
         const int group = args.operands[X::SIDE].group_stride ? tile.group : 0;
 #pragma unroll
         for (int box = 0; box < BOXES; box++) {
-            const int row = tile.first[X::SIDE] + box * SLAB;
-            use(X::AT + (box * BOX_LINES + line) * LINE_BYTES, X::IS_K_MAJOR ? k : row,
+            const int row = tile.first[X::SIDE], along = box * WIDTH / X::ELEMENT_BYTES;
+            use(X::AT + (box * BOX_LINES + line) * WIDTH, (X::IS_K_MAJOR ? k : row) + along,
                 (X::IS_K_MAJOR ? row : k) + line, group);
         }
     }
@@ -74,7 +76,7 @@ DEVICE void load_operands(const Args &args) {
 #pragma unroll 1
         for (int step = 0; step < tile.steps; step++, ring.advance()) {
             ring.wait_until_empty();
-            barrier_arrive_expecting(ring.full(), STAGE_BYTES);
+            barrier_arrive_expecting(ring.full(), TmaSlice<A>::BYTES + TmaSlice<B>::BYTES);
             if (step >= started) TmaSlice<B>::load(args, tile, step, ring);
             TmaSlice<A>::load(args, tile, step, ring);
         }
@@ -95,8 +97,8 @@ template <class X> DEVICE void gather(const Args &args, const Tile &tile, int st
     for (int i = thread; i < X::EXTENT * UNITS; i += 32 * LOADER_WARPS) {
         const bool along_k = from.column_stride == 1; // neighbouring threads should read neighbouring addresses
         const int line = along_k ? i / UNITS : i % X::EXTENT, unit = along_k ? i % UNITS : i / X::EXTENT;
-        const int row = tile.first[X::SIDE] + line, k = (tile.first_step + step) * X::STEP_K + unit * ELEMENTS;
-        const int valid = row < args.rows[X::SIDE] ? args.k - k : 0;
+        const int row = tile.first[X::SIDE] + line, k = tile.k_of<X>(step) + unit * ELEMENTS;
+        const int valid = row < args.sides[X::SIDE] ? args.sides[2] - k : 0;
         const i64 first = tile.group * from.group_stride + row * from.row_stride + k * from.column_stride;
         u32 words[4] = {};
 #pragma unroll
@@ -128,91 +130,56 @@ DEVICE void gather_operands(const Args &args, int thread) {
     let_next_kernel_start();
 }
 
-// ---- Block scales
+// ---- Columns that are decoded, or put in the order of decoded rows, on their way in
 
-// A lane's share of one operand's scales. Four-byte copies take any strides, where TMA would need aligned columns.
-// Rows past the edge keep stale scales, which reach only outputs that are never stored.
-template <class X> class ScaleStream {
-    static constexpr int COUNT = X::EXTENT / X::GRANULE, ROUNDS = (COUNT + 31) / 32;
-    static_assert(ROUNDS == 1 || X::BLOCK_ROWS == 1, "later rounds are found by adding rows");
-
-    const bsm_view &view;
-    const float *next;
-    int rows_left;
-
-  public:
-    DEVICE ScaleStream(const Args &args, const Tile &tile) : view(args.scales[X::SIDE]) {
-        const int row = tile.first[X::SIDE] + lane() * X::GRANULE;
-        next = static_cast<const float *>(view.data) + u32(row) / X::BLOCK_ROWS * view.row_stride +
-               tile.first_step * view.column_stride;
-        rows_left = min(args.rows[X::SIDE], tile.first[X::SIDE] + X::EXTENT) - row;
-    }
-
-    DEVICE void copy_step(u32 notes) {
+// A warp's runs, four for each of eight rows, become two boxes of lines in the order in which wgmma takes fragments.
+template <class Source> DEVICE void stage_runs(const Source &run, u32 first_line, u32 box_bytes) {
 #pragma unroll
-        for (int i = 0; i < 32 * ROUNDS; i += 32)
-            if (i < rows_left) copy_async(notes + X::SCALES_AT + 4 * (i + lane()), next + i * view.row_stride);
-        next += view.column_stride;
+    for (int i = 0; i < 4 * Source::TERMS; i++) {
+        u32 pairs[4];
+        run.decode(i % 4, pairs, i / 4);
+        const u32 row = lane() % 8, unit = i % 2 * 4 + lane() / 8;
+        store_matrices<false>(first_line + i / 2 * box_bytes + row * LINE_BYTES + (unit ^ row) * 16, pairs[0], pairs[1],
+                              pairs[2], pairs[3]);
     }
-};
+}
 
-DEVICE void load_block_scales(const Args &args) {
+template <class X> DEVICE void decode_step(const Args &args, const Tile &tile, int step, const Ring &ring) {
+    using Source = typename X::Source;
+    constexpr int BATCH = X::EXTENT % 16 ? 1 : X::EXTENT % 32 || Source::WORDS > 4 ? 2 : 4;
+    const int rows = min(X::EXTENT, tile.end_along(args, X::SIDE) - tile.first[X::SIDE]);
+    const int number = (tile.first_step + step) * 4 + lane() % 4;
+    int first = 0;
+#pragma unroll 1
+    do {
+        Source runs[BATCH];
+#pragma unroll
+        for (int i = 0, row = first + lane() / 4; i < BATCH; i++, row += 8)
+            runs[i].template load<X::SCALES_LIE>(args.operands[X::SIDE], args.scales[X::SIDE], tile.group,
+                                                 tile.first[X::SIDE] + row, number,
+                                                 row < rows && number * RUN < args.sides[2]);
+        if (first == 0) ring.wait_until_empty();
+#pragma unroll
+        for (int i = 0; i < BATCH; i++, first += 8)
+            stage_runs(runs[i], ring.tiles() + X::AT + first * LINE_BYTES, X::EXTENT * LINE_BYTES);
+    } while (first < rows);
+}
+
+// Warps take steps in turns, and load before they wait, so that their latencies overlap.
+template <class X> DEVICE void decode_columns(const Args &args, int warp) {
     Scheduler scheduler(args);
     Ring ring(args);
-    Tile tile;
-    bool has_tile = scheduler.next(tile);
     wait_for_previous_kernel();
-    for (; has_tile; has_tile = scheduler.next(tile)) {
-        ScaleStream<A> a(args, tile);
-        ScaleStream<B> b(args, tile);
-#pragma unroll 1
+    int until_turn = warp;
+    for (Tile tile; scheduler.next(tile);) {
         for (int step = 0; step < tile.steps; step++, ring.advance()) {
-            ring.wait_until_empty();
-            a.copy_step(ring.notes());
-            b.copy_step(ring.notes());
-            barrier_arrive_after_copies(ring.full());
+            if (until_turn-- > 0) continue;
+            until_turn = DECODER_WARPS - 1;
+            decode_step<X>(args, tile, step, ring);
+            publish_to_async_proxy();
+            __syncwarp();
+            if (lane() == 0) barrier_arrive(ring.full());
         }
-    }
-    wait_for_copies();
-}
-
-// ---- The epilogue's vectors: tensor scales, row scales and the bias
-
-DEVICE u32 vectors_of(int team) { return shared_base() + VECTORS_AT + team * VECTOR_BYTES; }
-
-// Scales are fp32 already, so they need not pass through registers.
-template <class X> DEVICE void copy_tile_scales(const Args &args, const Tile &tile, u32 vectors) {
-    constexpr int COUNT = X::SCALED == PER_ROW ? X::EXTENT : X::SCALED == PER_TENSOR ? 1 : 0;
-    const bsm_view &view = args.scales[X::SIDE];
-    for (int i = lane(); i < min(COUNT, args.rows[X::SIDE] - tile.first[X::SIDE]); i += 32)
-        copy_async(vectors + X::VECTOR_AT + 4 * i,
-                   static_cast<const float *>(view.data) + (tile.first[X::SIDE] + i) * view.row_stride);
-}
-
-DEVICE void copy_bias(const Args &args, const Tile &tile, u32 vectors) {
-    constexpr int ROUNDS = (B::EXTENT + 31) / 32;
-    const int count = min(B::EXTENT, args.rows[1] - tile.first[1]);
-    float bias[ROUNDS]; // all loads come before the first store, so that their latencies overlap
-#pragma unroll
-    for (int i = 0, n = lane(); i < ROUNDS; i++, n += 32)
-        bias[i] = n < count && args.beta != 0 ? read_element<D_TYPE>(args.c.data, tile.first[1] + n) : 0;
-#pragma unroll
-    for (int i = 0, n = lane(); i < ROUNDS; i++, n += 32)
-        if (n < count) store_shared(vectors + BIAS_AT + 4 * n, args.beta * bias[i]);
-}
-
-DEVICE void load_vectors(const Args &args) {
-    Scheduler scheduler(args);
-    wait_for_previous_kernel();
-    int count = 0;
-    for (Tile tile; scheduler.next(tile); count++) {
-        const int team = count % TEAMS;
-        barrier_wait(barrier_of(args, VECTORS_EMPTY, team), (count / TEAMS & 1) ^ 1);
-        copy_tile_scales<A>(args, tile, vectors_of(team));
-        copy_tile_scales<B>(args, tile, vectors_of(team));
-        if constexpr (ADDEND == VECTOR) copy_bias(args, tile, vectors_of(team));
-        wait_for_copies();
-        barrier_arrive(barrier_of(args, VECTORS_FULL, team));
     }
 }
 

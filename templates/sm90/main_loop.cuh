@@ -2,7 +2,7 @@
 #ifndef BSM_SM90_MAIN_LOOP_CUH
 #define BSM_SM90_MAIN_LOOP_CUH
 
-#include "sm90/ring.cuh"
+#include "sm90/scale_loaders.cuh"
 
 // wgmma's descriptor for the 32 bytes of K number `quarter`, from `row` on, of a stage with the 128-byte swizzle.
 template <class X> DEVICE u64 describe(u32 stage, u32 row, int quarter) {
@@ -12,17 +12,29 @@ template <class X> DEVICE u64 describe(u32 stage, u32 row, int quarter) {
     return u64(SWIZZLE_128 | EIGHT_LINES >> 4) << 32 | (start + (BOX >> 4 << 16));
 }
 
-// Issues one step of one slab by one panel.
+// Issues one step of one slab by one panel. WIDE is for operands that could not be folded.
+template <bool WIDE = false>
 DEVICE void multiply(float (&sum)[MMA_N / 2], u32 stage, u32 row, int panel, bool accumulate) {
 #pragma unroll
-    for (int quarter = 0; quarter < 4; quarter++)
-        mma(sum, describe<Rows>(stage, row, quarter), describe<Columns>(stage, panel * MMA_N, quarter),
-            accumulate || quarter > 0);
+    for (int quarter = 0; quarter < 4; quarter++) {
+        const u64 rows = describe<Rows>(stage, row, quarter),
+                  columns = describe<Columns>(stage, panel * MMA_N, quarter);
+        mma<WIDE ? WIDE_TYPE : TYPE[SWAP], WIDE ? WIDE_TYPE : TYPE[!SWAP]>(sum, rows, columns,
+                                                                           accumulate || quarter > 0);
+    }
+}
+
+// Waits for the MMAs in flight, and gives up the stage that they read.
+DEVICE void drain(Accumulator &sum, const Ring &oldest, int steps) {
+    mma_wait<0>();
+#pragma unroll
+    for (int pass = 0; pass < SLABS * PANELS; pass++) pin_registers(sum.panels[pass / PANELS][pass % PANELS]);
+    if (steps > 0) oldest.release();
 }
 
 // ---- Summing in the tensor cores: 16-bit operands, and FP8 with fast accumulation
 
-template <class Callback>
+template <bool WIDE, class Callback>
 DEVICE void sum_directly(Accumulator &sum, Ring &ring, const Seat &seat, int steps, Callback all_issued) {
     Ring oldest = ring;
 #pragma unroll 1
@@ -31,8 +43,8 @@ DEVICE void sum_directly(Accumulator &sum, Ring &ring, const Seat &seat, int ste
         mma_fence();
 #pragma unroll
         for (int pass = 0; pass < SLABS * PANELS; pass++)
-            multiply(sum.panels[pass / PANELS][pass % PANELS], ring.tiles(), seat.slab_row(pass / PANELS),
-                     pass % PANELS, true);
+            multiply<WIDE>(sum.panels[pass / PANELS][pass % PANELS], ring.tiles(), seat.slab_row(pass / PANELS),
+                           pass % PANELS, true);
         mma_commit();
         mma_wait<1>(); // one step stays in flight
         if (step > 0) {
@@ -41,10 +53,69 @@ DEVICE void sum_directly(Accumulator &sum, Ring &ring, const Seat &seat, int ste
         }
     }
     all_issued();
-    mma_wait<0>();
+    drain(sum, oldest, steps);
+}
+
+// ---- Decoding the rows in registers
+//
+// Each thread takes one run from each of its two rows of a slab. Half of it is decoded while the half before
+// multiplies.
+
+template <class X> DEVICE typename X::Source read_run(const Ring &ring, u32 row, u32 scales_at) {
+    typename X::Source run;
 #pragma unroll
-    for (int pass = 0; pass < SLABS * PANELS; pass++) pin_registers(sum.panels[pass / PANELS][pass % PANELS]);
-    if (steps > 0) oldest.release();
+    for (int i = 0; i < run.WORDS; i += 4) {
+        const u32 unit = (lane() % 4 * run.WORDS + i) / 4, swizzle = X::ROW_BYTES == LINE_BYTES ? row % 8 : 0;
+        run.set_words(i, load_shared_words(ring.tiles() + X::AT + row * X::ROW_BYTES + (unit ^ swizzle) * 16));
+    }
+    run.scales = load_shared_bytes<X::Source::SCALES>(ring.notes() + scales_at + lane() % 4 * run.SCALES);
+    return run;
+}
+
+template <class X, class Callback>
+DEVICE void sum_decoding(const Args &args, const Tile &tile, Accumulator &sum, Ring &ring, const Seat &seat,
+                         Callback all_issued) {
+    const u32 rows[2] = {X::stored_row(seat.warp_row(0) + lane() / 4),
+                         X::stored_row(seat.warp_row(0) + lane() / 4 + 8)};
+    u32 fragments[2][4][4];
+    Ring oldest = ring;
+#pragma unroll 1
+    for (int step = 0; step < tile.steps; step++, ring.advance()) {
+        ring.wait_until_full();
+        typename X::Source runs[2];
+#pragma unroll
+        for (int pass = 0; pass < 2 * SLABS; pass++) {
+            const int slab = pass / 2, half = pass % 2;
+#pragma unroll
+            for (int r = 0; r < 2 && half == 0; r++)
+                runs[r] =
+                    read_run<X>(ring, rows[r] + slab * SLAB, Microscales::place_of(args, tile, rows[r] + slab * SLAB));
+#pragma unroll
+            for (int i = 0; i < 4; i++) {
+                u32 pairs[4];
+                runs[i % 2].decode(2 * half + i / 2, pairs);
+#pragma unroll
+                for (int p = 0; p < 4; p++) fragments[half][i / 2 * 2 + p / 2][p % 2 * 2 + i % 2] = pairs[p];
+            }
+#pragma unroll
+            for (int quarter = 0; quarter < 4; quarter++) pin_registers(fragments[half][quarter]);
+            mma_fence();
+#pragma unroll
+            for (int i = 0; i < 4 * PANELS * Columns::Source::TERMS; i++) {
+                const int quarter = i % 4, panel = i / 4 % PANELS, box = i / 4 / PANELS * 2 + half;
+                mma<WIDE_TYPE>(sum.panels[slab][panel], fragments[half][quarter],
+                               describe<Columns>(ring.tiles(), box * Columns::EXTENT + panel * MMA_N, quarter));
+            }
+            mma_commit();
+            mma_wait<1>(); // frees the other half's fragments
+            if (pass == 0 && step > 0) {
+                oldest.release();
+                oldest.advance();
+            }
+        }
+    }
+    all_issued();
+    drain(sum, oldest, tile.steps);
 }
 
 // ---- Summing with promotion
@@ -126,15 +197,21 @@ template <int STEPS> DEVICE void promote_steps(Accumulator &sum, Ring &ring, con
 
 // Calls all_issued() once the tile needs no further stage to fill.
 template <class Callback>
-DEVICE void sum_tile(Accumulator &sum, Ring &ring, const Seat &seat, int steps, Callback all_issued) {
-    if constexpr (PROMOTE) {
+DEVICE void sum_tile(const Args &args, const Tile &tile, Accumulator &sum, Ring &ring, const Seat &seat,
+                     Callback all_issued) {
+    int steps = tile.steps;
+    if constexpr (FOLD)
+        if (Roster(args).is_wide()) return sum_directly<FOLD>(sum, ring, seat, steps, all_issued);
+    if constexpr (DECODE_ROWS) {
+        sum_decoding<Rows>(args, tile, sum, ring, seat, all_issued);
+    } else if constexpr (PROMOTE) {
 #pragma unroll 1
         for (; steps >= CHAIN; steps -= CHAIN) promote_steps<CHAIN>(sum, ring, seat);
 #pragma unroll 1
         for (; CHAIN > 1 && steps > 0; steps--) promote_steps<1>(sum, ring, seat);
         all_issued();
     } else {
-        sum_directly(sum, ring, seat, steps, all_issued);
+        sum_directly<false>(sum, ring, seat, steps, all_issued);
     }
 }
 

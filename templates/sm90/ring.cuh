@@ -19,7 +19,7 @@ class Ring {
     DEVICE u32 full() const { return notes(); }
 
     DEVICE void init() const {
-        barrier_init(full(), (GATHER ? 32 * LOADER_WARPS : 1) + (BLOCK_SCALED ? 32 : 0));
+        barrier_init(full(), (GATHER ? 32 * LOADER_WARPS : 1) + (HAS_STEP_SCALES ? 32 : 0) + (DECODER_WARPS > 0));
         barrier_init(empty(), TEAM_WARPS * PATCH_BLOCKS);
     }
 
@@ -49,8 +49,17 @@ class Ring {
     }
 };
 
-// The first three exist once for each team.
-enum Barrier { TURN = 0, VECTORS_FULL = 2, VECTORS_EMPTY = 4, INBOXES_FREE = 6, INBOX_FULL, BARRIER_COUNT };
+// The first four exist once for each team.
+enum Barrier {
+    TURN = 0,
+    VECTORS_FULL = 2,
+    VECTORS_EMPTY = 4,
+    TRIMMED = 6,
+    INBOXES_FREE = 8,
+    INBOX_FULL,
+    BARRIER_COUNT
+};
+static_assert(8 * BARRIER_COUNT == BARRIER_BYTES);
 
 DEVICE u32 barrier_of(const Args &args, Barrier which, int team = 0) {
     return shared_base() + args.barriers_at + 8 * (which + team);
@@ -64,6 +73,7 @@ DEVICE void init_barriers(const Args &args, int warp) {
         if (TEAMS > 1) barrier_init(barrier_of(args, TURN, warp), TEAM_WARPS);
         if (HAS_VECTORS) barrier_init(barrier_of(args, VECTORS_FULL, warp), 32);
         if (HAS_VECTORS) barrier_init(barrier_of(args, VECTORS_EMPTY, warp), TEAM_WARPS);
+        if (CUT == 2) barrier_init(barrier_of(args, TRIMMED, warp), 32 * TEAM_WARPS);
         if (INBOX_IN_RING) barrier_init(barrier_of(args, INBOXES_FREE), TEAM_WARPS * SPLIT);
         if (SPLIT > 1) barrier_init(barrier_of(args, INBOX_FULL), 1);
     }

@@ -6,13 +6,20 @@
 #ifndef BSM_SM90_SCHEDULER_CUH
 #define BSM_SM90_SCHEDULER_CUH
 
-#include "sm90/operands.cuh"
+#include "sm90/roster.cuh"
 
 struct Tile {
     int group;
-    int first[2]; // row of A, and of B
+    int first[2];   // row of A, and of B
+    int begin, end; // of a ragged group, along the side CUT
     int first_step, steps;
     bool is_split;
+
+    template <class X> DEVICE int k_of(int step) const {
+        return (CUT == 2 ? origin_of(begin) : 0) + (first_step + step) * X::STEP_K;
+    }
+
+    DEVICE int end_along(const Args &args, int side) const { return RAGGED && side == CUT ? end : args.sides[side]; }
 };
 
 // A block's place in its cluster: along M, then along N, then along K.
@@ -31,38 +38,68 @@ DEVICE u32 divide(u32 &x, const bsm_divisor &by) {
     return quotient;
 }
 
+// The same, by `value` instead if the host could not know it.
+DEVICE u32 divide(u32 &x, const bsm_divisor &by, bool varies, u32 value) {
+    if (!varies) return divide(x, by);
+    const u32 quotient = x / value;
+    x -= quotient * value;
+    return quotient;
+}
+
 class Scheduler {
     const Args &args;
     u32 turn = blockIdx.x / PATCH_BLOCKS;
 
-    DEVICE void locate(u32 patch, Tile &tile) const {
+    // `patch` counts within a group of `down` by `across` patches.
+    DEVICE void place(u32 patch, u32 down, u32 across, Tile &tile) const {
         const bsm_schedule &schedule = args.schedule;
-        tile.group = BATCHED ? divide(patch, schedule.per_group) : 0;
-        const u32 band = divide(patch, schedule.per_band), top = band * schedule.band.value;
-        const bool is_last = top + schedule.band.value > schedule.patches_m;
-        u32 along_n = divide(patch, is_last ? schedule.last_band : schedule.band);
-        if (band % 2) along_n = schedule.patches_n - 1 - along_n; // turn round where B is still in L2
+        const u32 height = schedule.band.value;
+        const u32 band = divide(patch, schedule.per_band, CUT == 1, height * across), top = band * height;
+        u32 along_n = divide(patch, top + height > down ? schedule.last_band : schedule.band, TILES_VARY && CUT == 0,
+                             min(height, down - top));
+        if (band % 2) along_n = across - 1 - along_n; // turn round where B is still in L2
         tile.first[0] = ((top + patch) * B::SHARERS + place_along<0>()) * A::EXTENT;
         tile.first[1] = (along_n * A::SHARERS + place_along<1>()) * B::EXTENT;
     }
 
+    // False if the patch is padding.
+    DEVICE bool locate(u32 patch, Tile &tile) const {
+        const bsm_schedule &schedule = args.schedule;
+        const Roster roster(args);
+        u32 patches[2] = {schedule.patches_m, schedule.patches_n};
+        tile.group = GROUPING == BATCH || CUT == 2 ? divide(patch, schedule.per_group) : 0;
+        if constexpr (TILES_VARY) {
+            u32 rest = patch;
+            tile.group = roster.group_with(divide(rest, schedule.per_strip));
+            patch -= roster.strips_before(tile.group) * schedule.per_strip.value;
+            patches[CUT % 2] = roster.strips_before(tile.group + 1) - roster.strips_before(tile.group);
+        }
+        place(patch, patches[0], patches[1], tile);
+        if constexpr (RAGGED) tile.begin = roster.begin_of(tile.group), tile.end = roster.end_of(tile.group);
+        if constexpr (TILES_VARY) tile.first[CUT % 2] += origin_of(tile.begin);
+        if constexpr (GROUPING == CONTIGUOUS) tile.group = args.routing[tile.first[0] - place_along<0>() * A::EXTENT];
+        return GROUPING != CONTIGUOUS || u32(tile.group) < u32(args.groups);
+    }
+
   public:
-    DEVICE explicit Scheduler(const Args &args) : args(args) {}
+    // The routing is the previous kernel's to write.
+    DEVICE explicit Scheduler(const Args &args) : args(args) {
+        if constexpr (GROUPING == CONTIGUOUS) wait_for_previous_kernel();
+    }
 
     DEVICE bool next(Tile &tile) {
-        const u32 whole = args.schedule.whole_patches, wave = gridDim.x / PATCH_BLOCKS;
-        u32 patch = turn;
-        turn += wave;
-        tile.first_step = 0;
-        tile.steps = args.steps;
-        tile.is_split = SPLIT > 1 && patch >= whole;
-        if (tile.is_split) {
-            patch = whole + (patch - whole) / SPLIT;
-            tile.first_step = part_of_k() * args.steps / SPLIT;
-            tile.steps = (part_of_k() + 1) * args.steps / SPLIT - tile.first_step;
+        const Roster roster(args);
+        for (;;) {
+            const u32 whole = roster.whole_patches();
+            tile.is_split = SPLIT > 1 && turn >= whole;
+            const u32 patch = tile.is_split ? whole + (turn - whole) / SPLIT : turn;
+            turn += gridDim.x / PATCH_BLOCKS;
+            if (patch >= roster.patches()) return false;
+            if (locate(patch, tile)) break;
         }
-        if (patch >= args.schedule.patches) return false;
-        locate(patch, tile);
+        const u32 steps = CUT == 2 ? strips_of<A::STEP_K>(tile.begin, tile.end) : roster.steps();
+        tile.first_step = tile.is_split ? part_of_k() * steps / SPLIT : 0;
+        tile.steps = tile.is_split ? (part_of_k() + 1) * steps / SPLIT - tile.first_step : steps;
         return true;
     }
 };

@@ -2,7 +2,7 @@
 // generator's own lists, so a new family, format, option or parameter joins by being listed.
 #include "rig.h"
 
-enum { EMULATED_KERNELS = 20, CARD_KERNELS = 80, SHAPES = 4, ATTEMPTS = 100000 };
+enum { EMULATED_KERNELS = 24, CARD_KERNELS = 144, SHAPES = 4, ATTEMPTS = 100000 };
 
 static int64_t below(uint64_t *seed, int64_t limit) { return (int64_t)(bsm_random(seed) % (uint64_t)limit); }
 
@@ -13,30 +13,41 @@ static int64_t draw_size(uint64_t *seed, int64_t most) {
 }
 
 static void draw_shape(uint64_t *seed, bsm_problem *problem) {
+    const bool is_grouped = bsm_is_grouped(problem);
     problem->m = draw_size(seed, 400);
-    problem->n = draw_size(seed, 600);
-    problem->k = draw_size(seed, 1100);
-    problem->groups = problem->op == BSM_OP_BMM ? 1 + below(seed, 3) : 1;
+    problem->n = bsm_round_up(draw_size(seed, is_grouped ? 300 : 600), problem->b_layout == BSM_SHUFFLED ? 32 : 1);
+    problem->k = bsm_round_up(draw_size(seed, is_grouped ? 600 : 1100), bsm_is_microscaled(problem->b) ? 32 : 1);
+    problem->groups = 1 + below(seed, is_grouped ? 5 : problem->op == BSM_OP_BMM ? 3 : 1);
+    problem->capacity = problem->op == BSM_OP_GROUPED_MASKED ? (int32_t)draw_size(seed, 200) : 0;
     problem->sm_limit = below(seed, 2) ? 0 : (int32_t)(2 + below(seed, 8)); // so that blocks loop on a real card too
 }
 
+static bool is_valid(bsm_problem problem) { return bsm_problem_finish(&problem) == BSM_OK; }
+
+// B's formats take turns, so that each family meets each of them both with groups and without.
 static bsm_problem draw_problem(uint64_t *seed, int number) {
-    for (;;) {
-        // Formats take turns, so that each family meets each of them.
-        bsm_problem problem = {.a = (bsm_format)(1 + number % BSM_FORMAT_FP8_ROW_E5M2),
-                               .b = (bsm_format)below(seed, BSM_FORMAT_MXFP8),
-                               .op = (bsm_op)below(seed, BSM_OP_GROUPED_CONTIGUOUS)};
-        for (int i = 0; i < bsm_problem_option_count; i++) {
-            const bsm_problem_option *option = &bsm_problem_options[i];
-            const char *value = option->choices ? option->choices[below(seed, option->max + 1)] : "1";
-            if (value && below(seed, option->choices ? 2 : 4) == 0)
-                expect_ok(bsm_problem_set(&problem, option->name, value));
-        }
+    enum { FORMATS = BSM_FORMAT_END - 1 };
+    bsm_problem problem;
+    do {
+        problem = (bsm_problem){.a = (bsm_format)below(seed, BSM_FORMAT_END), .b = (bsm_format)(1 + number % FORMATS)};
+        problem.op = (bsm_op)(1 + below(seed, BSM_OP_END - 1));
         draw_shape(seed, &problem);
-        // The emulator would take a constant B's early reads for a missing wait; test_shapes.c covers them.
-        problem.constant_b = 0;
-        if (bsm_problem_finish(&problem) == BSM_OK) return problem;
+    } while (bsm_is_grouped(&problem) != number / FORMATS % 2 || !is_valid(problem));
+
+    for (int i = 0; i < bsm_problem_option_count; i++) {
+        const bsm_problem_option *option = &bsm_problem_options[i];
+        const char *value = option->choices ? option->choices[below(seed, option->max + 1)] : "1";
+        if (!value || below(seed, option->choices ? 4 : 8) > 1) continue;
+        bsm_problem changed = problem;
+        expect_ok(bsm_problem_set(&changed, option->name, value));
+        draw_shape(seed, &changed);
+        if (is_valid(changed)) problem = changed;
     }
+    // The emulator would take a constant B's early reads for a missing wait; test_shapes.c covers them.
+    problem.constant_b = 0;
+    if (problem.op == BSM_OP_GROUPED_CONTIGUOUS) problem.alignment = 32 << below(seed, 4);
+    expect_ok(bsm_problem_finish(&problem));
+    return problem;
 }
 
 static int draw_value(uint64_t *seed, const bsm_param *param) {
@@ -56,14 +67,24 @@ static bsm_config draw_config(uint64_t *seed, const bsm_family *family) {
 // Draws on the usual card's limits and holds clusters to the emulator's SMs, so that both run the same cases.
 static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, int number) {
     const bsm_device device = h100();
-    const bsm_problem problem = draw_problem(seed, number);
-    for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
-        const bsm_config config = draw_config(seed, family);
-        bsm_kernel kernel;
-        if (bsm_resolve(&problem, &device, &config, &kernel) != BSM_OK) continue;
-        if (number >= EMULATED_KERNELS || kernel.cluster_size <= 6) return kernel;
+    for (;; number++) { // a family need not take every problem
+        const bsm_problem problem = draw_problem(seed, number);
+        for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+            const bsm_config config = draw_config(seed, family);
+            bsm_kernel kernel;
+            if (bsm_resolve(&problem, &device, &config, &kernel) != BSM_OK) continue;
+            if (number >= EMULATED_KERNELS || kernel.cluster_size <= 6) return kernel;
+        }
     }
-    give_up("%s has no config for %s", family->name, bsm_problem_text(&problem).text);
+}
+
+// Groups are often empty, and may leave rows over at the end.
+static void draw_routing(uint64_t *seed, bsm_workload *workload) {
+    const bsm_problem *p = &workload->problem;
+    const int64_t sides[] = {p->m, p->n, p->k}, most = p->capacity ? p->capacity : 2 * sides[p->cut] / p->groups;
+    int64_t counts[8];
+    for (int group = 0; group < p->groups; group++) counts[group] = below(seed, 4) ? below(seed, most + 2) : 0;
+    expect_ok(bsm_workload_route(workload, counts));
 }
 
 static void check_shape(uint64_t *seed, const bsm_kernel *drawn) {
@@ -72,9 +93,15 @@ static void check_shape(uint64_t *seed, const bsm_kernel *drawn) {
     do draw_shape(seed, &problem);
     while (bsm_resolve(&problem, &rig.device, &drawn->config, &kernel) != BSM_OK);
 
-    bsm_workload_options options = {.seed = below(seed, 1000), .bare_inputs = below(seed, 2)};
+    bsm_workload_options options = {.seed = below(seed, 1000)};
+    options.filler = (bsm_filler)below(seed, 4);
+    options.bare_inputs = below(seed, 2);
+    options.many_global_scales = below(seed, 2);
+    options.tilt =
+        kernel.problem.a >= BSM_FORMAT_MXFP8 && kernel.problem.a <= BSM_FORMAT_MXFP4 && below(seed, 2) ? 20 : 0;
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) options.padding[role] = below(seed, 2) * below(seed, 40);
     bsm_workload workload = workload_of(&problem, options);
+    if (bsm_is_grouped(&problem)) draw_routing(seed, &workload);
     expect_right(&workload, &kernel);
     void *first = read_output(&workload, NULL);
     expect_right(&workload, &kernel);

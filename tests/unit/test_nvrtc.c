@@ -69,7 +69,8 @@ static void expect_turned_down(const char *honest, const char *planted, const ch
 TEST(a_spill_is_turned_down) { expect_turned_down("COMPUTE_REGISTERS = 232", "COMPUTE_REGISTERS = 200", "spill"); }
 
 TEST(serialised_wgmma_is_turned_down) {
-    expect_turned_down("Accumulator sum = {};", "Accumulator sum = {}; if (args.k < 0) printf(\"\\n\");", "serialized");
+    expect_turned_down("Accumulator sum = {};", "Accumulator sum = {}; if (args.steps < 0) printf(\"\\n\");",
+                       "serialized");
 }
 
 int main(void) {

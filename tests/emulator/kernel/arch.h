@@ -29,12 +29,12 @@ template <auto TYPE, bool K_MAJOR> Operand operand(u64 descriptor) {
 }
 
 template <int N, auto A, bool A_K_MAJOR, auto B, bool B_K_MAJOR>
-void wgmma(float (&d)[N / 2], u64 a, u64 b, bool accumulate) {
+void wgmma(float (&d)[N / 2], const u32 *a_fragment, u64 a, u64 b, bool accumulate) {
     using Type = decltype(A);
     static_assert(N >= 8 && N <= 256 && N % 8 == 0, "wgmma's N is a multiple of 8 up to 256");
     static_assert(A == B || ((A == Type::E4M3 || A == Type::E5M2) && (B == Type::E4M3 || B == Type::E5M2)),
                   "wgmma mixes only 8-bit types");
-    start_mma(d, N, operand<A, A_K_MAJOR>(a), operand<B, B_K_MAJOR>(b), accumulate);
+    start_mma(d, N, a_fragment, operand<A, A_K_MAJOR>(a), operand<B, B_K_MAJOR>(b), accumulate);
 }
 
 template <class Parameter> Parameter parameter_of(void (*kernel)(Parameter));
@@ -46,8 +46,15 @@ template <auto KERNEL> constexpr Entry entry(u32 max_threads = 0, u32 min_blocks
 }
 } // namespace emulator
 
-// A macro, because the prelude defines these constants after this header.
-#define mma(...) emulator::wgmma<MMA_N, ROW_TYPE, ROW_K_MAJOR, COLUMN_TYPE, COLUMN_K_MAJOR>(__VA_ARGS__)
+// The prelude defines these after this header.
+extern const bool ROW_K_MAJOR, COLUMN_K_MAJOR;
+
+template <auto A, auto B, int COUNT> void mma(float (&d)[COUNT], u64 a, u64 b, bool accumulate) {
+    emulator::wgmma<2 * COUNT, A, ROW_K_MAJOR, B, COLUMN_K_MAJOR>(d, nullptr, a, b, accumulate);
+}
+template <auto TYPE, int COUNT> void mma(float (&d)[COUNT], const u32 (&a)[4], u64 b) {
+    emulator::wgmma<2 * COUNT, TYPE, true, TYPE, COLUMN_K_MAJOR>(d, a, 0, b, true);
+}
 
 inline int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
 inline float load_shared(u32 from) { return emulator::load<float>(from); }
@@ -71,6 +78,6 @@ template <bool TRANSPOSE> void store_matrices(u32 row, u32 m0, u32 m1, u32 m2, u
 // Kernels never overlap, memory is sequentially consistent, and the host compiler sees the accumulators escape.
 inline void let_next_kernel_start() {}
 inline void barrier_wait_cluster(u32 barrier, u32 parity) { barrier_wait(barrier, parity); }
-template <int COUNT> void pin_registers(float (&)[COUNT]) {}
+template <class T, int COUNT> void pin_registers(T (&)[COUNT]) {}
 
 #endif

@@ -43,7 +43,8 @@ u64 shuffle(u32 lanes, u64 value, u32 from_lane);
 void set_registers(u32 count, bool grow);
 void wait_for_stores(u32 pending);
 void store_matrix_rows(u32 row, const u32 (&fragments)[4], bool transpose);
-void start_mma(float *accumulators, u32 columns, Operand a, Operand b, bool accumulate);
+// A comes from `a_fragment`, which is four registers, unless that is null.
+void start_mma(float *accumulators, u32 columns, const u32 *a_fragment, Operand a, Operand b, bool accumulate);
 void wait_for_mmas(u32 pending);
 
 // These have the names and meanings that they have in templates/arch/.
@@ -80,7 +81,7 @@ void tma_prefetch_map(const void *map);
 void tma_prefetch(const void *map, int x, int y, int z);
 void tma_load(u32 to, const void *map, int x, int y, int z, u32 barrier, u64 policy);
 void tma_multicast(u32 to, const void *map, int x, int y, int z, u32 barrier, u64 policy, u16 ranks);
-void tma_store(const void *map, int x, int y, int z, u32 from, u64 policy);
+void tma_store(const void *map, int x, int y, int z, u32 from);
 void tma_store_commit();
 void publish_to_async_proxy();
 

@@ -48,6 +48,7 @@ struct Mma {
     bool accumulate, read_early;
     u32 warps_issued;
     float *accumulators[128];
+    const u32 *a_fragments[128];
     u8 a_bytes[64][32], b_bytes[256][32];
 
     Mma() {} // NOLINT: zeroing 11 KB for each wgmma would cost more than issuing it.

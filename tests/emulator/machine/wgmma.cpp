@@ -1,4 +1,4 @@
-// Warpgroup matrix multiplies. One reads shared memory as soon as all four warps have issued it, or as late as it can,
+// Warpgroup matrix multiplies. One reads its operands as soon as all four warps have issued it, or as late as it can,
 // by a seeded choice. It writes its accumulators only when a wait leaves it no choice.
 #include "machine.h"
 #include "numbers.h"
@@ -59,8 +59,19 @@ void read_operand(const Operand &operand, u32 rows, u8 (*to)[DEPTH_BYTES]) {
         }
 }
 
+// Lane 4r + c of a warp holds four bytes from 4c on, of rows r and r + 8, and then the same from 16 bytes further on.
+void read_fragments(Mma &mma) {
+    for (size_t thread = 0; thread < 128; thread++)
+        for (size_t i = 0; i < 4; i++)
+            memcpy(mma.a_bytes[thread / 32 * 16 + i % 2 * 8 + thread % 32 / 4] + i / 2 * 16 + thread % 4 * 4,
+                   mma.a_fragments[thread] + i, 4);
+}
+
 void read_operands(Mma &mma) {
-    read_operand(mma.a, ROWS, mma.a_bytes);
+    if (mma.a_fragments[0])
+        read_fragments(mma);
+    else
+        read_operand(mma.a, ROWS, mma.a_bytes);
     read_operand(mma.b, mma.columns, mma.b_bytes);
 }
 
@@ -120,7 +131,7 @@ void arch::mma_fence() {
     whole_warp("wgmma.fence", [] { self->warp->mma_fenced = true; });
 }
 
-void start_mma(float *accumulators, u32 columns, Operand a, Operand b, bool accumulate) {
+void start_mma(float *accumulators, u32 columns, const u32 *a_fragment, Operand a, Operand b, bool accumulate) {
     Warpgroup &group = own_warpgroup();
     if (!self->warp->mma_fenced) fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "wgmma with no wgmma.fence before it");
     const u32 position = self->warp->mmas_issued - group.completed;
@@ -137,6 +148,7 @@ void start_mma(float *accumulators, u32 columns, Operand a, Operand b, bool accu
     if (mma.a.descriptor != a.descriptor || mma.b.descriptor != b.descriptor || mma.accumulate != accumulate)
         fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "the threads of a warpgroup disagree on the operands of a wgmma");
     mma.accumulators[self->index % 128] = accumulators;
+    mma.a_fragments[self->index % 128] = a_fragment;
     whole_warp("wgmma.mma_async", [&] {
         self->warp->mmas_issued++;
         if (++mma.warps_issued < 4) return;

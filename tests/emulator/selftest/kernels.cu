@@ -28,20 +28,20 @@ DEVICE void load_operands(const test_args &args) {
 // ---- Results
 
 // 64 x 64 over 128 bytes of K, in four steps.
-template <Type ROW_TYPE, Type COLUMN_TYPE, bool ROW_K_MAJOR> DEVICE void multiply(const test_args &args) {
+template <Type ROW_TYPE, Type COLUMN_TYPE, bool K_MAJOR> DEVICE void multiply(const test_args &args) {
     constexpr int MMA_N = COLUMNS;
-    constexpr bool COLUMN_K_MAJOR = ROW_K_MAJOR;
     set_up_barrier(1);
     load_operands(args);
     if (args.variant != NO_LOAD_WAIT) barrier_wait(barrier(), 0);
 
     float d[MMA_N / 2] = {};
-    const int steps_per_box = ROW_K_MAJOR ? max(4 / args.boxes, 1) : 4;
+    const int steps_per_box = K_MAJOR ? max(4 / args.boxes, 1) : 4;
     mma_fence();
     for (int k = 0; k < 4; k++) {
         const u64 step =
             k % steps_per_box * args.layout_step + k / steps_per_box * max(args.boxes / 4, 1) * args.box_bytes / 16;
-        mma(d, describe(0, args.layout) + step, describe(B_AT, args.layout) + step, k > 0);
+        emulator::wgmma<MMA_N, ROW_TYPE, K_MAJOR, COLUMN_TYPE, K_MAJOR>(d, nullptr, describe(0, args.layout) + step,
+                                                                        describe(B_AT, args.layout) + step, k > 0);
     }
     mma_commit();
     if (args.variant == EARLY_RELOAD) {
@@ -82,7 +82,7 @@ extern "C" __global__ void store_tiles(const test_args args) {
         store_matrices<false>(row, m[0], m[1], m[2], m[3]);
     publish_to_async_proxy();
     if (elect_one()) {
-        tma_store(args.a, 0, 0, 0, shared_base(), 0);
+        tma_store(args.a, 0, 0, 0, shared_base());
         tma_store_commit();
         tma_store_wait<0>();
     }
@@ -121,9 +121,7 @@ extern "C" __global__ __launch_bounds__(max(64, 128)) void add(const __grid_cons
 // ---- Faults. Each runs as a cluster of two blocks of 256 threads, with 1,000 bytes at `memory`.
 
 extern "C" __global__ __launch_bounds__(256, 2) void misbehave(const test_args args) {
-    constexpr Type ROW_TYPE = E4M3, COLUMN_TYPE = E4M3;
     constexpr int MMA_N = 8;
-    constexpr bool ROW_K_MAJOR = true, COLUMN_K_MAJOR = true;
     u8 *memory = static_cast<u8 *>(args.memory);
     const u32 base = shared_base();
     const bool first = threadIdx.x == 0 && blockIdx.x == 0;
@@ -186,11 +184,11 @@ extern "C" __global__ __launch_bounds__(256, 2) void misbehave(const test_args a
         if (first) copy_async(base, memory);
         break;
     case EXIT_WHILE_STORING:
-        if (first) tma_store(args.a, 0, 0, 0, base, 0);
+        if (first) tma_store(args.a, 0, 0, 0, base);
         break;
     case OVERWRITE_STORE:
         if (!first) break;
-        tma_store(args.a, 0, 0, 0, base, 0);
+        tma_store(args.a, 0, 0, 0, base);
         tma_store_commit();
         tma_store_wait<1>();
         store_shared(base + 16, 1);
@@ -198,12 +196,13 @@ extern "C" __global__ __launch_bounds__(256, 2) void misbehave(const test_args a
         break;
     case STORE_UNFENCED:
         if (first) store_shared(base + 32, 1);
-        if (first) tma_store(args.a, 0, 0, 0, base, 0);
+        if (first) tma_store(args.a, 0, 0, 0, base);
         break;
     case MULTIPLY_UNFENCED:
         store_shared(base, 1);
         mma_fence();
-        mma(d, describe(0, SWIZZLE_128), describe(B_AT, SWIZZLE_128), false);
+        emulator::wgmma<MMA_N, E4M3, true, E4M3, true>(d, nullptr, describe(0, SWIZZLE_128),
+                                                       describe(B_AT, SWIZZLE_128), false);
         mma_commit();
         mma_wait<0>();
         break;
