@@ -87,9 +87,15 @@ static const char *const result_columns[] = {
     "suite",           "op",        "dtype",  "groups", "m",       "n",    "k", "fast_accum", "us", "spread_us",
     "torch_scaled_mm", "cublas_16", "config", "note",   "problem", "card", NULL};
 
+// In the results, a grouped op's M counts the rows that one group has room for.
+static int64_t rows_of(const bsm_problem *problem) {
+    if (problem->capacity) return problem->capacity;
+    return bsm_is_grouped(problem) && problem->cut == BSM_CUT_M ? problem->m / problem->groups : problem->m;
+}
+
 static void add_result(comparison *c, const bsm_fixture *fixture) {
     const bsm_problem *problem = fixture->problem;
-    const int64_t numbers[] = {problem->groups, problem->m, problem->n, problem->k, problem->fast_accum};
+    const int64_t numbers[] = {problem->groups, rows_of(problem), problem->n, problem->k, problem->fast_accum};
     bsm_table_text(&c->results, c->suites[c->current].name);
     bsm_table_text(&c->results, bsm_op_name(problem->op));
     bsm_table_text(&c->results, bsm_problem_dtype(problem).text);

@@ -35,6 +35,8 @@ static const command commands[] = {
      "--dtype bf16 --shape 2048x2048x2048 --level 0 --level 2222"},
     {"recipes", bsm_bench_recipes, RECIPE | KEPT_CACHE | PEERS, "Set an FP8 recipe beside bf16 and the card's peak",
      "--recipe rowwise --generator llama --level 0"},
+    {"nvfp4", bsm_bench_nvfp4, KEPT_CACHE | PEERS, "Run SGLang's NVFP4 benchmark on DeepSeek-R1's layers",
+     "--format csv"},
 };
 
 static void add_flags(bsm_flags *flags, unsigned takes, bsm_bench *bench) {

@@ -31,7 +31,9 @@ static bsm_problem in_bf16(const bsm_problem *scaled) {
 
 bool bsm_peer_task(bsm_peer peer, const bsm_problem *problem, bsm_task *task) {
     *task = (bsm_task){.problem = *problem};
-    if (problem->op != BSM_OP_SCALED_MM) return peer == BSM_CUBLAS_16;
+    if (bsm_is_grouped(problem)) return false; // cuBLAS cannot read the routing on the device
+    if (peer != BSM_CUBLAS_16 && bsm_rival_for(problem) == BSM_CUBLAS_16) return false;
+    if (problem->op != BSM_OP_SCALED_MM) return true;
     if (peer == BSM_CUBLAS_16)
         task->problem = in_bf16(problem);
     else if (bsm_format_of(problem->a)->block_k != BSM_WHOLE)
@@ -40,5 +42,5 @@ bool bsm_peer_task(bsm_peer peer, const bsm_problem *problem, bsm_task *task) {
 }
 
 bsm_peer bsm_rival_for(const bsm_problem *problem) {
-    return problem->op == BSM_OP_SCALED_MM ? BSM_TORCH_SCALED_MM : BSM_CUBLAS_16;
+    return problem->op == BSM_OP_SCALED_MM && !bsm_is_microscaled(problem->b) ? BSM_TORCH_SCALED_MM : BSM_CUBLAS_16;
 }

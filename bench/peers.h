@@ -21,7 +21,7 @@ typedef struct {
 // False if the peer has no part in this kind of problem.
 bool bsm_peer_task(bsm_peer peer, const bsm_problem *problem, bsm_task *task);
 
-// The peer that computes the same thing as we do.
+// The peer that computes the same thing as we do. On Hopper none takes microscales, so there it is the 16-bit one.
 bsm_peer bsm_rival_for(const bsm_problem *problem);
 
 #endif

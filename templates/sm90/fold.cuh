@@ -93,7 +93,7 @@ template <class X> DEVICE bool fold_row(const bsm_expand_args &args, u32 row) {
             if (half < args.steps * 8) to[half] = halves[i].lowered(min(binades[i], u32(Half::REACH)));
         }
     }
-    return fits;
+    return fits || largest == 255; // a NaN factor gives the row all that it needs
 }
 
 template <class X> DEVICE bool fold(const bsm_expand_args &args) {

@@ -24,12 +24,21 @@ test_compare_tunes_judges_and_races() {
 test_every_suite_is_built_in() {
     local suite
     expect 0 "${layer[@]}" "${one[@]}"
-    for suite in block-decode:12 block-mid:12 block-prefill:12 dense:11 fp8:24 other-models:12 small-m:60; do
+    for suite in block-decode:12 block-mid:12 block-prefill:12 dense:11 fp8:24 other-models:12 small-m:60 \
+        mx:6 nvfp4-decode:24 nvfp4-prefill:32 grouped:12 masked:16 offsets:4 expert-decode:3 flashinfer:120; do
         expect 1 "${suite%:*}" --cache bench.db --no-tune --no-peers
         has err "${suite#*:} of ${suite#*:} problems failed"
     done
     expect 2 no-such-suite
     has err 'block-decode, block-mid'
+}
+
+test_nvfp4_has_sglangs_problems_and_columns() {
+    expect 0 nvfp4 --shape 8x64x128 --config "sm90_swap tile=8x64" --no-peers --cache bench.db --format csv
+    has out '^provider,m,n,k,time_ms'
+    has out '^blocksmith,8,64,128,[0-9]'
+    expect 1 nvfp4 --cache bench.db --no-tune --no-peers
+    has err '128 of 128 problems failed'
 }
 
 test_the_limit_keeps_both_accumulation_modes() {

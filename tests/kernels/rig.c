@@ -3,6 +3,7 @@
 #include "lookup.h"
 
 #include <ftw.h>
+#include <math.h>
 
 bsm_harness rig;
 static bsm_compile_pool *pool;
@@ -12,6 +13,7 @@ const char *const SCHEDULES[] = {
     "sm90_cooperative tile=128x160 cluster=2x1",     "sm90_cooperative tile=256x128 cluster=1x2",
     "sm90_cooperative tile=128x128 split=2",         "sm90_pingpong tile=64x128 stages=3",
     "sm90_swap tile=8x64 split=3 stages=4 pdl=late", "sm90_swap tile=32x128 cluster=1x2",
+    "sm90_swap tile=64x128 cluster=1x2 expand=a",    "sm90_cooperative tile=128x128 chain=4 expand=fp8",
 };
 const int SCHEDULE_COUNT = BSM_COUNT(SCHEDULES);
 
@@ -144,4 +146,28 @@ bsm_space candidates_of(const bsm_problem *problem, const char *level) {
     assert_true(space.count > 0);
     for (int i = 0; i < space.count; i++) order_kernel(&space.kernels[i]);
     return space;
+}
+
+void check_candidates(const bsm_problem *problem, const char *level, bsm_workload_options options) {
+    bsm_space space = candidates_of(problem, level);
+    bsm_workload workload = workload_of(problem, options);
+    for (int i = 0; i < space.count; i++) expect_right(&workload, &space.kernels[i]);
+    bsm_workload_destroy(&workload);
+    bsm_space_free(&space);
+}
+
+void upload(const bsm_workload *workload, bsm_role role, const void *data, size_t bytes) {
+    expect_ok(BSM_CU(MemcpyHtoDAsync, (CUdeviceptr)workload->parts[role].array.data, data, bytes, rig.stream));
+    expect_ok(BSM_CU(StreamSynchronize, rig.stream));
+}
+
+double value_of_code(bsm_type type, unsigned code) {
+    if (type == BSM_E8M0) return code == 0xFF ? NAN : ldexp(1, (int)code - 127);
+    const int bits = bsm_type_of(type)->bits, mantissa_bits = type == BSM_E4M3 ? 3 : type == BSM_E5M2 ? 2 : 1;
+    const int bias = (1 << (bits - mantissa_bits - 2)) - 1, magnitude = (int)code & ((1 << (bits - 1)) - 1);
+    const int exponent = magnitude >> mantissa_bits, mantissa = magnitude & ((1 << mantissa_bits) - 1);
+    const double sign = code >> (bits - 1) ? -1 : 1;
+    if (type == BSM_E5M2 && magnitude == 0x7C) return sign * INFINITY;
+    if (magnitude > (type == BSM_E5M2 ? 0x7C : 0x7E)) return NAN;
+    return sign * ldexp(mantissa + (exponent ? 1 << mantissa_bits : 0), BSM_MAX(exponent, 1) - bias - mantissa_bits);
 }

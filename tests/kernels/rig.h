@@ -46,5 +46,12 @@ extern const int SCHEDULE_COUNT;
 
 // On a card, the schedules and every candidate of `level`; on the emulator, the schedules alone. All are ordered.
 bsm_space candidates_of(const bsm_problem *problem, const char *level);
+void check_candidates(const bsm_problem *problem, const char *level, bsm_workload_options options);
+
+// Overwrites the start of a matrix in set 0.
+void upload(const bsm_workload *workload, bsm_role role, const void *data, size_t bytes);
+
+// For the types of eight bits or fewer.
+double value_of_code(bsm_type type, unsigned code);
 
 #endif

@@ -3,11 +3,7 @@
 
 #include <math.h>
 
-static double e4m3_value(uint8_t code) {
-    const int exponent = code >> 3 & 15, mantissa = code & 7;
-    if ((code & 0x7F) == 0x7F) return NAN;
-    return (code & 0x80 ? -1 : 1) * (exponent ? ldexp(8 + mantissa, exponent - 10) : ldexp(mantissa, -9));
-}
+static double e4m3_value(uint8_t code) { return value_of_code(BSM_E4M3, code); }
 
 // A subnormal counts as the smallest normal number.
 static double e4m3_magnitude(uint8_t code) { return code & 0x7F ? fmax(fabs(e4m3_value(code)), 0x1p-6) : 0; }
@@ -32,16 +28,10 @@ static void set_scales(float a, float b) {
 static bool run_host_case(const char *config) {
     const bsm_problem problem = problem_of("scaled_mm fp8-block %dx%dx%d out=fp32", M, N, K);
     bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
-    const struct {
-        const void *data;
-        size_t bytes;
-    } inputs[] = {[BSM_A] = {host.a, sizeof host.a},
-                  [BSM_B] = {host.b, sizeof host.b},
-                  [BSM_A_SCALES] = {host.a_scales, sizeof host.a_scales},
-                  [BSM_B_SCALES] = {host.b_scales, sizeof host.b_scales}};
-    for (int i = 0; i < BSM_COUNT(inputs); i++)
-        expect_ok(BSM_CU(MemcpyHtoDAsync, (CUdeviceptr)workload.parts[i].array.data, inputs[i].data, inputs[i].bytes,
-                         rig.stream));
+    upload(&workload, BSM_A, host.a, sizeof host.a);
+    upload(&workload, BSM_B, host.b, sizeof host.b);
+    upload(&workload, BSM_A_SCALES, host.a_scales, sizeof host.a_scales);
+    upload(&workload, BSM_B_SCALES, host.b_scales, sizeof host.b_scales);
     const bsm_kernel kernel = kernel_of(&problem, &rig.device, config);
     const bsm_launcher launcher = launcher_of(&kernel);
     bsm_judgement judgement;

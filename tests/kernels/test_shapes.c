@@ -3,14 +3,6 @@
 
 #include <math.h>
 
-static void check_candidates(const bsm_problem *problem, const char *level, bsm_workload_options options) {
-    bsm_space space = candidates_of(problem, level);
-    bsm_workload workload = workload_of(problem, options);
-    for (int i = 0; i < space.count; i++) expect_right(&workload, &space.kernels[i]);
-    bsm_workload_destroy(&workload);
-    bsm_space_free(&space);
-}
-
 TEST(last_partial_tile_gets_its_own_scale) {
     static const int ms[] = {1, 3, 63, 65, 127, 129, 1088}, ns[] = {576, 2112}, ks[] = {128, 576, 1152};
     for (int i = 0; i < BSM_COUNT(ms) * BSM_COUNT(ns) * BSM_COUNT(ks); i++) {
@@ -185,6 +177,52 @@ TEST(a_constant_b_may_be_read_early) {
     unsetenv("BSM_EMULATOR_EARLY_READS");
 }
 
+// Launches on `m` rows of the workload, among which its middle row has this place. Returns that row's output.
+static void *middle_row_among(const bsm_workload *workload, const bsm_kernel *kernel, int64_t m, int64_t place) {
+    const int64_t middle = workload->problem.m / 2;
+    bsm_operands operands = bsm_workload_operands(workload, 0);
+    bsm_matrix *const matrices[] = {[BSM_A] = &operands.a, [BSM_A_SCALES] = &operands.a_scales, [BSM_D] = &operands.d};
+    for (bsm_role role = BSM_A; role <= BSM_D; role++) {
+        if (!matrices[role] || !matrices[role]->data) continue;
+        const int64_t skipped = (middle - place) * matrices[role]->stride;
+        matrices[role]->data =
+            (const char *)matrices[role]->data + bsm_bytes_of((bsm_type)workload->parts[role].array.type, skipped);
+    }
+    operands.m = m;
+    const bsm_launcher launcher = launcher_of(kernel);
+    expect_ok(bsm_workload_poison(workload));
+    expect_ok(bsm_launcher_run(&launcher, &operands, rig.stream));
+    float *output = read_output(workload, NULL);
+    return memmove(output, output + middle * workload->problem.n, (size_t)workload->problem.n * sizeof *output);
+}
+
+TEST(a_batch_invariant_rows_bits_depend_on_no_m_and_no_config) {
+    static const char *const dtypes[] = {"fp8-block", "nvfp4", "bf16"};
+    static const int ms[] = {1, 2, 17, 33, 128, 257, 1024};
+    const int size = is_emulated() ? 256 : 2048, count = is_emulated() ? 4 : BSM_COUNT(ms);
+    for (int i = 0; i < (is_emulated() ? 1 : BSM_COUNT(dtypes)); i++) {
+        bsm_problem problem = problem_of("%s %s %dx%dx%d out=fp32 batch_invariant=1", i < 2 ? "scaled_mm" : "mm",
+                                         dtypes[i], 2 * ms[count - 1], size, size);
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+        void *first = NULL;
+        for (int j = 0; j < count; j++) {
+            problem.m = ms[j];
+            bsm_space space = candidates_of(&problem, j % 3 ? NULL : "0");
+            for (int c = 0; c < space.count; c++) {
+                void *row = middle_row_among(&workload, &space.kernels[c], ms[j], (ms[j] - 1) * ((c + j) % 3) / 2);
+                if (first && memcmp(row, first, (size_t)size * sizeof(float)) != 0)
+                    give_up("%s with %s: the bits changed", bsm_problem_text(&problem).text,
+                            bsm_config_text(&space.kernels[c].config).text);
+                free(first);
+                first = row;
+            }
+            bsm_space_free(&space);
+        }
+        free(first);
+        bsm_workload_destroy(&workload);
+    }
+}
+
 // Small enough for compute-sanitizer, and with several tiles for each block.
 TEST(each_schedule_loops_over_tiles) {
     const bsm_problem problem = problem_of("scaled_mm fp8-block 515x840x700 sm_limit=6");
@@ -203,6 +241,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_constant_b_may_be_read_early),
         cmocka_unit_test(c_may_be_d_and_is_not_read_when_beta_is_0),
         cmocka_unit_test(a_batch_may_repeat_an_operand),
+        cmocka_unit_test(a_batch_invariant_rows_bits_depend_on_no_m_and_no_config),
         cmocka_unit_test(a_cube_of_24576_needs_no_workspace),
         cmocka_unit_test(offsets_past_2_to_the_31_work),
         cmocka_unit_test(sums_of_one_sign_stay_accurate_at_every_tile_size),

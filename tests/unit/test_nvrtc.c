@@ -21,6 +21,12 @@ TEST(level_0_compiles_cleanly_in_every_family) {
         "addmm bf16 4096x4096x4096 bias=matrix b_layout=column",
         "bmm fp16 1024x1024x1024 groups=8 a_layout=column",
         "mm bf16 2047x2047x2047 unaligned_ab=1 unaligned_d=1",
+        "scaled_mm nvfp4 16x7168x4608 a_scales=128x4 b_scales=128x4",
+        "scaled_mm bf16:mxfp4 256x7168x4608",
+        "scaled_mm mxfp8 4096x4096x4096",
+        "grouped_masked fp8-block 128x4096x7168 groups=64 capacity=256 load=ramp",
+        "grouped_contiguous fp8-block 8192x7168x2048 groups=8",
+        "grouped_offsets bf16 4096x4096x8192 groups=8 cut=k a_layout=column b_layout=column",
     };
     const bsm_device device = h100();
     bsm_compile_pool *pool = NULL;

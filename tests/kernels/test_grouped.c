@@ -1,0 +1,159 @@
+// The grouped ops under routing that changes, is extreme, or is wrong.
+#include "rig.h"
+
+enum { EXPERTS = 8 };
+
+static const char *const LAYERS[] = {
+    "grouped_contiguous fp8-block 512x512x256 groups=8",
+    "grouped_masked fp8-block 32x512x256 groups=8 capacity=160",
+    "grouped_offsets fp8-block 160x512x256 groups=8",
+};
+
+// On the emulator, where each kernel costs a second, one that swaps the operands and one that does not.
+static bsm_space kernels_of(const bsm_problem *problem) {
+    static const char *const configs[] = {"sm90_swap tile=16x128 split=2", "sm90_cooperative tile=128x64"};
+    bsm_space space = is_emulated() ? (bsm_space){0} : candidates_of(problem, "0");
+    for (int i = 0; i < BSM_COUNT(configs); i++) {
+        bsm_kernel kernel;
+        if (try_resolve(problem, &rig.device, configs[i], &kernel) != BSM_OK) continue;
+        expect_ok(bsm_space_add(&space, &kernel));
+        order_kernel(&kernel);
+    }
+    assert_true(space.count > 0);
+    return space;
+}
+
+static void expect_all_right(bsm_workload *workload) {
+    bsm_space space = kernels_of(&workload->problem);
+    for (int c = 0; c < space.count; c++) expect_right(workload, &space.kernels[c]);
+    bsm_space_free(&space);
+    bsm_workload_destroy(workload);
+}
+
+static bsm_workload routed(const char *problem_text, const int64_t *counts) {
+    const bsm_problem problem = problem_of("%s", problem_text);
+    bsm_workload workload = workload_of(&problem, (bsm_workload_options){.bare_inputs = true});
+    expect_ok(bsm_workload_route(&workload, counts));
+    return workload;
+}
+
+static CUgraphExec capture(const bsm_workload *workload, const bsm_kernel *kernel) {
+    const bsm_launcher launcher = launcher_of(kernel);
+    const bsm_operands operands = bsm_workload_operands(workload, 0);
+    CUgraph graph = NULL;
+    CUgraphExec replayable = NULL;
+    expect_ok(BSM_CU(StreamBeginCapture, rig.stream, CU_STREAM_CAPTURE_MODE_GLOBAL));
+    expect_ok(bsm_launcher_run(&launcher, &operands, rig.stream));
+    expect_ok(BSM_CU(StreamEndCapture, rig.stream, &graph));
+    expect_ok(BSM_CU(GraphInstantiateWithFlags, &replayable, graph, 0));
+    bsm_cu.GraphDestroy(graph);
+    return replayable;
+}
+
+TEST(one_graph_follows_counts_that_change) {
+    static const int64_t counts[][EXPERTS] = {{0, 0, 5, 0, 129, 0, 1, 0}, {0}, {[7] = 160}};
+    for (int i = 0; i < BSM_COUNT(LAYERS); i++) {
+        bsm_workload workload = routed(LAYERS[i], counts[1]);
+        bsm_space space = kernels_of(&workload.problem);
+        for (int c = 0; c < space.count; c++) {
+            CUgraphExec graph = capture(&workload, &space.kernels[c]);
+            for (int replay = 0; replay < BSM_COUNT(counts); replay++) {
+                expect_ok(bsm_workload_route(&workload, counts[replay]));
+                expect_ok(bsm_workload_poison(&workload));
+                expect_ok(BSM_CU(GraphLaunch, graph, rig.stream));
+                expect_judged_right(&workload);
+            }
+            bsm_cu.GraphExecDestroy(graph);
+        }
+        bsm_space_free(&space);
+        bsm_workload_destroy(&workload);
+    }
+}
+
+TEST(a_count_out_of_range_is_clamped) {
+    static const int32_t counts[] = {-1, 3, INT32_MIN, 161, INT32_MAX, 0, 160, -160};
+    bsm_workload workload = routed(LAYERS[1], (int64_t[]){0, 3, 0, 160, 160, 0, 160, 0});
+    upload(&workload, BSM_ROUTING, counts, sizeof counts);
+    expect_all_right(&workload);
+}
+
+TEST(an_offset_out_of_order_makes_an_empty_group) {
+    static const int32_t ends[] = {-7, 20, 11, INT32_MIN, 45, INT32_MAX, 100, 161};
+    bsm_workload workload = routed(LAYERS[2], (int64_t[]){0, 20, 0, 0, 25, 115, 0, 0});
+    upload(&workload, BSM_ROUTING, ends, sizeof ends);
+    expect_all_right(&workload);
+}
+
+TEST(an_index_out_of_range_is_padding) {
+    int32_t indices[384];
+    for (int row = 0; row < BSM_COUNT(indices); row++)
+        indices[row] = row < 128 ? 2 : row % 3 == 0 ? EXPERTS : row % 3 == 1 ? INT32_MIN : INT32_MAX;
+    bsm_workload workload = routed(LAYERS[0], (int64_t[EXPERTS]){[2] = 128});
+    upload(&workload, BSM_ROUTING, indices, sizeof indices);
+    expect_all_right(&workload);
+}
+
+// The last expert's are moved past the end of their buffer, where the emulator reports any read.
+TEST(an_empty_experts_weights_are_never_read) {
+    for (int i = 0; i < BSM_COUNT(LAYERS); i++) {
+        bsm_workload workload = routed(LAYERS[i], (int64_t[]){9, 0, 0, 0, 0, 0, 30, 0});
+        bsm_array *b = &workload.parts[BSM_B].array;
+        b->data = (char *)b->data + b->group_stride;
+        expect_all_right(&workload);
+    }
+}
+
+TEST(hundreds_of_experts_may_have_a_row_or_none) {
+    static const char *const layers[] = {"grouped_masked bf16:mxfp4 1x64x160 groups=300 capacity=4",
+                                         "grouped_offsets nvfp4 310x64x160 groups=300 b_scales=128x4"};
+    int64_t counts[300];
+    for (int group = 0; group < BSM_COUNT(counts); group++) counts[group] = group * group % 7 % 3;
+    for (int i = 0; i < BSM_COUNT(layers); i++) {
+        bsm_workload workload = routed(layers[i], counts);
+        expect_all_right(&workload);
+    }
+}
+
+TEST(offsets_may_cut_n_or_k_anywhere) {
+    static const char *const layers[] = {
+        "grouped_offsets bf16 70x300x100 groups=5 cut=n", "grouped_offsets fp8-row 70x300x112 groups=5 cut=n",
+        "grouped_offsets bf16 70x136x300 groups=5 cut=k a_layout=column b_layout=column",
+        "grouped_offsets fp8-row 70x136x300 groups=5 cut=k"};
+    for (int i = 0; i < BSM_COUNT(layers); i++) {
+        bsm_workload workload = routed(layers[i], (int64_t[]){3, 0, 141, 16, 133});
+        expect_all_right(&workload);
+    }
+}
+
+TEST(an_expert_past_2_to_the_31_works) {
+    skip_if_emulated("weights of 4 GB");
+    static const char *const layers[] = {"grouped_contiguous fp8-block 128x14336x4096 groups=64",
+                                         "grouped_masked fp8-block 1x14336x4096 groups=64 capacity=16",
+                                         "grouped_offsets mxfp8 16x14336x4096 groups=64"};
+    for (int i = 0; i < BSM_COUNT(layers); i++) {
+        bsm_workload workload = routed(layers[i], (int64_t[64]){[63] = 16});
+        expect_all_right(&workload);
+    }
+}
+
+// Small enough for compute-sanitizer, and with several tiles for each block.
+TEST(each_schedule_loops_over_tiles) {
+    const bsm_problem problem = problem_of("grouped_offsets fp8-block 515x328x400 groups=5 load=ramp sm_limit=6");
+    check_candidates(&problem, NULL, (bsm_workload_options){.bare_inputs = true});
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(one_graph_follows_counts_that_change),
+        cmocka_unit_test(a_count_out_of_range_is_clamped),
+        cmocka_unit_test(an_offset_out_of_order_makes_an_empty_group),
+        cmocka_unit_test(an_index_out_of_range_is_padding),
+        cmocka_unit_test(an_empty_experts_weights_are_never_read),
+        cmocka_unit_test(hundreds_of_experts_may_have_a_row_or_none),
+        cmocka_unit_test(offsets_may_cut_n_or_k_anywhere),
+        cmocka_unit_test(each_schedule_loops_over_tiles),
+        cmocka_unit_test(an_expert_past_2_to_the_31_works),
+    };
+    return cmocka_run_group_tests(tests, open_rig, close_rig);
+}

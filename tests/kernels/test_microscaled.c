@@ -1,0 +1,241 @@
+// NVFP4 and the MX formats, by every route to the tensor cores.
+#include "rig.h"
+
+#include <math.h>
+
+// One config for each way of decoding an operand.
+static const char *const ROUTES[] = {
+    "sm90_swap tile=32x128 expand=none", "sm90_swap tile=64x128 expand=a", "sm90_cooperative tile=128x64 expand=b",
+    "sm90_cooperative tile=128x64 expand=both", "sm90_cooperative tile=128x64 expand=fp8"};
+
+static bsm_space routes_of(const bsm_problem *problem) {
+    bsm_space space = {0};
+    for (int i = 0; i < BSM_COUNT(ROUTES); i++) {
+        bsm_kernel kernel;
+        if (try_resolve(problem, &rig.device, ROUTES[i], &kernel) != BSM_OK) continue;
+        expect_ok(bsm_space_add(&space, &kernel));
+        order_kernel(&kernel);
+    }
+    assert_true(space.count >= 4);
+    return space;
+}
+
+// ---- Operands written on the host
+
+enum { SIZE = 256 };
+static const char *const DTYPES[] = {"nvfp4", "mxfp4", "mxfp8", "mxfp8-e5m2"};
+
+typedef struct {
+    uint8_t codes[SIZE][SIZE], scales[SIZE]; // a row has one scale code throughout
+} host_operand;
+
+static bsm_problem host_problem(const char *dtype) {
+    return problem_of("scaled_mm %s %dx%dx%d out=fp32", dtype, SIZE, SIZE, SIZE);
+}
+
+static uint8_t code_of_one(bsm_type type) {
+    uint8_t code = 0;
+    while (value_of_code(type, code) != 1) code++;
+    return code;
+}
+
+static void set_identity(const bsm_format_info *format, host_operand *x) {
+    memset(x->codes, 0, sizeof x->codes);
+    memset(x->scales, code_of_one(format->scale), sizeof x->scales);
+    for (int i = 0; i < SIZE; i++) x->codes[i][i] = code_of_one(format->element);
+}
+
+static void upload_operand(const bsm_workload *workload, bsm_side side, const host_operand *x) {
+    static uint8_t bytes[SIZE * SIZE];
+    const bsm_format_info *format = bsm_format_of(workload->problem.b);
+    const int count = (int)bsm_bytes_of(format->element, (int64_t)SIZE * SIZE), blocks = SIZE / format->block_k;
+    const uint8_t *codes = &x->codes[0][0];
+    for (size_t i = 0; i < (size_t)count; i++)
+        bytes[i] = format->element == BSM_E2M1 ? (uint8_t)(codes[2 * i] | codes[2 * i + 1] << 4) : codes[i];
+    upload(workload, side ? BSM_B : BSM_A, bytes, (size_t)count);
+    for (int i = 0; i < SIZE * blocks; i++) bytes[i] = x->scales[i / blocks];
+    upload(workload, side ? BSM_B_SCALES : BSM_A_SCALES, bytes, (size_t)SIZE * (size_t)blocks);
+}
+
+// Multiplies `x` by the identity, and expects its own values back, times each row of B's global scale.
+static void expect_values_of(const host_operand *x, bsm_side side, const bsm_kernel *kernel, const float *global) {
+    static host_operand identity;
+    const bsm_format_info *format = bsm_format_of(kernel->problem.b);
+    bsm_workload workload = workload_of(&kernel->problem, (bsm_workload_options){.many_global_scales = true});
+    set_identity(format, &identity);
+    upload_operand(&workload, side, x);
+    upload_operand(&workload, !side, &identity);
+    bsm_operands operands = bsm_workload_operands(&workload, 0);
+    if (global)
+        upload(&workload, BSM_GLOBAL_SCALE, global, SIZE * sizeof *global);
+    else
+        operands.global_scale.data = NULL;
+    const bsm_launcher launcher = launcher_of(kernel);
+    expect_ok(bsm_launcher_run(&launcher, &operands, rig.stream));
+    float(*d)[SIZE] = read_output(&workload, NULL);
+
+    for (int row = 0; row < SIZE; row++) {
+        int not_finite = 0;
+        for (int k = 0; k < SIZE; k++) not_finite += !isfinite(value_of_code(format->element, x->codes[row][k]));
+        for (int k = 0; k < SIZE; k++) {
+            const double code = value_of_code(format->element, x->codes[row][k]), got = side ? d[k][row] : d[row][k];
+            const double product =
+                code * value_of_code(format->scale, x->scales[row]) * (global ? global[side ? row : k] : 1);
+            const double value = not_finite > !isfinite(code) ? NAN : product; // for 0 times those is NaN
+            if (isnan(value) ? isnan(got) : got == value) continue;
+            give_up("%s with %s: element code %#x under scale code %#x of %s gives %a, not %a",
+                    bsm_problem_dtype(&kernel->problem).text, bsm_config_text(&kernel->config).text, x->codes[row][k],
+                    x->scales[row], side ? "B" : "A", got, value);
+        }
+    }
+    free(d);
+    bsm_workload_destroy(&workload);
+}
+
+// Every pair of codes whose product is a normal fp32 number. Folding scales twice, and so needs a margin.
+static void set_every_code(const bsm_kernel *kernel, host_operand *x) {
+    const bsm_format_info *format = bsm_format_of(kernel->problem.b);
+    for (unsigned row = 0; row < SIZE; row++) {
+        x->scales[row] = (uint8_t)row;
+        for (unsigned k = 0; k < SIZE; k++) {
+            const unsigned code = (k + row) % (1u << bsm_type_of(format->element)->bits);
+            const double size = fabs(value_of_code(format->element, code) * value_of_code(format->scale, row));
+            x->codes[row][k] = size >= 0x1p-126 && size < (kernel->sm90.fold ? 0x1p122 : 0x1p128) ? (uint8_t)code : 0;
+        }
+    }
+}
+
+TEST(every_element_code_under_every_scale_code_is_exact) {
+    static host_operand x;
+    for (int i = 0; i < BSM_COUNT(DTYPES); i++) {
+        const bsm_problem problem = host_problem(DTYPES[i]);
+        bsm_space space = routes_of(&problem);
+        for (int c = 0; c < space.count; c++) {
+            set_every_code(&space.kernels[c], &x);
+            expect_values_of(&x, BSM_SIDE_A, &space.kernels[c], NULL);
+            expect_values_of(&x, BSM_SIDE_B, &space.kernels[c], NULL);
+        }
+        bsm_space_free(&space);
+    }
+}
+
+TEST(nan_and_infinity_reach_their_own_row_only) {
+    static const struct {
+        const char *dtype;
+        uint8_t code;
+    } cases[] = {{"mxfp8", 0x7F}, {"mxfp8", 0xFF}, {"mxfp8-e5m2", 0x7C}, {"mxfp8-e5m2", 0xFC}, {"mxfp8-e5m2", 0x7E}};
+    static host_operand x;
+    for (int i = 0; i < BSM_COUNT(cases); i++) {
+        const bsm_problem problem = host_problem(cases[i].dtype);
+        bsm_space space = routes_of(&problem);
+        set_identity(bsm_format_of(problem.b), &x);
+        x.codes[77][130] = cases[i].code;
+        for (int c = 0; c < space.count; c++) expect_values_of(&x, (bsm_side)(i % 2), &space.kernels[c], NULL);
+        bsm_space_free(&space);
+    }
+}
+
+// As in two layers whose weights were fused after they were quantized.
+TEST(each_row_of_b_may_have_its_own_global_scale) {
+    static host_operand x;
+    float global[SIZE];
+    for (int n = 0; n < SIZE; n++) global[n] = n < SIZE / 2 ? 1 : 2;
+    const bsm_problem problem = host_problem("nvfp4");
+    bsm_space space = routes_of(&problem);
+    set_every_code(&space.kernels[0], &x);
+    for (int c = 0; c < space.count; c++) expect_values_of(&x, BSM_SIDE_B, &space.kernels[c], global);
+    bsm_space_free(&space);
+}
+
+// ---- The harness's data
+
+// The tilts lie inside folding's reach, round its edge, and far past it.
+TEST(scales_may_span_80_binades_within_a_row) {
+    static const int tilts[] = {2, 3, 4, 6, 7, 8, 40};
+    for (int i = 1; i < BSM_COUNT(DTYPES); i++) {
+        const bsm_problem problem = problem_of("scaled_mm %s 70x136x672 out=fp32", DTYPES[i]);
+        bsm_space space = routes_of(&problem);
+        for (int t = 0; t < BSM_COUNT(tilts); t++) {
+            bsm_workload workload = workload_of(&problem, (bsm_workload_options){.tilt = tilts[t]});
+            for (int c = 0; c < space.count; c++) expect_right(&workload, &space.kernels[c]);
+            bsm_workload_destroy(&workload);
+        }
+        bsm_space_free(&space);
+    }
+}
+
+static void expect_filler_changes_nothing(const bsm_kernel *kernel) {
+    void *expected = NULL;
+    for (bsm_filler filler = BSM_PAD_FF; filler <= BSM_PAD_RANDOM; filler++) {
+        bsm_workload workload =
+            workload_of(&kernel->problem, (bsm_workload_options){.padding = {32, 64}, .filler = filler});
+        expect_right(&workload, kernel);
+        if (!expected) expected = read_output(&workload, NULL);
+        expect_output(&workload, expected);
+        bsm_workload_destroy(&workload);
+    }
+    free(expected);
+}
+
+TEST(padding_never_reaches_a_real_row) {
+    static const char *const formats[] = {"nvfp4 %s a_scales=8x4 b_scales=128x4 b_layout=shuffled",
+                                          "mxfp8 %s a_scales=128x4 b_scales=128x4"};
+    static const int ms[] = {1, 5, 32, 33};
+    for (int i = 0; i < BSM_COUNT(formats) * BSM_COUNT(ms); i++) {
+        bsm_line shape = {0}, text = {0};
+        bsm_line_add(&shape, "%dx%s", ms[i % 4], is_emulated() ? "160x320" : "2880x2880");
+        bsm_line_add(&text, formats[i / 4], shape.text);
+        const bsm_problem problem = problem_of("scaled_mm %s", text.text);
+        bsm_space space = routes_of(&problem);
+        for (int c = 0; c < space.count; c++) expect_filler_changes_nothing(&space.kernels[c]);
+        bsm_space_free(&space);
+    }
+}
+
+TEST(weights_alone_may_be_quantized) {
+    static const char *const dtypes[] = {"bf16:nvfp4", "fp16:nvfp4", "bf16:mxfp4", "fp16:mxfp4"};
+    for (int i = 0; i < BSM_COUNT(dtypes); i++) {
+        const bsm_problem problem = problem_of("scaled_mm %s 21x200x416 out=fp32", dtypes[i]);
+        if (!is_emulated()) check_candidates(&problem, "0", (bsm_workload_options){.bare_inputs = true});
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, ROUTES[0]);
+        expect_filler_changes_nothing(&kernel);
+    }
+}
+
+TEST(empty_k_gives_zeros) {
+    const bsm_problem problem = problem_of("scaled_mm mxfp4 70x136x0 out=fp32");
+    bsm_space space = routes_of(&problem);
+    for (int c = 0; c < space.count; c++) expect_filler_changes_nothing(&space.kernels[c]);
+    bsm_space_free(&space);
+}
+
+TEST(offsets_past_2_to_the_31_work) {
+    skip_if_emulated("tensors of 4 GB");
+    static const char *const problems[] = {"nvfp4 524416x128x4096 a_scales=128x4", "mxfp8 64x524416x4224"};
+    for (int i = 0; i < BSM_COUNT(problems); i++) {
+        const bsm_problem problem = problem_of("scaled_mm %s", problems[i]);
+        check_candidates(&problem, NULL, (bsm_workload_options){.first_judged_row = problem.m - 2});
+    }
+}
+
+// Small enough for compute-sanitizer, and with several tiles for each block.
+TEST(each_schedule_loops_over_tiles) {
+    const bsm_problem problem = problem_of("scaled_mm mxfp4 131x520x672 out=fp32 sm_limit=6");
+    check_candidates(&problem, NULL, (bsm_workload_options){.bare_inputs = true});
+}
+
+int main(int argc, char **argv) {
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_element_code_under_every_scale_code_is_exact),
+        cmocka_unit_test(nan_and_infinity_reach_their_own_row_only),
+        cmocka_unit_test(each_row_of_b_may_have_its_own_global_scale),
+        cmocka_unit_test(scales_may_span_80_binades_within_a_row),
+        cmocka_unit_test(padding_never_reaches_a_real_row),
+        cmocka_unit_test(weights_alone_may_be_quantized),
+        cmocka_unit_test(empty_k_gives_zeros),
+        cmocka_unit_test(each_schedule_loops_over_tiles),
+        cmocka_unit_test(offsets_past_2_to_the_31_work),
+    };
+    return cmocka_run_group_tests(tests, open_rig, close_rig);
+}
