@@ -67,7 +67,7 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
 }
 
 // In the order of _kernel.ROLES. The workspace's address follows theirs.
-enum { MATRIX_COUNT = 8 };
+enum { MATRIX_COUNT = 9 };
 
 static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *capsule = NULL, *strides = NULL, *addresses = NULL;
@@ -83,9 +83,7 @@ static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
         return PyErr_Format(PyExc_TypeError, "launch takes a tuple of strides and a list of addresses");
 
     bsm_matrix routing;
-    bsm_matrix *const matrices[MATRIX_COUNT] = {&operands.a,        &operands.b, &operands.d,
-                                                &operands.a_scales, &operands.b_scales,
-                                                &operands.c,        &operands.global_scale, &routing};
+    bsm_matrix *const matrices[MATRIX_COUNT] = {&operands.a, &operands.b, &operands.d, &operands.a_scales, &operands.b_scales, &operands.c, &operands.global_scale, &routing, &operands.d_scales};
     for (Py_ssize_t i = 0; i < MATRIX_COUNT; i++)
         *matrices[i] = (bsm_matrix){.data = PyLong_AsVoidPtr(PyList_GetItem(addresses, i)),
                                     .stride = PyLong_AsLongLong(PyTuple_GetItem(strides, 2 * i)),

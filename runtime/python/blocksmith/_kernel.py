@@ -15,7 +15,7 @@ from ._formats import FLOAT_NAMES, check_choice
 from ._views import View, check_dtype, check_shape, matrix, wrong_strides
 
 # The fields of bsm_operands, in the order that _native.launch takes them.
-ROLES = ("a", "b", "d", "a_scales", "b_scales", "c", "global_scale", "routing")
+ROLES = ("a", "b", "d", "a_scales", "b_scales", "c", "global_scale", "routing", "d_scales")
 
 
 class Kernel:
@@ -46,13 +46,14 @@ class Kernel:
         c: Tensor | None = None,
         global_scale: Tensor | None = None,
         routing: Tensor | None = None,
+        d_scales: Tensor | None = None,
     ) -> None:
         # PyTorch hands a freed block only to later work on the same stream.
         workspace = None
         if self.workspace_bytes:
             workspace = torch.empty(self.workspace_bytes, dtype=torch.uint8, device=self.device)
         try:
-            tensors = a, b, d, a_scales, b_scales, c, global_scale, routing, workspace
+            tensors = a, b, d, a_scales, b_scales, c, global_scale, routing, d_scales, workspace
             _cuda.launch(self.call, tensors, self.device_index)
         except ValueError as error:  # the library names a role, as in "b.stride is ..."
             raise ValueError(re.sub(r"^\w+", lambda role: self.names.get(role[0], role[0]), str(error))) from None

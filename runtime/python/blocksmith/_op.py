@@ -41,7 +41,8 @@ def _is_watched() -> bool:
 class Op:
     """Defines blocksmith::NAME, and blocksmith::NAME_into, which writes into the caller's tensors.
 
-    Every call passes all the parameters and then the outputs, which are None unless the caller gave them.
+    Every call passes all the parameters and then the outputs, which are None unless the caller gave them. An op with
+    several outputs returns a list of those that it wrote.
 
     Args:
         parameters: As in a schema.
@@ -69,8 +70,8 @@ class Op:
             self.run(*args)
 
         tags = (torch.Tag.pt2_compliant_tag,)
-        written = ", ".join(f"Tensor({alias}!) {output}" for alias, output in zip("abc", outputs, strict=False))
-        _library.define(f"{name}({parameters}) -> ({', '.join(['Tensor'] * len(outputs))})", tags=tags)
+        written = ", ".join([f"Tensor(a!) {outputs[0]}", *(f"Tensor({other}!)? {other}" for other in outputs[1:])])
+        _library.define(f"{name}({parameters}) -> {'Tensor[]' if outputs[1:] else 'Tensor'}", tags=tags)
         _library.define(f"{name}_into({parameters}, {written}) -> ()", tags=tags)
         # For every device, so that a CPU tensor is refused by its name.
         _library.impl(name, lambda *args: self.run(*args, *no_outputs), "CompositeExplicitAutograd")
@@ -102,8 +103,8 @@ class Op:
             if any(isinstance(arg, Tensor) and arg.is_meta for arg in args):
                 return self._dispatch(args)
             run = self._add_plan(key, args)
-        if args[-1] is not None:
-            torch.autograd.graph.increment_version(args[-self.output_count :])
+        if args[-self.output_count] is not None:
+            torch.autograd.graph.increment_version(self._given_outputs(args))
         return run(*args)
 
     def run(self, *args: Any) -> Any:
@@ -128,14 +129,18 @@ class Op:
     def _dispatch(self, args: tuple[Any, ...]) -> Any:
         if not torch.compiler.is_compiling():
             self._check_types(args)
-        if args[-1] is None:
+        if args[-self.output_count] is None:
             return self.functional(*args[: -self.output_count])
         if torch.is_grad_enabled() and any(isinstance(arg, Tensor) and arg.requires_grad for arg in args):
             raise RuntimeError(f"blocksmith.{self.name} does not support autograd when it is given its output")
         self.into(*args)
-        outputs = args[-self.output_count :]
-        torch.autograd.graph.increment_version(outputs)
+        outputs = self._given_outputs(args)
+        if not torch.compiler.is_compiling():
+            torch.autograd.graph.increment_version(outputs)
         return outputs if self.output_count > 1 else outputs[0]
+
+    def _given_outputs(self, args: tuple[Any, ...]) -> list[Tensor]:
+        return [output for output in args[-self.output_count :] if output is not None]
 
     def _check_types(self, args: tuple[Any, ...]) -> None:
         for (kind, name), arg in zip(self.parameters, args, strict=True):

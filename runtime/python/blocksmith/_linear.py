@@ -1,0 +1,210 @@
+"""A linear layer whose weight stays quantized."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from fnmatch import fnmatchcase
+
+import torch
+from torch import Tensor, nn
+
+from ._checkpoints import has_layer, read_layer
+from ._formats import FLOAT_NAMES, WHOLE, check_choice, operand_formats
+from ._quantize import quantize
+from ._scaled import gemm
+from ._views import check_dimensions, check_dtype, check_shape, check_stored_as
+
+
+class Linear(nn.Module):
+    """nn.Linear for inference, in a format such as "fp8-block" or "bf16:nvfp4". Its result has the input's type.
+
+    Args:
+        weight, scales: As `quantize` gives them, with linear scales.
+        global_scale: NVFP4's, which multiplies: one value, or one for each row of a fused weight.
+        input_scale: A static scale for an fp8-tensor or nvfp4 input. Without one, each call computes its own.
+
+    Attributes:
+        constant_weight: A promise that no kernel just before the layer's writes its weight, which may then load early.
+    """
+
+    weight: Tensor
+    scales: Tensor
+    global_scale: Tensor | None
+    input_scale: Tensor | None
+    bias: Tensor | None
+
+    def __init__(
+        self,
+        format: str,
+        weight: Tensor,
+        scales: Tensor,
+        *,
+        global_scale: Tensor | None = None,
+        input_scale: Tensor | None = None,
+        bias: Tensor | None = None,
+    ) -> None:
+        super().__init__()
+        input_format, weight_format = operand_formats(format)
+        if weight_format.scale is None:
+            raise ValueError(f"format is {format}, in which the weight is not quantized")
+        if input_scale is not None and input_format.block_rows != WHOLE and input_format.name != "nvfp4":
+            raise ValueError(f"input_scale is for an input in fp8-tensor or nvfp4, not {input_format.name}")
+        check_dimensions("weight", weight, 2)
+        check_stored_as("weight", weight, weight_format.element)
+        check_stored_as("scales", scales, weight_format.scale)
+        self.out_features, self.in_features = weight.size(0), weight.size(1) * weight_format.per_item
+        if weight_format.block_columns != WHOLE:
+            check_shape("scales", scales, weight_format.scale_shape(self.out_features, self.in_features))
+        if bias is not None:
+            check_shape("bias", bias, (self.out_features,))
+        self.format, self.constant_weight = format, False
+        self._input_format = input_format.name if input_format.scale else None
+        self._input_dtypes = tuple(FLOAT_NAMES) if input_format.scale else (input_format.element,)
+        buffers = {"weight": weight, "scales": scales, "global_scale": global_scale, "input_scale": input_scale}
+        for name, tensor in {**buffers, "bias": bias}.items():
+            self.register_buffer(name, None if tensor is None else tensor.detach().contiguous())
+
+    @classmethod
+    def from_linear(cls, linear: nn.Linear, format: str) -> Linear:
+        """Quantizes a layer that is on a GPU."""
+        input_format, weight_format = operand_formats(format)
+        if input_format.scale is None:
+            check_dtype("weight", linear.weight, input_format.element)
+        if weight_format.scale != torch.float32 and linear.in_features % 32:
+            raise ValueError(f"in_features is {linear.in_features}; {format} needs a multiple of 32")
+        weight, scales, global_scale = quantize(
+            linear.weight.detach(), weight_format.name, rounding=_rounding(weight_format.name)
+        )
+        return cls(format, weight, scales, global_scale=global_scale, bias=linear.bias)
+
+    @classmethod
+    def from_checkpoint(
+        cls,
+        tensors: Mapping[str, Tensor],
+        name: str = "",
+        format: str | None = None,
+        *,
+        dtype: torch.dtype = torch.bfloat16,
+        device: torch.device | str | None = None,
+    ) -> Linear:
+        """Loads the layer `name` of a DeepSeek FP8, ModelOpt or compressed-tensors checkpoint.
+
+        Args:
+            format: By default an FP4 layer keeps its input in 16 bits, which on Hopper is both faster and closer.
+                "nvfp4" quantizes it, with the checkpoint's input scale.
+            dtype: Of the inputs to come.
+        """
+        check_choice("dtype", dtype, FLOAT_NAMES)
+        stored = read_layer(tensors, name and f"{name}.")
+        if format is None and stored.format.endswith("fp4"):
+            check_choice("dtype", dtype, [torch.bfloat16, torch.float16])
+            format = f"{FLOAT_NAMES[dtype]}:{stored.format}"
+        elif format is None and stored.format in ("fp8-tensor", "fp8-row"):
+            format = f"{'fp8-row' if stored.input_scale is None else 'fp8-tensor'}:{stored.format}"
+        input_format, weight_format = operand_formats(format or stored.format)
+        if weight_format.name != stored.format:
+            raise ValueError(f"format is {format}, but the checkpoint's weight is {stored.format}")
+        layer = cls(
+            format or stored.format,
+            stored.weight,
+            stored.scales,
+            global_scale=stored.global_scale,
+            input_scale=stored.input_scale if input_format.name in ("fp8-tensor", "nvfp4") else None,
+            bias=stored.bias,
+        )
+        return layer.to(device=device, dtype=dtype)
+
+    def forward(self, input: Tensor) -> Tensor:
+        check_dtype("input", input, *self._input_dtypes)
+        if input.shape[-1:] != (self.in_features,):
+            raise ValueError(f"input has the shape {list(input.shape)}; its last size must be {self.in_features}")
+        is_matrix = input.dim() == 2
+        rows = input if is_matrix else input.reshape(-1, self.in_features)
+        scales, factor = None, self.global_scale
+        if self._input_format:
+            rounding = _rounding(self._input_format)
+            rows, scales, input_factor = quantize(rows, self._input_format, scale=self.input_scale, rounding=rounding)
+            if input_factor is not None:
+                factor = input_factor if factor is None else factor * input_factor
+        else:
+            rows = rows.contiguous()
+        output = gemm(
+            rows,
+            self.weight,
+            scales,
+            self.scales,
+            self.format,
+            global_scale=factor,
+            bias=self.bias,
+            constant_b=self.constant_weight,
+            out_dtype=input.dtype,
+        )
+        return output if is_matrix else output.view(*input.shape[:-1], self.out_features)
+
+    def extra_repr(self) -> str:
+        return f"{self.in_features}, {self.out_features}, format={self.format}, bias={self.bias is not None}"
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Linear:
+        """Module.to and half() cast every float, but must only move the codes and scales."""
+
+        def keeping_bits(tensor: Tensor) -> Tensor:
+            if tensor is self.bias:
+                return fn(tensor)
+            return fn(tensor.view(torch.int32 if tensor.itemsize == 4 else torch.uint8)).view(tensor.dtype)
+
+        super()._apply(keeping_bits, recurse)
+        return self
+
+
+def _rounding(format: str) -> str:
+    """The OCP's own rule for MX, which is the default, clips the largest element of many blocks."""
+    return "rceil" if format.startswith("mxfp8") else "even" if format == "mxfp4" else ""
+
+
+def swap_linears(
+    model: nn.Module,
+    format: str | None = None,
+    *,
+    checkpoint: Mapping[str, Tensor] | None = None,
+    skip: Iterable[str] = (),
+) -> list[str]:
+    """Replaces a model's nn.Linear layers, and gives their names. If one cannot be replaced, none is.
+
+    Args:
+        format: What to quantize them to. With a checkpoint it is optional, as in Linear.from_checkpoint.
+        checkpoint: Take the layers from it, and leave alone those that it does not hold quantized.
+        skip: Patterns for the names of layers to leave alone, such as "lm_head" or "*.gate".
+    """
+    if format is None and checkpoint is None:
+        raise ValueError("give a format or a checkpoint")
+    if type(model) is nn.Linear:
+        raise ValueError("model is itself an nn.Linear; use Linear.from_linear")
+    patterns = [skip] if isinstance(skip, str) else list(skip)
+    replacements: dict[nn.Module, Linear] = {}  # a layer may go by several names
+    chosen: dict[str, nn.Module] = {}
+    for name, layer in model.named_modules(remove_duplicate=False):
+        # A subclass has a forward of its own, or an owner that reads its weight.
+        if type(layer) is not nn.Linear or any(fnmatchcase(name, pattern) for pattern in patterns):
+            continue
+        if checkpoint is not None and not has_layer(checkpoint, f"{name}."):
+            continue
+        try:
+            if layer not in replacements:
+                replacements[layer] = _replacement(layer, name, format, checkpoint)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name}: {error}") from None
+        chosen[name] = layer
+    for name, layer in chosen.items():
+        model.set_submodule(name, replacements[layer])
+    return list(chosen)
+
+
+def _replacement(layer: nn.Linear, name: str, format: str | None, checkpoint: Mapping[str, Tensor] | None) -> Linear:
+    if checkpoint is None:
+        return Linear.from_linear(layer, format or "")
+    device = None if layer.weight.is_meta else layer.weight.device
+    loaded = Linear.from_checkpoint(checkpoint, name, format, dtype=layer.weight.dtype, device=device)
+    shape = [loaded.out_features, loaded.in_features]
+    if shape != list(layer.weight.shape):
+        raise ValueError(f"the checkpoint's weight stands for {shape}, but the layer's is {list(layer.weight.shape)}")
+    return loaded

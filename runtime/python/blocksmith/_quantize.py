@@ -1,0 +1,290 @@
+"""quantize and dequantize."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple, cast
+
+import torch
+from torch import Tensor
+
+from ._cache import Problem
+from ._formats import FLOAT_NAMES, TILE_ROWS, WHOLE, Format, check_choice, format_named, tiled_shape
+from ._kernel import Kernel
+from ._op import Op, Run
+from ._views import View, check_dtype, check_shape, check_stored_as, elements, matrix, scales, vectors, wrong_strides
+
+
+class Quantized(NamedTuple):
+    data: Tensor
+    scales: Tensor
+    global_scale: Tensor | None  # of NVFP4
+
+
+def quantize(
+    input: Tensor,
+    format: str,
+    *,
+    scale: Tensor | None = None,
+    scale_layout: str = "linear",
+    rounding: str = "",
+    pow2_scales: bool = False,
+    inverse_global: bool = False,
+    shuffled: bool = False,
+) -> Quantized:
+    """Quantizes along the last dimension. FP4 codes come two to a uint8.
+
+    Args:
+        format: Here "fp8-block" has a scale for each 128x128, as weights do. Activations take "fp8-1x128".
+        scale: One float32: the scale of fp8-tensor or the global scale of nvfp4, if it is not to be computed.
+        scale_layout: "linear"; for float32 block scales "column"; for microscales "128x4" or "8x4".
+        rounding: Whose formula to follow, such as "deepgemm", "rceil" or "sglang".
+        pow2_scales: Round float32 scales up to powers of two.
+        inverse_global: The global scale divides (2688 / amax), as in SGLang. Otherwise it multiplies.
+        shuffled: Write the rows and their scales in TensorRT-LLM's order.
+    """
+    options = format, scale_layout, rounding, scale is not None, pow2_scales, inverse_global, shuffled
+    data, *computed = quantize_op(input, scale, *options, None, None)
+    found = computed if scale is None else [*computed, scale]
+    return Quantized(data, found[0], found[1] if len(found) > 1 else None)
+
+
+def dequantize(
+    data: Tensor,
+    scales: Tensor,
+    format: str,
+    *,
+    global_scale: Tensor | None = None,
+    scale_layout: str = "linear",
+    inverse_global: bool = False,
+    shuffled: bool = False,
+    out_dtype: torch.dtype = torch.bfloat16,
+) -> Tensor:
+    """The values that the result of `quantize` stands for."""
+    layout = "linear" if scale_layout == "column" else scale_layout  # the strides say which
+    return cast(Tensor, _dequantize(data, scales, global_scale, format, layout, inverse_global, shuffled, out_dtype, None))
+
+
+def _scaled_format(name: str) -> Format:
+    format = format_named(name)
+    if format.scale is None:
+        raise ValueError(f"format is {name}, which is not quantized")
+    return format
+
+
+def _scale_shape(format: Format, shape: tuple[int, ...], layout: str) -> tuple[int, ...]:
+    """For elements of this shape."""
+    if format.block_rows == WHOLE:
+        return (1,)
+    rows, columns = format.scale_shape(shape[-2], shape[-1])
+    return (*shape[:-2], *(tiled_shape(rows, columns, layout) if layout in TILE_ROWS else (rows, columns)))
+
+
+def _check_stack(name: str, tensor: Tensor, format: Format, layout: str, shuffled: bool) -> None:
+    """A stack of matrices is converted as one tall matrix, so no block of rows may straddle two."""
+    if tensor.dim() < 2:
+        raise ValueError(f"{name} has {tensor.dim()} dimensions; it must have at least 2")
+    if format.scale != torch.float32 and tensor.size(-1) * _per_item(tensor, format) % format.block_columns:
+        raise ValueError(f"{name} must have rows of a multiple of {format.block_columns} elements for {format.name}")
+    rows = max(32 if shuffled else 1, *((format.block_rows, TILE_ROWS.get(layout, 1)) if tensor.dim() > 2 else (1,)))
+    if tensor.size(-2) % rows:
+        raise ValueError(f"{name} has the shape {list(tensor.shape)}; its matrices need a multiple of {rows} rows")
+
+
+def _per_item(tensor: Tensor, format: Format) -> int:
+    return format.per_item if tensor.itemsize == 1 else 1
+
+
+def _lies_as_rows(tensor: Tensor) -> bool:
+    return tensor.is_contiguous() or (tensor.dim() == 2 and matrix("", tensor).layout == "row")
+
+
+def _one_scale(name: str, scale: Tensor | None) -> View | None:
+    if scale is None:
+        return None
+    check_dtype(name, scale, torch.float32)
+    return vectors(name, scale, None, 1)
+
+
+# ---- quantize
+
+
+def _written(input: Tensor, name: str, layout: str, static: bool) -> list[tuple[tuple[int, ...], torch.dtype]]:
+    """The shape and type of each output: the codes, then the scales and the global scale unless they are given."""
+    format = _scaled_format(name)
+    data = (*input.shape[:-1], input.size(-1) // format.per_item), torch.uint8 if format.per_item > 1 else format.element
+    outputs = [data, (_scale_shape(format, input.shape, layout), cast(torch.dtype, format.scale))]
+    if name == "nvfp4":
+        outputs.append(((1,), torch.float32))
+    return outputs[:-1] if static else outputs
+
+
+def _allocate(
+    written: list[tuple[tuple[int, ...], torch.dtype]], layout: str, device: torch.device
+) -> list[Tensor]:
+    outputs = [torch.empty(*shape, dtype=dtype, device=device) for shape, dtype in written]
+    if layout == "column":
+        outputs[1] = outputs[1].as_strided(outputs[1].shape, (1, outputs[1].size(0)))
+    return outputs
+
+
+def _plan_quantize(
+    input: Tensor,
+    scale: Tensor | None,
+    name: str,
+    layout: str,
+    rounding: str,
+    static: bool,
+    pow2_scales: bool,
+    inverse_global: bool,
+    shuffled: bool,
+    out: Tensor | None,
+    out_scales: Tensor | None,
+) -> Run:
+    format = _scaled_format(name)
+    check_dtype("input", input, *FLOAT_NAMES)
+    has_columns = format.block_columns == 128 and input.dim() == 2
+    layouts = ["linear", *(TILE_ROWS if format.scale != torch.float32 else ["column"] if has_columns else [])]
+    check_choice("scale_layout", layout, layouts)
+    _check_stack("input", input, format, layout, shuffled)
+    if rounding and not rounding.isidentifier():
+        raise ValueError(f"rounding is {rounding!r}, which is not a name")
+    if static and format.block_rows != WHOLE and name != "nvfp4":
+        raise ValueError(f"scale is for fp8-tensor and nvfp4, not {name}")
+    if not _lies_as_rows(input):
+        return lambda input, *rest: quantize_op.run(input.contiguous(), *rest)
+
+    written, device, allocates = _written(input, name, layout, static), input.device, out is None
+    outputs = _allocate(written, layout, torch.device("meta"))
+    if out is not None:
+        given = [tensor for tensor in (out, out_scales) if tensor is not None]
+        _check_outputs(given, outputs)
+        outputs = given
+    a = matrix("input", input.flatten(0, -2))
+    d = elements("out", outputs[0].flatten(0, -2), format)
+    scale_view = _one_scale("scale", scale)
+    if len(outputs) > 1:
+        tensor = outputs[1].flatten(0, -2) if outputs[1].dim() > 2 else outputs[1]
+        d_scales = scales("out_scales", tensor, format, d, "linear" if layout == "column" else layout)
+    else:
+        d_scales = scale_view
+    options: dict[str, str | int] = {
+        "input": FLOAT_NAMES[input.dtype],
+        "rounding": rounding,
+        "d_layout": "shuffled" if shuffled else "",
+        "d_scales": "" if layout == "linear" else layout,
+        "static_scale": int(static),
+        "pow2_scales": int(pow2_scales),
+        "inverse_global": int(inverse_global),
+        "unaligned_ab": int(not a.is_aligned),
+        "unaligned_d": int(not d.is_aligned),
+    }
+    problem = Problem("quantize", name, a.rows, 0, a.columns, options)
+    kernel = Kernel(problem, device, {"a": a, "d": d, "d_scales": d_scales}) if input.numel() else None
+
+    def run(input: Tensor, scale: Tensor | None, *rest: Any) -> list[Tensor]:
+        outputs = _allocate(written, layout, device) if allocates else list(rest[-2:][: len(written)])
+        data, d_scales, global_scale, *_ = *outputs, scale, None
+        if kernel:
+            kernel.launch(input, None, data, None, None, None, global_scale, None, d_scales)
+        else:
+            for computed in outputs[1:]:
+                computed.fill_(1)
+        return outputs
+
+    return run
+
+
+def _check_outputs(given: list[Tensor], wanted: list[Tensor]) -> None:
+    if len(given) != len(wanted):
+        raise ValueError(f"this call writes {len(wanted)} tensors, but was given {len(given)}")
+    check_stored_as("out", given[0], wanted[0].dtype)
+    check_shape("out", given[0], wanted[0].shape)
+    if not _lies_as_rows(given[0]):
+        raise wrong_strides("out", given[0], "row-major")
+    if given[1:] and not (given[1].is_contiguous() and wanted[1].is_contiguous()):
+        raise wrong_strides("out_scales", given[1], "contiguous, with a scale_layout to match")
+
+
+def _fake_quantize(
+    input: Tensor, scale: Tensor | None, name: str, layout: str, rounding: str, static: bool, *_: bool
+) -> list[Tensor]:
+    return _allocate(_written(input, name, layout, static), layout, input.device)
+
+
+# ---- dequantize
+
+
+def _values_shape(data: Tensor, name: str) -> tuple[int, ...]:
+    return *data.shape[:-1], data.size(-1) * _scaled_format(name).per_item
+
+
+def _plan_dequantize(
+    data: Tensor,
+    data_scales: Tensor,
+    global_scale: Tensor | None,
+    name: str,
+    layout: str,
+    inverse_global: bool,
+    shuffled: bool,
+    out_dtype: torch.dtype,
+    out: Tensor | None,
+) -> Run:
+    format = _scaled_format(name)
+    check_choice("out_dtype", out_dtype, FLOAT_NAMES)
+    check_stored_as("data", data, format.element)
+    _check_stack("data", data, format, layout, shuffled)
+    if global_scale is not None and name != "nvfp4":
+        raise ValueError(f"global_scale is for nvfp4, not {name}")
+    if not _lies_as_rows(data):
+        raise wrong_strides("data", data, "row-major")
+    if data_scales.dim() > 2 and not data_scales.is_contiguous():
+        raise wrong_strides("scales", data_scales, "contiguous")
+    a = elements("data", data.flatten(0, -2), format)
+    a_scales = scales("scales", data_scales.flatten(0, -2) if data_scales.dim() > 2 else data_scales, format, a, layout)
+    assert a_scales
+    shape, device = _values_shape(data, name), data.device
+    if out is not None:
+        check_dtype("out", out, out_dtype)
+        check_shape("out", out, shape)
+        if not out.is_contiguous():
+            raise wrong_strides("out", out, "contiguous")
+    address = 0 if out is None else out.data_ptr()
+    d = replace(a, name="out", row_stride=a.columns, column_stride=1, bits=8 * out_dtype.itemsize, address=address)
+    options: dict[str, str | int] = {
+        "out": FLOAT_NAMES[out_dtype],
+        "a_layout": "shuffled" if shuffled else "",
+        "a_scales": a_scales.layout or "",
+        "inverse_global": int(inverse_global),
+        "unaligned_ab": int(not a.is_aligned),
+        "unaligned_d": int(not d.is_aligned),
+    }
+    views = {"a": a, "a_scales": a_scales, "d": d, "global_scale": _one_scale("global_scale", global_scale)}
+    problem = Problem("dequantize", name, a.rows, 0, a.columns, options)
+    kernel = Kernel(problem, device, views) if math.prod(shape) else None
+
+    def run(data: Tensor, data_scales: Tensor, global_scale: Tensor | None, *rest: Any) -> Tensor:
+        values: Tensor = torch.empty(*shape, dtype=out_dtype, device=device) if rest[-1] is None else rest[-1]
+        if kernel:
+            kernel.launch(data, None, values, data_scales, None, None, global_scale)
+        return values
+
+    return run
+
+
+quantize_op: Op = Op(
+    "quantize",
+    "Tensor input, Tensor? scale, str format, str scale_layout, str rounding, bool static, bool pow2_scales, "
+    "bool inverse_global, bool shuffled",
+    _plan_quantize,
+    _fake_quantize,
+    outputs=("out", "out_scales"),
+)
+_dequantize = Op(
+    "dequantize",
+    "Tensor data, Tensor scales, Tensor? global_scale, str format, str scale_layout, bool inverse_global, "
+    "bool shuffled, ScalarType out_dtype",
+    _plan_dequantize,
+    lambda data, scales, global_scale, name, *rest: data.new_empty(_values_shape(data, name), dtype=rest[-1]),
+)

@@ -1,0 +1,275 @@
+"""The ops of SGLang, vLLM, FlashInfer and torchao, under their own names and signatures."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import re
+from collections.abc import Callable, Sequence
+from typing import ParamSpec, TypeVar
+
+import torch
+from torch import Tensor
+
+from ._formats import E2M1_PAIR, E4M3, E5M2, check_choice
+from ._quantize import quantize, quantize_op
+from ._scaled import gemm
+from ._views import check_dimensions, check_dtype, check_shape, wrong_strides
+
+__all__ = [
+    "ScaleCalculationMode",
+    "batch_deepgemm_fp8_nt_groupwise",
+    "cutlass_scaled_fp4_mm",
+    "group_deepgemm_fp8_nt_groupwise",
+    "mm_fp4",
+    "mx_fp4_bf16",
+    "nvfp4_quantize",
+    "quantize_fp8",
+    "scaled_fp4_quant",
+    "scaled_fp8_quant",
+    "sgl_per_tensor_quant_fp8",
+    "to_mx",
+]
+
+_P = ParamSpec("_P")
+_R = TypeVar("_R")
+
+
+def _with_names(**theirs: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
+    """Makes an error that begins with one of our arguments name the upstream's instead."""
+
+    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
+        @functools.wraps(function)
+        def renaming(*args: _P.args, **kwargs: _P.kwargs) -> _R:
+            try:
+                return function(*args, **kwargs)
+            except (TypeError, ValueError) as error:
+                error.args = (re.sub(r"^\w+", lambda ours: theirs.get(ours[0], ours[0]), str(error)),)
+                raise
+
+        return renaming
+
+    return decorate
+
+
+def _transposed(name: str, tensor: Tensor) -> Tensor:
+    check_dimensions(name, tensor, 2)
+    if tensor.size(0) > 1 and tensor.stride(0) != 1:
+        raise wrong_strides(name, tensor, "column-major")
+    return tensor.t()
+
+
+# ---- SGLang and vLLM
+
+
+@_with_names(scale="input_global_scale")
+def scaled_fp4_quant(input: Tensor, input_global_scale: Tensor) -> tuple[Tensor, Tensor]:
+    """NVFP4 codes [M, K/2] and 128x4 scales. The global scale is usually 2688 / amax."""
+    rows = torch.atleast_2d(input).flatten(0, -2)
+    data, scales, _ = quantize(
+        rows, "nvfp4", scale=input_global_scale, scale_layout="128x4", rounding="sglang", inverse_global=True
+    )
+    return data, scales
+
+
+@_with_names(a_scales="block_scale_a", b_scales="block_scale_b", global_scale="alpha")
+def cutlass_scaled_fp4_mm(
+    a: Tensor, b: Tensor, block_scale_a: Tensor, block_scale_b: Tensor, alpha: Tensor, out_dtype: torch.dtype
+) -> Tensor:
+    """NVFP4 a[M, K/2] times the transpose of b[N, K/2], with 128x4 scales."""
+    return gemm(
+        a,
+        b,
+        block_scale_a,
+        block_scale_b,
+        "nvfp4",
+        a_scale_layout="128x4",
+        b_scale_layout="128x4",
+        global_scale=alpha,
+        out_dtype=out_dtype,
+    )
+
+
+def _quantize_fp8_into(
+    out: Tensor, input: Tensor, scale: Tensor, format: str, rounding: str = "", static: bool = False
+) -> None:
+    given, computed = (scale, None) if static else (None, scale)
+    quantize_op(input, given, format, "linear", rounding, static, False, False, False, out, computed)
+
+
+@_with_names(out="output_q", out_scales="output_s", scale="output_s")
+def sgl_per_tensor_quant_fp8(input: Tensor, output_q: Tensor, output_s: Tensor, is_static: bool) -> None:
+    """Writes e4m3 codes, and the one scale unless it is static."""
+    if input.dim() < 2:
+        input, output_q = torch.atleast_2d(input, output_q)
+    _quantize_fp8_into(output_q, input, output_s, "fp8-tensor", static=is_static)
+
+
+@_with_names(out="output")
+def scaled_fp8_quant(
+    input: Tensor,
+    scale: Tensor | None = None,
+    num_token_padding: int | None = None,
+    scale_ub: Tensor | None = None,
+    use_per_token_if_dynamic: bool = False,
+    output: Tensor | None = None,
+    group_shape: tuple[int, int] | None = None,
+) -> tuple[Tensor, Tensor]:
+    """e4m3 codes, with one scale or one for each token. Rows added by num_token_padding are not written."""
+    check_dimensions("input", input, 2)
+    if group_shape is not None and tuple(group_shape) != (-1, -1):
+        raise NotImplementedError(f"group_shape is {group_shape}; a static scale must be for the whole tensor")
+    tokens, per_token = input.size(0), scale is None and use_per_token_if_dynamic
+    rows = max(tokens, num_token_padding) if num_token_padding else tokens
+    if output is None:
+        output = input.new_empty((rows, input.size(1)), dtype=E4M3)
+    check_shape("output", output, (rows, input.size(1)))
+    codes = output[:tokens] if num_token_padding else output
+    if per_token:
+        if scale_ub is not None:  # the bound caps amax, and what lies beyond it saturates
+            check_dtype("scale_ub", scale_ub, torch.float32)
+            input = input.float().clamp(-scale_ub, scale_ub)
+        scale = input.new_empty((rows, 1), dtype=torch.float32)
+        _quantize_fp8_into(codes, input, scale[:tokens] if num_token_padding else scale, "fp8-row", "vllm")
+    else:
+        static = scale is not None
+        scale = input.new_empty(1, dtype=torch.float32) if scale is None else scale
+        _quantize_fp8_into(codes, input, scale, "fp8-tensor", static=static)
+    return output, scale
+
+
+# ---- FlashInfer
+
+
+@_with_names(a_scales="a_descale", b_scales="b_descale", global_scale="alpha")
+def mm_fp4(
+    a: Tensor,
+    b: Tensor,
+    a_descale: Tensor,
+    b_descale: Tensor,
+    alpha: Tensor | None = None,
+    out_dtype: torch.dtype = torch.bfloat16,
+    out: Tensor | None = None,
+    block_size: int = 16,
+    use_8x4_sf_layout: bool = False,
+    backend: str = "auto",
+    use_nvfp4: bool = True,
+    enable_pdl: bool = True,
+) -> Tensor:
+    """FP4 a[M, K/2] times b[K/2, N]. The back end names only a layout: for trtllm, b and its scales are shuffled."""
+    check_choice("backend", backend, ["auto", "cudnn", "cutlass", "cute-dsl", "trtllm"])
+    check_choice("block_size", block_size, [16 if use_nvfp4 else 32])
+    product = gemm(
+        a,
+        _transposed("b", b),
+        a_descale,
+        b_descale if b_descale.is_contiguous() else _transposed("b_descale", b_descale),
+        "nvfp4" if use_nvfp4 else "mxfp4",
+        a_scale_layout="8x4" if use_8x4_sf_layout else "128x4",
+        b_scale_layout="128x4",
+        global_scale=alpha if use_nvfp4 else None,
+        shuffled_b=backend == "trtllm",
+        out_dtype=out_dtype if out is None else None,
+        out=out,
+    )
+    return product if use_nvfp4 or alpha is None else product.mul_(alpha)
+
+
+def _block_format(scale_granularity_mnk: Sequence[int]) -> str:
+    check_choice("scale_granularity_mnk", tuple(scale_granularity_mnk), [(1, 128, 128), (1, 1, 128)])
+    return "fp8-block" if scale_granularity_mnk[1] == 128 else "fp8-1x128"
+
+
+@_with_names(a_scales="a_scale", b_scales="b_scale", indices="m_indices")
+def group_deepgemm_fp8_nt_groupwise(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    m_indices: Tensor,
+    scale_granularity_mnk: tuple[int, int, int] = (1, 128, 128),
+    out: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """Row r of a[M, K] times the transpose of b[m_indices[r]]. Groups start on multiples of 128 rows."""
+    format = _block_format(scale_granularity_mnk)
+    return gemm(a, b, a_scale, b_scale, format, indices=m_indices, out_dtype=out_dtype, out=out)
+
+
+@_with_names(a_scales="a_scale", b_scales="b_scale", counts="masked_m")
+def batch_deepgemm_fp8_nt_groupwise(
+    a: Tensor,
+    b: Tensor,
+    a_scale: Tensor,
+    b_scale: Tensor,
+    masked_m: Tensor,
+    expected_m: int,
+    scale_granularity_mnk: tuple[int, int, int] = (1, 128, 128),
+    out: Tensor | None = None,
+    out_dtype: torch.dtype | None = None,
+) -> Tensor:
+    """The first masked_m[g] rows of a[g] times the transpose of b[g]."""
+    format = _block_format(scale_granularity_mnk)
+    return gemm(a, b, a_scale, b_scale, format, counts=masked_m, expected_m=expected_m, out_dtype=out_dtype, out=out)
+
+
+@_with_names(input="x")
+def quantize_fp8(
+    x: Tensor, scale_shape: Sequence[int], tile_shape: Sequence[int], scale_major_mode: str
+) -> tuple[Tensor, Tensor]:
+    """e4m3 codes and power-of-two scales. Any mode but "K" swaps the last two dimensions of the scales."""
+    check_dimensions("x", x, 2, 3)
+    check_choice("tile_shape", tuple(tile_shape), [(*[1] * (x.dim() - 2), rows, 128) for rows in (1, 128)])
+    data, scales, _ = quantize(x, "fp8-1x128" if tile_shape[-2] == 1 else "fp8-block", rounding="flashinfer")
+    if scale_major_mode != "K":
+        scales = scales.mT.contiguous()
+    if scales.shape != tuple(scale_shape):
+        raise ValueError(f"scale_shape is {tuple(scale_shape)}; these tiles give {tuple(scales.shape)}")
+    return data, scales
+
+
+# ---- torchao
+
+
+class ScaleCalculationMode(enum.Enum):
+    FLOOR = "floor"
+    CEIL = "ceil"
+    EVEN = "even"
+    RCEIL = "rceil"
+
+
+@_with_names(a="A", b="B", a_scales="A_scale", b_scales="B_scale")
+def mx_fp4_bf16(A: Tensor, B: Tensor, A_scale: Tensor, B_scale: Tensor) -> Tensor:
+    """MXFP4 A[M, K/2] times a column-major B[K/2, N], with 128x4 scales."""
+    return gemm(A, _transposed("B", B), A_scale, B_scale, "mxfp4", a_scale_layout="128x4", b_scale_layout="128x4")
+
+
+@_with_names(input="data_hp", rounding="scaling_mode")
+def to_mx(
+    data_hp: Tensor,
+    elem_dtype: torch.dtype,
+    block_size: int,
+    scaling_mode: enum.Enum = ScaleCalculationMode.FLOOR,
+    is_swizzled_scales: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """e8m0 scales and codes, in that order. torchao's own ScaleCalculationMode serves too."""
+    formats = {E4M3: "mxfp8", E5M2: "mxfp8-e5m2", E2M1_PAIR: "mxfp4"}
+    check_choice("elem_dtype", elem_dtype, formats)
+    check_choice("block_size", block_size, [32])
+    layout = "128x4" if is_swizzled_scales else "linear"
+    rounding = scaling_mode.name.lower()
+    data, scales, _ = quantize(torch.atleast_2d(data_hp), formats[elem_dtype], scale_layout=layout, rounding=rounding)
+    if is_swizzled_scales:  # torchao counts a tile of 128x4 as 32x16
+        return scales.view(*scales.shape[:-2], scales.size(-2) // 4, scales.size(-1) * 4), data
+    return (scales[0], data[0]) if data_hp.dim() == 1 else (scales, data)
+
+
+@_with_names(input="data_hp", scale="per_tensor_scale")
+def nvfp4_quantize(
+    data_hp: Tensor, block_size: int = 16, per_tensor_scale: Tensor | None = None
+) -> tuple[Tensor, Tensor]:
+    """Linear e4m3 scales and codes, in that order. The tensor's scale is usually amax / 2688."""
+    check_choice("block_size", block_size, [16])
+    options = "nvfp4", "linear", "torchao_cuda", True, False, False, False
+    data, scales = quantize_op(data_hp, per_tensor_scale, *options, None, None)
+    return scales, data
