@@ -30,7 +30,7 @@ typedef enum bsm_status {
 /* Why this thread's latest failed call failed. The text stays valid until its next failure. */
 BSM_API const char *bsm_last_error(void);
 
-/* Every op computes D[m, n] from A[m, k] and B[n, k]. */
+/* A GEMM computes D[m, n] from A[m, k] and B[n, k]. A conversion makes D[m, k] of A[m, k], and its n is 0. */
 typedef enum bsm_op {
     BSM_OP_SCALED_MM = 1, /* D = dequantized A x dequantized B^T */
     BSM_OP_MM = 2,        /* D = A x B^T */
@@ -40,7 +40,12 @@ typedef enum bsm_op {
     /* One B for each of `groups`, in any format. bsm_operands.routing says which rows of A meet which B. */
     BSM_OP_GROUPED_CONTIGUOUS = 5, /* routing[m]: each row's group, or -1 for padding */
     BSM_OP_GROUPED_MASKED = 6,     /* routing[groups]: how many rows of each group's A and D count */
-    BSM_OP_GROUPED_OFFSETS = 7     /* routing[groups]: where each group ends along the side that is `cut` */
+    BSM_OP_GROUPED_OFFSETS = 7,    /* routing[groups]: where each group ends along the side that is `cut` */
+
+    /* The conversions. The problem's `a` is the quantized format, in which FP8_BLOCK means 128x128. */
+    BSM_OP_QUANTIZE = 8,       /* a -> d, d_scales and, for NVFP4, global_scale */
+    BSM_OP_DEQUANTIZE = 9,     /* a, a_scales and, for NVFP4, global_scale -> d */
+    BSM_OP_CONVERT_SCALES = 10 /* a_scales -> d_scales, in another layout; m and k are those of the elements */
 } bsm_op;
 
 /* An operand's element type and the block of elements that shares a scale. FP8 is e4m3 unless named. Scales
@@ -71,7 +76,7 @@ typedef enum bsm_output {
 typedef enum bsm_layout {
     BSM_ROW_MAJOR = 0,
     BSM_COLUMN_MAJOR = 1, /* 16-bit operands, and fp32 block scales */
-    BSM_SHUFFLED = 2,     /* a microscaled B, whose rows and scales lie in TensorRT-LLM's order */
+    BSM_SHUFFLED = 2,     /* microscaled weights, whose rows and scales lie in TensorRT-LLM's order */
     BSM_TILED_128X4 = 3,  /* microscales in tiles of 128 rows by 4, as CUTLASS and cuBLASLt take them */
     BSM_TILED_8X4 = 4     /* microscales in tiles of 8 rows by 4 */
 } bsm_layout;
@@ -104,6 +109,25 @@ typedef struct bsm_histogram {
     uint8_t loads[15];
 } bsm_histogram;
 
+/* How quantize finds scales and rounds elements. docs/quantize.md has each formula, and the upstreams that use it. */
+typedef enum bsm_rounding {
+    BSM_ROUND_DEFAULT = 0,    /* RECIPROCAL for fp32 scales, FLOOR for MX, TORCHAO for NVFP4 */
+    BSM_ROUND_RECIPROCAL = 1, /* fp32 scales: s = amax / 448, and x * (1 / s) */
+    BSM_ROUND_DIVIDE = 2,     /* fp32 scales: the same s, and x / s */
+    BSM_ROUND_VLLM = 3,       /* FP8 by row or by block */
+    BSM_ROUND_SGLANG = 4,     /* FP8 by block, and NVFP4 */
+    BSM_ROUND_DEEPGEMM = 5,   /* FP8 by block, as are the next two */
+    BSM_ROUND_DEEPSEEK = 6,
+    BSM_ROUND_FLASHINFER = 7,
+    BSM_ROUND_INDUCTOR = 8, /* FP8 by row */
+    BSM_ROUND_FLOOR = 9,    /* MX: torchao's four modes */
+    BSM_ROUND_CEIL = 10,
+    BSM_ROUND_EVEN = 11,
+    BSM_ROUND_RCEIL = 12,
+    BSM_ROUND_TORCHAO = 13,     /* NVFP4, as torchao's formula is written */
+    BSM_ROUND_TORCHAO_CUDA = 14 /* and as eager PyTorch runs it on a GPU */
+} bsm_rounding;
+
 /* What to compute: everything that changes the result, or which kernels are valid. */
 typedef struct bsm_problem {
     size_t size;
@@ -125,6 +149,15 @@ typedef struct bsm_problem {
     bsm_cut cut;
     bsm_load load;
     bsm_histogram histogram;
+
+    /* Of the conversions. They also take a_layout, a_scales, unaligned_ab (for A), unaligned_d and sm_limit. */
+    bsm_output input;    /* quantize: A's type; 0 means bf16. What dequantize writes is `out`. */
+    bsm_layout d_layout; /* row-major or shuffled, which needs an m that is a multiple of 32 */
+    bsm_layout d_scales;
+    bsm_rounding rounding;
+    int32_t static_scale;   /* 1: the tensor's scale (d_scales, or NVFP4's global_scale) is read, not written */
+    int32_t pow2_scales;    /* 1: fp32 scales are rounded up to powers of two */
+    int32_t inverse_global; /* 1: NVFP4's global_scale divides (2688 / amax); else it multiplies (amax / 2688) */
 } bsm_problem;
 
 /* A matrix in device memory. Strides count elements, also where two share a byte. */
@@ -141,13 +174,15 @@ typedef struct bsm_operands {
     bsm_matrix a, b;
     bsm_matrix a_scales, b_scales; /* [ceil(rows / block rows), ceil(k / block columns)] */
     bsm_matrix c;
-    bsm_matrix d;      /* the output, row-major: the only one that is written */
+    bsm_matrix d;      /* the output, row-major: the only one that a GEMM writes */
     float alpha, beta; /* addmm only. Both are taken as given, and C is not read if beta is 0. */
     void *workspace;   /* on a multiple of 16 bytes; its contents on entry never matter */
     size_t workspace_bytes;
-    /* NVFP4: an fp32 factor of the product, or NULL for 1. With a stride of 1, each row of B has its own. */
+    /* NVFP4: an fp32 factor of the product, or NULL for 1. With a stride of 1, each row of B has its own. In a
+     * conversion it is the tensor's one scale, which quantize writes unless it is static. */
     bsm_matrix global_scale;
     const int32_t *routing; /* of the grouped ops, on the device */
+    bsm_matrix d_scales;    /* what quantize and convert_scales write; a tiled layout's padding becomes zero */
 } bsm_operands;
 
 #ifdef __cplusplus

@@ -3,6 +3,7 @@ generator_include = [include_directories('.'), templates_include]
 generator_library = static_library(
   'bsm_generator',
   'config.c',
+  'conversion.c',
   'device.c',
   'emit.c',
   'family.c',

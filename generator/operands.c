@@ -1,5 +1,6 @@
 #include "operands.h"
 
+#include "conversion.h"
 #include "numbers.h"
 
 #include <inttypes.h>
@@ -74,15 +75,59 @@ static bsm_matrix_shape bare_shape(const bsm_problem *p, int64_t m, bsm_role rol
     case BSM_ROUTING:
         return (bsm_matrix_shape){"routing", .rows = bsm_is_grouped(p), .columns = p->alignment ? m : p->groups,
                                   .type = BSM_INT32, .is_packed = true};
+    case BSM_D_SCALES:
+        return (bsm_matrix_shape){.name = "d_scales"};
     default:
         return output_shape(p, m, role);
     }
 }
 
+static bsm_matrix_shape converted_elements_shape(const bsm_problem *p, int64_t m, bool is_input) {
+    const bool is_wide = is_input == (p->op == BSM_OP_QUANTIZE);
+    bsm_matrix_shape shape = {.name = is_input ? "a" : "d",
+                              .rows = p->op == BSM_OP_CONVERT_SCALES ? 0 : m,
+                              .columns = p->k,
+                              .type = is_wide ? bsm_unquantized_type(p) : bsm_format_of(p->a)->element,
+                              .layout = is_input ? p->a_layout : p->d_layout};
+    if (shape.type == BSM_E2M1) shape.stride_unit = 2;
+    if (!(is_input ? p->unaligned_ab : p->unaligned_d))
+        align_for_tma(&shape, is_input ? "unaligned_ab" : "unaligned_d");
+    return shape;
+}
+
+static bsm_matrix_shape converted_scales_shape(const bsm_problem *p, int64_t m, bool is_input) {
+    const bsm_format_info *format = bsm_format_of(p->a);
+    const bsm_layout layout = is_input ? p->a_scales : p->d_scales;
+    const bool unused = p->op == (is_input ? BSM_OP_QUANTIZE : BSM_OP_DEQUANTIZE), tiled = layout >= BSM_TILED_128X4;
+    return (bsm_matrix_shape){.name = is_input ? "a_scales" : "d_scales",
+                              .rows = unused ? 0 : bsm_block_count(m, bsm_block_rows(p)),
+                              .columns = bsm_block_count(p->k, format->block_k),
+                              .type = format->scale,
+                              .layout = layout,
+                              .is_packed = format->block_k == BSM_WHOLE || tiled,
+                              .alignment = tiled ? 4 : 0};
+}
+
+static bsm_matrix_shape conversion_shape(const bsm_problem *p, int64_t m, bsm_role role) {
+    if (role == BSM_A || role == BSM_D) return converted_elements_shape(p, m, role == BSM_A);
+    if (role == BSM_A_SCALES || role == BSM_D_SCALES) return converted_scales_shape(p, m, role == BSM_A_SCALES);
+    const bool used = role == BSM_GLOBAL_SCALE && p->a == BSM_FORMAT_NVFP4 && p->op != BSM_OP_CONVERT_SCALES;
+    return (bsm_matrix_shape){"global_scale", .rows = used, .columns = 1, .type = BSM_FP32,
+                              .is_optional = !bsm_is_written(p, role)};
+}
+
+bool bsm_is_written(const bsm_problem *problem, bsm_role role) {
+    if (role == BSM_GLOBAL_SCALE) return problem->op == BSM_OP_QUANTIZE && !problem->static_scale;
+    if (role == BSM_D_SCALES) return !problem->static_scale || problem->a == BSM_FORMAT_NVFP4;
+    return role == BSM_D;
+}
+
 bsm_matrix_shape bsm_shape_of(const bsm_problem *problem, int64_t m, bsm_role role) {
-    bsm_matrix_shape shape = bare_shape(problem, problem->capacity ? problem->capacity : m, role);
+    bsm_matrix_shape shape = bsm_is_conversion(problem)
+                                 ? conversion_shape(problem, m, role)
+                                 : bare_shape(problem, problem->capacity ? problem->capacity : m, role);
     shape.groups = problem->groups > 1 && has_groups(problem, role) ? problem->groups : 1;
-    if (!shape.alignment) shape.alignment = bsm_type_of(shape.type)->bits / 8;
+    if (!shape.alignment) shape.alignment = (int)bsm_bytes_of(shape.type, 1);
     if (!shape.stride_unit) shape.stride_unit = 1;
     return shape;
 }
@@ -100,7 +145,7 @@ bsm_matrix bsm_matrix_of(const bsm_operands *operands, bsm_role role) {
     if (role == BSM_ROUTING) return (bsm_matrix){.data = operands->routing};
     const bsm_matrix *const matrices[] = {
         &operands->a, &operands->b, &operands->a_scales, &operands->b_scales, &operands->global_scale,
-        NULL,         &operands->c, &operands->d};
+        NULL,         &operands->c, &operands->d,        &operands->d_scales};
     return *matrices[role];
 }
 
@@ -161,6 +206,8 @@ static bsm_status check_matrix(const bsm_problem *problem, const bsm_operands *o
 }
 
 bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands) {
+    if ((problem->a_layout == BSM_SHUFFLED || problem->d_layout == BSM_SHUFFLED) && operands->m % 32)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "m is %" PRId64 "; shuffled rows come in multiples of 32", operands->m);
     const bool ignores_c = problem->op == BSM_OP_ADDMM && operands->beta == 0;
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++)
         if (role != BSM_C || !ignores_c) BSM_TRY(check_matrix(problem, operands, role));

@@ -14,6 +14,7 @@ typedef enum {
     BSM_ROUTING,
     BSM_C,
     BSM_D,
+    BSM_D_SCALES,
     BSM_ROLE_COUNT
 } bsm_role;
 
@@ -31,6 +32,7 @@ typedef struct {
 } bsm_matrix_shape;
 
 bsm_matrix_shape bsm_shape_of(const bsm_problem *problem, int64_t m, bsm_role role);
+bool bsm_is_written(const bsm_problem *problem, bsm_role role); // if it is used at all
 
 // In memory, a matrix is `count` lines of `length` contiguous elements. A tiled one has a line for each row of tiles.
 typedef struct {

@@ -13,10 +13,13 @@ static const char *const op_names[BSM_OP_END] = {
     [BSM_OP_GROUPED_CONTIGUOUS] = "grouped_contiguous",
     [BSM_OP_GROUPED_MASKED] = "grouped_masked",
     [BSM_OP_GROUPED_OFFSETS] = "grouped_offsets",
+    [BSM_OP_QUANTIZE] = "quantize",
+    [BSM_OP_DEQUANTIZE] = "dequantize",
+    [BSM_OP_CONVERT_SCALES] = "convert_scales",
 };
 static const char *const output_names[] = {[BSM_OUT_BF16] = "bf16", [BSM_OUT_FP16] = "fp16", [BSM_OUT_FP32] = "fp32"};
-static const char *const a_layout_names[] = {[BSM_ROW_MAJOR] = "row", [BSM_COLUMN_MAJOR] = "column"};
-static const char *const b_layout_names[] = {
+static const char *const d_layout_names[] = {[BSM_ROW_MAJOR] = "row", [BSM_SHUFFLED] = "shuffled"};
+static const char *const layout_names[] = {
     [BSM_ROW_MAJOR] = "row", [BSM_COLUMN_MAJOR] = "column", [BSM_SHUFFLED] = "shuffled"};
 static const char *const scale_layout_names[] = {
     [BSM_ROW_MAJOR] = "row", [BSM_COLUMN_MAJOR] = "column", [BSM_TILED_128X4] = "128x4", [BSM_TILED_8X4] = "8x4"};
@@ -25,6 +28,22 @@ static const char *const bias_names[] = {
 static const char *const cut_names[] = {[BSM_CUT_M] = "m", [BSM_CUT_N] = "n", [BSM_CUT_K] = "k"};
 static const char *const load_names[] = {
     [BSM_LOAD_EVEN] = "even", [BSM_LOAD_RAMP] = "ramp", [BSM_LOAD_SKEWED] = "skewed"};
+static const char *const rounding_names[] = {
+    [BSM_ROUND_RECIPROCAL] = "reciprocal",
+    [BSM_ROUND_DIVIDE] = "divide",
+    [BSM_ROUND_VLLM] = "vllm",
+    [BSM_ROUND_SGLANG] = "sglang",
+    [BSM_ROUND_DEEPGEMM] = "deepgemm",
+    [BSM_ROUND_DEEPSEEK] = "deepseek",
+    [BSM_ROUND_FLASHINFER] = "flashinfer",
+    [BSM_ROUND_INDUCTOR] = "inductor",
+    [BSM_ROUND_FLOOR] = "floor",
+    [BSM_ROUND_CEIL] = "ceil",
+    [BSM_ROUND_EVEN] = "even",
+    [BSM_ROUND_RCEIL] = "rceil",
+    [BSM_ROUND_TORCHAO] = "torchao",
+    [BSM_ROUND_TORCHAO_CUDA] = "torchao_cuda",
+};
 
 #define OPTION(field, help, max, choices)                                                                              \
     { #field, help, offsetof(bsm_problem, field), sizeof((bsm_problem){0}.field), max, choices }
@@ -34,8 +53,8 @@ static const char *const load_names[] = {
 const bsm_problem_option bsm_problem_options[] = {
     CHOICE(out, "the type of D and C (default: fp16 for fp16 operands, else bf16)", output_names),
     OPTION(groups, "the batch size of bmm, or the groups of a grouped op", BSM_DIMENSION_MAX, NULL),
-    CHOICE(a_layout, "how A[M, K] lies in memory", a_layout_names),
-    CHOICE(b_layout, "how B[N, K] lies in memory", b_layout_names),
+    CHOICE(a_layout, "how A[M, K] lies in memory", layout_names),
+    CHOICE(b_layout, "how B[N, K] lies in memory", layout_names),
     CHOICE(a_scales, "how A's block scales lie in memory", scale_layout_names),
     CHOICE(b_scales, "how B's block scales lie in memory", scale_layout_names),
     CHOICE(bias, "what is added to the product (default: a vector for addmm)", bias_names),
@@ -50,6 +69,13 @@ const bsm_problem_option bsm_problem_options[] = {
     CHOICE(load, "how work spreads over the groups, for tuning", load_names),
     OPTION(histogram, "in place of load: the relative loads of equal runs of groups, as in 60/4/1/0", BSM_HISTOGRAM_MAX,
            NULL),
+    CHOICE(input, "quantize: the type of A (default: bf16)", output_names),
+    CHOICE(d_layout, "conversions: the order of the quantized rows that are written", d_layout_names),
+    CHOICE(d_scales, "conversions: how the scales that are written lie in memory", scale_layout_names),
+    CHOICE(rounding, "quantize: whose formula to follow", rounding_names),
+    FLAG(static_scale, "quantize: the tensor's scale is given"),
+    FLAG(pow2_scales, "quantize: round fp32 scales up to powers of two"),
+    FLAG(inverse_global, "conversions: NVFP4's global scale divides"),
 };
 const int bsm_problem_option_count = BSM_COUNT(bsm_problem_options);
 
@@ -67,7 +93,7 @@ bsm_line bsm_problem_value(const bsm_problem *problem, const bsm_problem_option 
     if (bsm_option_is_list(option))
         for (int i = 0; i < value; i++) bsm_line_add(&line, "%s%d", i ? "/" : "", problem->histogram.loads[i]);
     else if (option->choices)
-        bsm_line_add(&line, "%s", option->choices[value]);
+        bsm_line_add(&line, "%s", option->choices[value] ? option->choices[value] : "");
     else
         bsm_line_add(&line, "%" PRId64, value);
     return line;
@@ -171,6 +197,7 @@ bsm_status bsm_problem_parse(const char *text, bsm_problem *problem) {
 }
 
 const char *bsm_op_name(bsm_op op) { return op_names[op]; }
+const char *bsm_rounding_name(bsm_rounding rounding) { return rounding_names[rounding]; }
 
 bsm_line bsm_problem_dtype(const bsm_problem *problem) {
     bsm_line line = {0};
@@ -201,9 +228,11 @@ bsm_line bsm_problem_key(const bsm_problem *problem) { return text_with_m(proble
 
 // ---- What follows from a problem
 
-bsm_type bsm_output_type(const bsm_problem *problem) {
-    return problem->out == BSM_OUT_FP32 ? BSM_FP32 : problem->out == BSM_OUT_FP16 ? BSM_FP16 : BSM_BF16;
+bsm_type bsm_wide_type(bsm_output name) {
+    return name == BSM_OUT_FP32 ? BSM_FP32 : name == BSM_OUT_FP16 ? BSM_FP16 : BSM_BF16;
 }
+
+bsm_type bsm_output_type(const bsm_problem *problem) { return bsm_wide_type(problem->out); }
 
 bsm_operand_info bsm_operand_of(const bsm_problem *problem, bsm_side side) {
     const bool is_a = side == BSM_SIDE_A;
@@ -225,5 +254,9 @@ bool bsm_is_grouped(const bsm_problem *problem) {
     return problem->op >= BSM_OP_GROUPED_CONTIGUOUS && problem->op <= BSM_OP_GROUPED_OFFSETS;
 }
 
+bool bsm_is_conversion(const bsm_problem *problem) { return problem->op >= BSM_OP_QUANTIZE; }
+
 // The M of grouped_masked is only a hint.
-bool bsm_is_empty(const bsm_problem *problem) { return (problem->m == 0 && !problem->capacity) || problem->n == 0; }
+bool bsm_is_empty(const bsm_problem *problem) {
+    return (problem->m == 0 && !problem->capacity) || (bsm_is_conversion(problem) ? problem->k : problem->n) == 0;
+}

@@ -41,16 +41,19 @@ bsm_status bsm_problem_parse(const char *text, bsm_problem *problem);
 bsm_line bsm_problem_text(const bsm_problem *problem);
 bsm_line bsm_problem_key(const bsm_problem *problem); // the text with a literal M: what all M of a layer share
 bsm_line bsm_problem_dtype(const bsm_problem *problem);
-enum { BSM_OP_END = BSM_OP_GROUPED_OFFSETS + 1 };
+enum { BSM_OP_END = BSM_OP_CONVERT_SCALES + 1 };
 const char *bsm_op_name(bsm_op op);
+const char *bsm_rounding_name(bsm_rounding rounding);
 
 bool bsm_is_grouped(const bsm_problem *problem);
-bool bsm_is_empty(const bsm_problem *problem); // so that it needs no kernel
+bool bsm_is_conversion(const bsm_problem *problem); // not a GEMM
+bool bsm_is_empty(const bsm_problem *problem);      // so that it needs no kernel
 
 // Both count only the rows and groups that the expected load reaches.
 double bsm_problem_flops(const bsm_problem *problem);
 double bsm_problem_bytes(const bsm_problem *problem); // with each operand read once and the output written once
 
+bsm_type bsm_wide_type(bsm_output name);
 bsm_type bsm_output_type(const bsm_problem *problem);
 
 // One operand of a problem, so that code is written once for A and B.

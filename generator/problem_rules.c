@@ -1,6 +1,7 @@
 // A problem's defaults, and the rules that it must keep.
 #include "problem.h"
 
+#include "conversion.h"
 #include "numbers.h"
 
 #include <inttypes.h>
@@ -39,7 +40,8 @@ static void fill_defaults(bsm_problem *p) {
     if (!p->b) p->b = p->a;
     if (!p->op) p->op = usual_op(p);
     if (!p->groups) p->groups = 1;
-    if (!p->out) p->out = p->a == BSM_FORMAT_FP16 ? BSM_OUT_FP16 : BSM_OUT_BF16;
+    if (!p->out && (!bsm_is_conversion(p) || p->op == BSM_OP_DEQUANTIZE))
+        p->out = p->a == BSM_FORMAT_FP16 ? BSM_OUT_FP16 : BSM_OUT_BF16;
     if (!p->bias) p->bias = p->op == BSM_OP_ADDMM ? BSM_BIAS_VECTOR : BSM_BIAS_NONE;
     if (!p->alignment && p->op == BSM_OP_GROUPED_CONTIGUOUS) p->alignment = 128;
 
@@ -68,6 +70,7 @@ static const char *against_microscales(const bsm_problem *p) {
 
 static const char *against_dtype(const bsm_problem *p) {
     const bsm_format_info *a = bsm_format_of(p->a), *b = bsm_format_of(p->b);
+    if (p->a_layout == BSM_SHUFFLED) return "only a microscaled B can be shuffled";
     if (p->op == BSM_OP_SCALED_MM && !b->scaled) return "scaled_mm needs a dtype with scales on B's side";
     if (p->op != BSM_OP_SCALED_MM && !bsm_is_grouped(p) && (a->scaled || b->scaled))
         return "a dtype with scales needs the op scaled_mm, or a grouped one";
@@ -125,7 +128,9 @@ static bsm_status check_size(const bsm_problem *p) {
 bsm_status bsm_problem_finish(bsm_problem *problem) {
     BSM_TRY(check_ranges(problem));
     fill_defaults(problem);
-    const char *rule = against_dtype(problem);
+    if (bsm_is_conversion(problem)) return bsm_conversion_finish(problem);
+    const char *rule = bsm_has_conversion_options(problem) ? "a GEMM takes none of a conversion's options" : NULL;
+    if (!rule) rule = against_dtype(problem);
     if (!rule) rule = against_grouping(problem);
     if (!rule) rule = against_bias(problem);
     if (rule) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(problem).text, rule);

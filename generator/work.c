@@ -1,6 +1,7 @@
 #include "work.h"
 
 #include "numbers.h"
+#include "operands.h"
 
 static int64_t load_of(const bsm_problem *p, int64_t group) {
     const int64_t hot = BSM_MAX(p->groups / 16, 1), spacing = p->groups / hot;
@@ -47,7 +48,17 @@ typedef struct {
     double flops, bytes;
 } amount;
 
+static amount amount_of_conversion(const bsm_problem *p) {
+    amount sum = {0};
+    for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
+        const bsm_matrix_shape shape = bsm_shape_of(p, p->m, role);
+        sum.bytes += (double)bsm_bytes_of(shape.type, shape.rows * shape.columns);
+    }
+    return sum;
+}
+
 static amount amount_of(const bsm_problem *p) {
+    if (bsm_is_conversion(p)) return amount_of_conversion(p);
     const double alike = bsm_is_grouped(p) ? 1 : (double)p->groups; // a batch may be too long to walk
     amount sum = {0};
     bsm_box box;

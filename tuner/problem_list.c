@@ -54,7 +54,8 @@ bsm_status bsm_draft_set(bsm_draft *draft, const char *name, const char *value) 
 
 bsm_status bsm_draft_finish(const bsm_draft *draft, bsm_problem *problem) {
     for (int side = 0; side < BSM_COUNT(side_names); side++)
-        if (!draft->has_side[side]) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is missing", side_names[side]);
+        if (!draft->has_side[side] && !(side == 1 && bsm_is_conversion(&draft->problem)))
+            return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is missing", side_names[side]);
     if (!draft->problem.a)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "the dtype is missing: pass one, as in --dtype fp8-block");
     *problem = draft->problem;
