@@ -149,6 +149,7 @@ typedef struct bsm_problem {
     bsm_cut cut;
     bsm_load load;
     bsm_histogram histogram;
+    int32_t batch_invariant; /* 1: a row's bits depend on neither M nor the other rows, whichever kernel serves it */
 
     /* Of the conversions. They also take a_layout, a_scales, unaligned_ab (for A), unaligned_d and sm_limit. */
     bsm_output input;    /* quantize: A's type; 0 means bf16. What dequantize writes is `out`. */

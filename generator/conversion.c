@@ -43,9 +43,14 @@ bool bsm_has_conversion_options(const bsm_problem *p) {
            p->inverse_global;
 }
 
+static bool mixes_rows(const bsm_problem *p) {
+    return bsm_takes_two_passes(p) || (p->op == BSM_OP_QUANTIZE && bsm_block_rows(p) > 1);
+}
+
 static void fill_defaults(bsm_problem *p) {
     const int kind = kind_of(p);
     if (kind & (BY_TENSOR | BY_ROW)) p->d_scales = BSM_ROW_MAJOR;
+    if (!mixes_rows(p)) p->batch_invariant = 0; // every kernel is, so one key will do
     if (p->op != BSM_OP_QUANTIZE) return;
     if (!p->input) p->input = BSM_OUT_BF16;
     if (!p->rounding)
@@ -78,6 +83,7 @@ static const char *against_layout(const bsm_problem *p, bsm_layout rows, bsm_lay
 
 static const char *against_quantize(const bsm_problem *p) {
     if (p->out) return "quantize has no out: the dtype is what it writes, and input what it reads";
+    if (p->batch_invariant) return "a scale that is computed from several rows cannot be batch_invariant";
     if (p->a_layout || p->a_scales) return "quantize reads plain rows; d_layout and d_scales say what it writes";
     if (p->static_scale && !(kind_of(p) & (BY_TENSOR | NVFP4))) return "static_scale is for fp8-tensor and nvfp4";
     if (p->pow2_scales && (bsm_is_microscaled(p->a) || p->static_scale || p->rounding == BSM_ROUND_INDUCTOR))

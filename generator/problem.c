@@ -69,6 +69,7 @@ const bsm_problem_option bsm_problem_options[] = {
     CHOICE(load, "how work spreads over the groups, for tuning", load_names),
     OPTION(histogram, "in place of load: the relative loads of equal runs of groups, as in 60/4/1/0", BSM_HISTOGRAM_MAX,
            NULL),
+    FLAG(batch_invariant, "a row's bits depend on neither M nor the other rows"),
     CHOICE(input, "quantize: the type of A (default: bf16)", output_names),
     CHOICE(d_layout, "conversions: the order of the quantized rows that are written", d_layout_names),
     CHOICE(d_scales, "conversions: how the scales that are written lie in memory", scale_layout_names),
