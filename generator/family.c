@@ -3,10 +3,12 @@
 #include "numbers.h"
 #include "operands.h"
 #include "sm90.h"
+#include "stream.h"
 
 #include <string.h>
 
-const bsm_family *const bsm_families[] = {&bsm_sm90_cooperative, &bsm_sm90_pingpong, &bsm_sm90_swap};
+const bsm_family *const bsm_families[] = {&bsm_sm90_cooperative, &bsm_sm90_pingpong,   &bsm_sm90_swap,
+                                          &bsm_sm90_quantize,    &bsm_sm90_dequantize, &bsm_sm90_convert_scales};
 enum { FAMILY_COUNT = sizeof bsm_families / sizeof(const bsm_family *) };
 const int bsm_family_count = FAMILY_COUNT;
 
@@ -19,11 +21,17 @@ bsm_status bsm_family_find(const char *name, const bsm_family **family) {
     return BSM_OK;
 }
 
+bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem) {
+    return family->conversion == (bsm_is_conversion(problem) ? problem->op : 0);
+}
+
 bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, const bsm_config *config,
                        bsm_kernel *kernel) {
     const bsm_family *family = config->family;
     if (strcmp(family->arch, device->arch) != 0)
         return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s runs on %s, not on %s", family->name, family->arch, device->arch);
+    if (!bsm_family_computes(family, problem))
+        return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s does not compute %s", family->name, bsm_op_name(problem->op));
     *kernel = (bsm_kernel){.problem = *problem, .config = *config};
     BSM_TRY(family->resolve(kernel, device));
     kernel->estimate_us = family->estimate_us(kernel, device);
@@ -37,7 +45,7 @@ size_t bsm_workspace_of(const bsm_kernel *kernel, int64_t m) {
 // Microscaled operands may be expanded to 16 bits, in whole steps of K and with a factor for each row.
 size_t bsm_workspace_limit(const bsm_problem *problem) {
     enum { BOOKKEEPING_BYTES = 16 << 10 };
-    if (!bsm_is_microscaled(problem->b)) return BOOKKEEPING_BYTES;
+    if (!bsm_is_microscaled(problem->b) || bsm_is_conversion(problem)) return BOOKKEEPING_BYTES;
     const bsm_matrix_shape a = bsm_shape_of(problem, problem->m, BSM_A);
     const int64_t rows = a.groups * a.rows + (bsm_is_grouped(problem) ? 0 : problem->n);
     return (size_t)(BOOKKEEPING_BYTES + rows * (2 * bsm_round_up(problem->k, 128) + 4));

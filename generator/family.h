@@ -23,6 +23,7 @@ typedef struct {
     int threads;
     int registers; // the most that a computing thread may use
     int shared_bytes;
+    bool prefers_l1; // to shared memory, when an SM's memory is divided between them
     int cluster_size;
     int blocks_per_sm;
     bsm_helper helpers[BSM_HELPERS_MAX];
@@ -30,6 +31,9 @@ typedef struct {
     double estimate_us; // the cost model's guess, never a measurement
     union {
         bsm_sm90_layout sm90;
+        struct {
+            int sm_count;
+        } stream;
     };
 } bsm_kernel;
 
@@ -45,6 +49,7 @@ struct bsm_family {
     const char *summary;
     const char *arch;
     const char *function_name;
+    bsm_op conversion;              // the one that it computes, or 0 for the GEMMs
     const bsm_param *const *params; // ends with NULL
 
     // Offers configs through bsm_offer(), each with the lowest level that holds it. They need not be valid.
@@ -64,6 +69,8 @@ extern const bsm_family *const bsm_families[];
 extern const int bsm_family_count;
 
 bsm_status bsm_family_find(const char *name, const bsm_family **family);
+
+bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem); // its op, that is
 
 // BSM_ERROR_UNSUPPORTED means that the config is refused, and bsm_last_error() says why.
 bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, const bsm_config *config,

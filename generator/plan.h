@@ -2,11 +2,20 @@
 #ifndef BSM_PLAN_H
 #define BSM_PLAN_H
 
+#include "convert_args.h"
 #include "launch_args.h"
 
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+
+// What PTX's createpolicy gives for a whole range.
+static const uint64_t BSM_EVICT_NORMAL = 0x1000000000000000, BSM_EVICT_FIRST = 0x12F0000000000000;
+
+static inline bsm_divisor bsm_divisor_of(int64_t value) {
+    const unsigned shift = 31 + (value > 1 ? 64 - (unsigned)__builtin_clzll((uint64_t)value - 1) : 0);
+    return (bsm_divisor){(unsigned)value, (unsigned)((((int64_t)1 << shift) + value - 1) / value), shift};
+}
 
 // A tensor of rank 3, contiguous dimension first.
 typedef struct {
@@ -25,6 +34,7 @@ typedef struct {
     union {
         bsm_launch_args gemm;
         bsm_expand_args expand;
+        bsm_convert_args convert;
     } args;
     bsm_map_plan maps[3];
     int map_count;

@@ -81,7 +81,8 @@ bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bs
 
 static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
     bsm_enumeration enumeration = {problem, device, level, space, BSM_OK};
-    for (int i = 0; i < bsm_family_count; i++) bsm_families[i]->enumerate(&enumeration, problem, device);
+    for (int i = 0; i < bsm_family_count; i++)
+        if (bsm_family_computes(bsm_families[i], problem)) bsm_families[i]->enumerate(&enumeration, problem, device);
     bsm_space_rank(space);
     return enumeration.status;
 }

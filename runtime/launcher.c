@@ -48,11 +48,12 @@ static bsm_status count_resident_clusters(bsm_launcher *launcher, const bsm_devi
 
 // The attributes are the same for every config, since several may share the function. An SM must drain to change
 // how it divides L1 from shared memory, so helpers ask for the same division as the main function.
-static bsm_status find_function(CUmodule module, const char *name, const bsm_device *device, CUfunction *function) {
+static bsm_status find_function(CUmodule module, const char *name, const bsm_kernel *kernel, const bsm_device *device,
+                                CUfunction *function) {
     BSM_TRY(BSM_CU(ModuleGetFunction, function, module, name));
     BSM_TRY(BSM_CU(FuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, device->shared_bytes));
     return BSM_CU(FuncSetAttribute, *function, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-                  CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+                  kernel->prefers_l1 ? CU_SHAREDMEM_CARVEOUT_DEFAULT : CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
 }
 
 bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, CUmodule module,
@@ -60,7 +61,7 @@ bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, C
     *launcher = (bsm_launcher){.kernel = *kernel};
     for (int i = 0; i <= kernel->helper_count; i++) {
         const char *name = i < kernel->helper_count ? kernel->helpers[i].name : kernel->config.family->function_name;
-        BSM_TRY(find_function(module, name, device, &launcher->functions[i]));
+        BSM_TRY(find_function(module, name, kernel, device, &launcher->functions[i]));
     }
     BSM_TRY(count_resident_clusters(launcher, device));
     if (launcher->resident_clusters > 0) return BSM_OK;

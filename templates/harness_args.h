@@ -7,6 +7,7 @@ enum {
     BSM_REFERENCE_TILE = 64,
     BSM_REFERENCE_DEPTH = 16,
     BSM_REFERENCE_SHARED_BYTES = 2 * BSM_REFERENCE_DEPTH * (BSM_REFERENCE_TILE + 1) * (8 + 4),
+    BSM_COPY_BLOCK_BYTES = 2 * 16 * BSM_HARNESS_THREADS,
     BSM_WORKSPACE_GUARD_BYTES = 4096,
     BSM_POISON = 0xFF,   // as any of our types that has one, a NaN
     BSM_ANYTHING = 0x7F, // in every byte of a bsm_expected: the output is padding. BSM_POISON: it must not be written.
@@ -67,5 +68,28 @@ typedef struct {
     float rounding, tiniest; // the output type's relative and absolute error
     bsm_verdict *verdict;
 } bsm_compare_args;
+
+// `d` and `d_scales` are images of the outputs, and so is `global_scale`. Each is null if it is not written.
+typedef struct {
+    bsm_array a, a_scales, d, d_scales;
+    const float *given_scale; // of the tensor, or null
+    float *global_scale;
+    unsigned *peaks, *tensor_peak; // the bits of magnitudes, which start as zero
+    unsigned block_rows, block_k;
+    int rounding, static_scale, pow2_scales, inverse_global;
+} bsm_conversion_reference_args;
+
+typedef struct {
+    const unsigned *found, *expected; // null expects the poison
+    long long bytes;
+    int type;
+    bsm_verdict *verdict; // its places count bytes
+} bsm_compare_images_args;
+
+typedef struct {
+    const void *from;
+    void *to;
+    long long bytes;
+} bsm_copy_args;
 
 #endif

@@ -31,6 +31,7 @@ tuner_sources = files(
   'cli/space_command.c',
   'cli/tune_command.c',
   'cli/upkeep_command.c',
+  'harness/exact.c',
   'harness/harness.c',
   'harness/judge.c',
   'harness/race.c',

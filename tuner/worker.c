@@ -28,6 +28,7 @@ static void drop_problem(worker *w) {
 
 static bsm_problem ragged_form_of(bsm_problem problem) {
     problem.m = problem.m == RAGGED_M ? RAGGED_M + 2 : RAGGED_M;
+    if (problem.a_layout == BSM_SHUFFLED || problem.d_layout == BSM_SHUFFLED) problem.m = bsm_round_up(problem.m, 32);
     problem.groups = BSM_MIN(problem.groups, 3);
     if (problem.capacity) problem.capacity = 2 * RAGGED_M;
     if (bsm_is_grouped(&problem)) problem.load = BSM_LOAD_RAMP;

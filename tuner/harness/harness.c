@@ -24,27 +24,34 @@ bsm_status bsm_harness_open(int ordinal, bsm_harness *harness) {
 
 void bsm_harness_close(bsm_harness *harness) {
     for (int i = 0; i < harness->module_count; i++) bsm_cu.ModuleUnload(harness->modules[i].module);
-    if (harness->own_module) bsm_cu.ModuleUnload(harness->own_module);
+    for (int i = 0; i < BSM_OWN_MODULE_COUNT; i++)
+        if (harness->own_modules[i]) bsm_cu.ModuleUnload(harness->own_modules[i]);
     if (harness->stream) bsm_cu.StreamDestroy(harness->stream);
     free(harness->modules);
     *harness = (bsm_harness){0};
 }
 
-static bsm_status load_own_module(bsm_harness *harness) {
+static bsm_status load_own_module(bsm_harness *harness, bsm_own_module module) {
+    static const char *const templates[] = {"harness.cu", "harness_conversions.cu"};
     char *source = NULL;
     bsm_cubin cubin;
-    BSM_TRY(bsm_emit_template("harness.cu", &source));
+    BSM_TRY(bsm_emit_template(templates[module], &source));
     bsm_status status = bsm_compile(source, harness->device.arch, &cubin);
-    if (status == BSM_OK) status = BSM_CU(ModuleLoadData, &harness->own_module, cubin.image);
+    if (status == BSM_OK) status = BSM_CU(ModuleLoadData, &harness->own_modules[module], cubin.image);
     free(cubin.image);
     free(source);
     return status;
 }
 
 bsm_status bsm_harness_run(bsm_harness *harness, const char *name, int64_t blocks, int shared_bytes, void *args) {
-    if (!harness->own_module) BSM_TRY(load_own_module(harness));
+    return bsm_harness_run_from(harness, BSM_COMMON_KERNELS, name, blocks, shared_bytes, args);
+}
+
+bsm_status bsm_harness_run_from(bsm_harness *harness, bsm_own_module module, const char *name, int64_t blocks,
+                                int shared_bytes, void *args) {
+    if (!harness->own_modules[module]) BSM_TRY(load_own_module(harness, module));
     CUfunction function = NULL;
-    BSM_TRY(BSM_CU(ModuleGetFunction, &function, harness->own_module, name));
+    BSM_TRY(BSM_CU(ModuleGetFunction, &function, harness->own_modules[module], name));
     const CUlaunchConfig config = {.gridDimX = (unsigned)blocks,
                                    .gridDimY = 1,
                                    .gridDimZ = 1,

@@ -1,5 +1,6 @@
 #include "judge.h"
 
+#include "exact.h"
 #include "numbers.h"
 
 #include <inttypes.h>
@@ -63,6 +64,7 @@ static bsm_reference_args reference_args_of(const bsm_workload *w) {
 
 bsm_status bsm_workload_compute_reference(bsm_workload *w) {
     if (w->judgement) return BSM_OK;
+    if (bsm_is_conversion(&w->problem)) return bsm_exact_compute_reference(w);
     const bsm_problem *p = &w->problem;
     const bsm_array *d = &w->parts[BSM_D].array;
     const size_t bytes = VERDICT_BYTES + (size_t)(d->groups * (d->rows - w->options.first_judged_row) * d->columns) *
@@ -95,6 +97,7 @@ static void explain(const bsm_workload *w, const bsm_verdict *verdict, bsm_judge
 
 static bsm_status judge(bsm_workload *w, size_t workspace_bytes, bsm_judgement *judgement) {
     BSM_TRY(bsm_workload_compute_reference(w));
+    if (bsm_is_conversion(&w->problem)) return bsm_exact_judge(w, workspace_bytes, judgement);
     const bsm_workload_part *d = &w->parts[BSM_D];
     const bsm_output out = w->problem.out;
     bsm_compare_args args = {.d = d->array,
@@ -121,10 +124,13 @@ static bsm_status judge(bsm_workload *w, size_t workspace_bytes, bsm_judgement *
 bsm_status bsm_workload_judge(bsm_workload *w, bsm_judgement *judgement) { return judge(w, 0, judgement); }
 
 bsm_status bsm_workload_poison(const bsm_workload *workload) {
-    const bsm_workload_part *d = &workload->parts[BSM_D];
-    BSM_TRY(BSM_CU(MemsetD8Async, workload->workspace, BSM_POISON,
-                   bsm_workspace_limit(&workload->problem) + BSM_WORKSPACE_GUARD_BYTES, workload->harness->stream));
-    return BSM_CU(MemsetD8Async, d->memory, BSM_POISON, d->set_bytes, workload->harness->stream);
+    CUstream stream = workload->harness->stream;
+    for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++)
+        if (bsm_workload_writes(workload, role))
+            BSM_TRY(BSM_CU(MemsetD8Async, workload->parts[role].memory, BSM_POISON, workload->parts[role].set_bytes,
+                           stream));
+    return BSM_CU(MemsetD8Async, workload->workspace, BSM_POISON,
+                  bsm_workspace_limit(&workload->problem) + BSM_WORKSPACE_GUARD_BYTES, stream);
 }
 
 bsm_status bsm_workload_check(bsm_workload *workload, const bsm_launcher *launcher, bsm_judgement *judgement) {

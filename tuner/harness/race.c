@@ -2,7 +2,9 @@
 
 #include "numbers.h"
 
-bool bsm_is_long(const bsm_problem *problem) { return bsm_problem_flops(problem) > 1e11; }
+bool bsm_is_long(const bsm_problem *problem) {
+    return bsm_is_conversion(problem) ? bsm_problem_bytes(problem) > 3e8 : bsm_problem_flops(problem) > 1e11;
+}
 
 static int calls_of(const bsm_workload *workload) {
     return (int)bsm_round_up(bsm_is_long(&workload->problem) ? 6 : 32, workload->options.sets);

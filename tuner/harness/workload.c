@@ -30,7 +30,7 @@ static bsm_status fill(const bsm_workload *w, bsm_fill_args *args) {
 
 static bsm_status pad(const bsm_workload *w, bsm_role role, size_t bytes) {
     static const unsigned char patterns[] = {[BSM_PAD_FF] = BSM_POISON, [BSM_PAD_00] = 0, [BSM_PAD_7F] = 0x7F};
-    const bsm_filler filler = role == BSM_D ? BSM_PAD_FF : w->options.filler;
+    const bsm_filler filler = bsm_is_written(&w->problem, role) ? BSM_PAD_FF : w->options.filler;
     const CUdeviceptr memory = w->parts[role].memory;
     if (filler != BSM_PAD_RANDOM) return BSM_CU(MemsetD8Async, memory, patterns[filler], bytes, w->harness->stream);
     const bsm_array nibbles = {bsm_pointer_to(memory), 1, 1, 2 * (int64_t)bytes, .column_stride = 1, .type = BSM_E2M1};
@@ -59,7 +59,7 @@ static bsm_status allocate_part(bsm_workload *w, bsm_role role) {
     // A guard is longer than a row, so that a row too many lands in it.
     const int64_t used =
         lines.count ? bsm_bytes_of(shape.type, (shape.groups * lines.count - 1) * stride + lines.length) : 0;
-    const bool bare = w->options.bare_inputs && role != BSM_D && w->options.sets == 1;
+    const bool bare = w->options.bare_inputs && !bsm_is_written(&w->problem, role) && w->options.sets == 1;
     part->guard_bytes = bare ? 0 : (size_t)bsm_round_up(bsm_bytes_of(shape.type, stride) + 1, GUARD_ALIGNMENT);
     part->set_bytes = (size_t)(bare ? used : bsm_round_up(used, GUARD_ALIGNMENT)) + 2 * part->guard_bytes;
     const bool unaligned = role == BSM_D ? w->problem.unaligned_d : role <= BSM_B && w->problem.unaligned_ab;
@@ -85,6 +85,10 @@ static float size_without_global_scale(const bsm_workload *w, bsm_role role) {
 }
 
 static bsm_fill_args distribution_of(const bsm_workload *w, bsm_role role) {
+    if (role == BSM_D_SCALES) return (bsm_fill_args){.is_scale = true, .mean = 1 / deviation_of(w, BSM_D)};
+    if (role == BSM_GLOBAL_SCALE && bsm_is_conversion(&w->problem))
+        return (bsm_fill_args){.is_scale = true,
+                               .mean = w->problem.inverse_global ? 4 * NVFP4_SCALE : 0.25f / NVFP4_SCALE};
     if (role == BSM_GLOBAL_SCALE)
         return (bsm_fill_args){.is_scale = true,
                                .mean = 1 / size_without_global_scale(w, BSM_A) / size_without_global_scale(w, BSM_B)};
@@ -180,7 +184,7 @@ bsm_status bsm_workload_route(bsm_workload *w, const int64_t *counts) {
 static bsm_status create_parts(bsm_workload *w) {
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         BSM_TRY(allocate_part(w, role));
-        if (role != BSM_D && role != BSM_ROUTING && w->parts[role].memory) BSM_TRY(fill_part(w, role));
+        if (w->parts[role].memory && role != BSM_ROUTING && !bsm_workload_writes(w, role)) BSM_TRY(fill_part(w, role));
     }
     BSM_TRY(allocate(&w->workspace, bsm_workspace_limit(&w->problem) + BSM_WORKSPACE_GUARD_BYTES, "workspace"));
     if (bsm_is_grouped(&w->problem)) BSM_TRY(route_by_load(w));
@@ -224,5 +228,6 @@ bsm_operands bsm_workload_operands(const bsm_workload *workload, int set) {
                           .workspace = bsm_pointer_to(workload->workspace),
                           .workspace_bytes = bsm_workspace_limit(&workload->problem),
                           .global_scale = matrices[BSM_GLOBAL_SCALE],
-                          .routing = matrices[BSM_ROUTING].data};
+                          .routing = matrices[BSM_ROUTING].data,
+                          .d_scales = matrices[BSM_D_SCALES]};
 }

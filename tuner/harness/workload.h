@@ -53,6 +53,10 @@ bsm_status bsm_workload_route(bsm_workload *w, const int64_t *counts);
 
 bsm_operands bsm_workload_operands(const bsm_workload *workload, int set);
 
+static inline bool bsm_workload_writes(const bsm_workload *w, bsm_role role) {
+    return w->parts[role].memory && bsm_is_written(&w->problem, role);
+}
+
 // One warp for each of these rows, or as many as fill the GPU.
 int64_t bsm_workload_blocks(const bsm_workload *w, int64_t rows);
 

@@ -3,6 +3,7 @@
 #ifndef BSM_ARCH_COMMON_CUH
 #define BSM_ARCH_COMMON_CUH
 #define BSM_ARCH_SM90_CUH
+#define BSM_ARCH_STREAMING_CUH
 #define BSM_ARCH_MMA_CUH
 
 #include "builtins.h"
@@ -12,6 +13,8 @@
 using namespace emulator::arch;
 
 namespace emulator {
+template <int WORDS> struct alignas(4 * WORDS) Aligned { u32 words[WORDS]; };
+
 template <class T> T load(u32 from) { return *static_cast<T *>(shared_pointer(from, sizeof(T), Access::READ)); }
 template <class T> void store(u32 to, T value) {
     *static_cast<T *>(shared_pointer(to, sizeof(T), Access::WRITE)) = value;
@@ -66,6 +69,13 @@ template <int BYTES> u32 load_shared_bytes(u32 from) {
 }
 inline void store_shared(u32 to, float v) { emulator::store(to, v); }
 inline void store_shared4(u32 to, const u32 (&v)[4]) { emulator::store(to, uint4{v[0], v[1], v[2], v[3]}); }
+
+template <int WORDS> void load_global(u32 *v, const void *from, u64) {
+    for (int i = 0; i < WORDS; i++) v[i] = static_cast<const emulator::Aligned<WORDS> *>(from)->words[i];
+}
+template <int WORDS> void store_global(void *to, const u32 *v, u64) {
+    for (int i = 0; i < WORDS; i++) static_cast<emulator::Aligned<WORDS> *>(to)->words[i] = v[i];
+}
 
 template <int COUNT> void grow_registers() { emulator::set_registers(COUNT, true); }
 template <int COUNT> void shrink_registers() { emulator::set_registers(COUNT, false); }

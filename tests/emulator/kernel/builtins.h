@@ -60,6 +60,9 @@ inline u32 __float_as_uint(float value) { return __builtin_bit_cast(u32, value);
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 inline double __longlong_as_double(i64 bits) { return __builtin_bit_cast(double, bits); }
 inline i64 __double_as_longlong(double value) { return __builtin_bit_cast(i64, value); }
+inline float __fmul_rn(float a, float b) { return a * b; } // The host compiler fuses nothing at -O1.
+inline float __saturatef(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
+inline u32 __funnelshift_l(u32 low, u32 high, u32 by) { return (u64(high) << 32 | low) << by % 32 >> 32; }
 inline u32 __umulhi(u32 a, u32 b) { return u64(a) * b >> 32; }
 inline int __popc(u32 bits) { return __builtin_popcount(bits); }
 inline int __clz(u32 bits) { return bits ? __builtin_clz(bits) : 32; }
@@ -94,6 +97,10 @@ template <class T> T __shfl_up_sync(u32 lanes, T value, u32 by) {
 }
 template <class T> T __shfl_xor_sync(u32 lanes, T value, u32 flip) {
     return __shfl_sync(lanes, value, threadIdx.x ^ flip);
+}
+inline u32 __reduce_max_sync(u32 lanes, u32 value) {
+    for (u32 flip = 1; flip < 32; flip *= 2) value = max(value, __shfl_xor_sync(lanes, value, flip));
+    return value;
 }
 
 #endif

@@ -62,6 +62,13 @@ u16 fp16_to_e5m2(u32 pair);
 u32 multiply_fp16(u32 a, u32 b);
 u32 multiply_bf16(u32 a, u32 b);
 
+u32 larger_bf16(u32 a, u32 b, bool nan_wins);
+u32 larger_fp16(u32 a, u32 b, bool nan_wins);
+float larger_fp32(float a, float b, bool nan_wins);
+u16 pack_e4m3(float low, float high);
+u16 pack_e5m2(float low, float high);
+float rough_reciprocal(float x);
+
 bool elect_one();
 void cluster_arrive();
 void cluster_wait();

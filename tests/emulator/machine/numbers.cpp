@@ -44,15 +44,26 @@ u32 encode_saturating(float value, Element element) {
     return encode(std::isnan(value) ? value : std::clamp(value, -largest, largest), format);
 }
 
-u16 narrow_pair(u32 pair, Element to) {
-    return encode_saturating(widen_fp16(pair), to) | encode_saturating(widen_fp16(pair >> 16), to) << 8;
-}
-
 u32 multiply_pairs(u32 a, u32 b, Element element) {
     const float *values = values_of(element);
     const Format format = FORMATS[int(element)];
     return encode(values[u16(a)] * values[u16(b)], format) | encode(values[a >> 16] * values[b >> 16], format) << 16;
 }
+
+u16 narrow_pair(float low, float high, Element to) {
+    return encode_saturating(low, to) | encode_saturating(high, to) << 8;
+}
+
+u32 larger_pairs(u32 a, u32 b, bool nan_wins, Element element) {
+    const float *values = values_of(element);
+    const auto half = [&](int shift) {
+        const float larger = larger_fp32(values[u16(a >> shift)], values[u16(b >> shift)], nan_wins);
+        return encode(larger, FORMATS[int(element)]) << shift;
+    };
+    return half(0) | half(16);
+}
+
+float flushed(float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0F, x) : x; }
 
 } // namespace
 
@@ -71,9 +82,23 @@ float arch::widen_fp16(u16 bits) { return values_of(Element::FP16)[bits]; }
 u32 arch::e4m3_to_fp16(u16 pair) {
     return pack_fp16(values_of(Element::E4M3)[u8(pair)], values_of(Element::E4M3)[pair >> 8]);
 }
-u16 arch::fp16_to_e4m3(u32 pair) { return narrow_pair(pair, Element::E4M3); }
-u16 arch::fp16_to_e5m2(u32 pair) { return narrow_pair(pair, Element::E5M2); }
+u16 arch::fp16_to_e4m3(u32 pair) { return pack_e4m3(widen_fp16(pair), widen_fp16(pair >> 16)); }
+u16 arch::fp16_to_e5m2(u32 pair) { return pack_e5m2(widen_fp16(pair), widen_fp16(pair >> 16)); }
 u32 arch::multiply_fp16(u32 a, u32 b) { return multiply_pairs(a, b, Element::FP16); }
 u32 arch::multiply_bf16(u32 a, u32 b) { return multiply_pairs(a, b, Element::BF16); }
+u16 arch::pack_e4m3(float low, float high) { return narrow_pair(low, high, Element::E4M3); }
+u16 arch::pack_e5m2(float low, float high) { return narrow_pair(low, high, Element::E5M2); }
+
+// max.xorsign.abs
+float arch::larger_fp32(float a, float b, bool nan_wins) {
+    if (nan_wins && std::isunordered(a, b)) return NAN;
+    const float larger = std::isnan(a) || std::fabs(b) > std::fabs(a) ? b : a;
+    return std::copysign(larger, std::signbit(a) != std::signbit(b) ? -1.0F : 1.0F);
+}
+u32 arch::larger_bf16(u32 a, u32 b, bool nan_wins) { return larger_pairs(a, b, nan_wins, Element::BF16); }
+u32 arch::larger_fp16(u32 a, u32 b, bool nan_wins) { return larger_pairs(a, b, nan_wins, Element::FP16); }
+
+// A card's last bit may differ.
+float arch::rough_reciprocal(float x) { return flushed(1 / flushed(x)); }
 
 } // namespace emulator

@@ -1,0 +1,129 @@
+// The conversions' parameters, and the rules that their configs must keep.
+#include "stream.h"
+
+#include "conversion.h"
+#include "numbers.h"
+
+#define REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+enum { SCALES_IN_A_RUN = 4, SMALL_L1_MAX_BYTES = 2 << 20 };
+
+static const char *const l1_names[] = {"small", "large"};
+static const char *const grid_names[] = {"tiles", "resident"};
+static const char *const pdl_names[] = {"off", "early", "late"};
+static const char *const evict_names[] = {"none", "a", "d", "both"};
+
+static const bsm_param each[] = {
+    {"tile", "the rows and columns that a block takes at a time", STREAM_TILE, 2, 1, 65536, NULL},
+    {"threads", "of a block", STREAM_THREADS, 1, 64, 1024, NULL},
+    {"run", "neighbours in a row that one thread takes", STREAM_RUN, 1, 8, 32, NULL},
+    {"l1", "small divides an SM's memory as the GEMMs do; large holds more loads", STREAM_L1, 1, 0, 1, l1_names},
+    {"grid", "a block for each tile, or as many as fit, which loop", STREAM_GRID, 1, 0, 1, grid_names},
+    {"pdl", "dependent launch, and when the next kernel may start", STREAM_PDL, 1, 0, STREAM_PDL_LATE, pdl_names},
+    {"evict", "what L2 should evict first", STREAM_EVICT, 1, 0, STREAM_EVICT_A | STREAM_EVICT_D, evict_names},
+};
+static const bsm_param *const element_params[] = {each,     each + 1, each + 2, each + 3,
+                                                  each + 4, each + 5, each + 6, NULL};
+static const bsm_param *const scale_params[] = {each + STREAM_TILE, each + STREAM_THREADS, each + STREAM_GRID,
+                                                each + STREAM_PDL, NULL};
+
+bool bsm_stream_goes_along_rows(const bsm_problem *problem) {
+    return problem->op == BSM_OP_QUANTIZE && bsm_block_rows(problem) == 1 &&
+           bsm_format_of(problem->a)->block_k == BSM_WHOLE;
+}
+
+int bsm_stream_bytes_per_thread(const bsm_kernel *kernel) {
+    const int *tile = kernel->config.values[STREAM_TILE];
+    const bsm_type type =
+        kernel->problem.op == BSM_OP_CONVERT_SCALES ? BSM_INT32 : bsm_unquantized_type(&kernel->problem);
+    return (int)bsm_bytes_of(type, (int64_t)tile[0] * tile[1] / kernel->threads);
+}
+
+// Gives a parameter's value, which becomes `usual` if the config left it open.
+static int settle(bsm_kernel *kernel, bsm_stream_slot slot, int usual) {
+    int *value = kernel->config.values[slot];
+    return *value = *value == BSM_AUTO ? usual : *value;
+}
+
+static bool is_power_of_two(int x) { return (x & (x - 1)) == 0; }
+
+// A block's peak is found among neighbouring threads, or over the whole tile.
+static bsm_status check_blocks(const bsm_problem *problem, const int tile[2], int run) {
+    const int rows = bsm_block_rows(problem), columns = bsm_format_of(problem->a)->block_k;
+    if (problem->op == BSM_OP_CONVERT_SCALES || columns == BSM_WHOLE) return BSM_OK;
+    if (run > columns) return REFUSE("a run of %d is longer than a block of %d", run, columns);
+    if (problem->op == BSM_OP_DEQUANTIZE) return BSM_OK;
+    if (rows > 1 && (tile[0] != rows || tile[1] != columns))
+        return REFUSE("the tile must be the block, %dx%d", rows, columns);
+    return tile[1] < columns ? REFUSE("the tile is narrower than a block of %d", columns) : BSM_OK;
+}
+
+static bsm_status check_tile(const bsm_kernel *kernel, int run) {
+    const bsm_problem *problem = &kernel->problem;
+    const int *tile = kernel->config.values[STREAM_TILE], threads = kernel->threads;
+    if (tile[0] == BSM_AUTO) return REFUSE("%s needs a tile, as in tile=32x256", kernel->config.family->name);
+    if (!is_power_of_two(tile[0]) || !is_power_of_two(tile[1]) || !is_power_of_two(threads) || !is_power_of_two(run))
+        return REFUSE("the tile's sides, threads and run must be powers of two");
+    if (tile[1] < run || (int64_t)tile[0] * tile[1] < threads * run)
+        return REFUSE("the tile is too small to give each of %d threads a run of %d", threads, run);
+    if (bsm_stream_goes_along_rows(problem) ? tile[0] > threads : tile[1] / run > threads)
+        return REFUSE("%d threads are too few for this tile's %s", threads,
+                      bsm_stream_goes_along_rows(problem) ? "rows" : "width");
+
+    // A block of 1024 threads, as in a first pass, has 64 registers for each. Bytes loaded one by one take one each.
+    const bool is_crowded = threads == 1024 || bsm_takes_two_passes(problem);
+    const int most = (is_crowded ? 128 : 256) / (problem->unaligned_ab || problem->k % run ? 2 : 1);
+    const int bytes = bsm_stream_bytes_per_thread(kernel);
+    if (bytes > most) return REFUSE("a thread would hold %d bytes of the tile, and has room for %d", bytes, most);
+    return check_blocks(problem, tile, run);
+}
+
+static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_problem *problem = &kernel->problem;
+    const bool moves_scales = problem->op == BSM_OP_CONVERT_SCALES,
+               is_small = bsm_problem_bytes(problem) <= SMALL_L1_MAX_BYTES;
+    kernel->threads = settle(kernel, STREAM_THREADS, 256);
+    BSM_TRY(check_tile(kernel, settle(kernel, STREAM_RUN, moves_scales ? SCALES_IN_A_RUN : 16)));
+    kernel->prefers_l1 = settle(kernel, STREAM_L1, is_small || moves_scales ? STREAM_L1_SMALL : STREAM_L1_LARGE);
+    settle(kernel, STREAM_GRID, STREAM_GRID_TILES);
+    settle(kernel, STREAM_PDL, STREAM_PDL_EARLY);
+    settle(kernel, STREAM_EVICT, bsm_takes_two_passes(problem) ? STREAM_EVICT_A : 0);
+
+    kernel->template_name = moves_scales                     ? "convert/convert_scales.cu"
+                            : problem->op == BSM_OP_QUANTIZE ? "convert/quantize.cu"
+                                                             : "convert/dequantize.cu";
+    kernel->registers = BSM_MIN(255, 65536 / kernel->threads);
+    kernel->blocks_per_sm = BSM_MAX(1, 65536 / kernel->threads / (32 + bsm_stream_bytes_per_thread(kernel) / 4));
+    kernel->shared_bytes = BSM_CONVERT_SHARED_BYTES;
+    kernel->cluster_size = 1;
+    kernel->stream.sm_count = device->sm_count;
+    if (bsm_takes_two_passes(problem))
+        kernel->helpers[kernel->helper_count++] = (bsm_helper){"survey", BSM_SURVEY_THREADS, BSM_CONVERT_SHARED_BYTES};
+    return BSM_OK;
+}
+
+#define STREAM_FAMILY(function)                                                                                        \
+    .name = "sm90_" function, .function_name = (function), .arch = "sm_90a", .enumerate = bsm_stream_enumerate,        \
+    .resolve = resolve, .is_pointless = bsm_stream_is_pointless, .estimate_us = bsm_stream_estimate_us,                \
+    .write_prelude = bsm_stream_write_prelude, .workspace_bytes = bsm_stream_workspace_bytes, .plan = bsm_stream_plan
+
+const bsm_family bsm_sm90_quantize = {
+    STREAM_FAMILY("quantize"),
+    .conversion = BSM_OP_QUANTIZE,
+    .summary = "finds a tile's scales and codes in registers; a whole tensor's scale takes a pass of its own",
+    .params = element_params,
+};
+
+const bsm_family bsm_sm90_dequantize = {
+    STREAM_FAMILY("dequantize"),
+    .conversion = BSM_OP_DEQUANTIZE,
+    .summary = "multiplies a tile's codes by their scales",
+    .params = element_params,
+};
+
+const bsm_family bsm_sm90_convert_scales = {
+    STREAM_FAMILY("convert_scales"),
+    .conversion = BSM_OP_CONVERT_SCALES,
+    .summary = "moves a tile of scales from one layout to another",
+    .params = scale_params,
+};

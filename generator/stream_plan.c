@@ -1,0 +1,111 @@
+// From a conversion's kernel to its prelude, and from a launch's operands to its grids and arguments.
+#include "conversion.h"
+#include "numbers.h"
+#include "operands.h"
+#include "stream.h"
+
+#include <ctype.h>
+
+// ---- The prelude
+
+static const char *truth(bool value) { return value ? "true" : "false"; }
+
+static bsm_line rounding_of(const bsm_problem *p) {
+    bsm_line name = {0};
+    bsm_line_add(&name, "%s", bsm_rounding_name(p->rounding ? p->rounding : BSM_ROUND_RECIPROCAL));
+    for (char *at = name.text; *at; at++) *at = (char)toupper(*at);
+    return name;
+}
+
+void bsm_stream_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
+    static const char *const layouts[] = {"ROW_MAJOR", "COLUMN_MAJOR", "SHUFFLED", "TILED_128X4", "TILED_8X4"};
+    const bsm_problem *p = &kernel->problem;
+    const bsm_format_info *format = bsm_format_of(p->a);
+    const int *tile = kernel->config.values[STREAM_TILE], run = bsm_stream_value(kernel, STREAM_RUN);
+    const bool along_rows = bsm_stream_goes_along_rows(p);
+    bsm_buffer_add(source, "\n// The problem\nconstexpr Type WIDE_TYPE = %s, CODE_TYPE = %s, SCALE_TYPE = %s;\n",
+                   bsm_type_of(bsm_unquantized_type(p))->name, bsm_type_of(format->element)->name,
+                   bsm_type_of(format->scale)->name);
+    bsm_buffer_add(source, "constexpr int BLOCK_ROWS = %d, BLOCK_COLUMNS = %d;\n", bsm_block_rows(p), format->block_k);
+    bsm_buffer_add(source, "constexpr Layout A_SCALES_LIE = %s, D_SCALES_LIE = %s;\n", layouts[p->a_scales],
+                   layouts[p->d_scales]);
+    bsm_buffer_add(source, "constexpr bool A_SHUFFLED = %s, D_SHUFFLED = %s;\n", truth(p->a_layout),
+                   truth(p->d_layout));
+    bsm_buffer_add(source, "constexpr bool A_ALIGNED = %s, D_ALIGNED = %s;\n", truth(!p->unaligned_ab),
+                   truth(!p->unaligned_d));
+    bsm_buffer_add(source, "constexpr Rounding ROUNDING = %s;\n", rounding_of(p).text);
+    bsm_buffer_add(source, "constexpr bool STATIC_SCALE = %s, POW2_SCALES = %s, INVERSE_GLOBAL = %s;\n",
+                   truth(p->static_scale), truth(p->pow2_scales), truth(p->inverse_global));
+    // The size of L1 is an attribute of the function, so each size needs a source, and thus a cubin, of its own.
+    bsm_buffer_add(source, "\n// The config, for a %s L1\n", kernel->prefers_l1 ? "large" : "small");
+    bsm_buffer_add(source, "constexpr int TILE_ROWS = %d, TILE_COLUMNS = %d, THREADS = %d, RUN = %d;\n", tile[0],
+                   tile[1], kernel->threads, run);
+    bsm_buffer_add(source, "constexpr bool WHOLE_RUNS = %s, ALONG_ROWS = %s, LONG_ROWS = %s;\n", truth(p->k % run == 0),
+                   truth(along_rows), truth(along_rows && p->k > tile[1]));
+}
+
+// ---- The plan
+
+bsm_stream_cover bsm_stream_cover_of(const bsm_kernel *kernel, int64_t m) {
+    const bsm_problem *p = &kernel->problem;
+    const int *tile = kernel->config.values[STREAM_TILE], block_k = bsm_format_of(p->a)->block_k;
+    const bool moves_scales = p->op == BSM_OP_CONVERT_SCALES, is_tiled = p->d_scales >= BSM_TILED_128X4;
+    const int64_t scale_rows = bsm_block_count(m, bsm_block_rows(p)), scale_columns = bsm_block_count(p->k, block_k);
+    bsm_stream_cover cover = {
+        .rows = moves_scales ? scale_rows : m,
+        .columns = moves_scales ? scale_columns : p->k,
+        .scale_rows = bsm_round_up(scale_rows, !is_tiled                        ? 1
+                                               : p->d_scales == BSM_TILED_128X4 ? 128
+                                                                                : 8),
+        .scale_columns = bsm_round_up(scale_columns, is_tiled ? 4 : 1),
+    };
+    const int64_t padded_columns = is_tiled ? cover.scale_columns * (moves_scales ? 1 : block_k) : cover.columns;
+    cover.down = bsm_ceil_div(BSM_MAX(cover.rows, cover.scale_rows), tile[0]);
+    cover.across = bsm_stream_goes_along_rows(p) ? 1 : bsm_ceil_div(padded_columns, tile[1]);
+    return cover;
+}
+
+size_t bsm_stream_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
+    (void)m;
+    return bsm_takes_two_passes(&kernel->problem) ? BSM_PEAKS * sizeof(unsigned) : 0;
+}
+
+static bsm_convert_args args_of(const bsm_kernel *kernel, const bsm_operands *operands) {
+    const bsm_problem *p = &kernel->problem;
+    const bsm_stream_cover cover = bsm_stream_cover_of(kernel, operands->m);
+    const int evict = bsm_stream_value(kernel, STREAM_EVICT);
+    return (bsm_convert_args){
+        .a = bsm_view_of(p, operands, BSM_A),
+        .d = bsm_view_of(p, operands, BSM_D),
+        .a_scales = bsm_view_of(p, operands, BSM_A_SCALES),
+        .d_scales = bsm_view_of(p, operands, BSM_D_SCALES),
+        .tensor_scale = bsm_view_of(p, operands, p->a == BSM_FORMAT_NVFP4 ? BSM_GLOBAL_SCALE : BSM_D_SCALES).data,
+        .peaks = operands->workspace,
+        .a_policy = evict & STREAM_EVICT_A ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL,
+        .d_policy = evict & STREAM_EVICT_D ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL,
+        .rows = (unsigned)cover.rows,
+        .columns = (unsigned)cover.columns,
+        .scale_rows = (unsigned)cover.scale_rows,
+        .scale_columns = (unsigned)cover.scale_columns,
+        .tiles = (unsigned)(cover.down * cover.across),
+        .tiles_across = bsm_divisor_of(cover.across),
+        .release_early = bsm_stream_value(kernel, STREAM_PDL) == STREAM_PDL_EARLY,
+    };
+}
+
+void bsm_stream_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_blocks, bsm_plan *plan) {
+    bsm_launch_plan *launch = &plan->launches[kernel->helper_count];
+    launch->args.convert = args_of(kernel, operands);
+    launch->map_count = 0;
+    launch->dependent = bsm_stream_value(kernel, STREAM_PDL) != STREAM_PDL_OFF;
+    launch->blocks = launch->args.convert.tiles;
+    if (bsm_stream_value(kernel, STREAM_GRID) == STREAM_GRID_RESIDENT)
+        launch->blocks = BSM_MIN(launch->blocks, (unsigned)resident_blocks);
+    if (kernel->problem.sm_limit) launch->blocks = BSM_MIN(launch->blocks, (unsigned)kernel->problem.sm_limit);
+    if (kernel->helper_count == 0) return;
+
+    bsm_launch_plan *survey = &plan->launches[0];
+    *survey = *launch;
+    survey->blocks = BSM_MIN(launch->blocks, (unsigned)BSM_MIN(kernel->stream.sm_count, BSM_PEAKS));
+    survey->args.convert.a_policy = BSM_EVICT_NORMAL;
+}

@@ -1,0 +1,117 @@
+// How a conversion's threads share out a matrix. A thread holds a few runs, each RUN neighbours in one row, and starts
+// all their loads before it uses any.
+#ifndef BSM_CONVERT_TILES_CUH
+#define BSM_CONVERT_TILES_CUH
+
+#include "arch/sm90.cuh"
+#include "arch/streaming.cuh"
+#include "convert/roundings.cuh"
+#include "convert_args.h"
+#include "scale_layouts.cuh"
+
+#include "prelude.cuh"
+
+constexpr int RUNS = TILE_ROWS * TILE_COLUMNS / RUN / THREADS;
+
+// The threads that lie side by side. A thread's runs go down the tile, or along its one row if that has one scale.
+constexpr int LANES = ALONG_ROWS ? THREADS / TILE_ROWS : TILE_COLUMNS / RUN;
+
+struct Place {
+    u32 row, column;
+
+    DEVICE Place of_run(int run) const {
+        return ALONG_ROWS ? Place{row, column + run * LANES * RUN} : Place{row + run * (THREADS / LANES), column};
+    }
+    template <bool IS_SHUFFLED> DEVICE Place stored() const { return {IS_SHUFFLED ? shuffled(row) : row, column}; }
+};
+
+// Of this thread's first run.
+DEVICE Place place_in(const bsm_convert_args &args, u32 tile) {
+    const u32 down = u64(tile) * args.tiles_across.multiplier >> args.tiles_across.shift;
+    const u32 across = tile - down * args.tiles_across.value, thread = threadIdx.x % THREADS;
+    return {down * TILE_ROWS + thread / LANES, across * TILE_COLUMNS + thread % LANES * RUN};
+}
+
+DEVICE bool is_inside(const bsm_convert_args &args, Place at) { return at.row < args.rows && at.column < args.columns; }
+
+DEVICE void follow_previous_kernel(const bsm_convert_args &args) {
+    wait_for_previous_kernel();
+    if (args.release_early) let_next_kernel_start();
+}
+
+template <int BITS> struct Unsigned { using Type = u8; };
+template <> struct Unsigned<16> { using Type = u16; };
+template <> struct Unsigned<32> { using Type = u32; };
+
+// ---- Scales
+
+using StoredScale = Unsigned<BITS_OF<SCALE_TYPE>>::Type;
+
+template <Layout LAYOUT> DEVICE StoredScale *scale_at(const bsm_view &scales, u32 row, u32 column) {
+    StoredScale *first = static_cast<StoredScale *>(scales.data);
+    if constexpr (LAYOUT == COLUMN_MAJOR) return first + row + column * scales.column_stride;
+    return first + first_scale_of<LAYOUT>(row, scales.row_stride) + scale_past_first<LAYOUT>(column);
+}
+
+// A block's side of 0 spans the whole matrix.
+DEVICE Place block_of(Place at) {
+    return {BLOCK_ROWS ? at.row / BLOCK_ROWS : 0, BLOCK_COLUMNS ? at.column / BLOCK_COLUMNS : 0};
+}
+
+// ---- Elements
+
+// What lies outside the matrix is loaded as zero, and is not stored.
+template <Type TYPE> struct Run {
+    static constexpr int BITS = BITS_OF<TYPE>, WORDS = RUN * BITS / 32, VECTOR = WORDS < 4 ? WORDS : 4;
+    using Unit = typename Unsigned<BITS>::Type; // for a run that is unaligned or cut short
+    static constexpr int UNIT_BITS = 8 * sizeof(Unit), PER_WORD = 32 / UNIT_BITS;
+
+    u32 words[WORDS];
+
+    DEVICE static Unit *address(const bsm_view &matrix, Place at) {
+        return static_cast<Unit *>(matrix.data) + (u64(at.row * matrix.row_stride + at.column) >> (BITS == 4));
+    }
+    DEVICE static bool has_unit(const bsm_convert_args &args, Place at, int unit) {
+        return at.column + unit * UNIT_BITS / BITS < args.columns;
+    }
+
+    DEVICE void load(const bsm_convert_args &args, Place at) {
+        *this = {};
+        const Unit *from = address(args.a, at.stored<A_SHUFFLED>());
+        if (!is_inside(args, at)) return;
+        if (A_ALIGNED && (WHOLE_RUNS || at.column + RUN <= args.columns)) {
+#pragma unroll
+            for (int w = 0; w < WORDS; w += VECTOR) load_global<VECTOR>(words + w, from + w * PER_WORD, args.a_policy);
+        } else {
+#pragma unroll
+            for (int u = 0; u < WORDS * PER_WORD; u++)
+                if (has_unit(args, at, u)) words[u / PER_WORD] |= u32(from[u]) << u % PER_WORD * UNIT_BITS;
+        }
+    }
+
+    DEVICE void store(const bsm_convert_args &args, Place at) const {
+        Unit *to = address(args.d, at.stored<D_SHUFFLED>());
+        if (!is_inside(args, at)) return;
+        if (D_ALIGNED && (WHOLE_RUNS || at.column + RUN <= args.columns)) {
+#pragma unroll
+            for (int w = 0; w < WORDS; w += VECTOR) store_global<VECTOR>(to + w * PER_WORD, words + w, args.d_policy);
+        } else {
+#pragma unroll
+            for (int u = 0; u < WORDS * PER_WORD; u++)
+                if (has_unit(args, at, u)) to[u] = Unit(words[u / PER_WORD] >> u % PER_WORD * UNIT_BITS);
+        }
+    }
+
+    DEVICE float operator[](int i) const {
+        const u32 word = words[i * BITS / 32], bits = word >> i * BITS % 32;
+        if constexpr (TYPE == BF16) return __uint_as_float(i % 2 ? word & 0xFFFF0000 : word << 16);
+        if constexpr (TYPE == FP16) return widen_fp16(bits);
+        if constexpr (TYPE == E4M3) return widen_fp16(e4m3_to_fp16(word >> i / 2 % 2 * 16) >> i % 2 * 16);
+        if constexpr (TYPE == E5M2) return widen_fp16(bits << 8);
+        // In fp32's lowest exponents, subnormals included, every code of e2m1 is too small by the same factor.
+        if constexpr (TYPE == E2M1) return __uint_as_float(int(bits << 28) >> 6 & 0x81C00000) * 0x1p126f;
+        return __uint_as_float(word);
+    }
+};
+
+#endif
