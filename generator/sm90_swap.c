@@ -26,7 +26,10 @@ static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, 
         const int64_t part = bsm_ceil_div(tallest, parts), tile_m = bsm_round_up(part, part > 32 ? 16 : 8);
         if (tile_m <= most) offer_height(enumeration, device, tile_m, 2 * (parts - 1));
     }
-    if (!decodes && !is_grouped) return;
+    if (!decodes && !is_grouped) {
+        if (tallest > 2 * most) offer_height(enumeration, device, most, 2);
+        return;
+    }
     for (int tile_m = is_grouped ? 8 : 32; tile_m <= BSM_MIN(most, 2 * tallest - 1); tile_m += BSM_MIN(tile_m, 32))
         offer_height(enumeration, device, tile_m, tile_m & (tile_m - 1) ? 2 : 1);
     if (problem->alignment) offer_height(enumeration, device, 8, 0); // which divides any alignment

@@ -66,7 +66,7 @@ DEVICE int start_on_b(const Args &args, const Tile &tile) {
 
 // One thread calls this.
 DEVICE void load_operands(const Args &args) {
-    Scheduler scheduler(args);
+    Scheduler scheduler(args, false);
     Ring ring(args);
     Tile tile;
     bool has_tile = scheduler.next(tile);

@@ -109,10 +109,11 @@ DEVICE u32 vectors_of(int team) { return shared_base() + VECTORS_AT + team * VEC
 // Factors are fp32 already, so they need not pass through registers. NVFP4's may be missing.
 template <class X> DEVICE void copy_factors(const Args &args, const Tile &tile, u32 vectors) {
     constexpr int COUNT = X::SCALED == PER_ROW ? X::EXTENT : X::SCALED == PER_TENSOR ? 1 : 0;
+    constexpr bool IS_OPTIONAL = MICROSCALE[X::SIDE] == E4M3;
     const bsm_view &view = args.factors[X::SIDE];
     for (int i = lane(); i < min(COUNT, args.sides[X::SIDE] - tile.first[X::SIDE]); i += 32) {
         const i64 index = tile.group * view.group_stride + (tile.first[X::SIDE] + i) * view.row_stride;
-        if (MICROSCALE[1] == E4M3 && !view.data)
+        if (IS_OPTIONAL && !view.data)
             store_shared(vectors + X::VECTOR_AT + 4 * i, 1);
         else
             copy_async(vectors + X::VECTOR_AT + 4 * i, static_cast<const float *>(view.data) + index);

@@ -48,6 +48,7 @@ DEVICE u32 divide(u32 &x, const bsm_divisor &by, bool varies, u32 value) {
 
 class Scheduler {
     const Args &args;
+    const bool has_whole_warp; // and not one elected thread
     u32 turn = blockIdx.x / PATCH_BLOCKS;
 
     // `patch` counts within a group of `down` by `across` patches.
@@ -77,13 +78,16 @@ class Scheduler {
         place(patch, patches[0], patches[1], tile);
         if constexpr (RAGGED) tile.begin = roster.begin_of(tile.group), tile.end = roster.end_of(tile.group);
         if constexpr (TILES_VARY) tile.first[CUT % 2] += origin_of(tile.begin);
-        if constexpr (GROUPING == CONTIGUOUS) tile.group = args.routing[tile.first[0] - place_along<0>() * A::EXTENT];
-        return GROUPING != CONTIGUOUS || u32(tile.group) < u32(args.groups);
+        if constexpr (GROUPING != CONTIGUOUS) return true;
+        tile.group = args.routing[tile.first[0] - place_along<0>() * A::EXTENT];
+        if (has_whole_warp) tile.group = warp_uniform(tile.group); // or wgmma's descriptors leave the uniform registers
+        return u32(tile.group) < u32(args.groups);
     }
 
   public:
     // The routing is the previous kernel's to write.
-    DEVICE explicit Scheduler(const Args &args) : args(args) {
+    DEVICE explicit Scheduler(const Args &args, bool has_whole_warp = true)
+        : args(args), has_whole_warp(has_whole_warp) {
         if constexpr (GROUPING == CONTIGUOUS) wait_for_previous_kernel();
     }
 

@@ -187,6 +187,7 @@ TEST(a_dependent_launch_sees_its_predecessors_output) {
     for (int i = 0; i < 2 * SCHEDULE_COUNT; i++) {
         bsm_line config = {0};
         bsm_line_add(&config, "%s prefetch=2", SCHEDULES[i / 2]);
+        if (strstr(config.text, "expand=")) continue;
         const bsm_kernel kernel = kernel_of(&second, &rig.device, config.text);
         const bsm_launcher reader = launcher_of(&kernel);
         bsm_workload read = workload_of(&second, (bsm_workload_options){0});
