@@ -83,7 +83,15 @@ static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
         return PyErr_Format(PyExc_TypeError, "launch takes a tuple of strides and a list of addresses");
 
     bsm_matrix routing;
-    bsm_matrix *const matrices[MATRIX_COUNT] = {&operands.a, &operands.b, &operands.d, &operands.a_scales, &operands.b_scales, &operands.c, &operands.global_scale, &routing, &operands.d_scales};
+    bsm_matrix *const matrices[MATRIX_COUNT] = {&operands.a,
+                                                &operands.b,
+                                                &operands.d,
+                                                &operands.a_scales,
+                                                &operands.b_scales,
+                                                &operands.c,
+                                                &operands.global_scale,
+                                                &routing,
+                                                &operands.d_scales};
     for (Py_ssize_t i = 0; i < MATRIX_COUNT; i++)
         *matrices[i] = (bsm_matrix){.data = PyLong_AsVoidPtr(PyList_GetItem(addresses, i)),
                                     .stride = PyLong_AsLongLong(PyTuple_GetItem(strides, 2 * i)),
@@ -102,9 +110,9 @@ static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
 
 // _native.pyi documents these.
 static PyMethodDef functions[] = {
-    {"version", version, METH_NOARGS, NULL},    {"open_cache", open_cache, METH_VARARGS, NULL},
-    {"prepare", prepare, METH_VARARGS, NULL},   {"describe", describe, METH_VARARGS, NULL},
-    {"launch", launch, METH_VARARGS, NULL},     {0},
+    {"version", version, METH_NOARGS, NULL},  {"open_cache", open_cache, METH_VARARGS, NULL},
+    {"prepare", prepare, METH_VARARGS, NULL}, {"describe", describe, METH_VARARGS, NULL},
+    {"launch", launch, METH_VARARGS, NULL},   {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "blocksmith._native", .m_methods = functions};

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -34,6 +35,11 @@ class Problem:
     n: int
     k: int
     options: dict[str, str | int]
+
+    def __post_init__(self) -> None:
+        for name, value in self.options.items():
+            if not re.fullmatch(r"[\w/]*", str(value)):  # or it could set other fields
+                raise ValueError(f"{name} is {value!r}, which is not one word")
 
     def text(self, m: int) -> str:
         options = [f"{name}={value}" for name, value in self.options.items() if value and value != "row"]

@@ -73,7 +73,9 @@ def _plan_addmm(
     dtype, shape = out_dtype or mat1.dtype, (a.rows, b.rows)
     check_choice("out_dtype", dtype, FLOAT_NAMES)
     check_dtype("input", input, *{dtype, mat1.dtype})
-    if input.dim() > 2 or any(size not in (1, full) for size, full in zip(input.shape[::-1], shape[::-1], strict=False)):
+    if input.dim() > 2 or any(
+        size not in (1, full) for size, full in zip(input.shape[::-1], shape[::-1], strict=False)
+    ):
         raise ValueError(f"input has the shape {list(input.shape)}, which does not broadcast to {list(shape)}")
     if not (a.layout and b.layout):
         return lambda input, mat1, mat2, *rest: _addmm.run(input, with_layout(mat1, a), with_layout(mat2, b), *rest)

@@ -124,7 +124,13 @@ def _plan_scaled_grouped_mm(
     )
 
     def run(
-        input: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor, offs: Tensor | None, bias: Tensor | None, *rest: Any
+        input: Tensor,
+        mat2: Tensor,
+        scale_a: Tensor,
+        scale_b: Tensor,
+        offs: Tensor | None,
+        bias: Tensor | None,
+        *rest: Any,
     ) -> Tensor:
         if offs is None:  # a batch is a masked product in which every row counts
             offs = torch.full((input.size(0),), a.rows, dtype=torch.int32, device=input.device)

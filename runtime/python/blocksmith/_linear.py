@@ -152,7 +152,7 @@ class Linear(nn.Module):
                 return fn(tensor)
             return fn(tensor.view(torch.int32 if tensor.itemsize == 4 else torch.uint8)).view(tensor.dtype)
 
-        super()._apply(keeping_bits, recurse)
+        nn.Module._apply(self, keeping_bits, recurse)
         return self
 
 

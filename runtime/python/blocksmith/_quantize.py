@@ -63,7 +63,9 @@ def dequantize(
 ) -> Tensor:
     """The values that the result of `quantize` stands for."""
     layout = "linear" if scale_layout == "column" else scale_layout  # the strides say which
-    return cast(Tensor, _dequantize(data, scales, global_scale, format, layout, inverse_global, shuffled, out_dtype, None))
+    return cast(
+        Tensor, _dequantize(data, scales, global_scale, format, layout, inverse_global, shuffled, out_dtype, None)
+    )
 
 
 def _scaled_format(name: str) -> Format:
@@ -113,16 +115,17 @@ def _one_scale(name: str, scale: Tensor | None) -> View | None:
 def _written(input: Tensor, name: str, layout: str, static: bool) -> list[tuple[tuple[int, ...], torch.dtype]]:
     """The shape and type of each output: the codes, then the scales and the global scale unless they are given."""
     format = _scaled_format(name)
-    data = (*input.shape[:-1], input.size(-1) // format.per_item), torch.uint8 if format.per_item > 1 else format.element
+    data = (
+        (*input.shape[:-1], input.size(-1) // format.per_item),
+        torch.uint8 if format.per_item > 1 else format.element,
+    )
     outputs = [data, (_scale_shape(format, input.shape, layout), cast(torch.dtype, format.scale))]
     if name == "nvfp4":
         outputs.append(((1,), torch.float32))
     return outputs[:-1] if static else outputs
 
 
-def _allocate(
-    written: list[tuple[tuple[int, ...], torch.dtype]], layout: str, device: torch.device
-) -> list[Tensor]:
+def _allocate(written: list[tuple[tuple[int, ...], torch.dtype]], layout: str, device: torch.device) -> list[Tensor]:
     outputs = [torch.empty(*shape, dtype=dtype, device=device) for shape, dtype in written]
     if layout == "column":
         outputs[1] = outputs[1].as_strided(outputs[1].shape, (1, outputs[1].size(0)))
@@ -148,8 +151,6 @@ def _plan_quantize(
     layouts = ["linear", *(TILE_ROWS if format.scale != torch.float32 else ["column"] if has_columns else [])]
     check_choice("scale_layout", layout, layouts)
     _check_stack("input", input, format, layout, shuffled)
-    if rounding and not rounding.isidentifier():
-        raise ValueError(f"rounding is {rounding!r}, which is not a name")
     if static and format.block_rows != WHOLE and name != "nvfp4":
         raise ValueError(f"scale is for fp8-tensor and nvfp4, not {name}")
     if not _lies_as_rows(input):
@@ -185,9 +186,9 @@ def _plan_quantize(
 
     def run(input: Tensor, scale: Tensor | None, *rest: Any) -> list[Tensor]:
         outputs = _allocate(written, layout, device) if allocates else list(rest[-2:][: len(written)])
-        data, d_scales, global_scale, *_ = *outputs, scale, None
         if kernel:
-            kernel.launch(input, None, data, None, None, None, global_scale, None, d_scales)
+            found = [*outputs, scale, None]  # a given scale takes the place of the last output
+            kernel.launch(input, None, outputs[0], d_scales=found[1], global_scale=found[2])
         else:
             for computed in outputs[1:]:
                 computed.fill_(1)

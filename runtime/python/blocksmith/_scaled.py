@@ -45,9 +45,11 @@ def gemm(
     counts: Tensor | None = None,
     offsets: Tensor | None = None,
     expected_m: int | None = None,
+    load: str = "",
     shuffled_b: bool = False,
     constant_b: bool = False,
     fast_accum: bool = False,
+    batch_invariant: bool = False,
     out_dtype: torch.dtype | None = None,
     out: Tensor | None = None,
 ) -> Tensor:
@@ -62,13 +64,15 @@ def gemm(
         counts: int32 [G]: how many rows count in each matrix of a[G, M, K].
         offsets: int32 [G]: where each expert's rows end.
         expected_m: With counts, their usual size. It guides the choice of kernel.
+        load: How the rows spread over the experts, which guides it too: "ramp", "skewed", or as in "60/4/1/0".
         shuffled_b: b and its scales lie in TensorRT-LLM's order.
         constant_b: A promise that the kernels just before this one do not write b, which may then load early.
+        batch_invariant: A row's bits depend on neither M nor the other rows.
         out_dtype: By default that of out, else float16 for a float16 a, else bfloat16.
     """
     tensors = a, b, a_scales, b_scales, bias, global_scale, indices, counts, offsets
-    options = format, a_scale_layout, b_scale_layout, expected_m, shuffled_b, constant_b, fast_accum
-    return cast(Tensor, _gemm(*tensors, *options, out_dtype, out))
+    options = format, a_scale_layout, b_scale_layout, expected_m, load, shuffled_b, constant_b, fast_accum
+    return cast(Tensor, _gemm(*tensors, *options, batch_invariant, out_dtype, out))
 
 
 def check_no_scale_result(scale_result: Tensor | None) -> None:
@@ -213,9 +217,11 @@ def _plan_gemm(
     a_scale_layout: str,
     b_scale_layout: str,
     expected_m: int | None,
+    load: str,
     shuffled_b: bool,
     constant_b: bool,
     fast_accum: bool,
+    batch_invariant: bool,
     out_dtype: torch.dtype | None,
     out: Tensor | None,
 ) -> Run:
@@ -264,6 +270,9 @@ def _plan_gemm(
         b_layout="shuffled" if shuffled_b else b.layout or "",
         constant_b=int(constant_b),
         fast_accum=int(fast_accum),
+        batch_invariant=int(batch_invariant),
+        load=load if load.isalpha() else "",
+        histogram="" if load.isalpha() else load,
     )
     routing_at = 6 if indices is not None else 7 if counts is not None else 8
     return lambda *args: product(args[0], args[1], args[-1], *args[2:6], args[routing_at])
@@ -290,7 +299,7 @@ _gemm = Op(
     "gemm",
     "Tensor a, Tensor b, Tensor? a_scales, Tensor? b_scales, Tensor? bias, Tensor? global_scale, Tensor? indices, "
     "Tensor? counts, Tensor? offsets, str format, str a_scale_layout, str b_scale_layout, SymInt? expected_m, "
-    "bool shuffled_b, bool constant_b, bool fast_accum, ScalarType? out_dtype",
+    "str load, bool shuffled_b, bool constant_b, bool fast_accum, bool batch_invariant, ScalarType? out_dtype",
     _plan_gemm,
     _fake_gemm,
 )

@@ -1,0 +1,91 @@
+"""The peers that live in Python. Each gives its call on a case, or None if it does not compute that problem."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from cases import Case
+from race import Call
+from torch import Tensor
+
+
+def torch_grouped(case: Case) -> Call | None:
+    p, a, b = case.problem, case.a, case.b
+    if p.op != "grouped_offsets" or p.dtype not in ("bf16", "fp8-row"):
+        return None
+    if a.scales is None or b.scales is None:
+        return functools.partial(torch._grouped_mm, a.data, b.data.mT, case.routing)
+    args = a.data, b.data.mT, a.scales.squeeze(-1), b.scales.squeeze(-1), case.routing
+    options: dict[str, Any] = {"out_dtype": case.out_dtype, "use_fast_accum": "fast_accum" in p.options}
+    return functools.partial(torch._scaled_grouped_mm, *args, **options)
+
+
+def _quantize_per_tensor(x: Tensor) -> Tensor:
+    scale = x.abs().max().float() / 448
+    return (x.float() * scale.reciprocal()).clamp(-448, 448).to(torch.float8_e4m3fn)
+
+
+def _mm(a: Tensor, b: Tensor) -> Tensor:
+    return torch.mm(a, b.t())
+
+
+def inductor(case: Case) -> Call | None:
+    """For mm, the best of its Triton templates. The caches are off, so that its first call's time is all of tuning."""
+    p = case.problem
+    if (p.op, p.dtype) == ("quantize", "fp8-tensor"):
+        compiled = torch.compile(_quantize_per_tensor, dynamic=False, options={"force_disable_caches": True})
+        return functools.partial(compiled, case.a.data)
+    if p.op != "mm":
+        return None
+    options: dict[str, Any] = {"max_autotune": True, "max_autotune_gemm_backends": "TRITON"}
+    product = torch.compile(_mm, dynamic=False, options={**options, "force_disable_caches": True})
+    return functools.partial(product, case.a.data, case.b.data)
+
+
+def deepgemm(case: Case, dependent_launch: bool = False) -> Call | None:
+    p = case.problem
+    if p.dtype != "fp8-block" or p.op not in ("scaled_mm", "grouped_contiguous", "grouped_masked"):
+        return None
+    library = importlib.import_module("deep_gemm")
+    assert case.a.scales is not None
+    *stack, rows, columns = case.a.scales.shape
+    scales = case.a.scales.new_empty((*stack, columns, -(-rows // 4) * 4)).mT[..., :rows, :].copy_(case.a.scales)
+    out = case.new_output()
+    function, *routing = {
+        "scaled_mm": ("fp8_gemm_nt",),
+        "grouped_contiguous": ("m_grouped_fp8_gemm_nt_contiguous", case.routing),
+        "grouped_masked": ("m_grouped_fp8_gemm_nt_masked", case.routing, p.m),
+    }[p.op]
+
+    def call() -> Tensor:
+        library.set_pdl(dependent_launch)
+        getattr(library, str(function))((case.a.data, scales), (case.b.data, case.b.scales), out, *routing)
+        return out
+
+    return call
+
+
+def humming(case: Case) -> Call | None:
+    """It quantizes the dequantized weight anew, and repacks it ahead of time."""
+    p = case.problem
+    scaling = {"bf16:nvfp4": ("float8e4m3", 16), "bf16:mxfp4": ("float8e8m0", 32)}.get(p.dtype)
+    if p.op != "scaled_mm" or not scaling:
+        return None
+    config = {"dtype": "float4e2m1", "scale_dtype": scaling[0], "group_size": scaling[1]}
+    layer = importlib.import_module("humming.layer").HummingLayer(p.n, p.k, config, torch_dtype=torch.bfloat16)
+    layer.to(case.a.data.device).load_from_unquantized(case.b.values().bfloat16())
+    layer.transform()
+    return functools.partial(layer, case.a.data)
+
+
+PEERS: dict[str, Callable[[Case], Call | None]] = {
+    "torch_grouped": torch_grouped,
+    "inductor": inductor,
+    "deepgemm": deepgemm,
+    "deepgemm_pdl": functools.partial(deepgemm, dependent_launch=True),
+    "humming": humming,
+}

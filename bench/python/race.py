@@ -1,0 +1,39 @@
+"""Timing by the method of docs/benchmarks.md: a CUDA graph for each contender, replayed in shuffled turns."""
+
+import random
+import statistics
+from collections.abc import Callable, Mapping, Sequence
+
+import torch
+
+Call = Callable[[], object]
+
+ROUNDS = 11
+
+
+def capture(calls: Sequence[Call]) -> torch.cuda.CUDAGraph:
+    for call in dict.fromkeys(calls):
+        call()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        for call in calls:
+            call()
+    return graph
+
+
+def race(contenders: Mapping[str, Sequence[Call]]) -> dict[str, float]:
+    """The median time of one call of each contender, in microseconds."""
+    graphs = [(name, capture(calls)) for name, calls in contenders.items()]
+    times: dict[str, list[float]] = {name: [] for name in contenders}
+    chance = random.Random(0)
+    for _ in range(ROUNDS):
+        chance.shuffle(graphs)
+        for name, graph in graphs:
+            start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+            graph.replay()
+            start.record()
+            graph.replay()
+            end.record()
+            end.synchronize()
+            times[name].append(1e3 * start.elapsed_time(end) / len(contenders[name]))
+    return {name: statistics.median(samples) for name, samples in times.items()}
