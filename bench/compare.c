@@ -45,9 +45,9 @@ static bsm_status read_suites(comparison *c, bsm_bench *bench) {
 
 // ---- The listing
 
-static const char *const listing_columns[] = {"suite",     "problem", "speedup",  "time_us",
-                                              "spread_us", "tflops",  "gb_per_s", "torch_scaled_mm",
-                                              "cublas_16", "config",  "note",     NULL};
+static const char *const listing_columns[] = {
+    "suite",           "problem",   "speedup", "time_us", "spread_us", "tflops", "gb_per_s",
+    "torch_scaled_mm", "cublas_16", "copy",    "config",  "note",      NULL};
 
 static void add_peers_and_config(bsm_table *table, const bsm_fixture *fixture) {
     for (bsm_peer peer = 0; peer < BSM_PEER_COUNT; peer++)
@@ -84,8 +84,8 @@ static void end_suite(comparison *c) {
 // ---- The results file
 
 static const char *const result_columns[] = {
-    "suite",           "op",        "dtype",  "groups", "m",       "n",    "k", "fast_accum", "us", "spread_us",
-    "torch_scaled_mm", "cublas_16", "config", "note",   "problem", "card", NULL};
+    "suite",           "op",        "dtype", "groups", "m",    "n",       "k",    "fast_accum", "us", "spread_us",
+    "torch_scaled_mm", "cublas_16", "copy",  "config", "note", "problem", "card", NULL};
 
 // In the results, a grouped op's M counts the rows that one group has room for.
 static int64_t rows_of(const bsm_problem *problem) {

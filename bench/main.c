@@ -37,6 +37,8 @@ static const command commands[] = {
      "--recipe rowwise --generator llama --level 0"},
     {"nvfp4", bsm_bench_nvfp4, KEPT_CACHE | PEERS, "Run SGLang's NVFP4 benchmark on DeepSeek-R1's layers",
      "--format csv"},
+    {"per-tensor", bsm_bench_per_tensor, KEPT_CACHE | PEERS, "Run SGLang's benchmark of per-tensor quantization",
+     "--level 0 --format csv"},
 };
 
 static void add_flags(bsm_flags *flags, unsigned takes, bsm_bench *bench) {
@@ -70,7 +72,7 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_bench *bench) {
          {"no_tune", NULL, "time the winners that the cache holds", bsm_set_switch, .target = &bench->no_tune}},
         {KEPT_CACHE,
          {"retune", NULL, "measure again what the cache already holds", bsm_set_switch, .target = &request->retune}},
-        {PEERS, {"no_peers", NULL, "leave cuBLAS out", bsm_set_switch, .target = &bench->no_peers}},
+        {PEERS, {"no_peers", NULL, "leave the peers out", bsm_set_switch, .target = &bench->no_peers}},
         {EVERY_COMMAND, {"device", "N", "the GPU to use (default: 0)", bsm_set_count, .target = &request->device}},
         {EVERY_COMMAND,
          {"jobs", "N", "compiling threads (default: one for each core)", bsm_set_count, .target = &request->jobs}},
@@ -99,7 +101,7 @@ static void print_help(const command *chosen, const bsm_flags *flags) {
     if (chosen->takes & SUITES) printf("Suites:  %s\n", bsm_builtin_sweep_names("suites").text);
     bsm_flags_help(flags, stdout);
     puts("\nCommands (the first is the default):");
-    for (int i = 0; i < BSM_COUNT(commands); i++) printf("  %-8s  %s\n", commands[i].name, commands[i].summary);
+    for (int i = 0; i < BSM_COUNT(commands); i++) printf("  %-10s  %s\n", commands[i].name, commands[i].summary);
 }
 
 static int run(const command *chosen, int count, char **arguments) {

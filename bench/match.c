@@ -1,16 +1,17 @@
 #include "match.h"
 
+#include "copy.h"
 #include "winner.h"
 
 #include <math.h>
 #include <string.h>
 
 bsm_status bsm_arena_open(const bsm_bench *bench, bsm_arena *arena) {
-    *arena = (bsm_arena){0};
+    *arena = (bsm_arena){.has_peers = !bench->no_peers};
     BSM_TRY(bsm_harness_open(bench->request.device, &arena->harness));
     bsm_note("timing on %s", arena->harness.device.card);
     if (!bench->no_peers && bsm_blas_open(arena->harness.stream, &arena->blas) != BSM_OK)
-        bsm_note("there are no peers: %s", bsm_last_error());
+        bsm_note("cuBLAS is left out: %s", bsm_last_error());
     return BSM_OK;
 }
 
@@ -45,6 +46,7 @@ typedef struct {
     bsm_workload workloads[1 + BSM_PEER_COUNT];
     int workload_count;
     bsm_gemm *ours[BSM_CONTENDERS_MAX];
+    CUdeviceptr copy_memory;
     bsm_race race;
     bsm_score *scores[BSM_CONTENDERS_MAX]; // by place in the race
 } match;
@@ -99,9 +101,18 @@ static bsm_status enter_ours(match *m, const bsm_problem *problem, const char *c
     return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s is wrong: %s", choice.config, judgement.why.text);
 }
 
+static void enter_copy(match *m, bsm_score *score) {
+    if (bsm_enter_copy(&m->race, &m->copy_memory) == BSM_OK)
+        m->scores[m->race.count - 1] = score;
+    else
+        bsm_line_add(&score->text, "the copy was not timed: %s", bsm_last_error());
+}
+
 static void enter_peer(match *m, const bsm_problem *problem, bsm_peer peer, bsm_score *score) {
     bsm_task task;
-    if (!m->arena->blas || !bsm_peer_task(peer, problem, &task)) return;
+    if (!m->arena->has_peers || !bsm_peer_task(peer, problem, &task)) return;
+    if (peer == BSM_COPY) enter_copy(m, score);
+    if (peer == BSM_COPY || !m->arena->blas) return;
     const peer_entrant entrant = {m->arena->blas, &task.problem};
     bsm_judgement judgement;
     if (judge_and_enter(m, &task, call_peer, &entrant, score, &judgement) != BSM_OK)
@@ -120,6 +131,7 @@ static bsm_status run_race(const match *m) {
 
 static void clear(match *m) {
     bsm_race_clear(&m->race);
+    if (m->copy_memory) bsm_cu.MemFree(m->copy_memory);
     for (int i = 0; i < BSM_CONTENDERS_MAX; i++) bsm_release(m->ours[i]);
     for (int i = 0; i < m->workload_count; i++) bsm_workload_destroy(&m->workloads[i]);
 }

@@ -10,7 +10,8 @@
 // The GPU on which matches are run.
 typedef struct {
     bsm_harness harness;
-    bsm_blas *blas; // NULL if there are no peers
+    bool has_peers;
+    bsm_blas *blas; // NULL if it is not among them
 } bsm_arena;
 
 // Peers that cannot be opened are noted, and are no failure. Close the arena even if this fails.

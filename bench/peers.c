@@ -2,7 +2,7 @@
 
 #include "numbers.h"
 
-const char *const bsm_peer_names[BSM_PEER_COUNT] = {"torch_scaled_mm", "cublas_16"};
+const char *const bsm_peer_names[BSM_PEER_COUNT] = {"torch_scaled_mm", "cublas_16", "copy"};
 
 // cuBLASLt takes no strides for block scales. Those of 1x128 are column-major, with a multiple of 4 rows; those of
 // 128x128 are row-major, with each row padded to a multiple of 4.
@@ -31,6 +31,7 @@ static bsm_problem in_bf16(const bsm_problem *scaled) {
 
 bool bsm_peer_task(bsm_peer peer, const bsm_problem *problem, bsm_task *task) {
     *task = (bsm_task){.problem = *problem};
+    if (bsm_is_conversion(problem) || peer == BSM_COPY) return peer == bsm_rival_for(problem);
     if (bsm_is_grouped(problem)) return false; // cuBLAS cannot read the routing on the device
     if (peer != BSM_CUBLAS_16 && bsm_rival_for(problem) == BSM_CUBLAS_16) return false;
     if (problem->op != BSM_OP_SCALED_MM) return true;
@@ -42,5 +43,6 @@ bool bsm_peer_task(bsm_peer peer, const bsm_problem *problem, bsm_task *task) {
 }
 
 bsm_peer bsm_rival_for(const bsm_problem *problem) {
+    if (bsm_is_conversion(problem)) return BSM_COPY;
     return problem->op == BSM_OP_SCALED_MM && !bsm_is_microscaled(problem->b) ? BSM_TORCH_SCALED_MM : BSM_CUBLAS_16;
 }

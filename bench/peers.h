@@ -7,6 +7,7 @@
 typedef enum {
     BSM_TORCH_SCALED_MM, // cuBLASLt on the same FP8 recipe
     BSM_CUBLAS_16,       // cuBLAS on the same shape in 16 bits
+    BSM_COPY,            // of as many bytes as a conversion must move
     BSM_PEER_COUNT
 } bsm_peer;
 

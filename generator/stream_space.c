@@ -96,7 +96,9 @@ static double efficiency_of(const bsm_kernel *kernel) {
     const double scatter = (kernel->problem.op == BSM_OP_DEQUANTIZE ? 0.1 : 0.004) * fmax(run_bytes / 16 - 1, 0);
     const double unusual = (kernel->threads != 256) + (bsm_stream_value(kernel, STREAM_PDL) != STREAM_PDL_EARLY) +
                            (bsm_stream_value(kernel, STREAM_GRID) != STREAM_GRID_TILES);
-    return 0.92 / (1 + 1.0 / width + 0.5 / bytes + bytes / 8192 + scatter + 0.003 * unusual);
+    return 0.92 / (1 + 1.0 / width + 0.5 / bytes +
+                   0.002 * (kernel->problem.d_scales ? fmax(3 - log2(kernel->config.values[STREAM_TILE][0]), 0) : 0) +
+                   bytes / 8192 + scatter + 0.003 * unusual);
 }
 
 double bsm_stream_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {

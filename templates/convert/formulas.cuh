@@ -27,7 +27,8 @@ struct Fp32Scale {
     float multiplier, divisor, boost;
 
     DEVICE static Fp32Scale of_scale(float scale) {
-        const float boost = ROUNDING == DIVIDE && scale < 0x1p-60f ? 0x1p64f : 1; // keeps remainders from underflowing
+        const float boost =
+            ROUNDING == DIVIDE && !POW2_SCALES && scale < 0x1p-60f ? 0x1p64f : 1; // keeps remainders from underflowing
         const float divisor = ROUNDING == FLASHINFER ? scale + 1e-8f : scale * boost;
         return {__float_as_uint(scale), 1 / divisor, fminf(divisor, FP32_MAX), boost};
     }
@@ -56,7 +57,7 @@ struct Fp32Scale {
     DEVICE float apply(float x) const {
         if constexpr (!DIVIDES) return x * multiplier;
         if constexpr (ROUNDING == DIVIDE) x = __fmul_rn(x, boost);
-        const float guess = __fmul_rn(x, multiplier), quotient = fmaf(-fmaf(guess, divisor, -x), multiplier, guess);
+        const float guess = __fmul_rn(x, multiplier), quotient = fmaf(fmaf(guess, divisor, -x), -multiplier, guess);
         return STATIC_SCALE && fabsf(guess) > FP32_MAX ? guess : quotient;
     }
 };

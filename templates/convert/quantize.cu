@@ -49,7 +49,8 @@ template <int COUNT> DEVICE u32 peak_among(u32 peak) {
 
 // The first pass. Its blocks are few and large, so that each warp of the second can read all their peaks for itself:
 // nothing has to be zeroed beforehand, and no block waits for another.
-extern "C" __global__ __launch_bounds__(BSM_SURVEY_THREADS) void survey(const __grid_constant__ bsm_convert_args args) {
+extern "C" __global__ __launch_bounds__(BSM_SURVEY_THREADS,
+                                        1) void survey(const __grid_constant__ bsm_convert_args args) {
     if constexpr (TWO_PASSES) {
         constexpr int TEAMS = BSM_SURVEY_THREADS / THREADS;
         follow_previous_kernel(args);

@@ -12,7 +12,7 @@ test_compare_tunes_judges_and_races() {
     expect 0 "${layer[@]}" --problem "addmm bf16 8x64x128" "${one[@]}" -o results.csv
     has out '^custom$'
     has results.csv '^suite,op,dtype,groups,m,n,k,fast_accum,us,spread_us,torch_scaled_mm,cublas_16,'
-    has results.csv '^custom,scaled_mm,fp8-block,1,5,128,256,0,[0-9]+\.[0-9]{2},[0-9.]+,,,sm90_swap tile=8x64'
+    has results.csv '^custom,scaled_mm,fp8-block,1,5,128,256,0,[0-9]+\.[0-9]{2},[0-9.]+,,,,sm90_swap tile=8x64'
     has results.csv '^custom,addmm,bf16,1,8,64,128,0,[0-9]'
 
     # The winner for another M must not stand in, and the failure must spare the other results.
@@ -25,7 +25,8 @@ test_every_suite_is_built_in() {
     local suite
     expect 0 "${layer[@]}" "${one[@]}"
     for suite in block-decode:12 block-mid:12 block-prefill:12 dense:11 fp8:24 other-models:12 small-m:60 \
-        mx:6 nvfp4-decode:24 nvfp4-prefill:32 grouped:12 masked:16 offsets:4 expert-decode:3 flashinfer:120; do
+        mx:6 nvfp4-decode:24 nvfp4-prefill:32 grouped:12 masked:16 offsets:4 expert-decode:3 flashinfer:120 \
+        quantize:4 one-pass:7; do
         expect 1 "${suite%:*}" --cache bench.db --no-tune --no-peers
         has err "${suite#*:} of ${suite#*:} problems failed"
     done
@@ -39,6 +40,14 @@ test_nvfp4_has_sglangs_problems_and_columns() {
     has out '^blocksmith,8,64,128,[0-9]'
     expect 1 nvfp4 --cache bench.db --no-tune --no-peers
     has err '128 of 128 problems failed'
+}
+
+test_a_quantizer_races_a_copy() {
+    expect 0 --op quantize --dtype fp8-tensor --shape 3x0x128 --config "sm90_quantize tile=32x128" --cache bench.db \
+        -o results.csv
+    has results.csv '^custom,quantize,fp8-tensor,1,3,0,128,0,[0-9.]+,[0-9.]+,,,[0-9.]+,sm90_quantize tile=32x128'
+    expect 1 per-tensor --cache bench.db --no-tune --no-peers
+    has err '9 of 9 problems failed'
 }
 
 test_the_limit_keeps_both_accumulation_modes() {

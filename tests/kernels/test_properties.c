@@ -30,7 +30,7 @@ static bsm_problem draw_problem(uint64_t *seed, int number) {
     bsm_problem problem;
     do {
         problem = (bsm_problem){.a = (bsm_format)below(seed, BSM_FORMAT_END), .b = (bsm_format)(1 + number % FORMATS)};
-        problem.op = (bsm_op)(1 + below(seed, BSM_OP_END - 1));
+        problem.op = (bsm_op)(1 + below(seed, BSM_OP_QUANTIZE - 1));
         draw_shape(seed, &problem);
     } while (bsm_is_grouped(&problem) != number / FORMATS % 2 || !is_valid(problem));
 
@@ -138,6 +138,7 @@ static void family_is_right_and_repeatable(void **state) {
 int main(void) {
     int failed = open_rig(NULL);
     for (int i = 0; i < bsm_family_count && rig.stream; i++) {
+        if (bsm_families[i]->conversion) continue; // test_conversions.c draws those
         const struct CMUnitTest tests[] = {{.name = bsm_families[i]->name,
                                             .test_func = family_is_right_and_repeatable,
                                             .initial_state = (void *)&bsm_families[i]}};

@@ -1,5 +1,6 @@
 # Each name is one cmocka program, test_NAME.c, which runs in the repository's root.
 unit_tests = [
+  'conversion_rules',
   'fuzz',
   'levels',
   'lookup',

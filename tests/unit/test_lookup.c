@@ -65,7 +65,9 @@ TEST(every_field_is_part_of_the_key) {
                                         "bmm bf16 16x4096x1024",
                                         "grouped_masked bf16 16x512x256 groups=4 capacity=64",
                                         "grouped_contiguous bf16 16x512x256 groups=4",
-                                        "grouped_offsets bf16 16x512x256 groups=4"};
+                                        "grouped_offsets bf16 16x512x256 groups=4",
+                                        "quantize nvfp4 32x0x256",
+                                        "quantize fp8-row 32x0x256"};
     static const char *const numbers[] = {"1", "8"};
     bsm_store *store = open_store(CACHE, true);
     for (int b = 0; b < BSM_COUNT(bases); b++) put_winner(store, problem_of("%s", bases[b]), "ours", LARGE_M);

@@ -27,6 +27,12 @@ TEST(level_0_compiles_cleanly_in_every_family) {
         "grouped_masked fp8-block 128x4096x7168 groups=64 capacity=256 load=ramp",
         "grouped_contiguous fp8-block 8192x7168x2048 groups=8",
         "grouped_offsets bf16 4096x4096x8192 groups=8 cut=k a_layout=column b_layout=column",
+        "quantize fp8-tensor 4096x0x4096 input=fp16",
+        "quantize fp8-row 4096x0x100001 input=fp32 rounding=vllm unaligned_ab=1",
+        "quantize fp8-block 4096x0x4096",
+        "quantize nvfp4 4096x0x4096 d_scales=128x4",
+        "dequantize mxfp4 4096x0x4096",
+        "convert_scales nvfp4 4096x0x4096 d_scales=128x4",
     };
     const bsm_device device = h100();
     bsm_compile_pool *pool = NULL;

@@ -1,0 +1,174 @@
+// The conversions against the harness's bit-exact reference: every formula, then seeded random problems and configs.
+#include "samples.h"
+
+#include "compiler.h"
+#include "conversion.h"
+#include "emit.h"
+
+enum { KERNELS_MAX = 256, SHAPES = 3 };
+
+static int64_t below(uint64_t *seed, int64_t limit) { return (int64_t)(bsm_random(seed) % (uint64_t)limit); }
+
+static bool is_valid(bsm_problem problem) { return bsm_problem_finish(&problem) == BSM_OK; }
+
+static void expect_right_on(const bsm_kernel *kernel, bsm_workload_options options, sample_kind kind) {
+    bsm_workload workload = workload_of(&kernel->problem, options);
+    if (kernel->problem.op == BSM_OP_QUANTIZE) fill_with(&workload, kind);
+    const bsm_launcher launcher = launcher_of(kernel);
+    bsm_judgement judgement;
+    expect_ok(bsm_workload_check(&workload, &launcher, &judgement));
+    if (!judgement.right)
+        give_up("%s with %s, on samples of kind %d: %s", bsm_problem_text(&kernel->problem).text,
+                bsm_config_text(&kernel->config).text, kind, judgement.why.text);
+    bsm_workload_destroy(&workload);
+}
+
+// ---- Formulas
+
+// The emulator takes each rounding and each format once. A card takes them all together, with every flag.
+static bsm_space formulas(void) {
+    bsm_space space = {0};
+    bool had_rounding[BSM_ROUND_TORCHAO_CUDA + 1] = {0}, had_format[BSM_FORMAT_END] = {0};
+    for (int i = 0; i < BSM_FORMAT_END * BSM_ROUND_TORCHAO_CUDA * 8; i++) {
+        bsm_problem problem = {.op = BSM_OP_QUANTIZE,
+                               .m = is_emulated() ? 32 : 130,
+                               .k = 256,
+                               .a = (bsm_format)(BSM_FORMAT_END - 1 - i % BSM_FORMAT_END),
+                               .rounding = (bsm_rounding)(1 + i / BSM_FORMAT_END % BSM_ROUND_TORCHAO_CUDA),
+                               .input = (bsm_output)(BSM_OUT_FP32 - space.count % 3)};
+        const int flags = i / BSM_FORMAT_END / BSM_ROUND_TORCHAO_CUDA;
+        problem.static_scale = flags & 1;
+        problem.pow2_scales = flags >> 1 & 1;
+        problem.inverse_global = flags >> 2;
+        if (bsm_problem_finish(&problem) != BSM_OK) continue;
+        if (is_emulated() && had_rounding[problem.rounding] && had_format[problem.a]) continue;
+        had_rounding[problem.rounding] = had_format[problem.a] = true;
+        bsm_kernel kernel;
+        expect_ok(bsm_model_choice(&problem, &rig.device, &kernel));
+        expect_ok(bsm_space_add(&space, &kernel));
+        order_kernel(&kernel);
+    }
+    return space;
+}
+
+TEST(every_formula_holds_on_every_kind_of_value) {
+    bsm_space space = formulas();
+    assert_true(space.count >= BSM_ROUND_TORCHAO_CUDA);
+    for (int i = 0; i < space.count; i++)
+        for (sample_kind kind = NORMAL; kind < SAMPLE_KINDS; kind++)
+            expect_right_on(&space.kernels[i], (bsm_workload_options){.seed = (uint64_t)i}, kind);
+    bsm_space_free(&space);
+}
+
+// ---- Random problems and configs, drawn from the generator's own lists
+
+// Often on, or just off, a multiple that tiles care about.
+static int64_t draw_size(uint64_t *seed, int64_t most) {
+    const int64_t size = 1 + below(seed, below(seed, 3) ? most : most / 16);
+    return below(seed, 3) ? size : bsm_round_up(size, 64) + below(seed, 3) - 1;
+}
+
+static void draw_rows(uint64_t *seed, bsm_problem *problem) {
+    problem->m = bsm_round_up(draw_size(seed, 200), problem->a_layout || problem->d_layout ? 32 : 1);
+    problem->sm_limit = below(seed, 2) ? 0 : (int32_t)(1 + below(seed, 4)); // so that blocks loop
+}
+
+static bsm_problem draw_problem(uint64_t *seed, bsm_op op, int number) {
+    bsm_problem problem = {.op = op};
+    do { // formats take turns
+        problem.a = (bsm_format)(BSM_FORMAT_END - 1 - number++ % (BSM_FORMAT_END - BSM_FORMAT_FP8_BLOCK));
+        problem.k = draw_size(seed, 900);
+        if (bsm_is_microscaled(problem.a)) problem.k = bsm_round_up(problem.k, bsm_format_of(problem.a)->block_k);
+    } while (!is_valid(problem));
+    for (int round = 0; round < 2 * bsm_problem_option_count; round++) {
+        const bsm_problem_option *option = &bsm_problem_options[round % bsm_problem_option_count];
+        const char *value = option->choices  ? option->choices[below(seed, option->max + 1)]
+                            : below(seed, 5) ? NULL
+                                             : "1";
+        bsm_problem changed = problem;
+        if (value && bsm_problem_set(&changed, option->name, value) == BSM_OK && is_valid(changed)) problem = changed;
+    }
+    draw_rows(seed, &problem);
+    expect_ok(bsm_problem_finish(&problem));
+    return problem;
+}
+
+static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, int number) {
+    const bsm_problem problem = draw_problem(seed, family->conversion, number);
+    for (;;) {
+        bsm_config config = bsm_config_of(family);
+        for (const bsm_param *const *param = family->params; *param; param++)
+            for (int i = 0; i < (*param)->count; i++)
+                config.values[(*param)->slot][i] =
+                    (*param)->choices
+                        ? (int)below(seed, (*param)->max + 1)
+                        : BSM_MIN((*param)->min << below(seed, (*param)->min > 1 ? 4 : 11), (*param)->max);
+        bsm_kernel kernel;
+        if (bsm_resolve(&problem, &rig.device, &config, &kernel) == BSM_OK) return kernel;
+    }
+}
+
+static void expect_family_right(const char *name, int emulated_count, int card_count) {
+    static bsm_kernel kernels[KERNELS_MAX];
+    const bsm_family *family = NULL;
+    expect_ok(bsm_family_find(name, &family));
+    const int count = is_emulated() ? emulated_count : card_count;
+    uint64_t seed = strlen(name);
+    for (int i = 0; i < count; i++) {
+        kernels[i] = draw_kernel(&seed, family, i);
+        order_kernel(&kernels[i]);
+    }
+    for (int i = 0; i < count * SHAPES; i++) {
+        bsm_kernel *kernel = &kernels[i / SHAPES];
+        bsm_workload_options options = {.seed = (uint64_t)i, .filler = (bsm_filler)below(&seed, 4)};
+        options.bare_inputs = below(&seed, 2);
+        for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++)
+            options.padding[role] = below(&seed, 2) ? below(&seed, 40) : 0;
+        draw_rows(&seed, &kernel->problem);
+        expect_right_on(kernel, options, i % SHAPES ? (sample_kind)below(&seed, SAMPLE_KINDS) : NORMAL);
+    }
+}
+
+TEST(random_quantizers_are_right) { expect_family_right("sm90_quantize", 20, 160); }
+TEST(random_dequantizers_are_right) { expect_family_right("sm90_dequantize", 10, 60); }
+TEST(random_scale_conversions_are_right) { expect_family_right("sm90_convert_scales", 6, 30); }
+
+// ---- The judge itself
+
+static void expect_caught(const char *honest, const char *planted, const char *verdict) {
+    const bsm_problem problem = problem_of("quantize nvfp4 5x0x48 d_scales=128x4");
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, "sm90_quantize tile=32x128");
+    char *source = NULL;
+    expect_ok(bsm_emit(&kernel, &source));
+    char *changed = with_replacement(source, honest, planted);
+    bsm_cubin cubin;
+    bsm_launcher launcher;
+    bsm_judgement judgement;
+    bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+    expect_ok(bsm_compile(changed, rig.device.arch, &cubin));
+    expect_ok(bsm_harness_load(&rig, &kernel, &cubin, &launcher));
+    expect_ok(bsm_workload_check(&workload, &launcher, &judgement));
+    assert_false(judgement.right);
+    expect_in(judgement.why.text, verdict);
+    bsm_workload_destroy(&workload);
+    free(cubin.image);
+    free(changed);
+    free(source);
+}
+
+TEST(a_wrong_quantizer_fails_the_gate) {
+    expect_caught("block.row < args.scale_rows", "block.row < args.rows", "d_scales is wrong"); // padding is left
+    expect_caught("at.row < args.rows", "at.row <= args.rows", "d is wrong");                   // a row too many
+}
+
+int main(int argc, char **argv) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_formula_holds_on_every_kind_of_value),
+        cmocka_unit_test(random_quantizers_are_right),
+        cmocka_unit_test(random_dequantizers_are_right),
+        cmocka_unit_test(random_scale_conversions_are_right),
+        cmocka_unit_test(a_wrong_quantizer_fails_the_gate),
+    };
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
+    return cmocka_run_group_tests(tests, open_rig, close_rig);
+}
