@@ -67,7 +67,9 @@ class Operand:
         tiles = layout if layout in ("128x4", "8x4") else "linear"
         unit = torch.ones(1, device=device) if format == "nvfp4" else None
         data, scales, _ = blocksmith.quantize(values, format, scale=unit, scale_layout=tiles)
-        return Operand(data, scales.mT.contiguous().mT if layout == "column" else scales, format, tiles)
+        if layout == "column":
+            scales = scales.new_empty(scales.mT.shape).mT.copy_(scales)
+        return Operand(data, scales, format, tiles)
 
     def values(self) -> Tensor:
         if self.scales is None:

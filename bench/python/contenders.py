@@ -34,15 +34,16 @@ def _mm(a: Tensor, b: Tensor) -> Tensor:
 
 
 def inductor(case: Case) -> Call | None:
-    """For mm, the best of its Triton templates. The caches are off, so that its first call's time is all of tuning."""
+    """For mm, the best of its Triton templates."""
+    torch.compiler.config.force_disable_caches = True  # so that the first call's time is all of its tuning
     p = case.problem
     if (p.op, p.dtype) == ("quantize", "fp8-tensor"):
-        compiled = torch.compile(_quantize_per_tensor, dynamic=False, options={"force_disable_caches": True})
+        compiled = torch.compile(_quantize_per_tensor, dynamic=False)
         return functools.partial(compiled, case.a.data)
     if p.op != "mm":
         return None
     options: dict[str, Any] = {"max_autotune": True, "max_autotune_gemm_backends": "TRITON"}
-    product = torch.compile(_mm, dynamic=False, options={**options, "force_disable_caches": True})
+    product = torch.compile(_mm, dynamic=False, options=options)
     return functools.partial(product, case.a.data, case.b.data)
 
 
@@ -58,7 +59,7 @@ def deepgemm(case: Case, dependent_launch: bool = False) -> Call | None:
     function, *routing = {
         "scaled_mm": ("fp8_gemm_nt",),
         "grouped_contiguous": ("m_grouped_fp8_gemm_nt_contiguous", case.routing),
-        "grouped_masked": ("m_grouped_fp8_gemm_nt_masked", case.routing, p.m),
+        "grouped_masked": ("fp8_m_grouped_gemm_nt_masked", case.routing, p.m),
     }[p.op]
 
     def call() -> Tensor:

@@ -13,6 +13,6 @@ packaged_library = shared_library('blocksmith', link_whole: runtime_library, dep
                                   link_args: export_only_api, install_dir: package / 'lib', kwargs: in_wheel)
 executable('blocksmith-cli', '../../tuner/cli/main.c', dependencies: tuner_dep, install_dir: package / 'bin',
            kwargs: in_wheel)
-python.extension_module('_native', 'native.c', limited_api: '3.10', link_with: packaged_library,
+python.extension_module('_native', 'native.c', 'tensors.c', limited_api: '3.10', link_with: packaged_library,
                         include_directories: [runtime_include, generator_include], link_args: '-Wl,-rpath,$ORIGIN/lib',
                         subdir: 'blocksmith', kwargs: in_wheel)

@@ -1,6 +1,6 @@
-// blocksmith._native: the C API, on Python's stable ABI. It knows nothing of PyTorch, and takes addresses as integers.
+// blocksmith._native: the C API, on Python's stable ABI.
 #define PY_SSIZE_T_CLEAN
-#include <Python.h>
+#include "tensors.h"
 
 #include "blocksmith.h"
 
@@ -66,21 +66,21 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
     return Py_BuildValue("siL", choice.config, (int)choice.origin, (long long)choice.tuned_m);
 }
 
-// In the order of _kernel.ROLES. The workspace's address follows theirs.
+// In the order of _kernel.ROLES. The workspace follows them.
 enum { MATRIX_COUNT = 9 };
 
 static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *capsule = NULL, *strides = NULL, *addresses = NULL;
+    PyObject *capsule = NULL, *strides = NULL, *tensors = NULL;
     long long m = 0;
     unsigned long long stream = 0;
     bsm_operands operands = {.size = sizeof operands};
-    if (!PyArg_ParseTuple(args, "(OLOff)OK", &capsule, &m, &strides, &operands.alpha, &operands.beta, &addresses,
+    if (!PyArg_ParseTuple(args, "(OLOff)OK", &capsule, &m, &strides, &operands.alpha, &operands.beta, &tensors,
                           &stream))
         return NULL;
     const bsm_gemm *gemm = PyCapsule_GetPointer(capsule, GEMM);
     if (!gemm) return NULL;
-    if (PyTuple_Size(strides) != 2L * MATRIX_COUNT || PyList_Size(addresses) != MATRIX_COUNT + 1)
-        return PyErr_Format(PyExc_TypeError, "launch takes a tuple of strides and a list of addresses");
+    if (PyTuple_Size(strides) != 2L * MATRIX_COUNT || PyTuple_Size(tensors) != MATRIX_COUNT + 1)
+        return PyErr_Format(PyExc_TypeError, "launch takes a tuple of strides and a tuple of tensors");
 
     bsm_matrix routing;
     bsm_matrix *const matrices[MATRIX_COUNT] = {&operands.a,
@@ -92,13 +92,14 @@ static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
                                                 &operands.global_scale,
                                                 &routing,
                                                 &operands.d_scales};
-    for (Py_ssize_t i = 0; i < MATRIX_COUNT; i++)
-        *matrices[i] = (bsm_matrix){.data = PyLong_AsVoidPtr(PyList_GetItem(addresses, i)),
+    for (Py_ssize_t i = 0; i < MATRIX_COUNT && !PyErr_Occurred(); i++)
+        *matrices[i] = (bsm_matrix){.data = bsm_address_of(PyTuple_GetItem(tensors, i)),
                                     .stride = PyLong_AsLongLong(PyTuple_GetItem(strides, 2 * i)),
                                     .group_stride = PyLong_AsLongLong(PyTuple_GetItem(strides, 2 * i + 1))};
+    if (PyErr_Occurred()) return NULL;
     operands.m = m;
     operands.routing = routing.data;
-    operands.workspace = PyLong_AsVoidPtr(PyList_GetItem(addresses, MATRIX_COUNT));
+    operands.workspace = bsm_address_of(PyTuple_GetItem(tensors, MATRIX_COUNT));
     operands.workspace_bytes = operands.workspace ? bsm_workspace_bytes(gemm) : 0;
     if (PyErr_Occurred()) return NULL;
 
@@ -110,12 +111,16 @@ static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
 
 // _native.pyi documents these.
 static PyMethodDef functions[] = {
-    {"version", version, METH_NOARGS, NULL},  {"open_cache", open_cache, METH_VARARGS, NULL},
-    {"prepare", prepare, METH_VARARGS, NULL}, {"describe", describe, METH_VARARGS, NULL},
-    {"launch", launch, METH_VARARGS, NULL},   {0},
+    {"version", version, METH_NOARGS, NULL},
+    {"open_cache", open_cache, METH_VARARGS, NULL},
+    {"prepare", prepare, METH_VARARGS, NULL},
+    {"describe", describe, METH_VARARGS, NULL},
+    {"launch", launch, METH_VARARGS, NULL},
+    {"signature", (PyCFunction)(void (*)(void))bsm_signature, METH_FASTCALL, NULL},
+    {0},
 };
 
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "blocksmith._native", .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__native(void);
-PyMODINIT_FUNC PyInit__native(void) { return PyModuleDef_Init(&definition); }
+PyMODINIT_FUNC PyInit__native(void) { return bsm_intern_attribute_names() ? PyModuleDef_Init(&definition) : NULL; }

@@ -12,6 +12,7 @@ from reference import DEVICE
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a real GPU")
+    torch.manual_seed(0)
     if DEVICE == "cuda":
         return
     if not os.environ.get("BSM_EMULATOR_DIR"):

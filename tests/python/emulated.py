@@ -7,6 +7,8 @@ import contextlib
 import ctypes
 import os
 
+import torch
+
 from blocksmith import _cuda, _native
 
 
@@ -51,7 +53,7 @@ class Driver:
                     copies[storage.data_ptr()] = stack.enter_context(self.on_device(storage))
                 return copies[storage.data_ptr()] + tensor.data_ptr() - storage.data_ptr()
 
-            _native.launch(call, [address_of(tensor) for tensor in tensors], 0)
+            _native.launch(call, tuple(map(address_of, tensors)), 0)
 
 
 def install(folder):
@@ -59,3 +61,4 @@ def install(folder):
     os.environ["BLOCKSMITH_NVRTC"] = os.path.join(folder, "libemulator_nvrtc.so")
     driver = Driver(folder)
     _cuda.DEVICE_TYPE, _cuda.preparing, _cuda.launch = "cpu", driver.preparing, driver.launch
+    _cuda.empty = lambda shape, strides, dtype, _: torch.empty_strided(shape, strides, dtype=dtype)

@@ -33,6 +33,14 @@ def test_one_row_is_the_same_problem_as_many():
     assert problems == [f"scaled_mm fp8-row 1x{N}x{K} out=fp16 bias=vector fast_accum=1"]
 
 
+def test_one_row_of_scales_keeps_the_layout_that_its_strides_show():
+    a, b = operand("fp8-1x128", 1, K), operand("fp8-block", N, K)
+    with blocksmith.record() as problems:
+        for scale_a in a.scales, a.scales.as_strided((1, 2), (1, 1)):
+            assert_product(blocksmith.scaled_mm(a.data, b.data.t(), scale_a, b.scales.t()), a.values, b.values)
+    assert ["a_scales=column" in problem for problem in problems] == [False, True]
+
+
 @pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4"])
 def test_scaled_mm_takes_tiled_microscales(format):
     a, b = operand(format, M, K), operand(format, N, K)

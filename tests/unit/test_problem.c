@@ -1,6 +1,7 @@
 // Problems and configs as text, and the checks on a launch's operands.
 #include "../expect.h"
 
+#include "blocksmith.h"
 #include "harness/statistics.h"
 #include "operands.h"
 
@@ -162,6 +163,19 @@ TEST(a_wrong_operand_is_named) {
     expect_operands(batch, (o.d.group_stride = 384, o.d.stride = 3 * 384), "accepted");
 }
 
+TEST(the_api_reads_a_problem_into_a_struct_of_any_later_size) {
+    struct {
+        bsm_problem problem;
+        int64_t later_field;
+    } longer = {{.size = sizeof longer}, 7};
+    expect_ok(bsm_parse_problem("mm bf16 16x32x64 b_layout=column", &longer.problem));
+    assert_string_equal(bsm_problem_text(&longer.problem).text, "mm bf16 16x32x64 out=bf16 b_layout=column");
+    assert_true(longer.problem.size == sizeof longer && longer.later_field == 0);
+    expect_error(bsm_parse_problem("mm int4 1x1x1", &longer.problem), BSM_ERROR_ARGUMENT, "int4");
+    expect_error(bsm_parse_problem(NULL, &longer.problem), BSM_ERROR_ARGUMENT, "text is NULL");
+    expect_error(bsm_parse_problem("mm bf16 1x1x1", &(bsm_problem){0}), BSM_ERROR_ARGUMENT, "problem.size is 0");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spellings_of_a_problem_share_one_text),
@@ -170,6 +184,7 @@ int main(void) {
         cmocka_unit_test(a_ragged_n_is_never_stored_by_tma),
         cmocka_unit_test(damaged_text_is_refused_or_reads_back_the_same),
         cmocka_unit_test(a_wrong_operand_is_named),
+        cmocka_unit_test(the_api_reads_a_problem_into_a_struct_of_any_later_size),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
+from torch._C._dynamo import guards
 
 from . import _native
 
@@ -22,10 +23,20 @@ def preparing(device: torch.device, problem: str) -> Iterator[None]:
         yield
 
 
-def launch(call: _native.Call, tensors: Sequence[torch.Tensor | None], device_index: int) -> None:
-    """Enqueues on the device's current stream. The public ways to ask for both take longer than the launch."""
+# The public ways to allocate, and to ask for the device and the stream, each take about as long as a launch. These are
+# the ones that Inductor's code uses.
+_empty_strided_cuda: Callable[..., torch.Tensor] = guards._empty_strided_cuda  # type: ignore[attr-defined]
+
+
+def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device_index: int) -> torch.Tensor:
+    if torch._C._cuda_getDevice() != device_index:
+        return torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", device_index))
+    return _empty_strided_cuda(shape, strides, dtype)
+
+
+def launch(call: _native.Call, tensors: tuple[torch.Tensor | None, ...], device_index: int) -> None:
+    """Enqueues on the device's current stream."""
     if torch._C._cuda_getDevice() != device_index:
         with torch.cuda.device(device_index):
             return launch(call, tensors, device_index)
-    addresses = [0 if tensor is None else tensor.data_ptr() for tensor in tensors]
-    _native.launch(call, addresses, torch._C._cuda_getCurrentRawStream(device_index))
+    _native.launch(call, tensors, torch._C._cuda_getCurrentRawStream(device_index))

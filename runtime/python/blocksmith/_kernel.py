@@ -30,7 +30,7 @@ class Kernel:
         beta: float = 1,
     ) -> None:
         gemm, self.workspace_bytes = _cache.load(problem, device)
-        self.device, self.device_index = device, device.index
+        self.device_index = device.index
         self.names = {role: view.name for role, view in views.items() if view}
         present = (views.get(role) or View(role) for role in ROLES)
         strides = tuple(stride for view in present for stride in (view.stride, view.group_stride))
@@ -49,9 +49,8 @@ class Kernel:
         d_scales: Tensor | None = None,
     ) -> None:
         # PyTorch hands a freed block only to later work on the same stream.
-        workspace = None
-        if self.workspace_bytes:
-            workspace = torch.empty(self.workspace_bytes, dtype=torch.uint8, device=self.device)
+        size = self.workspace_bytes
+        workspace = _cuda.empty((size,), (1,), torch.uint8, self.device_index) if size else None
         try:
             tensors = a, b, d, a_scales, b_scales, c, global_scale, routing, d_scales, workspace
             _cuda.launch(self.call, tensors, self.device_index)
@@ -88,7 +87,8 @@ class Product:
         groups = next((view.groups for view in (a, b, views.get("routing")) if view and view.groups is not None), None)
         is_stacked = (a.groups is not None and b.groups is not None) or options.get("cut") == "k"
         self.shape = (groups or 0, a.rows, b.rows) if is_stacked else (a.rows, b.rows)
-        self.dtype, self.device = out_dtype, device
+        self.strides = torch.empty(self.shape, device="meta").stride()
+        self.dtype, self.device_index = out_dtype, device.index
         d = self._output(out)
         self.kernel = None
         if math.prod(self.shape) == 0 or groups == 0:
@@ -122,7 +122,7 @@ class Product:
     def __call__(self, a: Tensor, b: Tensor, out: Tensor | None, *others: Tensor | None) -> Tensor:
         """`others` are the remaining roles, in order."""
         if out is None:
-            out = torch.empty(*self.shape, dtype=self.dtype, device=self.device)
+            out = _cuda.empty(self.shape, self.strides, self.dtype, self.device_index)
         if self.kernel:
             self.kernel.launch(a, b, out, *others)
         return out

@@ -1,4 +1,7 @@
+from collections.abc import Hashable
 from typing import NewType
+
+from torch import Tensor
 
 Cache = NewType("Cache", object)
 Gemm = NewType("Gemm", object)
@@ -16,5 +19,13 @@ def prepare(cache: Cache, problem: str, min_m: int, max_m: int, may_compile: boo
 def describe(gemm: Gemm, m: int, /) -> tuple[str, int, int]:
     """The config, the bsm_origin, and the M that it was chosen for."""
 
-def launch(call: Call, addresses: list[int], stream: int, /) -> None:
-    """Takes each role's address, then the workspace's."""
+def launch(call: Call, tensors: tuple[Tensor | int | None, ...], stream: int, /) -> None:
+    """Takes each role's tensor or address, then the workspace."""
+
+def signature(
+    op: object, args: tuple[object, ...], value_types: frozenset[type], tensor_types: frozenset[type], grad: bool, /
+) -> Hashable | None:
+    """All that a plan may depend on: the values, and each tensor's device, type, shape, strides and alignment.
+
+    None if an argument is of another type, is not strided, or requires a gradient while `grad` is enabled.
+    """

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
 
-from . import _cuda
+from . import _cuda, _native
 from ._cache import plans
 
 Run = Callable[..., Any]
@@ -85,45 +85,29 @@ class Op:
     def __call__(self, *args: Any) -> Any:
         if torch.compiler.is_compiling() or _is_watched():
             return self._dispatch(args)
-        signature: list[Any] = [self]
-        for arg in args:
-            kind = type(arg)
-            if kind in _PLAIN_VALUES:
-                signature.append(arg)
-            elif kind not in _PLAIN_TENSORS or (arg.requires_grad and torch.is_grad_enabled()):
-                return self._dispatch(args)
-            else:
-                try:
-                    signature += (arg.dtype, arg.shape, arg.stride(), arg.device, arg.data_ptr() & 15)
-                except RuntimeError:  # it is not strided
-                    self._check_types(args)
-                    raise
-        run = plans.get(key := tuple(signature))
+        key = _native.signature(self, args, _PLAIN_VALUES, _PLAIN_TENSORS, torch.is_grad_enabled())
+        run = plans.get(key)
         if run is None:
-            if any(isinstance(arg, Tensor) and arg.is_meta for arg in args):
+            if key is None or any(isinstance(arg, Tensor) and arg.is_meta for arg in args):
                 return self._dispatch(args)
-            run = self._add_plan(key, args)
+            run = self._make_plan(key, args)
         if args[-self.output_count] is not None:
             torch.autograd.graph.increment_version(self._given_outputs(args))
         return run(*args)
 
     def run(self, *args: Any) -> Any:
         """Runs on real tensors, below autograd."""
-        signature: list[Any] = [self]
-        for arg in args:
-            if isinstance(arg, Tensor):
-                signature += (arg.dtype, arg.shape, arg.stride(), arg.device, arg.data_ptr() & 15)
-            else:
-                signature.append(arg)
-        return (plans.get(key := tuple(signature)) or self._add_plan(key, args))(*args)
+        key = _native.signature(self, args, _PLAIN_VALUES, _PLAIN_TENSORS, False)
+        return (plans.get(key) or self._make_plan(key, args))(*args)
 
-    def _add_plan(self, key: tuple[Any, ...], args: tuple[Any, ...]) -> Run:
+    def _make_plan(self, key: Hashable | None, args: tuple[Any, ...]) -> Run:
         self._check_types(args)
         self._check_devices(args)
         run = self.plan(*args)
         if len(plans) >= _PLANS_MAX:
             plans.clear()
-        plans[key] = run
+        if key is not None:
+            plans[key] = run
         return run
 
     def _dispatch(self, args: tuple[Any, ...]) -> Any:

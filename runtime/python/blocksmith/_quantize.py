@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor
 
+from . import _cuda
 from ._cache import Problem
 from ._formats import FLOAT_NAMES, TILE_ROWS, WHOLE, Format, check_choice, format_named, tiled_shape
 from ._kernel import Kernel
@@ -112,26 +113,6 @@ def _one_scale(name: str, scale: Tensor | None) -> View | None:
 # ---- quantize
 
 
-def _written(input: Tensor, name: str, layout: str, static: bool) -> list[tuple[tuple[int, ...], torch.dtype]]:
-    """The shape and type of each output: the codes, then the scales and the global scale unless they are given."""
-    format = _scaled_format(name)
-    data = (
-        (*input.shape[:-1], input.size(-1) // format.per_item),
-        torch.uint8 if format.per_item > 1 else format.element,
-    )
-    outputs = [data, (_scale_shape(format, input.shape, layout), cast(torch.dtype, format.scale))]
-    if name == "nvfp4":
-        outputs.append(((1,), torch.float32))
-    return outputs[:-1] if static else outputs
-
-
-def _allocate(written: list[tuple[tuple[int, ...], torch.dtype]], layout: str, device: torch.device) -> list[Tensor]:
-    outputs = [torch.empty(*shape, dtype=dtype, device=device) for shape, dtype in written]
-    if layout == "column":
-        outputs[1] = outputs[1].as_strided(outputs[1].shape, (1, outputs[1].size(0)))
-    return outputs
-
-
 def _plan_quantize(
     input: Tensor,
     scale: Tensor | None,
@@ -156,8 +137,9 @@ def _plan_quantize(
     if not _lies_as_rows(input):
         return lambda input, *rest: quantize_op.run(input.contiguous(), *rest)
 
-    written, device, allocates = _written(input, name, layout, static), input.device, out is None
-    outputs = _allocate(written, layout, torch.device("meta"))
+    device, allocates = input.device, out is None
+    outputs = _fake_quantize(torch.empty(input.shape, device="meta"), scale, name, layout, rounding, static)
+    written = [(tuple(output.shape), output.stride(), output.dtype, device.index) for output in outputs]
     if out is not None:
         given = [tensor for tensor in (out, out_scales) if tensor is not None]
         _check_outputs(given, outputs)
@@ -185,7 +167,7 @@ def _plan_quantize(
     kernel = Kernel(problem, device, {"a": a, "d": d, "d_scales": d_scales}) if input.numel() else None
 
     def run(input: Tensor, scale: Tensor | None, *rest: Any) -> list[Tensor]:
-        outputs = _allocate(written, layout, device) if allocates else list(rest[-2:][: len(written)])
+        outputs = [_cuda.empty(*output) for output in written] if allocates else list(rest[-2:][: len(written)])
         if kernel:
             found = [*outputs, scale, None]  # a given scale takes the place of the last output
             kernel.launch(input, None, outputs[0], d_scales=found[1], global_scale=found[2])
@@ -211,7 +193,17 @@ def _check_outputs(given: list[Tensor], wanted: list[Tensor]) -> None:
 def _fake_quantize(
     input: Tensor, scale: Tensor | None, name: str, layout: str, rounding: str, static: bool, *_: bool
 ) -> list[Tensor]:
-    return _allocate(_written(input, name, layout, static), layout, input.device)
+    """The codes, then the scales and the global scale unless they are given."""
+    format = _scaled_format(name)
+    dtype = torch.uint8 if format.per_item > 1 else format.element
+    data = input.new_empty((*input.shape[:-1], input.size(-1) // format.per_item), dtype=dtype)
+    shape = _scale_shape(format, input.shape, layout)
+    outputs = [data, input.new_empty(shape, dtype=format.scale)]
+    if layout == "column":
+        outputs[1] = input.new_empty_strided(shape, (1, shape[0]), dtype=format.scale)
+    if name == "nvfp4":
+        outputs.append(input.new_empty(1, dtype=torch.float32))
+    return outputs[:-1] if static else outputs
 
 
 # ---- dequantize

@@ -23,7 +23,7 @@ class View:
     column_stride: int = 1
     bits: int = 8
     address: int = 0
-    tiles: str = ""
+    given_layout: str = ""  # where the strides do not tell
 
     def t(self) -> View:
         return replace(
@@ -33,13 +33,13 @@ class View:
     @property
     def layout(self) -> str | None:
         """The problem's name for it, or None if no kernel reads such strides."""
-        if self.tiles:
-            return self.tiles
+        if self.given_layout:
+            return self.given_layout
         return "row" if self._is_row_major() else "column" if self.t()._is_row_major() else None
 
     @property
     def stride(self) -> int:
-        lines = self if self._is_row_major() else self.t()
+        lines = self.t() if self.layout == "column" else self
         return lines.row_stride if lines.rows > 1 and lines.columns else 0
 
     @property
@@ -132,7 +132,7 @@ def scales(
     rows, columns = format.scale_shape(of.rows, of.columns)
     if layout in TILE_ROWS:
         rows, columns = tiled_shape(rows, columns, layout)
-        return replace(vectors(name, tensor, of.groups, rows * columns), tiles=layout)
+        return replace(vectors(name, tensor, of.groups, rows * columns), given_layout=layout)
     if format.block_columns == WHOLE:
         return vectors(name, tensor, of.groups, rows)
 
@@ -141,4 +141,6 @@ def scales(
     view = matrix(name, tensor).t() if transposed else matrix(name, tensor)
     if view.layout is None or (is_micro and view.layout != "row"):
         raise wrong_strides(name, tensor, "row-major" if is_micro else "row-major or column-major")
-    return view
+    # A single row or column lies both ways. It should pose the same problem as the larger ones that its caller makes.
+    is_by_column = not is_micro and rows * columns > 1 and (view.row_stride, view.column_stride) == (1, rows)
+    return replace(view, given_layout="column") if is_by_column else view

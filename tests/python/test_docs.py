@@ -1,0 +1,19 @@
+import re
+from pathlib import Path
+
+import torch
+
+from reference import DEVICE
+
+
+def test_the_manuals_examples_run(own_cache, tmp_path, monkeypatch):
+    text = (Path(__file__).parents[2] / "docs/python.md").read_text()
+    source = "\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL))
+    if DEVICE != "cuda":  # one candidate is enough, as the emulator's times mean nothing
+        source = source.replace('"cuda"', '"cpu"').replace("level=0", 'level=0, arch="sm_90a"')
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec(source, names)
+    exact = names["x"].double() @ names["linear"].weight.double().t()
+    assert torch.cosine_similarity(names["y"].double(), exact).min() > 0.99
+    assert (tmp_path / "tuned.db").exists()
