@@ -59,6 +59,7 @@ class Driver:
 def install(folder):
     os.environ["LD_LIBRARY_PATH"] = folder  # for the tuner's processes
     os.environ["BLOCKSMITH_NVRTC"] = os.path.join(folder, "libemulator_nvrtc.so")
+    os.environ["BSM_EMULATOR_SKIP_REPLAYS"] = "1"  # only the tuner replays, for times that mean nothing here
     driver = Driver(folder)
     _cuda.DEVICE_TYPE, _cuda.preparing, _cuda.launch = "cpu", driver.preparing, driver.launch
     _cuda.empty = lambda shape, strides, dtype, _: torch.empty_strided(shape, strides, dtype=dtype)

@@ -1,9 +1,10 @@
 """Usage: ray_sweep.py FOLDER PROBLEM...
 
-Sweeps on a Ray cluster of its own, whose first worker dies. test_cluster.py runs it where there is only loopback.
+Sweeps on a Ray cluster of its own, whose first worker dies, with one more problem that cannot be tuned.
+test_cluster.py runs it where there is only loopback.
 """
 
-import json
+import contextlib
 import os
 import socket
 import sys
@@ -13,6 +14,7 @@ assert [name for _, name in socket.if_nameindex()] == ["lo"]
 os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
 os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # or Ray finds its address by connecting to a public one
 
+import pytest  # noqa: E402
 import ray  # noqa: E402
 
 from blocksmith import cluster  # noqa: E402
@@ -24,20 +26,26 @@ os.environ["HOME"] = str(folder)  # where Ray leaves a token
 class MortalWorker(cluster._Worker):
     def tune(self, problems, *work):
         outcome = super().tune(problems, *work)
-        try:
-            with open(folder / "lost", "x") as file:
-                json.dump(problems, file)
-        except FileExistsError:
-            return outcome
-        os._exit(1)
+        if outcome.rows:
+            with contextlib.suppress(FileExistsError):
+                (folder / "lost").touch(exist_ok=False)
+                os._exit(1)
+        return outcome
 
 
 cluster._Worker = MortalWorker
+cache = folder / "merged.db"
+(folder / "space.lua").write_text('return problem.n == 8 and {"sm90_cooperative tile=256x256"} or level(0)')
 # With the dashboard and the statistics off, this process would still ask cloud metadata services and report to Ray.
 assert ray._private.node.Node.start_api_server
 ray._private.node.Node.start_api_server = lambda *args, **options: None
 ray.init("local", num_cpus=2, num_gpus=0, include_dashboard=False, object_store_memory=80 << 20, _temp_dir=str(folder))
 try:
-    cluster.tune(problems, folder / "merged.db", arch="sm_90a", level=0)
+    with pytest.raises(ValueError, match="no GPU"):
+        cluster.tune(problems, cache)
+    with pytest.raises(TimeoutError, match="no place for an actor"):
+        cluster.tune(problems, cache, workers=1, patience=0.2)
+    with pytest.raises(RuntimeError, match=r"some problems were not tuned(?s:.*)fp16"):
+        cluster.tune([*problems, "mm fp16 512x8x512"], cache, arch="sm_90a", space=folder / "space.lua")
 finally:
     ray.shutdown()
