@@ -98,11 +98,11 @@ static int registers_needed(const bsm_kernel *kernel, int mma_n) {
     const int column_scales = granule == 1 ? l->columns / 4 : l->columns / granule;
     const int scales = l->scaling[0] == BSM_PER_BLOCK ? 2 * slabs_of(l) + column_scales : 0;
     const int decoding = l->decode_rows ? FRAGMENT_REGISTERS + l->step_bytes[l->swap] / 8 + 8 : 0;
-    const int main_loop = l->promote ? (l->chain > 1 ? 2 : 1) * (mma_n / 2 + scales) : decoding;
-    const int routing = bsm_sm90_is_ragged(&kernel->problem) ? 4 : 0;
+    const int main_loop = l->promote ? (l->chain > 1 ? 2 : 1) * mma_n / 2 + scales : decoding;
+    const int roster = bsm_sm90_is_ragged(&kernel->problem) || l->fold ? 4 : 0;
     const int epilogue = 16 + (kernel->problem.bias == BSM_BIAS_MATRIX ? l->piece_columns / 2 : 0);
     const int splitting = l->split > 1 ? 12 : 0;
-    return slabs_of(l) * l->columns / 2 + BSM_MAX(main_loop, epilogue) + splitting + routing + BOOKKEEPING_REGISTERS;
+    return slabs_of(l) * l->columns / 2 + BSM_MAX(main_loop, epilogue) + splitting + roster + BOOKKEEPING_REGISTERS;
 }
 
 static int registers_per_thread(int warps) {

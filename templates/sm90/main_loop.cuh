@@ -107,7 +107,11 @@ DEVICE void sum_decoding(const Args &args, const Tile &tile, Accumulator &sum, R
                                describe<Columns>(ring.tiles(), box * Columns::EXTENT + panel * MMA_N, quarter));
             }
             mma_commit();
-            mma_wait<1>(); // frees the other half's fragments
+            // This frees the other half's fragments. Several slabs must drain, or ptxas serialises the wgmmas.
+            if (SLABS > 1 && pass == 2 * SLABS - 1)
+                mma_wait<0>();
+            else
+                mma_wait<1>();
             if (pass == 0 && step > 0) {
                 oldest.release();
                 oldest.advance();
@@ -161,7 +165,7 @@ class StepScales {
 template <int STEPS> DEVICE void promote_steps(Accumulator &sum, Ring &ring, const Seat &seat) {
     constexpr int PASSES = SLABS * PANELS, LAST = STEPS * PASSES - 1, LAG = CHAIN > 1;
     float partial[1 + LAG][MMA_N / 2];
-    StepScales scales[1 + LAG];
+    StepScales scales;
     Ring oldest = ring;
 #pragma unroll
     for (int issued = 0; issued <= LAST + LAG; issued++) {
@@ -171,11 +175,11 @@ template <int STEPS> DEVICE void promote_steps(Accumulator &sum, Ring &ring, con
             mma_fence();
             multiply(partial[issued & LAG], ring.tiles(), seat.slab_row(pass / PANELS), pass % PANELS, false);
             mma_commit();
-            if (BLOCK_SCALED && pass == 0) scales[issued / PASSES & LAG].load(ring.notes(), seat);
             if (pass == PASSES - 1) ring.advance();
         }
         if (const int done = issued - LAG; done >= 0) {
             const int pass = done % PASSES, slab = pass / PANELS, first = pass % PANELS * (MMA_N / 2);
+            if (BLOCK_SCALED && pass == 0) scales.load(oldest.notes(), seat);
             if (done < LAST)
                 mma_wait<LAG>();
             else
@@ -187,7 +191,7 @@ template <int STEPS> DEVICE void promote_steps(Accumulator &sum, Ring &ring, con
             }
 #pragma unroll
             for (int i = 0; i < MMA_N / 2; i++) {
-                const float scale = BLOCK_SCALED ? scales[done / PASSES & LAG].of(slab, first + i) : 1;
+                const float scale = BLOCK_SCALED ? scales.of(slab, first + i) : 1;
                 sum.at(slab, first + i) = fmaf(scale, partial[done & LAG][i], sum.at(slab, first + i));
             }
             pin_registers(sum.panels[slab][pass % PANELS]);

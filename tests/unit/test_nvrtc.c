@@ -59,6 +59,16 @@ TEST(level_0_compiles_cleanly_in_every_family) {
     bsm_pool_close(pool);
 }
 
+TEST(the_harness_compiles_cleanly) {
+    char *source = NULL;
+    bsm_cubin cubin;
+    expect_ok(bsm_emit_template("harness.cu", &source));
+    expect_ok(bsm_compile(source, "sm_90a", &cubin));
+    assert_memory_equal(cubin.image, "\177ELF", 4);
+    free(cubin.image);
+    free(source);
+}
+
 static void expect_turned_down(const char *honest, const char *planted, const char *cause) {
     const bsm_problem problem = problem_of("scaled_mm fp8-block 128x128x128");
     const bsm_device device = h100();
@@ -82,6 +92,7 @@ TEST(serialised_wgmma_is_turned_down) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(level_0_compiles_cleanly_in_every_family),
+        cmocka_unit_test(the_harness_compiles_cleanly),
         cmocka_unit_test(a_spill_is_turned_down),
         cmocka_unit_test(serialised_wgmma_is_turned_down),
     };
