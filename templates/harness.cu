@@ -105,8 +105,8 @@ DEVICE void count_stray(const bsm_compare_args &args, const void *data, i64 from
 }
 
 // Judges every output, and every byte of the guards and the padding round them.
-extern "C" __global__
-__launch_bounds__(BSM_HARNESS_THREADS) void compare(const __grid_constant__ bsm_compare_args args) {
+extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
+                                        1) void compare(const __grid_constant__ bsm_compare_args args) {
     const bsm_array &d = args.d;
     const i64 rows = d.rows - args.first_row, bytes = encoding_of(d.type).bits / 8;
     u64 wrong = 0, first_wrong = ~0ull;
