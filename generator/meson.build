@@ -3,6 +3,7 @@ generator_include = [include_directories('.'), templates_include]
 generator_library = static_library(
   'bsm_generator',
   'config.c',
+  'conversion.c',
   'device.c',
   'emit.c',
   'family.c',
@@ -20,6 +21,9 @@ generator_library = static_library(
   'sm90_swap.c',
   'space.c',
   'status.c',
+  'stream.c',
+  'stream_plan.c',
+  'stream_space.c',
   'text.c',
   'work.c',
   embedded_templates,

@@ -1,6 +1,7 @@
 #include "work.h"
 
 #include "numbers.h"
+#include "operands.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -76,6 +77,13 @@ static void count_groups(const bsm_problem *p, bsm_census *census) {
     }
 }
 
+static void count_conversion(const bsm_problem *p, bsm_census *census) {
+    for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
+        const bsm_matrix_shape shape = bsm_shape_of(p, p->m, role);
+        census->bytes += (double)bsm_bytes_of(shape.type, shape.rows * shape.columns);
+    }
+}
+
 // Thousands of configs in a row ask about one problem.
 const bsm_census *bsm_census_of(const bsm_problem *p) {
     static _Thread_local unsigned char counted[sizeof *p];
@@ -83,7 +91,9 @@ const bsm_census *bsm_census_of(const bsm_problem *p) {
     if (memcmp(counted, (const unsigned char *)p, sizeof counted) == 0) return &census;
     memcpy(counted, p, sizeof counted);
     census = (bsm_census){0};
-    if (bsm_is_grouped(p))
+    if (bsm_is_conversion(p))
+        count_conversion(p, &census);
+    else if (bsm_is_grouped(p))
         count_groups(p, &census);
     else
         count_box(p, (int64_t[]){p->m, p->n, p->k}, (double)p->groups, &census);
