@@ -42,7 +42,7 @@ static bsm_matrix_shape scales_shape(const bsm_problem *problem, bsm_side side, 
                               .is_packed = x.block_k == BSM_WHOLE || tiled,
                               .alignment = 4,
                               .stride_unit = tiled           ? 4
-                                             : x.microscaled ? 32 / x.block_k
+                                             : x.microscaled ? bsm_block_count(32, x.block_k)
                                                              : 1};
 }
 

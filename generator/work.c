@@ -19,7 +19,7 @@ bsm_walk bsm_walk_groups(const bsm_problem *problem) {
 
 // Where the groups so far end, if they share `total` in whole units.
 static int64_t end_within(const bsm_walk *walk, int64_t total, int64_t unit) {
-    return BSM_MIN(total, bsm_ceil_div(total, unit) * walk->load_so_far / walk->whole_load * unit);
+    return BSM_MIN(total, bsm_ceil_div(total, unit) * walk->load_so_far / BSM_MAX(walk->whole_load, 1) * unit);
 }
 
 bool bsm_next_group(bsm_walk *walk, bsm_box *box) {
