@@ -1,5 +1,6 @@
 # Distributions disagree on the name of Lua's pkg-config file.
 lua = dependency('lua5.4', 'lua-5.4', 'lua54', 'lua', version: ['>=5.4', '<5.5'], static: static_deps)
+jansson = dependency('jansson', static: static_deps)
 
 tuner_sources = files(
   'compile_pool.c',
@@ -24,10 +25,12 @@ tuner_sources = files(
   'cli/doctor_command.c',
   'cli/flags.c',
   'cli/lanes.c',
+  'cli/model_flags.c',
   'cli/problem_flags.c',
   'cli/progress.c',
   'cli/report_command.c',
   'cli/retune_command.c',
+  'cli/shapes_command.c',
   'cli/space_command.c',
   'cli/tune_command.c',
   'cli/upkeep_command.c',
@@ -42,6 +45,12 @@ tuner_sources = files(
   'lua/space_script.c',
   'lua/standard.c',
   'lua/sweep_script.c',
+  'model/architectures.c',
+  'model/json.c',
+  'model/model.c',
+  'model/module_names.c',
+  'model/quantization.c',
+  'model/shares.c',
   'report/charts.c',
   'report/page.c',
   'report/plot.c',
@@ -49,7 +58,8 @@ tuner_sources = files(
 )
 
 tuner_uses = [runtime_dep, cuda_headers, threads, libm]
-tuner_lib = static_library('bsm_tuner', tuner_sources, dependencies: tuner_uses + lua, gnu_symbol_visibility: 'hidden')
+tuner_lib = static_library('bsm_tuner', tuner_sources, dependencies: tuner_uses + [lua, jansson],
+                           gnu_symbol_visibility: 'hidden')
 tuner_dep = declare_dependency(link_with: tuner_lib, include_directories: '.', dependencies: tuner_uses)
 
 cli = executable('blocksmith', 'cli/main.c', dependencies: tuner_dep, install: true)

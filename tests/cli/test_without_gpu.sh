@@ -20,7 +20,7 @@ test_help_and_version() {
     expect 0 --help
     local commands command words
     mapfile -t commands < <(sed -nE '/^Commands:/,/^$/s/^  ([a-z]+( [a-z]+)?)  .*/\1/p' out)
-    equal "${commands[*]}" "tune space emit check $(echo cache\ {ls,explain,cover,merge,diff,export,import,build,retune,prune}) report doctor"
+    equal "${commands[*]}" "tune shapes space emit check $(echo cache\ {ls,explain,cover,merge,diff,export,import,build,retune,prune}) report doctor"
     for command in "${commands[@]}"; do
         read -ra words <<<"$command"
         expect 0 "${words[@]}" --help

@@ -1,7 +1,7 @@
 # Each program runs twice: on the emulator, and in suite 'gpu' on a real card.
 rig = static_library('rig', 'rig.c', dependencies: test_deps)
 
-foreach name : ['properties', 'shapes', 'numerics', 'runtime', 'tuner']
+foreach name : ['properties', 'shapes', 'numerics', 'runtime', 'tuner', 'ranks']
   program = executable('test_' + name, 'test_' + name + '.c', link_with: rig, dependencies: test_deps)
   test('emulated_' + name, program, suite: 'kernels', env: emulator_env, depends: emulator_libs, timeout: 280,
        priority: name == 'properties' ? 2 : 1)

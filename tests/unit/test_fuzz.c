@@ -4,6 +4,7 @@
 #include "store_fixture.h"
 
 #include "lookup.h"
+#include "model/model.h"
 #include "shapes_file.h"
 #include "stored.h"
 
@@ -156,6 +157,33 @@ TEST(csv_files) {
     fuzz(parse_csv, valid, BSM_COUNT(valid), 500);
 }
 
+static bool parse_model(const char *text, size_t length) {
+    static bsm_model model;
+    unlink("config.json");
+    write_file("config.json", text, length);
+    const int ranks = 1 << length % 3;
+    if (bsm_read_model("config.json", &(bsm_deployment){.tp = ranks, .ep = 1}, &model) != BSM_OK) return false;
+    for (int i = 0; i < model.count; i++) {
+        bsm_problem problem;
+        if (bsm_layer_problem(&model.layers[i], 16384, &problem) == BSM_OK) expect_reads_back(&problem);
+    }
+    return true;
+}
+
+#define SIZES                                                                                                          \
+    "\"num_hidden_layers\":2,\"hidden_size\":256,\"vocab_size\":999,\"num_attention_heads\":8,"                        \
+    "\"intermediate_size\":768,\"num_local_experts\":8,\"num_experts_per_tok\":2,\"quantization_config\":"
+
+TEST(model_configs) {
+    static const char *const valid[] = {
+        "{\"model_type\":\"gpt_oss\"," SIZES "{\"quant_method\":\"mxfp4\",\"ignore\":[\"*.1.*\",\"re:.*\\\\d+\"]}}",
+        "{\"model_type\":\"deepseek_v3\"," SIZES "{\"quant_method\":\"fp8\",\"weight_block_size\":[128,128]},"
+        "\"q_lora_rank\":96,\"kv_lora_rank\":64,\"qk_nope_head_dim\":64,\"qk_rope_head_dim\":8,\"v_head_dim\":8,"
+        "\"moe_intermediate_size\":64,\"n_shared_experts\":1,\"first_k_dense_replace\":1}",
+    };
+    fuzz(parse_model, valid, BSM_COUNT(valid), 600);
+}
+
 static bsm_store *scratch;
 
 static bool parse_export(const char *text, size_t length) {
@@ -198,6 +226,7 @@ int main(void) {
         cmocka_unit_test(problem_texts),
         cmocka_unit_test(config_texts),
         STORE_TEST(csv_files),
+        STORE_TEST(model_configs),
         STORE_TEST(exports),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

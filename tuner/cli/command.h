@@ -3,7 +3,7 @@
 #define BSM_COMMAND_H
 
 #include "candidates.h"
-#include "problem_list.h"
+#include "model_flags.h"
 #include "store.h"
 
 #include <limits.h>
@@ -13,6 +13,7 @@
 // What the flags asked for. A command reads only the parts that its row in dispatch.c lists.
 typedef struct {
     bsm_problem_list problems;
+    const bsm_model_flags *model_flags; // has the layers of --model
     bsm_candidates candidates;
     const char *arch; // NULL means the GPU
     int device;
@@ -31,10 +32,10 @@ typedef struct {
 // Returns the exit status, and has reported any failure.
 typedef int bsm_command(const bsm_request *request);
 
-bsm_command bsm_command_tune, bsm_command_check, bsm_command_space, bsm_command_emit, bsm_command_cache_ls,
-    bsm_command_cache_explain, bsm_command_cache_cover, bsm_command_cache_merge, bsm_command_cache_diff,
-    bsm_command_cache_export, bsm_command_cache_import, bsm_command_cache_build, bsm_command_cache_retune,
-    bsm_command_cache_prune, bsm_command_report, bsm_command_doctor;
+bsm_command bsm_command_tune, bsm_command_check, bsm_command_shapes, bsm_command_space, bsm_command_emit,
+    bsm_command_cache_ls, bsm_command_cache_explain, bsm_command_cache_cover, bsm_command_cache_merge,
+    bsm_command_cache_diff, bsm_command_cache_export, bsm_command_cache_import, bsm_command_cache_build,
+    bsm_command_cache_retune, bsm_command_cache_prune, bsm_command_report, bsm_command_doctor;
 
 // Runs the command that the arguments name. They start after the program's name.
 int bsm_cli_main(int count, char *const *arguments);

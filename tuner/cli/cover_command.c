@@ -94,11 +94,19 @@ static bsm_status look_up(survey *run, const bsm_problem *problem, int64_t last_
     return status == BSM_ERROR_NOT_FOUND ? BSM_OK : status;
 }
 
+// For a model's layer the range counts tokens, of which each gives the experts several rows.
+static bsm_status at_end_of_range(const survey *run, int64_t end, bsm_problem *problem) {
+    const bsm_model *model = &run->request->model_flags->model;
+    for (const bsm_layer *layer = model->layers; layer < model->layers + model->count; layer++)
+        if (bsm_layer_has(layer, problem)) return bsm_layer_problem(layer, end, problem);
+    problem->m = end;
+    return bsm_problem_finish(problem);
+}
+
 static bsm_status survey_problem(survey *run, const bsm_problem *problem) {
     const bool ranged = run->request->m_range != NULL;
     bsm_problem largest = *problem;
-    if (ranged) largest.m = run->last_m;
-    BSM_TRY(bsm_problem_finish(&largest));
+    if (ranged) BSM_TRY(at_end_of_range(run, run->last_m, &largest));
 
     bsm_ladder built = {0}, chosen = {0};
     bsm_status status = look_up(run, problem, largest.m, true, &built);
@@ -123,7 +131,7 @@ static bsm_status list_problems(survey *run, bsm_problem_list *list) {
     if (request->m_range) BSM_TRY(parse_range(request->m_range, &run->first_m, &run->last_m));
     for (int i = 0; i < request->problems.count; i++) {
         bsm_problem problem = request->problems.problems[i];
-        if (request->m_range) problem.m = run->first_m;
+        if (request->m_range) BSM_TRY(at_end_of_range(run, run->first_m, &problem));
         if (!bsm_is_empty(&problem)) BSM_TRY(bsm_problem_list_add(list, &problem));
     }
     return BSM_OK;

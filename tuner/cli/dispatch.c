@@ -37,6 +37,8 @@ static const command commands[] = {
     {NULL, "tune", bsm_command_tune, PROBLEMS | CANDIDATES | CACHE | WORKER | SHARD | RETUNE | LISTING,
      "Compile, check and time candidates, and store each problem's winner",
      "--dtype fp8-block --shape 16x4096x7168 --level 2222 --cache tuned.db"},
+    {NULL, "shapes", bsm_command_shapes, PROBLEMS | LISTING, "List a model's GEMMs, or any other problems",
+     "--model config.json --tp 8"},
     {NULL, "space", bsm_command_space, PROBLEMS | CANDIDATES | LISTING, "List the candidates, best estimate first",
      "--dtype fp8-block --shape 4096x4096x7168 --level 0"},
     {NULL, "emit", bsm_command_emit, PROBLEMS | CANDIDATES,
@@ -50,8 +52,7 @@ static const command commands[] = {
      "Show what the runtime would pick for a problem, and why",
      "--dtype fp8-block --shape 24x4096x7168 --cache tuned.db"},
     {"cache", "cover", bsm_command_cache_cover, PROBLEMS | CACHE | COVERAGE | LISTING,
-     "Fail unless every problem has a built kernel",
-     "--dtype fp8-block --shapes shapes.csv --m-range 1..16384 --cache tuned.db"},
+     "Fail unless every problem has a built kernel", "--model config.json --tp 8 --m-range 1..16384 --cache tuned.db"},
     {"cache", "merge", bsm_command_cache_merge, FILES | CACHE | LISTING, "Merge other caches into this one",
      "tuned.shard-*.db --cache tuned.db"},
     {"cache", "diff", bsm_command_cache_diff, FILES | LISTING, "List the winners in which two caches differ",
@@ -100,7 +101,7 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_request *request, bs
          bsm_set_seconds, &request->deadline_s},
         {RETUNE, "retune", NULL, "measure again what the cache already holds", bsm_set_switch, &request->retune},
         {ALL_WINNERS, "all", NULL, "current winners too, as after a new driver", bsm_set_switch, &request->all},
-        {COVERAGE, "m_range", "FIRST..LAST", "every M in this range, instead of each problem's own", bsm_set_text,
+        {COVERAGE, "m_range", "FIRST..LAST", "every M in this range, or with --model every batch size", bsm_set_text,
          (void *)&request->m_range},
         {COVERAGE, "measured", NULL, "count only kernels that were timed, on this kind of card unless --arch is given",
          bsm_set_switch, &request->measured},
@@ -150,7 +151,7 @@ static void print_help(const command *chosen, const bsm_flags *flags) {
 }
 
 // Everything that can be wrong with the request is found here, before a GPU is started or a file is made.
-static bsm_status complete_request(unsigned takes, const bsm_flags *flags, const bsm_problem_flags *problems,
+static bsm_status complete_request(unsigned takes, const bsm_flags *flags, bsm_problem_flags *problems,
                                    bsm_request *request) {
     request->device_named = bsm_flag_given(flags, "device");
     if ((request->arch != NULL) + request->device_named + (request->devices != NULL) > 1)
@@ -166,7 +167,7 @@ static bsm_status complete_request(unsigned takes, const bsm_flags *flags, const
 static int run(const command *chosen, int count, char *const *arguments) {
     bsm_flags flags = {0};
     bsm_problem_flags problems = {0};
-    bsm_request request = {0};
+    bsm_request request = {.model_flags = &problems.model_flags};
     add_flags(&flags, chosen->takes, &request, &problems);
 
     bsm_status status = bsm_flags_parse(&flags, count, arguments);

@@ -30,7 +30,7 @@ typedef struct {
     int count;
 } bsm_flag_values;
 
-enum { BSM_FLAGS_MAX = 64 };
+enum { BSM_FLAGS_MAX = 96 };
 
 // A zeroed list is empty.
 typedef struct {

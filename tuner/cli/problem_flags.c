@@ -68,6 +68,9 @@ void bsm_add_problem_flags(bsm_flags *flags, bsm_problem_flags *given) {
     for (const source *each = sources; each < sources + BSM_COUNT(sources); each++)
         bsm_flags_add(
             flags, (bsm_flag){each->name, each->value, each->help, bsm_set_another, &given->sources, .repeats = true});
+    bsm_flags_add(flags, (bsm_flag){"model", "config.json", "every GEMM of one Hugging Face model, as one rank runs it",
+                                    bsm_set_another, .target = &given->sources});
+    bsm_add_model_flags(flags, &given->model_flags);
 
     bsm_flags_heading(flags, "Fields of each shape, and defaults for each row or table");
     bsm_flags_add(
@@ -87,20 +90,22 @@ void bsm_problem_flags_free(bsm_problem_flags *given) {
     given->sources = (bsm_flag_values){0};
 }
 
-bsm_status bsm_read_problems(const bsm_problem_flags *given, bsm_problem_list *list) {
+bsm_status bsm_read_problems(bsm_problem_flags *given, bsm_problem_list *list) {
     if (given->sources.count == 0)
         return BSM_FAIL(BSM_ERROR_ARGUMENT,
-                        "no problem is given: pass --shape with --dtype, or --shapes, --sweep or --problem");
+                        "no problem is given: pass --shape with --dtype, or --model, --shapes, --sweep or --problem");
 
     bool defaults_used = false;
     for (int i = 0; i < given->sources.count; i++) {
         const struct bsm_flag_value *value = &given->sources.items[i];
-        const source *from = source_named(value->name);
-        defaults_used |= from->read != read_canonical_text;
-        BSM_TRY(from->read(value->text, &given->defaults, list));
+        defaults_used |= strcmp(value->name, "problem") != 0;
+        if (strcmp(value->name, "model") == 0)
+            BSM_TRY(bsm_read_model_problems(value->text, &given->defaults, &given->model_flags, list));
+        else
+            BSM_TRY(source_named(value->name)->read(value->text, &given->defaults, list));
     }
     if (given->default_set && !defaults_used)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s does not apply to --problem, whose text is the whole problem",
                         bsm_flag_text(given->default_set).text);
-    return BSM_OK;
+    return bsm_check_model_flags(&given->model_flags);
 }

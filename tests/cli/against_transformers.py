@@ -1,0 +1,74 @@
+"""Compares `blocksmith shapes` with the layers that the transformers package builds, on the meta device.
+
+Usage: python against_transformers.py PATH/TO/blocksmith
+It needs torch and transformers, so `./run test` leaves it out.
+"""
+
+import collections
+import json
+import pathlib
+import subprocess
+import sys
+import tempfile
+
+import torch
+import transformers
+
+# Changes that reach the branches which the published models do not.
+VARIANTS = {
+    "deepseek-v3": [{"q_lora_rank": None, "n_shared_experts": 2}, {"attention_bias": True}],
+    "llama-3-70b": [{"attention_bias": True, "mlp_bias": True, "head_dim": 64}, {"model_type": "mistral"}],
+    "qwen1.5-moe": [{"decoder_sparse_step": 2, "qkv_bias": False}],
+    "qwen3-30b-a3b": [{"mlp_only_layers": [0, 5], "attention_bias": True}],
+}
+FUSED_INTO = {"k_proj": "q_proj", "v_proj": "q_proj", "up_proj": "gate_proj", "kv_a_proj_with_mqa": "q_a_proj"}
+
+
+def built_by_transformers(config):
+    """Counts each (groups, n, k, bias)."""
+    with torch.device("meta"):
+        model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**config))
+    parameters = dict(model.named_parameters(remove_duplicate=False))
+    weights = {}
+    for name, parameter in parameters.items():
+        if parameter.dim() < 2 or name.endswith("bias") or "embed_tokens" in name:
+            continue
+        module = name.removesuffix(".weight")
+        groups, n, k = (1, *parameter.shape)[-3:]
+        if parameter.dim() == 3 and config["model_type"] == "gpt_oss":  # its experts lie transposed
+            n, k = k, n
+        parent, _, leaf = module.rpartition(".")
+        host = f"{parent}.{FUSED_INTO.get(leaf)}"
+        if host in weights:
+            weights[host][1] += n
+        else:
+            weights[module] = [groups, n, k, f"{module}.bias" in parameters or f"{module}_bias" in parameters]
+    return collections.Counter(map(tuple, weights.values()))
+
+
+def listed_by_blocksmith(cli, config):
+    with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
+        json.dump(config, file)
+        file.flush()
+        listing = subprocess.check_output([cli, "shapes", "--model", file.name, "--tokens", "1", "--format", "json"])
+    layers = collections.Counter()
+    for row in json.loads(listing):
+        layers[row["groups"] or 1, row["n"], row["k"], row["op"] == "addmm" or row["bias"] == "vector"] += row["count"]
+    return layers
+
+
+def main(cli):
+    failures = 0
+    for path in sorted((pathlib.Path(__file__).parent / "models").glob("*.json")):
+        for variant in [{}, *VARIANTS.get(path.stem, [])]:
+            config = json.loads(path.read_text()) | variant
+            config.pop("quantization_config", None)
+            theirs, ours = built_by_transformers(config), listed_by_blocksmith(cli, config)
+            failures += theirs != ours
+            verdict = "agree" if theirs == ours else f"differ: only theirs {theirs - ours}, only ours {ours - theirs}"
+            print(f"{path.stem} {variant}: {theirs.total()} layers {verdict}")
+    return failures > 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(sys.argv[1]))

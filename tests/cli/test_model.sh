@@ -1,0 +1,162 @@
+#!/usr/bin/env bash
+# From a config.json to its problems. against_transformers.py checks the whole weights; this checks the ranks' shares.
+set -uo pipefail
+# shellcheck source=tests/cli/cases.sh
+source "$(dirname "$0")/cases.sh"
+
+export BSM_EMULATOR_SKIP_REPLAYS=1
+models=$(realpath "$(dirname "$0")/models")
+
+# Usage: layers MODEL [FLAG]...
+# Leaves one line for each layer in `layers`: its name, count, op, dtype and shape at 16 tokens.
+layers() {
+    local path=$1
+    [[ -e $path ]] || path=$models/$1.json
+    expect 0 shapes --model "$path" --tokens 16 --format csv "${@:2}"
+    awk -F, 'NR > 1 { print $1, $2, $4, $5, $6 "x" $7 "x" $8 }' out >layers
+}
+
+# Usage: variant MODEL FIELDS
+# Writes config.json, in which the later of two fields counts.
+variant() { { sed '$d' "$models/$1.json" && echo ", $2 }"; } >config.json; }
+quantized() { variant "$1" "\"quantization_config\": {$2}"; }
+
+# Usage: group TARGET WEIGHTS INPUTS
+group() { echo "{\"targets\": [\"$1\"], \"weights\": $2, \"input_activations\": $3}"; }
+float() { echo "{\"type\": \"float\", \"num_bits\": $1, \"strategy\": \"$2\"${3:+, $3}}"; }
+
+test_deepseek_on_eight_ranks() {
+    layers deepseek-v3 --tp 8
+    lacks err .
+    diff - layers <<EOF || fail "other layers"
+qkv_a_proj 61 scaled_mm fp8-block 16x2112x7168
+q_b_proj 61 scaled_mm fp8-block 16x3072x1536
+kv_b_proj 61 scaled_mm fp8-block 16x4096x512
+o_proj 61 scaled_mm fp8-block 16x7168x2048
+gate_up_proj 3 scaled_mm fp8-block 16x4608x7168
+down_proj 3 scaled_mm fp8-block 16x7168x2304
+router 58 mm bf16 16x256x7168
+experts_gate_up_proj 58 grouped_offsets fp8-block 128x512x7168
+experts_down_proj 58 grouped_offsets fp8-block 128x7168x256
+shared_gate_up_proj 58 scaled_mm fp8-block 16x512x7168
+shared_down_proj 58 scaled_mm fp8-block 16x7168x256
+lm_head 1 mm bf16 16x16160x7168
+EOF
+}
+
+test_experts_follow_ep_and_the_op() {
+    layers deepseek-v3 --tp 8 --ep 8
+    has layers '^experts_gate_up_proj 58 grouped_offsets fp8-block 16x4096x7168'
+    has layers '^shared_gate_up_proj .* 16x512x7168'
+    equal "$(column groups | xargs)" "32 32"
+    layers deepseek-v3 --tp 8 --ep 4 --op grouped_masked --capacity 64 --load skewed
+    has layers '^experts_down_proj 58 grouped_masked fp8-block 1x7168x1024'
+    equal "$(column load | xargs)" "skewed skewed"
+    layers mixtral-8x7b --op grouped_contiguous
+    has layers '^experts_down_proj 32 grouped_contiguous bf16 1024x4096x14336'
+}
+
+test_ranks_repeat_scarce_key_heads_and_never_cut_one() {
+    layers llama-3-70b --tp 16
+    has layers '^qkv_proj 80 mm bf16 16x768x8192'
+    refused '8 ranks cannot share its num_attention_heads of 28' shapes --model "$models/qwen2.5-7b.json" --tp 8
+    refused '7 ranks cannot share its num_key_value_heads of 4' shapes --model "$models/qwen2.5-7b.json" --tp 7
+    refused '--ep 8 does not divide its 60 experts' shapes --model "$models/qwen1.5-moe.json" --tp 8 --ep 8
+}
+
+test_a_cut_block_is_flagged_and_each_remedy_works() {
+    layers qwen3-30b-a3b --tp 4
+    has err 'warning: experts_down_proj: .*192 of 768 along K cut a block of 128.*zeros.* 256 .*--ep 2'
+    has layers '^experts_gate_up_proj .*x512x2048'
+    has layers '^experts_down_proj .*x2048x256'
+    layers qwen3-30b-a3b --tp 4 --ep 2
+    lacks err .
+
+    # The second rank's 96 start 96 into a block, so they touch two.
+    layers qwen3-30b-a3b --tp 8
+    has layers '^experts_down_proj .*x2048x256'
+
+    layers qwen3-32b --dtype fp8-block --tp 16
+    has err 'down_proj: .*1600 of 25600.*--tp 8$'
+    layers qwen3-32b --dtype fp8-block --tp 8
+    lacks err .
+
+    layers gpt-oss-120b --tp 8
+    has layers '^qkv_proj 36 addmm bf16 16x640x2880'
+    has layers '^experts_down_proj 36 grouped_offsets bf16:mxfp4 64x2880x384'
+}
+
+test_formats_come_from_the_quantization_config() {
+    local dtype config tensors='"quant_method": "compressed-tensors", "config_groups": {"g":'
+    while read -r dtype config; do
+        quantized llama-3-70b "$config"
+        layers config.json
+        equal "$(column dtype | xargs)" "$dtype $dtype $dtype $dtype bf16"
+    done <<EOF
+fp8-tensor "quant_method": "fp8", "activation_scheme": "static"
+fp8-row "quant_method": "fbgemm_fp8"
+nvfp4 "quant_method": "modelopt", "quant_algo": "NVFP4"
+fp8-row $tensors $(group Linear "$(float 8 channel)" "$(float 8 token)")}
+fp8-block $tensors $(group Linear "$(float 8 block '"block_structure": [128, 128]')" "$(float 8 group '"group_size": 128')")}
+bf16:nvfp4 $tensors $(group Linear "$(float 4 tensor_group '"group_size": 16')" null)}
+mxfp4 $tensors $(group Linear "$(float 4 group '"group_size": 32')" "$(float 4 group '"group_size": 32')")}
+EOF
+    variant llama-3-70b '"torch_dtype": "float16"'
+    echo '{"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["model.layers.7.self_attn*"]}}' >hf_quant_config.json
+    layers .
+    has layers '^o_proj 79 scaled_mm nvfp4'
+    has layers '^o_proj 1 mm fp16'
+    equal "$(column out | sort -u)" fp16
+}
+
+test_modules_are_named_by_whole_words_or_patterns() {
+    quantized llama-3-70b '"quant_method": "fp8", "ignored_layers": ["mlp.gate", "layers.1", "re:.*\\.7\\d\\.mlp\\.(?:down)"]'
+    layers config.json
+    has layers '^gate_up_proj 79 scaled_mm'
+    has layers '^down_proj 69 scaled_mm'
+    has layers '^down_proj 11 mm'
+
+    quantized llama-3-70b "\"quant_method\": \"compressed-tensors\", \"config_groups\": {
+        \"a\": $(group 're:.*mlp' "$(float 4 group '"group_size": 32')" null),
+        \"b\": $(group Linear "$(float 8 tensor)" "$(float 8 tensor)")}"
+    layers config.json
+    equal "$(column dtype | xargs)" "fp8-tensor fp8-tensor bf16:mxfp4 bf16:mxfp4 bf16"
+}
+
+test_a_listing_reads_back_as_the_same_problems() {
+    local model=(--model "$models/qwen1.5-moe.json" --tp 2 --dtype fp8-row --fast-accum --constant-b --histogram 3/1)
+    expect 0 shapes "${model[@]}" --tokens 3,8..40 --format csv
+    equal "$(column tokens | head -n 5 | xargs)" "3 8 16 32 40"
+    mv out model.csv
+    expect 0 shapes --shapes model.csv --format csv
+    equal "$(cut -d, -f4- out)" "$(cut -d, -f4- model.csv)"
+}
+
+test_what_is_wrong_is_named() {
+    local llama=(shapes --model "$models/llama-3-70b.json") own=(shapes --model config.json)
+    refused 'cannot read config.json' "${own[@]}"
+    printf '{\n"hidden_size": 8,,' >config.json
+    refused 'config.json is not JSON: line 2' "${own[@]}"
+    variant llama-3-70b '"model_type": "mamba"'
+    refused "architecture 'mamba'.*--shapes" "${own[@]}"
+    variant llama-3-70b '"hidden_size": null'
+    refused 'hidden_size is missing' "${own[@]}"
+    variant llama-3-70b '"num_attention_heads": 0'
+    refused 'num_attention_heads must be a whole number' "${own[@]}"
+    variant llama-3-70b '"num_hidden_layers": 1e6'
+    refused 'num_hidden_layers may be at most' "${own[@]}"
+    quantized llama-3-70b '"quant_method": "awq"'
+    refused "quant_method 'awq'.*--dtype" "${own[@]}"
+    expect 0 "${own[@]}" --dtype bf16
+    quantized llama-3-70b '"quant_method": "fp8", "weight_block_size": [64, 64]'
+    refused 'weight_block_size' "${own[@]}"
+    quantized llama-3-70b '"quant_method": "fp8", "ignore": ["re:(a{999}){999}"]'
+    refused 'too intricate' "${own[@]}"
+    refused 'count ranks' "${llama[@]}" --tp 0
+    refused '--ep 3 must divide --tp 8' "${llama[@]}" --tp 8 --ep 3
+    refused 'no experts' "${llama[@]}" --tp 8 --ep 2
+    refused "--tokens.*'8..4'" "${llama[@]}" --tokens 8..4
+    refused 'only to --model' shapes --dtype bf16 --shape 8x8x8 --tp 2
+}
+
+run_cases

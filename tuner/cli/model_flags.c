@@ -1,0 +1,69 @@
+#include "model_flags.h"
+
+#include <string.h>
+
+// From one decoding request to a full prefill. The narrowest tile has 8 rows, so M = 2 has nothing to add.
+#define USUAL_TOKENS "1,4..16384"
+
+enum { TOKENS_MAX = 1 << 24 };
+
+void bsm_add_model_flags(bsm_flags *flags, bsm_model_flags *given) {
+    given->tp = given->ep = 1;
+    bsm_flags_heading(flags, "With --model");
+    bsm_flags_add(flags,
+                  (bsm_flag){"tp", "N", "tensor-parallel ranks (default: 1)", bsm_set_count, .target = &given->tp});
+    bsm_flags_add(flags, (bsm_flag){"ep", "N", "sets into which those ranks divide the experts (default: 1)",
+                                    bsm_set_count, .target = &given->ep});
+    bsm_flags_add(flags, (bsm_flag){"tokens", "LIST", "batch sizes, where A..B doubles (default: " USUAL_TOKENS ")",
+                                    bsm_set_text, .target = (void *)&given->tokens_text});
+}
+
+static bsm_status add_batch(bsm_model_flags *given, int64_t tokens) {
+    if (given->batch_count == BSM_BATCHES_MAX)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "there may be at most %d batch sizes", BSM_BATCHES_MAX);
+    given->tokens[given->batch_count++] = tokens;
+    return BSM_OK;
+}
+
+static bsm_status add_batches(bsm_model_flags *given, char *item) {
+    char *dots = strstr(item, "..");
+    if (dots) *dots = '\0';
+    int64_t first = 0, last = 0;
+    BSM_TRY(bsm_parse_integers("a batch size", item, 1, 1, TOKENS_MAX, &first));
+    BSM_TRY(bsm_parse_integers("the end of a range", dots ? dots + 2 : item, 1, first, TOKENS_MAX, &last));
+    for (; first < last; first *= 2) BSM_TRY(add_batch(given, first));
+    return add_batch(given, last);
+}
+
+static bsm_status parse_tokens(bsm_model_flags *given) {
+    const char *text = given->tokens_text ? given->tokens_text : USUAL_TOKENS;
+    given->batch_count = 0;
+    for (const char *at = text;; at++) {
+        bsm_line item = {0};
+        bsm_line_add(&item, "%.*s", (int)strcspn(at, ","), at);
+        if (add_batches(given, item.text) != BSM_OK)
+            return BSM_FAIL(BSM_ERROR_ARGUMENT, "--tokens takes a list such as 1,24,64..4096, not '%.64s': %s", text,
+                            bsm_last_error());
+        if (!(at = strchr(at, ','))) return BSM_OK;
+    }
+}
+
+bsm_status bsm_read_model_problems(const char *path, const bsm_draft *defaults, bsm_model_flags *given,
+                                   bsm_problem_list *list) {
+    BSM_TRY(parse_tokens(given));
+    BSM_TRY(bsm_read_model(path, &(bsm_deployment){given->tp, given->ep, defaults->problem}, &given->model));
+    for (const bsm_layer *layer = given->model.layers; layer < given->model.layers + given->model.count; layer++) {
+        if (layer->warning.text[0]) bsm_note("warning: %s: %s", layer->name, layer->warning.text);
+        for (int i = 0; i < given->batch_count; i++) {
+            bsm_problem problem;
+            BSM_TRY(bsm_layer_problem(layer, given->tokens[i], &problem));
+            BSM_TRY(bsm_problem_list_add(list, &problem));
+        }
+    }
+    return BSM_OK;
+}
+
+bsm_status bsm_check_model_flags(const bsm_model_flags *given) {
+    if (given->model.count > 0 || (given->tp == 1 && given->ep == 1 && !given->tokens_text)) return BSM_OK;
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "--tp, --ep and --tokens apply only to --model");
+}

@@ -1,0 +1,29 @@
+// The flags that go with --model: how it is deployed, and the batch sizes to take.
+#ifndef BSM_MODEL_FLAGS_H
+#define BSM_MODEL_FLAGS_H
+
+#include "flags.h"
+#include "model/model.h"
+#include "problem_list.h"
+
+enum { BSM_BATCHES_MAX = 256 };
+
+// A zeroed one has no layers.
+typedef struct {
+    int tp, ep;
+    const char *tokens_text; // NULL if not given
+    bsm_model model;
+    int64_t tokens[BSM_BATCHES_MAX];
+    int batch_count;
+} bsm_model_flags;
+
+void bsm_add_model_flags(bsm_flags *flags, bsm_model_flags *given);
+
+// Reads the model into `given`, notes its warnings on standard error, and lists each layer at each batch size.
+bsm_status bsm_read_model_problems(const char *path, const bsm_draft *defaults, bsm_model_flags *given,
+                                   bsm_problem_list *list);
+
+// Fails if any of these flags was given without a model.
+bsm_status bsm_check_model_flags(const bsm_model_flags *given);
+
+#endif

@@ -1,0 +1,167 @@
+#include "model.h"
+
+#include "numbers.h"
+#include "shares.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { ALIGNMENT_BYTES = 16 };
+
+// ---- From a weight to a layer
+
+static void keep_fields_of_format(bsm_problem *p) {
+    const bsm_format_info *b = bsm_format_of(p->b);
+    if (!b->scaled || b->block_k != BSM_WHOLE) p->fast_accum = 0;
+    if (!bsm_is_microscaled(p->b) && p->b_layout == BSM_SHUFFLED) p->b_layout = BSM_ROW_MAJOR;
+}
+
+static void keep_fields_of_op(const bsm_weight *weight, bsm_problem *p) {
+    if (weight->kind == BSM_EXPERTS) {
+        if (!p->op) p->op = BSM_OP_GROUPED_OFFSETS;
+        p->constant_b = 0;
+        return;
+    }
+    p->op = p->bias == BSM_BIAS_VECTOR && !bsm_format_of(p->b)->scaled ? BSM_OP_ADDMM : 0;
+    p->capacity = p->alignment = 0;
+    p->load = BSM_LOAD_EVEN;
+    p->histogram = (bsm_histogram){0};
+}
+
+static bsm_status make_layer(const bsm_weight *weight, const bsm_deployment *deployment, bsm_format plain,
+                             bsm_layer *layer) {
+    *layer = (bsm_layer){weight->name, 1, deployment->fields, weight->experts,
+                         .experts_per_token = weight->experts_per_token};
+    bsm_problem *p = &layer->problem;
+    p->a = weight->a ? weight->a : plain;
+    p->b = weight->b ? weight->b : plain;
+    if (!p->out) p->out = weight->fp32_out ? BSM_OUT_FP32 : plain == BSM_FORMAT_FP16 ? BSM_OUT_FP16 : BSM_OUT_BF16;
+    if (!p->bias && weight->has_bias) p->bias = BSM_BIAS_VECTOR;
+    keep_fields_of_format(p);
+    keep_fields_of_op(weight, p);
+    BSM_TRY(bsm_take_share(weight, deployment, layer));
+
+    // A server's rows lie back to back.
+    p->unaligned_ab |= bsm_bytes_of(bsm_format_of(p->b)->element, p->k) % ALIGNMENT_BYTES != 0;
+    p->unaligned_d |= bsm_bytes_of(bsm_output_type(p), p->n) % ALIGNMENT_BYTES != 0;
+    return bsm_problem_finish(p);
+}
+
+static bsm_status add_layer(const bsm_layer *layer, bsm_model *model) {
+    for (bsm_layer *known = model->layers; known < model->layers + model->count; known++) {
+        if (strcmp(known->name, layer->name) != 0 || !bsm_layer_has(known, &layer->problem)) continue;
+        known->count++;
+        return BSM_OK;
+    }
+    if (model->count == BSM_LAYERS_MAX)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "it has more than %d kinds of layer", BSM_LAYERS_MAX);
+    model->layers[model->count++] = *layer;
+    return BSM_OK;
+}
+
+// ---- Formats
+
+// A checkpoint in fp32 is served in bf16.
+static bsm_format plain_format(const json_t *config, const bsm_problem *fields) {
+    if (fields->a && !bsm_format_of(fields->a)->scaled) return fields->a;
+    const char *dtype = bsm_json_text(config, bsm_json_field(config, "dtype") ? "dtype" : "torch_dtype");
+    return strcmp(dtype, "float16") == 0 ? BSM_FORMAT_FP16 : BSM_FORMAT_BF16;
+}
+
+// ModelOpt writes its config into a file of its own.
+static bsm_status quantize_as_saved(const char *path, const json_t *config, bsm_format plain, bsm_weights *weights) {
+    char beside[PATH_MAX];
+    snprintf(beside, sizeof beside, "%.*shf_quant_config.json", (int)(basename(path) - path), path);
+    const json_t *quantization = bsm_json_field(config, "quantization_config");
+    json_t *own_file = NULL;
+    if (access(beside, F_OK) == 0) BSM_TRY(bsm_json_read_object(beside, &own_file));
+    if (own_file) quantization = own_file;
+    const bsm_status status = quantization ? bsm_apply_quantization(quantization, plain, weights) : BSM_OK;
+    json_decref(own_file);
+    if (status == BSM_OK) return BSM_OK;
+    return BSM_FAIL(status, "its quantization config: %s; --dtype overrides it", bsm_last_error());
+}
+
+static void quantize_as_asked(const bsm_problem *fields, bsm_weights *weights) {
+    for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++) {
+        if (!bsm_may_be_quantized(weight)) continue;
+        weight->a = fields->a;
+        weight->b = fields->b ? fields->b : fields->a;
+    }
+}
+
+// ---- The model
+
+static bsm_status list_layers(const char *path, const json_t *config, const bsm_deployment *deployment,
+                              bsm_weights *weights, bsm_model *model) {
+    const bsm_format plain = plain_format(config, &deployment->fields);
+    BSM_TRY(bsm_list_weights(config, weights));
+    if (deployment->fields.a)
+        quantize_as_asked(&deployment->fields, weights);
+    else
+        BSM_TRY(quantize_as_saved(path, config, plain, weights));
+
+    bool has_experts = false;
+    for (const bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++) {
+        bsm_layer layer;
+        const bsm_status status = make_layer(weight, deployment, plain, &layer);
+        if (status != BSM_OK) return BSM_FAIL(status, "%s: %s", weight->name, bsm_last_error());
+        BSM_TRY(add_layer(&layer, model));
+        has_experts |= weight->kind == BSM_EXPERTS;
+    }
+    if (has_experts || (deployment->ep == 1 && !deployment->fields.op)) return BSM_OK;
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "it has no experts, so %s does not apply",
+                    deployment->ep > 1 ? "--ep" : "--op");
+}
+
+static bsm_status check_deployment(const bsm_deployment *d) {
+    if (d->tp < 1 || d->ep < 1) return BSM_FAIL(BSM_ERROR_ARGUMENT, "--tp and --ep count ranks, from 1");
+    if (d->tp % d->ep)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "--ep %d must divide --tp %d, which counts all the ranks", d->ep, d->tp);
+    if (d->fields.groups || d->fields.cut)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "--groups and --cut do not apply to --model");
+    if (d->fields.op && !bsm_is_grouped(&d->fields))
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "with --model, --op is the experts' op, so it must be a grouped one");
+    return BSM_OK;
+}
+
+bsm_status bsm_read_model(const char *path, const bsm_deployment *deployment, bsm_model *model) {
+    model->count = 0;
+    BSM_TRY(check_deployment(deployment));
+    char inside[PATH_MAX];
+    struct stat found;
+    snprintf(inside, sizeof inside, "%s/config.json", path);
+    if (stat(path, &found) == 0 && S_ISDIR(found.st_mode)) path = inside;
+
+    json_t *config = NULL;
+    bsm_weights weights = {0};
+    BSM_TRY(bsm_json_read_object(path, &config));
+    const bsm_status status = list_layers(path, config, deployment, &weights, model);
+    free(weights.all);
+    json_decref(config);
+    return status == BSM_OK ? BSM_OK : BSM_FAIL(status, "%s: %s", path, bsm_last_error());
+}
+
+// Tokens are taken to spread evenly over the experts, and so over the ranks.
+static int64_t expert_rows(const bsm_layer *layer, int64_t tokens) {
+    const bsm_problem *p = &layer->problem;
+    const int64_t choices = tokens * BSM_MIN(layer->experts_per_token, layer->experts);
+    const int64_t rows = bsm_ceil_div(choices, layer->experts / p->groups), each = bsm_ceil_div(rows, p->groups);
+    if (p->op == BSM_OP_GROUPED_MASKED) return BSM_MIN(each, p->capacity);
+    if (p->op == BSM_OP_GROUPED_CONTIGUOUS) return BSM_MIN(rows, p->groups) * bsm_round_up(each, p->alignment);
+    return rows;
+}
+
+bsm_status bsm_layer_problem(const bsm_layer *layer, int64_t tokens, bsm_problem *problem) {
+    *problem = layer->problem;
+    problem->m = layer->experts ? expert_rows(layer, tokens) : tokens;
+    return bsm_problem_finish(problem);
+}
+
+bool bsm_layer_has(const bsm_layer *layer, const bsm_problem *problem) {
+    return strcmp(bsm_problem_key(&layer->problem).text, bsm_problem_key(problem).text) == 0;
+}

@@ -1,0 +1,38 @@
+// The GEMMs of a language model, from its Hugging Face config.json, as one rank of a server runs them.
+#ifndef BSM_MODEL_H
+#define BSM_MODEL_H
+
+#include "problem.h"
+
+enum { BSM_LAYERS_MAX = 64 };
+
+// The GEMMs of one name and format, over all of the model's blocks.
+typedef struct {
+    const char *name;
+    int count;
+    bsm_problem problem;            // all but its M
+    int experts, experts_per_token; // of the whole model; 0 unless the layer is grouped
+    bsm_line warning;               // why the problem is wider than the rank's share, with the remedy
+} bsm_layer;
+
+typedef struct {
+    bsm_layer layers[BSM_LAYERS_MAX];
+    int count;
+} bsm_model;
+
+typedef struct {
+    int tp;             // ranks
+    int ep;             // divides tp: the experts fall into this many sets, each cut over tp / ep ranks
+    bsm_problem fields; // each goes to the layers that can have it. A dtype overrides the quantization config.
+} bsm_deployment;
+
+// `path` is a config.json, or the folder that holds one.
+bsm_status bsm_read_model(const char *path, const bsm_deployment *deployment, bsm_model *model);
+
+// What the layer computes for a batch of this many tokens.
+bsm_status bsm_layer_problem(const bsm_layer *layer, int64_t tokens, bsm_problem *problem);
+
+// Whether the problem is this layer's, at any M.
+bool bsm_layer_has(const bsm_layer *layer, const bsm_problem *problem);
+
+#endif

@@ -1,0 +1,88 @@
+#include "shares.h"
+
+#include "numbers.h"
+
+#include <inttypes.h>
+
+enum { MICROSCALED_K_UNIT = 32, VOCABULARY_UNIT = 64, HEAD_SHARE_UNIT = 8 };
+
+// How many elements along the weight's cut side share a scale. An MLP's first product feeds its second, so the N of one
+// is cut where the K of the other can be.
+static int block_of(const bsm_weight *weight, bsm_format format) {
+    const bsm_format_info *info = bsm_format_of(format);
+    const bool follows_k = weight->sharding == BSM_SHARDS_K || weight->kind == BSM_MLP || weight->kind == BSM_EXPERTS;
+    return BSM_MAX(follows_k ? info->block_k : info->block_rows[BSM_SIDE_B], 1);
+}
+
+// 0 if the ranks cannot share it.
+static int64_t share_of(const bsm_weight_part *part, int ranks) {
+    if (part->units % ranks == 0) return part->units / ranks * part->unit_size;
+    return part->repeats && ranks % part->units == 0 ? part->unit_size : 0;
+}
+
+// The whole blocks that the worst-placed share touches.
+static int64_t widened(int64_t share, int64_t whole, int block) {
+    int64_t widest = 0;
+    for (int64_t first = 0; first < whole; first += share) widest = BSM_MAX(widest, first % block + share);
+    return bsm_round_up(widest, block);
+}
+
+static bool cuts_no_block(const bsm_weight *weight, int ranks, int block) {
+    for (const bsm_weight_part *part = weight->parts; part < weight->parts + BSM_PARTS_MAX && part->units; part++)
+        if (share_of(part, ranks) == 0 || share_of(part, ranks) % block) return false;
+    return true;
+}
+
+static void add_remedy(const bsm_weight *weight, const bsm_deployment *d, int block, bsm_line *warning) {
+    const int ep = weight->kind == BSM_EXPERTS ? d->ep : 1;
+    for (int more = ep + 1; weight->kind == BSM_EXPERTS && more <= d->tp; more++) {
+        if (d->tp % more || weight->experts % more || !cuts_no_block(weight, d->tp / more, block)) continue;
+        bsm_line_add(warning, ", or use --ep %d", more);
+        return;
+    }
+    for (int fewer = d->tp - 1; weight->sharding != BSM_REPLICATED && fewer >= ep; fewer--) {
+        if (d->tp % fewer || fewer % ep || !cuts_no_block(weight, fewer / ep, block)) continue;
+        bsm_line_add(warning, ", or use --tp %d", fewer);
+        return;
+    }
+}
+
+static bsm_status sum_shares(const bsm_weight *weight, const bsm_deployment *d, bsm_layer *layer, int64_t *sum) {
+    const int ranks = weight->sharding == BSM_REPLICATED ? 1 : weight->kind == BSM_EXPERTS ? d->tp / d->ep : d->tp;
+    const int block = block_of(weight, layer->problem.b);
+    const int unit = block > 1 && bsm_is_microscaled(layer->problem.b) ? MICROSCALED_K_UNIT : block;
+    for (int i = 0; i < BSM_PARTS_MAX && weight->parts[i].units; i++) {
+        const bsm_weight_part *part = &weight->parts[i];
+        const int64_t share = share_of(part, ranks), whole = part->units * part->unit_size;
+        if (share == 0)
+            return BSM_FAIL(BSM_ERROR_ARGUMENT, "%d ranks cannot share its %s of %" PRId64 " evenly; change --tp",
+                            ranks, part->field, part->units);
+        // A kernel takes a last block that is cut short, so long as nothing is fused behind it.
+        const bool is_last = i + 1 == BSM_PARTS_MAX || !part[1].units;
+        const bool may_be_ragged = share == whole && is_last && weight->kind == BSM_ATTENTION && block == unit;
+        const int64_t width = may_be_ragged ? share : bsm_round_up(widened(share, whole, block), unit);
+        *sum += width;
+        if (width == share || layer->warning.text[0]) continue;
+        bsm_line_add(&layer->warning,
+                     "a rank's %" PRId64 " of %" PRId64 " along %s cut a block of %d. Pad each share with zeros out to "
+                     "the whole blocks that it touches, which makes the %" PRId64 " that is used here",
+                     share, whole, weight->sharding == BSM_SHARDS_K ? "K" : "N", share % block ? block : unit, width);
+        add_remedy(weight, d, unit, &layer->warning);
+    }
+    return BSM_OK;
+}
+
+bsm_status bsm_take_share(const bsm_weight *weight, const bsm_deployment *deployment, bsm_layer *layer) {
+    if (weight->experts % deployment->ep)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "--ep %d does not divide its %d experts", deployment->ep, weight->experts);
+    int64_t share = 0;
+    if (weight->kind == BSM_HEAD) // servers pad the vocabulary
+        share = bsm_round_up(bsm_ceil_div(bsm_round_up(weight->parts[0].units, VOCABULARY_UNIT), deployment->tp),
+                             HEAD_SHARE_UNIT);
+    else
+        BSM_TRY(sum_shares(weight, deployment, layer, &share));
+    layer->problem.n = weight->sharding == BSM_SHARDS_K ? weight->other_side : share;
+    layer->problem.k = weight->sharding == BSM_SHARDS_K ? share : weight->other_side;
+    layer->problem.groups = weight->experts / deployment->ep;
+    return BSM_OK;
+}
