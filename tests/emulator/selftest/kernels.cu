@@ -57,7 +57,7 @@ template <Type ROW_TYPE, Type COLUMN_TYPE, bool ROW_K_MAJOR> DEVICE void multipl
 }
 
 extern "C" __global__ void multiply_fp8(const test_args args) { multiply<E4M3, E5M2, true>(args); }
-extern "C" __global__ void multiply_bf16(const test_args args) { multiply<BF16, BF16, true>(args); }
+extern "C" __global__ void multiply_bf16_tiles(const test_args args) { multiply<BF16, BF16, true>(args); }
 extern "C" __global__ void multiply_fp16_transposed(const test_args args) { multiply<FP16, FP16, false>(args); }
 
 // Rank 0 multicasts the box at (0, variant). Each block copies out its raw shared memory.

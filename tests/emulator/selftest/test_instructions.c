@@ -64,7 +64,7 @@ static int count_wrong(product p, int span, int variant) {
 static void wgmma_reads_every_layout(void **state) {
     (void)state;
     const product products[] = {
-        FP8_PRODUCT, {"multiply_bf16", BF16, BF16, 2, true}, {"multiply_fp16_transposed", FP16, FP16, 2, false}};
+        FP8_PRODUCT, {"multiply_bf16_tiles", BF16, BF16, 2, true}, {"multiply_fp16_transposed", FP16, FP16, 2, false}};
     for (size_t i = 0; i < COUNT(products); i++)
         for (int span = 16; span <= 128; span *= 2) assert_int_equal(count_wrong(products[i], span, CORRECT), 0);
 }
