@@ -117,7 +117,13 @@ static bsm_status find_winners(const bsm_lookup *lookup, const bsm_problem *prob
     return BSM_OK;
 }
 
-// Nearness is a ratio, so neighbours meet at their geometric mean.
+// Nearness is a ratio, so distant neighbours meet at their geometric mean. But a winner tends to fill its tiles and
+// its waves, and one more row starts another, so the upper one serves everything above half of its own M.
+static int64_t border_between(int64_t lower, int64_t upper) {
+    const int64_t mean = (int64_t)sqrt((double)lower * (double)upper);
+    return BSM_MAX(lower, BSM_MIN(mean, upper / 2));
+}
+
 static void share_out(bsm_ladder *ladder, int64_t min_m, int64_t max_m) {
     int kept = 0;
     for (int i = 0; i < ladder->count && min_m <= max_m; i++) {
@@ -125,7 +131,7 @@ static void share_out(bsm_ladder *ladder, int64_t min_m, int64_t max_m) {
         rung.first_m = min_m;
         rung.last_m = max_m;
         if (i + 1 < ladder->count)
-            rung.last_m = BSM_MIN(max_m, (int64_t)sqrt((double)rung.tuned_m * (double)ladder->rungs[i + 1].tuned_m));
+            rung.last_m = BSM_MIN(max_m, border_between(rung.tuned_m, ladder->rungs[i + 1].tuned_m));
         if (rung.last_m < rung.first_m) continue;
         ladder->rungs[kept++] = rung;
         min_m = rung.last_m + 1;

@@ -97,7 +97,7 @@ TEST(every_field_is_part_of_the_key) {
 }
 
 TEST(every_m_gets_a_valid_kernel_and_its_origin) {
-    static const int tuned[] = {1, 16, 32, 128}, last_served[] = {4, 22, 64, 8193};
+    static const int tuned[] = {1, 16, 32, 128}, last_served[] = {4, 16, 64, 8193};
     bsm_store *store = open_store(CACHE, true);
     for (int i = 0; i < BSM_COUNT(tuned); i++) put_winner(store, layer(tuned[i]), "ours", i < 2 ? SMALL_M : LARGE_M);
     put_winner(store, layer(20), "ours", "sm90_cooperative tile=256x256");
