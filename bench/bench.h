@@ -22,6 +22,6 @@ typedef struct {
 // Returns the exit status, and has reported any failure.
 typedef int bsm_bench_command(bsm_bench *bench);
 
-bsm_bench_command bsm_bench_compare, bsm_bench_overhead, bsm_bench_levels, bsm_bench_recipes;
+bsm_bench_command bsm_bench_compare, bsm_bench_overhead, bsm_bench_levels, bsm_bench_recipes, bsm_bench_search;
 
 #endif

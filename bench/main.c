@@ -35,6 +35,8 @@ static const command commands[] = {
      "--dtype bf16 --shape 2048x2048x2048 --level 0 --level 2222"},
     {"recipes", bsm_bench_recipes, RECIPE | KEPT_CACHE | PEERS, "Set an FP8 recipe beside bf16 and the card's peak",
      "--recipe rowwise --generator llama --level 0"},
+    {"search", bsm_bench_search, LEVELS, "Race what the shortcuts choose against an exhaustive search",
+     "--dtype bf16 --shape 100x4096x4096"},
 };
 
 static void add_flags(bsm_flags *flags, unsigned takes, bsm_bench *bench) {
@@ -112,6 +114,7 @@ static int run(const command *chosen, int count, char **arguments) {
     } else if (flags.wants_help) {
         print_help(chosen, &flags);
     } else {
+        if (!bench.request.candidates.search) bench.request.candidates.search = BSM_SEARCH_FULL;
         status = bsm_candidates_open(&bench.request.candidates);
         exit_status = status == BSM_OK ? chosen->run(&bench) : bsm_report(status);
     }

@@ -6,7 +6,7 @@
 #include <string.h>
 
 bsm_status bsm_arena_open(const bsm_bench *bench, bsm_arena *arena) {
-    *arena = (bsm_arena){0};
+    *arena = (bsm_arena){.last_origin = BSM_ORIGIN_EXACT};
     BSM_TRY(bsm_harness_open(bench->request.device, &arena->harness));
     bsm_note("timing on %s", arena->harness.device.card);
     if (!bench->no_peers && bsm_blas_open(arena->harness.stream, &arena->blas) != BSM_OK)
@@ -89,7 +89,7 @@ static bsm_status judge_and_enter(match *m, const bsm_task *task, bsm_call *call
 static bsm_status enter_ours(match *m, const bsm_problem *problem, const char *cache, bsm_gemm **gemm,
                              bsm_score *score) {
     bsm_choice choice = {.size = sizeof choice};
-    BSM_TRY(bsm_prepare_winner(cache, problem, gemm));
+    BSM_TRY(bsm_prepare_winner(cache, problem, m->arena->last_origin, gemm));
     BSM_TRY(bsm_describe(*gemm, problem->m, &choice));
     bsm_line_add(&score->text, "%s", choice.config);
 

@@ -4,13 +4,15 @@
 
 #include "bench.h"
 #include "blas.h"
+#include "blocksmith.h"
 #include "harness/race.h"
 #include "peers.h"
 
 // The GPU on which matches are run.
 typedef struct {
     bsm_harness harness;
-    bsm_blas *blas; // NULL if there are no peers
+    bsm_blas *blas;         // NULL if there are no peers
+    bsm_origin last_origin; // exact, unless it is changed after opening
 } bsm_arena;
 
 // Peers that cannot be opened are noted, and are no failure. Close the arena even if this fails.

@@ -84,7 +84,7 @@ static bsm_status measure_preparing(study *s) {
     for (int i = 0; i < PREPARE_SAMPLES; i++) {
         bsm_gemm *gemm = NULL;
         const double start = bsm_seconds();
-        BSM_TRY(bsm_prepare_winner(s->cold.caches[s->cold.count - 1], &s->problem, &gemm));
+        BSM_TRY(bsm_prepare_winner(s->cold.caches[s->cold.count - 1], &s->problem, BSM_ORIGIN_EXACT, &gemm));
         samples_ms[i] = 1e3 * (bsm_seconds() - start);
         bsm_release(gemm);
     }

@@ -20,9 +20,9 @@ static bsm_status play(void *context, const bsm_problem *problem) {
 int bsm_run_series(const bsm_bench *bench, bsm_fixture_visitor *visitor, void *context) {
     if (bench->no_tune && bench->request.retune)
         return bsm_report(BSM_FAIL(BSM_ERROR_ARGUMENT, "pass only one of --no-tune and --retune"));
-    bool any_tuned = true;
-    const int tuning = bench->no_tune ? 0 : bsm_tune_problems(bench, &any_tuned);
-    if (!any_tuned) return tuning;
+    bsm_tuning_cost cost = {0};
+    const int tuning = bench->no_tune ? 0 : bsm_tune_problems(bench, &cost);
+    if (!bench->no_tune && cost.candidates == 0) return tuning;
 
     series run = {.cache = bench->request.cache, .visitor = visitor, .context = context};
     const bsm_status status = bsm_arena_open(bench, &run.arena);

@@ -16,8 +16,9 @@ typedef struct {
     bsm_store *store;
     bsm_tuner *tuner;
     bsm_progress progress;
-    int started, tuned; // problems
-    bsm_tuning_cost latest;
+    const bsm_problem_list *list; // NULL if there is one problem
+    int started;
+    bsm_tuning_cost total;
 } session;
 
 static void show_progress(void *context, int done, int total) {
@@ -53,28 +54,32 @@ static bsm_status tune_problem(void *context, const bsm_problem *problem) {
     bsm_progress_task(&run->progress, run->started++, text.text);
 
     const double start = bsm_seconds();
-    bsm_space space = {0};
+    const bsm_problem *next = run->list && run->started < run->list->count ? &run->list->problems[run->started] : NULL;
+    bsm_errand errand;
     bsm_outcome outcome = {0};
-    bsm_status status = bsm_candidates_for(run->candidates, problem, bsm_tuner_device(run->tuner), &space);
-    if (status == BSM_OK) status = bsm_tuner_tune(run->tuner, &space, &outcome);
-    run->latest = (bsm_tuning_cost){bsm_seconds() - start, outcome.passed + outcome.failed};
-    bsm_space_free(&space);
+    bsm_status status = bsm_errand_for(run->candidates, problem, next, bsm_tuner_device(run->tuner), &errand);
+    if (status == BSM_OK) status = bsm_tuner_run(run->tuner, &errand.assignment, &outcome);
+    const bsm_tuning_cost cost = {bsm_seconds() - start, outcome.passed + outcome.failed};
+    bsm_errand_free(&errand);
     bsm_progress_erase(&run->progress);
     BSM_TRY(status);
 
-    run->tuned++;
-    if (outcome.resumed < run->latest.candidates)
-        bsm_note("%s: tuned in %.1f s (candidates: %d)", text.text, run->latest.seconds, run->latest.candidates);
+    run->total.seconds += cost.seconds;
+    run->total.candidates += cost.candidates;
+    if (outcome.resumed < cost.candidates)
+        bsm_note("%s: tuned in %.1f s (candidates: %d)", text.text, cost.seconds, cost.candidates);
     return BSM_OK;
 }
 
-int bsm_tune_problems(const bsm_bench *bench, bool *any_tuned) {
+int bsm_tune_problems(const bsm_bench *bench, bsm_tuning_cost *cost) {
     const bsm_request *request = &bench->request;
-    session run = {.candidates = &request->candidates, .progress = bsm_progress_start(request->problems.count)};
+    session run = {.candidates = &request->candidates,
+                   .list = &request->problems,
+                   .progress = bsm_progress_start(request->problems.count)};
     const bsm_status status = open_session(&run, request, request->cache);
     const int exit_status = status == BSM_OK ? bsm_for_each_problem(request, tune_problem, &run) : bsm_report(status);
     close_session(&run);
-    *any_tuned = run.tuned > 0;
+    *cost = run.total;
     return exit_status;
 }
 
@@ -124,12 +129,12 @@ void bsm_cold_levels_close(bsm_cold_levels *cold) {
 
 bsm_status bsm_tune_cold(const bsm_bench *bench, const bsm_cold_levels *cold, int index, const bsm_problem *problem,
                          bsm_tuning_cost *cost) {
-    const bsm_candidates candidates = {.level = cold->levels[index]};
+    const bsm_candidates candidates = {.search = BSM_SEARCH_FULL, .level = cold->levels[index]};
     session run = {.candidates = &candidates, .progress = bsm_progress_start(1)};
     unlink(cold->caches[index]);
     bsm_status status = open_session(&run, &bench->request, cold->caches[index]);
     if (status == BSM_OK) status = tune_problem(&run, problem);
     close_session(&run);
-    *cost = run.latest;
+    *cost = run.total;
     return status;
 }

@@ -4,9 +4,14 @@
 
 #include "bench.h"
 
-// Tunes every problem into the request's cache, going on after one that fails. Returns the exit status, and says
-// whether there is anything to race.
-int bsm_tune_problems(const bsm_bench *bench, bool *any_tuned);
+typedef struct {
+    double seconds; // from listing the candidates to storing the winner: all but CUDA's start-up
+    int candidates;
+} bsm_tuning_cost;
+
+// Tunes every problem into the request's cache, going on after one that fails. Returns the exit status, and sums the
+// cost of those that got a winner.
+int bsm_tune_problems(const bsm_bench *bench, bsm_tuning_cost *cost);
 
 enum { BSM_LEVELS_MAX = 16 };
 
@@ -22,11 +27,6 @@ typedef struct {
 // Takes the levels of --level, or else `defaults`, which ends with NULL. Close them even if this fails.
 bsm_status bsm_cold_levels_open(const bsm_bench *bench, const char *const *defaults, bsm_cold_levels *cold);
 void bsm_cold_levels_close(bsm_cold_levels *cold);
-
-typedef struct {
-    double seconds; // from listing the candidates to storing the winner: all but CUDA's start-up
-    int candidates;
-} bsm_tuning_cost;
 
 // Empties one level's cache, and tunes into it with a new tuner, which has compiled nothing yet.
 bsm_status bsm_tune_cold(const bsm_bench *bench, const bsm_cold_levels *cold, int index, const bsm_problem *problem,

@@ -2,8 +2,8 @@
 
 #include "status.h"
 
-bsm_status bsm_prepare_winner(const char *cache, const bsm_problem *problem, bsm_gemm **gemm) {
-    const bsm_prepare_options options = {.size = sizeof options, .last_origin = BSM_ORIGIN_EXACT, .no_compile = 1};
+bsm_status bsm_prepare_winner(const char *cache, const bsm_problem *problem, bsm_origin last_origin, bsm_gemm **gemm) {
+    const bsm_prepare_options options = {.size = sizeof options, .last_origin = last_origin, .no_compile = 1};
     bsm_cache *opened = NULL;
     BSM_TRY(bsm_open(cache, NULL, &opened));
     const bsm_status status = bsm_prepare(opened, problem, &options, gemm);

@@ -4,7 +4,7 @@
 
 #include "blocksmith.h"
 
-// Opens the cache and prepares the problem's own winner from its stored cubin. Nothing else may stand in for it.
-bsm_status bsm_prepare_winner(const char *cache, const bsm_problem *problem, bsm_gemm **gemm);
+// Opens the cache and prepares the problem's winner from its stored cubin. No later step may stand in for it.
+bsm_status bsm_prepare_winner(const char *cache, const bsm_problem *problem, bsm_origin last_origin, bsm_gemm **gemm);
 
 #endif

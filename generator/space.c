@@ -85,7 +85,7 @@ static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device
 }
 
 // A family's first parameter is its tile.
-static bool are_alike(const bsm_kernel *a, const bsm_kernel *b) {
+bool bsm_are_alike(const bsm_kernel *a, const bsm_kernel *b) {
     const int slot = a->config.family->params[0]->slot;
     return a->config.family == b->config.family && a->cluster_size == b->cluster_size &&
            memcmp(a->config.values[slot], b->config.values[slot], sizeof a->config.values[slot]) == 0;
@@ -97,7 +97,7 @@ static void keep_shortlist(bsm_space *space) {
     int kept = 0;
     for (int i = 0; i < space->count && kept < SHORTLIST; i++) {
         int alike = 0;
-        for (int j = 0; j < kept; j++) alike += are_alike(&space->kernels[j], &space->kernels[i]);
+        for (int j = 0; j < kept; j++) alike += bsm_are_alike(&space->kernels[j], &space->kernels[i]);
         if (alike < ALIKE_MAX) space->kernels[kept++] = space->kernels[i];
     }
     space->count = kept;
@@ -131,6 +131,13 @@ static bsm_status fill_space(const bsm_problem *problem, const bsm_device *devic
 
 bsm_status bsm_space_of_level(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
     const bsm_status status = fill_space(problem, device, level, space);
+    if (status != BSM_OK) bsm_space_free(space);
+    return status;
+}
+
+bsm_status bsm_whole_level(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
+    bsm_status status = fill_space(problem, device, (bsm_level){0}, space);
+    if (status == BSM_OK) status = enumerate(problem, device, level, space);
     if (status != BSM_OK) bsm_space_free(space);
     return status;
 }

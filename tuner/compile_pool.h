@@ -19,10 +19,20 @@ void bsm_pool_close(bsm_compile_pool *pool);
 // Builds start in the order in which they are ordered. `key` is the kernel's.
 bsm_status bsm_pool_order(bsm_compile_pool *pool, const bsm_kernel *kernel, bsm_cubin_key key, bsm_build **build);
 
+// A build that may be ordered soon. It takes only a core that the ordered ones leave idle, and is stored only if it is
+// ordered.
+bsm_status bsm_pool_foresee(bsm_compile_pool *pool, const bsm_kernel *kernel, bsm_cubin_key key);
+
+// Drops the builds that have not started. To be waited for, they must be ordered again.
+void bsm_pool_cancel(bsm_compile_pool *pool);
+
+// Whether this kernel is in memory, or being compiled.
+bool bsm_pool_has(bsm_compile_pool *pool, bsm_cubin_key key);
+
 // BSM_ERROR_COMPILE condemns this kernel; any other failure is the machine's. The cubin lives as long as the pool.
 bsm_status bsm_pool_wait(bsm_compile_pool *pool, bsm_build *build, const bsm_cubin **cubin);
 
-// How many builds that were waited for had to be compiled.
+// How many builds that were ordered had to be compiled.
 int bsm_pool_compiled(const bsm_compile_pool *pool);
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "lookup.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -27,29 +28,60 @@ static bsm_status visit(bsm_entries *entries, bsm_result_table table, const char
     return bsm_store_status(!entries->store || bsm_store_visit(entries->store, table, filter, visitor, entries));
 }
 
-static void take_incumbent(void *context, const bsm_result *winner) {
-    bsm_entries *entries = context;
+// NULL if this version, problem or card refuses the config.
+static bsm_entry *find_or_add(bsm_entries *entries, const char *config_text) {
     bsm_config config;
     bsm_kernel kernel;
-    if (entries->incumbent || bsm_config_parse(winner->config, &config) != BSM_OK ||
+    if (bsm_config_parse(config_text, &config) != BSM_OK ||
         bsm_resolve(&entries->problem, entries->device, &config, &kernel) != BSM_OK)
-        return;
-    entries->incumbent = find_entry(entries, bsm_config_text(&kernel.config).text);
-    if (!entries->incumbent) {
-        entries->incumbent = &entries->all[entries->count];
-        if (add_entry(entries, &kernel) != BSM_OK) entries->incumbent->state = BSM_FAILED;
-    }
+        return NULL;
+    bsm_entry *entry = find_entry(entries, bsm_config_text(&kernel.config).text);
+    if (entry) return entry;
+    entry = &entries->all[entries->count];
+    if (add_entry(entries, &kernel) != BSM_OK) entry->state = BSM_FAILED;
+    return entry;
+}
+
+static void take_incumbent(void *context, const bsm_result *winner) {
+    bsm_entries *entries = context;
+    if (entries->incumbent || !(entries->incumbent = find_or_add(entries, winner->config))) return;
     entries->incumbent_timing = timing_of(winner);
     if (strcmp(entries->incumbent->key.text, winner->cubin_key) == 0) entries->incumbent_recorded = winner->recorded;
 }
 
 bsm_status bsm_entries_create(bsm_store *store, const bsm_device *device, const bsm_space *space,
                               bsm_entries *entries) {
-    *entries = (bsm_entries){.store = store, .device = device, .problem = space->kernels[0].problem};
-    entries->all = calloc((size_t)space->count + 1, sizeof *entries->all);
+    *entries =
+        (bsm_entries){.store = store, .device = device, .problem = space->kernels[0].problem, .listed = space->count};
+    entries->all = calloc((size_t)space->count + BSM_SEEDS_MAX, sizeof *entries->all);
     if (!entries->all) return BSM_OUT_OF_MEMORY();
     for (int i = 0; i < space->count; i++) BSM_TRY(add_entry(entries, &space->kernels[i]));
     return *device->card ? visit(entries, BSM_WINNERS, device->card, take_incumbent) : BSM_OK;
+}
+
+typedef struct {
+    int64_t m;
+    bsm_line below, above;
+} neighbourhood;
+
+// Winners come in the order of M.
+static void take_neighbour(void *context, const bsm_result *winner) {
+    neighbourhood *around = context;
+    if (winner->m == around->m || around->above.text[0]) return;
+    bsm_line *config = winner->m < around->m ? &around->below : &around->above;
+    snprintf(config->text, sizeof config->text, "%s", winner->config);
+}
+
+bsm_status bsm_entries_add_neighbours(bsm_entries *entries) {
+    const bsm_line key = bsm_problem_key(&entries->problem);
+    const bsm_result_filter layer = {key.text, -1, entries->device->arch, entries->device->card};
+    neighbourhood around = {.m = entries->problem.m};
+    BSM_TRY(bsm_store_status(!entries->store ||
+                             bsm_store_visit(entries->store, BSM_WINNERS, layer, take_neighbour, &around)));
+    bsm_entry *below = find_or_add(entries, around.below.text), *above = find_or_add(entries, around.above.text);
+    if (below) below->is_neighbour = true;
+    if (above) above->is_neighbour = true;
+    return BSM_OK;
 }
 
 static void take_result(void *context, const bsm_result *result) {
@@ -86,6 +118,14 @@ bsm_status bsm_record_time(const bsm_entries *entries, bsm_result_table table, c
     const bsm_timing *t = &entry->timing;
     return record(entries, table, entry,
                   (bsm_result){.time_us = t->time_us, .spread_us = t->spread_us, .rounds = t->rounds});
+}
+
+bsm_status bsm_record_measurements(const bsm_entries *entries, bsm_entry *const *members, int count) {
+    if (!entries->store) return BSM_OK;
+    BSM_TRY(bsm_store_status(bsm_store_begin(entries->store)));
+    for (int i = 0; i < count; i++)
+        if (members[i]->state == BSM_PASSED) BSM_TRY(bsm_record_time(entries, BSM_MEASUREMENTS, members[i]));
+    return bsm_store_status(bsm_store_commit(entries->store));
 }
 
 bsm_status bsm_record_failure(const bsm_entries *entries, const bsm_entry *entry, const char *stage,

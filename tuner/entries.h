@@ -6,6 +6,8 @@
 #include "harness/statistics.h"
 #include "space.h"
 
+enum { BSM_SEEDS_MAX = 3 }; // the stored winners for this M, and for the next on either side
+
 typedef enum { BSM_UNTRIED, BSM_PASSED, BSM_FAILED } bsm_entry_state;
 
 typedef struct {
@@ -14,6 +16,8 @@ typedef struct {
     bsm_cubin_key key;
     bsm_build *build;
     bsm_entry_state state;
+    bool is_neighbour; // it won at a neighbouring M
+    bool is_built;     // when that was last asked
     bsm_timing timing;
     double rank_us;   // its time, corrected for the card's speed at that moment. Never stored or shown.
     int64_t recorded; // when the cache got its result; 0 for a result of this run
@@ -25,6 +29,7 @@ typedef struct {
     bsm_problem problem;
     bsm_entry *all;
     int count;
+    int listed;           // so many of the first are the space's
     bsm_entry *incumbent; // the stored winner, or NULL
     bsm_timing incumbent_timing;
     int64_t incumbent_recorded; // 0 if it is stale
@@ -33,10 +38,15 @@ typedef struct {
 // Takes the space's kernels in order, and the stored winner too if the space lacks it. The caller frees `all`.
 bsm_status bsm_entries_create(bsm_store *store, const bsm_device *device, const bsm_space *space, bsm_entries *entries);
 
+// Marks the winners of the nearest M below and above, and adds those that the space lacks.
+bsm_status bsm_entries_add_neighbours(bsm_entries *entries);
+
 // Marks the entries for which the cache has a result from their present source.
 bsm_status bsm_entries_resume(bsm_entries *entries);
 
 bsm_status bsm_record_time(const bsm_entries *entries, bsm_result_table table, const bsm_entry *entry);
+// Commits the measurements of those that have passed, all at once.
+bsm_status bsm_record_measurements(const bsm_entries *entries, bsm_entry *const *members, int count);
 bsm_status bsm_record_failure(const bsm_entries *entries, const bsm_entry *entry, const char *stage,
                               const char *reason);
 

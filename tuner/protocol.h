@@ -18,6 +18,7 @@ typedef enum {
 typedef struct {
     bsm_question_kind kind;
     int ordinal, rounds;
+    bool briefly; // BSM_ASK_TRY: use short graphs, and give a clear loser only one round
     bsm_problem problem;
     bsm_line config;
     bsm_cubin_key key;

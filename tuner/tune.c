@@ -1,8 +1,8 @@
 #include "tune.h"
 
-#include "entries.h"
 #include "lookup.h"
 #include "numbers.h"
+#include "search.h"
 #include "worker_process.h"
 
 #include <stdlib.h>
@@ -12,6 +12,11 @@ struct bsm_tuner {
     bsm_device device;
     bsm_compile_pool *pool;
     bsm_worker worker;
+
+    bsm_assignment assignment; // the present one
+    double started;
+    int tried;
+    bool cut_short;
 };
 
 // Times that were taken apart only choose who meets in a heat.
@@ -20,7 +25,15 @@ typedef struct {
     double reach; // how much slower than the leader an entrant may have been
 } heat;
 
-static const heat HEATS[] = {{24, 3, 1.15}, {5, BSM_FULL_ROUNDS, 1.06}};
+enum { HEAT_COUNT = 2 };
+
+static const heat HEATS[][HEAT_COUNT] = {
+    [BSM_TIME_ALL] = {{24, 3, 1.15}, {5, BSM_FULL_ROUNDS, 1.06}},
+    [BSM_TIME_PROMISING] = {{8, 3, 1.08}, {3, BSM_FULL_ROUNDS, 1.03}},
+};
+static const heat HASTY_HEAT = {2, 3, 1.03};
+
+static const double SHARE_BEFORE_FINALS = 0.7; // of a time limit
 
 bsm_status bsm_tuner_open(const bsm_tuner_options *options, bsm_tuner **tuner) {
     bsm_tuner *t = calloc(1, sizeof *t);
@@ -76,35 +89,94 @@ static bsm_status submit(bsm_tuner *t, const bsm_entries *entries, bsm_entry *en
     entry->state = BSM_PASSED;
     if (t->options.arch) return BSM_OK;
 
-    const bsm_question request = {
-        .kind = kind, .rounds = rounds, .config = entry->config, .key = entry->key, .cubin_bytes = cubin->bytes};
+    const bsm_question request = {.kind = kind,
+                                  .rounds = rounds,
+                                  .briefly = t->assignment.effort == BSM_TIME_PROMISING,
+                                  .config = entry->config,
+                                  .key = entry->key,
+                                  .cubin_bytes = cubin->bytes};
     bsm_reply reply;
     BSM_TRY(bsm_worker_ask(&t->worker, &request, cubin->image, seconds_for(t, entry), &reply));
     if (reply.status != BSM_OK) return condemn(t, entries, entry, reply.stage, reply.message);
     if (rounds == 0) return BSM_OK;
     entry->timing = reply.timings[0];
     entry->rank_us = entry->timing.time_us / reply.slowdown;
-    if (entry->timing.rounds == 0) return condemn(t, entries, entry, "check", "the timer gave no positive time");
-    return bsm_record_time(entries, BSM_MEASUREMENTS, entry);
+    return entry->timing.rounds ? BSM_OK : condemn(t, entries, entry, "check", "the timer gave no positive time");
 }
 
-// ---- All of them
+// ---- The first look
 
-static bsm_status try_the_untried(bsm_tuner *t, const bsm_entries *entries, int rounds) {
-    bool any = false;
-    for (bsm_entry *entry = entries->all; entry < entries->all + entries->count; entry++) {
-        if (entry->state != BSM_UNTRIED) continue;
-        BSM_TRY(order(t, entry));
-        any = true;
-    }
-    bsm_worker_set_problem(&t->worker, &entries->problem, rounds > 0);
-    if (any && !t->options.arch) BSM_TRY(bsm_worker_get_ready(&t->worker)); // while the first kernels compile
+static bool has_used(const bsm_tuner *t, double share) {
+    return t->assignment.seconds > 0 && bsm_seconds() - t->started > share * t->assignment.seconds;
+}
+
+// Every run gets one candidate further, and none ends before one has passed.
+static bool must_stop(bsm_tuner *t, const bsm_entries *entries) {
+    if (t->tried == 0 || !has_used(t, SHARE_BEFORE_FINALS)) return false;
+    for (int i = 0; i < entries->count; i++) t->cut_short |= entries->all[i].state == BSM_PASSED;
+    return t->cut_short;
+}
+
+static bsm_status try_one(bsm_tuner *t, const bsm_entries *entries, bsm_entry *entry) {
+    const int rounds = t->assignment.effort == BSM_CHECK_ALL ? 0 : bsm_is_long(&entries->problem) ? 1 : 3;
+    if (!t->options.arch) BSM_TRY(bsm_worker_get_ready(&t->worker)); // while the first kernels compile
+    t->tried++;
+    return submit(t, entries, entry, BSM_ASK_TRY, rounds);
+}
+
+static void show_progress(const bsm_tuner *t, int done, int total) {
+    if (t->options.progress) t->options.progress(t->options.context, BSM_MIN(done, total), total);
+}
+
+static bsm_status try_all(bsm_tuner *t, const bsm_entries *entries) {
+    for (int i = 0; i < entries->count; i++)
+        if (entries->all[i].state == BSM_UNTRIED) BSM_TRY(order(t, &entries->all[i]));
     for (int i = 0; i < entries->count; i++) {
-        if (entries->all[i].state == BSM_UNTRIED) BSM_TRY(submit(t, entries, &entries->all[i], BSM_ASK_TRY, rounds));
-        if (t->options.progress) t->options.progress(t->options.context, i + 1, entries->count);
+        bsm_entry *entry = &entries->all[i];
+        if (entry->state == BSM_UNTRIED) {
+            if (must_stop(t, entries)) break;
+            BSM_TRY(try_one(t, entries, entry));
+            BSM_TRY(bsm_record_measurements(entries, &entry, 1));
+        }
+        show_progress(t, i + 1, entries->count);
     }
     return BSM_OK;
 }
+
+// Keeps the cores busy while the GPU is: first with the likely members of the next wave, then with the next problem.
+static bsm_status compile_ahead(const bsm_tuner *t, const bsm_entries *entries) {
+    for (int i = 0; i < BSM_MIN(entries->listed, BSM_SEARCH_QUOTA); i++)
+        BSM_TRY(bsm_pool_foresee(t->pool, &entries->all[i].kernel, entries->all[i].key));
+    const bsm_space *ahead = t->assignment.ahead;
+    for (int i = 0; ahead && i < BSM_MIN(ahead->count, BSM_SEARCH_REACH); i++) {
+        bsm_cubin_key key;
+        BSM_TRY(bsm_kernel_key(&ahead->kernels[i], &key));
+        BSM_TRY(bsm_pool_foresee(t->pool, &ahead->kernels[i], key));
+    }
+    return BSM_OK;
+}
+
+// A brief trial takes less time than a commit, so a wave's times are committed together.
+static bsm_status try_wave(bsm_tuner *t, const bsm_entries *entries, const bsm_wave *wave) {
+    for (int i = 0; i < wave->count; i++) BSM_TRY(order(t, wave->members[i]));
+    if (t->tried == 0) BSM_TRY(compile_ahead(t, entries));
+    for (int i = 0; i < wave->count && !must_stop(t, entries); i++) {
+        BSM_TRY(try_one(t, entries, wave->members[i]));
+        show_progress(t, t->tried, BSM_MIN(entries->count, BSM_SEARCH_QUOTA));
+    }
+    return bsm_record_measurements(entries, wave->members, wave->count);
+}
+
+static bsm_status try_the_promising(bsm_tuner *t, const bsm_entries *entries) {
+    for (;;) {
+        for (int i = 0; i < entries->count; i++) entries->all[i].is_built = bsm_pool_has(t->pool, entries->all[i].key);
+        const bsm_wave wave = bsm_next_wave(entries);
+        if (wave.count == 0 || must_stop(t, entries)) return BSM_OK;
+        BSM_TRY(try_wave(t, entries, &wave));
+    }
+}
+
+// ---- The finals
 
 static int by_rank(const void *left, const void *right) {
     const bsm_entry *a = *(bsm_entry *const *)left, *b = *(bsm_entry *const *)right;
@@ -149,9 +221,8 @@ static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, field *f, c
         if (reply->timings[i].rounds == 0) continue;
         f->members[i]->timing = reply->timings[i];
         f->members[i]->rank_us = reply->timings[i].time_us;
-        BSM_TRY(bsm_record_time(entries, BSM_MEASUREMENTS, f->members[i]));
     }
-    return BSM_OK;
+    return bsm_record_measurements(entries, f->members, f->count);
 }
 
 static bsm_status run_finals(bsm_tuner *t, const bsm_entries *entries, bsm_entry **winner) {
@@ -160,7 +231,11 @@ static bsm_status run_finals(bsm_tuner *t, const bsm_entries *entries, bsm_entry
     for (int i = 0; i < f.count; i++) f.members[i] = &entries->all[i];
     bsm_reply reply = {0};
     bsm_status status = BSM_OK;
-    for (int i = 0; status == BSM_OK && i < BSM_COUNT(HEATS); i++) status = run_heat(t, entries, &f, &HEATS[i], &reply);
+    for (int i = 0; status == BSM_OK && i < HEAT_COUNT; i++) {
+        const bool late = has_used(t, 1);
+        if (late && i > 0) break;
+        status = run_heat(t, entries, &f, late ? &HASTY_HEAT : &HEATS[t->assignment.effort][i], &reply);
+    }
     int incumbent = f.count - 1;
     while (incumbent >= 0 && f.members[incumbent] != entries->incumbent) incumbent--;
     const int best = status == BSM_OK ? bsm_pick_winner(reply.timings, f.count, incumbent) : -1;
@@ -179,8 +254,16 @@ static bool is_settled(const bsm_entries *entries) {
 }
 
 static bsm_status find_measured_winner(bsm_tuner *t, bsm_entries *entries, bsm_entry **winner) {
+    const bool pruned = t->assignment.effort == BSM_TIME_PROMISING;
+    if (pruned) BSM_TRY(bsm_entries_add_neighbours(entries));
     if (!t->options.retune) BSM_TRY(bsm_entries_resume(entries));
-    BSM_TRY(try_the_untried(t, entries, bsm_is_long(&entries->problem) ? 1 : 3));
+    BSM_TRY(pruned ? try_the_promising(t, entries) : try_all(t, entries));
+    // A search that is cut short must not drop the stored winner unheard.
+    bsm_entry *incumbent = entries->incumbent;
+    if (incumbent && incumbent->state == BSM_UNTRIED) {
+        BSM_TRY(try_one(t, entries, incumbent));
+        BSM_TRY(bsm_record_measurements(entries, &incumbent, 1));
+    }
     if (!is_settled(entries)) return run_finals(t, entries, winner);
     *winner = entries->incumbent;
     (*winner)->timing = entries->incumbent_timing;
@@ -213,28 +296,34 @@ static bsm_status choose_winner(bsm_tuner *t, bsm_entries *entries, bsm_outcome 
     return bsm_record_time(entries, BSM_WINNERS, winner);
 }
 
-static bsm_status work_through(bsm_tuner *t, const bsm_space *space, bool tuning, bsm_outcome *outcome) {
-    const double start = bsm_seconds();
-    const int compiled_before = bsm_pool_compiled(t->pool);
+bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm_outcome *outcome) {
+    const bool tuning = assignment->effort != BSM_CHECK_ALL;
+    const int compiled_before = bsm_pool_compiled(tuner->pool);
+    tuner->assignment = *assignment;
+    tuner->started = bsm_seconds();
+    tuner->tried = 0;
+    tuner->cut_short = false;
+    bsm_pool_cancel(tuner->pool);
+    bsm_worker_set_problem(&tuner->worker, &assignment->space->kernels[0].problem, tuning);
+
     *outcome = (bsm_outcome){0};
+    bsm_space space = *assignment->space;
+    if (assignment->effort == BSM_TIME_PROMISING) space.count = BSM_MIN(space.count, BSM_SEARCH_REACH);
     bsm_entries entries;
-    bsm_status status = bsm_entries_create(tuning ? t->options.store : NULL, &t->device, space, &entries);
-    if (status == BSM_OK) status = tuning ? choose_winner(t, &entries, outcome) : try_the_untried(t, &entries, 0);
+    bsm_status status = bsm_entries_create(tuning ? tuner->options.store : NULL, &tuner->device, &space, &entries);
+    if (status == BSM_OK) status = tuning ? choose_winner(tuner, &entries, outcome) : try_all(tuner, &entries);
     for (int i = 0; i < entries.count; i++) {
         outcome->passed += entries.all[i].state == BSM_PASSED;
         outcome->failed += entries.all[i].state == BSM_FAILED;
         outcome->resumed += entries.all[i].recorded != 0;
     }
     free(entries.all);
-    outcome->compiled = bsm_pool_compiled(t->pool) - compiled_before;
-    outcome->seconds = bsm_seconds() - start;
+    outcome->cut_short = tuner->cut_short;
+    outcome->compiled = bsm_pool_compiled(tuner->pool) - compiled_before;
+    outcome->seconds = bsm_seconds() - tuner->started;
     return status;
 }
 
 bsm_status bsm_tuner_tune(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome) {
-    return work_through(tuner, space, true, outcome);
-}
-
-bsm_status bsm_tuner_check(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome) {
-    return work_through(tuner, space, false, outcome);
+    return bsm_tuner_run(tuner, &(bsm_assignment){.space = space}, outcome);
 }

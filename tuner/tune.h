@@ -8,7 +8,7 @@
 typedef struct bsm_tuner bsm_tuner;
 
 typedef struct {
-    bsm_store *store;  // writable; NULL keeps nothing, which suits bsm_tuner_check
+    bsm_store *store;  // writable; NULL keeps nothing, which suits a check
     const char *arch;  // NULL tunes on the GPU; otherwise nothing is run, and winners are stored unmeasured
     int device;        // the GPU's ordinal
     int jobs;          // compiling threads; 0 means one for each core
@@ -23,10 +23,11 @@ typedef struct {
     bsm_config winner;
     double time_us, spread_us; // 0 if unmeasured
     bool kept_incumbent;
-    int passed;   // candidates that were right, in this run or an earlier one
-    int failed;   // likewise
-    int resumed;  // of those two, how many came from the cache
-    int compiled; // cubins
+    bool cut_short; // by its time limit
+    int passed;     // candidates that were right, in this run or an earlier one
+    int failed;     // likewise
+    int resumed;    // of those two, how many came from the cache
+    int compiled;   // cubins
     double seconds;
 } bsm_outcome;
 
@@ -38,12 +39,26 @@ void bsm_tuner_close(bsm_tuner *tuner);
 // The device for which to build spaces.
 const bsm_device *bsm_tuner_device(const bsm_tuner *tuner);
 
-// Tunes a ranked space, which is not empty. It fails if no candidate passes.
-bsm_status bsm_tuner_tune(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome);
+typedef enum {
+    BSM_TIME_ALL,
+    BSM_TIME_PROMISING, // a pruned search, as search.h describes
+    // Neither times nor stores results; with options->arch it only compiles. Wrong candidates are counted in the
+    // outcome, not returned as an error.
+    BSM_CHECK_ALL,
+} bsm_effort;
 
-// Checks every candidate, and neither times nor stores results; with options->arch it only compiles them.
-// Wrong candidates are counted in the outcome, not returned as an error.
-bsm_status bsm_tuner_check(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome);
+typedef struct {
+    const bsm_space *space; // ranked, and not empty
+    bsm_effort effort;
+    double seconds;         // 0 is no limit. One candidate is timed whatever the limit.
+    const bsm_space *ahead; // NULL, or a space that comes later, which idle cores may start to compile
+} bsm_assignment;
+
+// A tuning fails if no candidate passes.
+bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm_outcome *outcome);
+
+// Times every candidate, however long that takes.
+bsm_status bsm_tuner_tune(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome);
 
 #define BSM_WORKER_COMMAND "--worker"
 int bsm_worker_main(void);

@@ -3,6 +3,7 @@
 #include "protocol.h"
 #include "tune.h"
 
+#include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,11 +12,15 @@
 // A winner also serves other M, so each candidate must pass at an odd one that is more than a tile.
 enum { RAGGED_M = 261 };
 
+// A brief trial's graph lasts about this long, and a candidate this far behind after one round gets no more.
+static const double BRIEF_GRAPH_US = 500, CLEAR_LOSS = 1.1;
+
 typedef struct {
     bsm_harness harness;
     bsm_workload exact, ragged;
     bsm_race race, paced;
     double first_pace_us;
+    double best_pace;  // the lowest ratio so far of a candidate's time to the pacer's
     const char *stage; // where a failure would count now
 } worker;
 
@@ -64,11 +69,21 @@ static bsm_status run_race(worker *w, int rounds, bsm_reply *reply) {
 
 // A card at its power limit changes speed by a quarter within a second. The problem's first candidate stays on as a
 // pacer that runs beside every later one, and shows how fast the card was just then.
-static bsm_status time_beside_pacer(worker *w, const bsm_launcher *launcher, int rounds, bsm_reply *reply) {
+static bsm_status time_beside_pacer(worker *w, const bsm_launcher *launcher, const bsm_question *request,
+                                    bsm_reply *reply) {
+    if (w->paced.count == 0) {
+        w->paced.calls_max =
+            request->briefly ? 2 + (int)ceil(BRIEF_GRAPH_US / fmax(launcher->kernel.estimate_us, 1)) : 0;
+        w->best_pace = 1;
+    }
     bsm_timing timings[2] = {0};
     BSM_TRY(bsm_race_enter_launcher(&w->paced, launcher));
-    BSM_TRY(bsm_race_run(&w->paced, rounds, timings));
-    reply->timings[0] = timings[w->paced.count - 1];
+    const bsm_timing *own = &timings[w->paced.count - 1];
+    BSM_TRY(bsm_race_run(&w->paced, request->briefly ? 1 : request->rounds, timings));
+    if (request->briefly && request->rounds > 1 && own->time_us <= CLEAR_LOSS * w->best_pace * timings[0].time_us)
+        BSM_TRY(bsm_race_run(&w->paced, request->rounds, timings));
+    if (own->rounds && timings[0].rounds) w->best_pace = fmin(w->best_pace, own->time_us / timings[0].time_us);
+    reply->timings[0] = *own;
     if (w->paced.count == 1) w->first_pace_us = timings[0].time_us;
     reply->slowdown = w->first_pace_us > 0 && timings[0].rounds ? timings[0].time_us / w->first_pace_us : 1;
     if (w->paced.count > 1) bsm_race_drop_last(&w->paced);
@@ -87,7 +102,7 @@ static bsm_status take_candidate(worker *w, const bsm_question *request, const b
     BSM_TRY(check(w, &w->exact, launcher));
     BSM_TRY(check(w, &w->ragged, launcher));
     if (request->kind == BSM_ASK_ENTER) return bsm_race_enter_launcher(&w->race, &launcher);
-    return request->rounds ? time_beside_pacer(w, &launcher, request->rounds, reply) : BSM_OK;
+    return request->rounds ? time_beside_pacer(w, &launcher, request, reply) : BSM_OK;
 }
 
 static bsm_status answer(worker *w, const bsm_question *request, const bsm_cubin *cubin, bsm_reply *reply) {

@@ -47,4 +47,11 @@ test_levels_start_cold_and_clean_up() {
     equal "$(ls scratch)" ""
 }
 
+test_search_races_each_shortcut_against_the_exhaustive_winner() {
+    TMPDIR=$PWD expect 0 search --dtype bf16 --shape 5x64x64 --level 0 --format csv
+    equal "$(column contender | head -n 4 | paste -sd /)" "exhaustive/pruned/model's choice/neighbouring M"
+    has out '^all problems,exhaustive,,,0.0,[0-9.]+,100.0,[1-9]'
+    has err ' 8x64x64 .* tuned in'
+}
+
 run_cases

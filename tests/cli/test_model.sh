@@ -132,6 +132,17 @@ test_a_listing_reads_back_as_the_same_problems() {
     equal "$(cut -d, -f4- out)" "$(cut -d, -f4- model.csv)"
 }
 
+test_a_model_is_tuned_and_covered() {
+    variant mixtral-8x7b '"hidden_size": 64, "num_attention_heads": 8, "intermediate_size": 64, "vocab_size": 64'
+    local model=(--model config.json --tp 2)
+    expect 1 cache cover "${model[@]}" --m-range 1..16
+    expect 0 tune "${model[@]}" --tokens 2,8 --config "sm90_swap tile=8x64 stages=2" --arch sm_90a
+    expect 0 cache cover "${model[@]}" --m-range 1..16 --max-ratio 2 --format csv
+    has out '^grouped_offsets .*,covered,unmeasured,2,2,2.00' # one token is two rows
+    expect 1 cache cover "${model[@]}" --m-range 1..17 --max-ratio 2 --format csv
+    equal "$(column worst_m | xargs)" "17 17 17 34 34 17"
+}
+
 test_what_is_wrong_is_named() {
     local llama=(shapes --model "$models/llama-3-70b.json") own=(shapes --model config.json)
     refused 'cannot read config.json' "${own[@]}"

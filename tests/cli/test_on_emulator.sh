@@ -49,6 +49,38 @@ test_a_failed_candidate_is_reported_and_explained() {
     expect 0 check "${layer[@]}" "${one[@]}"
 }
 
+# Forty configs with one cubin.
+bands=()
+for band in {1..40}; do bands+=(--config "sm90_swap tile=8x64 stages=2 band=$band"); done
+
+test_a_pruned_search_times_few_and_resumes() {
+    export BSM_EMULATOR_SKIP_REPLAYS=1
+    expect 0 tune --dtype fp8-block --shape 2x128x256 "${other[@]}"
+    expect 0 tune "${layer[@]}" "${bands[@]}" --search pruned --format csv
+    equal "$(column candidates) $(column compiled)" "33 0" # the quota, and the neighbour's winner
+    expect 0 cache explain "${layer[@]}"
+    has out 'measurement .*stages=3'
+    expect 0 tune "${layer[@]}" "${bands[@]}" --search pruned --format csv
+    equal "$(column result) $(column candidates) $(column resumed)" "kept 33 33"
+    expect 0 tune "${layer[@]}" "${bands[@]}" --format csv
+    [[ $(column candidates) == 4[01] ]] || fail "a full search left candidates out"
+}
+
+test_a_budget_ends_the_run_and_a_rerun_goes_on() {
+    export BSM_EMULATOR_SKIP_REPLAYS=1
+    local ladder=(--dtype fp8-block) m
+    for m in {1..999}; do ladder+=(--shape "${m}x128x256"); done
+    expect 0 tune "${layer[@]}" "${one[@]}"
+    SECONDS=0
+    expect 1 tune "${ladder[@]}" "${bands[@]}" --budget 0.01m --format csv
+    ((SECONDS < 30)) || fail "it took $SECONDS s"
+    has err 'budget cut [0-9]+ searches short, and left [1-9][0-9]* problems out'
+    expect 0 tune "${layer[@]}" "${bands[@]}" --budget 1h --format csv
+    equal "$(column candidates)" 40
+    lacks err '--budget'
+    refused "--budget.*5m.*'5 days'" tune "${layer[@]}" --budget '5 days'
+}
+
 test_a_missing_gpu_is_named() {
     local command
     for command in space tune; do

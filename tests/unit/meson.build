@@ -7,6 +7,7 @@ unit_tests = [
   'problem',
   'statistics',
   'lua',
+  'search',
   'shapes_file',
   'shard',
   'store',

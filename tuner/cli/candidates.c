@@ -1,6 +1,13 @@
 #include "candidates.h"
 
+#include "numbers.h"
+
 #include <stdlib.h>
+
+static const char *const search_names[] = {[BSM_SEARCH_NONE] = "none",
+                                           [BSM_SEARCH_PRUNED] = "pruned",
+                                           [BSM_SEARCH_FULL] = "full",
+                                           [BSM_SEARCH_EXHAUSTIVE] = "exhaustive"};
 
 void bsm_add_candidate_flags(bsm_flags *flags, bsm_candidates *candidates) {
     *candidates = (bsm_candidates){0};
@@ -11,6 +18,10 @@ void bsm_add_candidate_flags(bsm_flags *flags, bsm_candidates *candidates) {
                                     .target = (void *)&candidates->script_path});
     bsm_flags_add(flags, (bsm_flag){"config", "TEXT", "a family and any of its parameters; may be repeated",
                                     bsm_set_another, &candidates->configs, .repeats = true});
+    bsm_flags_heading(flags, "Search");
+    bsm_flags_add(
+        flags, (bsm_flag){"search", "HOW", "how many to time (default: full with one of those flags, else pruned)",
+                          bsm_set_choice, &candidates->search, search_names, .choice_count = BSM_COUNT(search_names)});
 }
 
 void bsm_candidates_free(bsm_candidates *candidates) {
@@ -26,8 +37,10 @@ static bsm_status in_config(bsm_status status, const char *text) {
 }
 
 bsm_status bsm_candidates_open(bsm_candidates *candidates) {
-    if ((candidates->level_text != NULL) + (candidates->script_path != NULL) + (candidates->configs.count > 0) > 1)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "pass only one of --level, --space and --config");
+    const int named =
+        (candidates->level_text != NULL) + (candidates->script_path != NULL) + (candidates->configs.count > 0);
+    if (named > 1) return BSM_FAIL(BSM_ERROR_ARGUMENT, "pass only one of --level, --space and --config");
+    if (candidates->search == BSM_SEARCH_USUAL) candidates->search = named ? BSM_SEARCH_FULL : BSM_SEARCH_PRUNED;
     for (int i = 0; i < candidates->configs.count; i++) {
         const char *text = candidates->configs.items[i].text;
         bsm_config config;
@@ -66,8 +79,27 @@ bsm_status bsm_candidates_for(const bsm_candidates *candidates, const bsm_proble
                               bsm_space *space) {
     if (candidates->configs.count > 0) return space_of_configs(&candidates->configs, problem, device, space);
     if (candidates->script_path) return space_of_script(&candidates->script, problem, device, space);
+    if (candidates->search == BSM_SEARCH_EXHAUSTIVE) return bsm_whole_level(problem, device, candidates->level, space);
     BSM_TRY(bsm_space_of_level(problem, device, candidates->level, space));
     return space->count > 0 ? BSM_OK : BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no kernel computes it on %s", device->arch);
+}
+
+bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *problem, const bsm_problem *next,
+                          const bsm_device *device, bsm_errand *errand) {
+    const bool pruned = candidates->search == BSM_SEARCH_PRUNED;
+    *errand = (bsm_errand){.assignment = {&errand->space, .effort = pruned ? BSM_TIME_PROMISING : BSM_TIME_ALL}};
+    BSM_TRY(bsm_candidates_for(candidates, problem, device, &errand->space));
+    if (candidates->search == BSM_SEARCH_NONE) errand->space.count = 1;
+    // What is wrong with the next problem is reported in its own turn.
+    if (pruned && next && !candidates->script_path &&
+        bsm_candidates_for(candidates, next, device, &errand->ahead) == BSM_OK)
+        errand->assignment.ahead = &errand->ahead;
+    return BSM_OK;
+}
+
+void bsm_errand_free(bsm_errand *errand) {
+    bsm_space_free(&errand->space);
+    bsm_space_free(&errand->ahead);
 }
 
 static bsm_line usage_of(const bsm_param *param) {

@@ -1,13 +1,23 @@
-// The flags that name candidates: --level, --space or --config.
+// The flags that name candidates: --level, --space or --config, and --search.
 #ifndef BSM_CANDIDATES_H
 #define BSM_CANDIDATES_H
 
 #include "flags.h"
 #include "lua/script.h"
+#include "tune.h"
+
+typedef enum {
+    BSM_SEARCH_USUAL, // pruned, unless the candidates are named
+    BSM_SEARCH_NONE,  // the cost model's choice
+    BSM_SEARCH_PRUNED,
+    BSM_SEARCH_FULL,
+    BSM_SEARCH_EXHAUSTIVE, // of a level, also what the cost model leaves out
+} bsm_search;
 
 typedef struct {
     const char *level_text, *script_path; // NULL if not given
     bsm_flag_values configs;
+    bsm_search search;
     bsm_level level;
     bsm_script script;
 } bsm_candidates;
@@ -23,6 +33,17 @@ bsm_status bsm_candidates_open(bsm_candidates *candidates);
 // refused. It fails if there are none. The caller frees the space either way.
 bsm_status bsm_candidates_for(const bsm_candidates *candidates, const bsm_problem *problem, const bsm_device *device,
                               bsm_space *space);
+
+// What to ask of the tuner for one problem. Its spaces lie here, so it must not be copied.
+typedef struct {
+    bsm_assignment assignment;
+    bsm_space space, ahead;
+} bsm_errand;
+
+// `next` is NULL, or the problem that is likely to follow. The caller frees the errand either way.
+bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *problem, const bsm_problem *next,
+                          const bsm_device *device, bsm_errand *errand);
+void bsm_errand_free(bsm_errand *errand);
 
 // Describes every family and its parameters.
 void bsm_families_help(FILE *out);

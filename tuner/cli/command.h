@@ -24,7 +24,7 @@ typedef struct {
     bsm_flag_values files;                 // the arguments that are not flags
     int max_ratio;                         // 0 means any
     int jobs;
-    double deadline_s;
+    double deadline_s, budget_s;
     bool retune, require_gpu, measured, all, winners_only, dry_run;
     bsm_table_format format;
 } bsm_request;

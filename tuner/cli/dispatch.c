@@ -24,6 +24,7 @@ typedef enum {
     PRUNING = 1 << 11,
     JOBS = 1 << 12,
     ALL_WINNERS = 1 << 13,
+    BUDGET = 1 << 14,
 } flag_group;
 
 typedef struct {
@@ -34,7 +35,7 @@ typedef struct {
 } command;
 
 static const command commands[] = {
-    {NULL, "tune", bsm_command_tune, PROBLEMS | CANDIDATES | CACHE | WORKER | SHARD | RETUNE | LISTING,
+    {NULL, "tune", bsm_command_tune, PROBLEMS | CANDIDATES | CACHE | WORKER | SHARD | BUDGET | RETUNE | LISTING,
      "Compile, check and time candidates, and store each problem's winner",
      "--dtype fp8-block --shape 16x4096x7168 --level 2222 --cache tuned.db"},
     {NULL, "shapes", bsm_command_shapes, PROBLEMS | LISTING, "List a model's GEMMs, or any other problems",
@@ -99,6 +100,8 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_request *request, bs
         {WORKER | JOBS, "jobs", "N", "compiling threads (default: one for each core)", bsm_set_count, &request->jobs},
         {WORKER, "deadline", "SECONDS", "when one candidate counts as hung (default: from the problem's size)",
          bsm_set_seconds, &request->deadline_s},
+        {BUDGET, "budget", "TIME", "stop after about this long, such as 90s, 5m or 2h; a rerun goes on",
+         bsm_set_seconds, &request->budget_s},
         {RETUNE, "retune", NULL, "measure again what the cache already holds", bsm_set_switch, &request->retune},
         {ALL_WINNERS, "all", NULL, "current winners too, as after a new driver", bsm_set_switch, &request->all},
         {COVERAGE, "m_range", "FIRST..LAST", "every M in this range, or with --model every batch size", bsm_set_text,

@@ -132,12 +132,19 @@ bsm_status bsm_set_count(const bsm_flag *flag, const char *value) {
 }
 
 bsm_status bsm_set_seconds(const bsm_flag *flag, const char *value) {
-    enum { DAY = 24 * 60 * 60 };
+    enum { MINUTE = 60, HOUR = 60 * MINUTE, DAY = 24 * HOUR };
     char *unit;
-    const double seconds = strtod(value, &unit);
-    if ((*unit && strcmp(unit, "s") != 0) || isnan(seconds) || seconds <= 0 || seconds > DAY)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s must be a number of seconds, above 0 and at most %d, not '%s'",
-                        bsm_flag_text(flag->name).text, DAY, value);
+    double seconds = strtod(value, &unit);
+    if (!strcmp(unit, "m") || !strcmp(unit, "min"))
+        seconds *= MINUTE;
+    else if (!strcmp(unit, "h"))
+        seconds *= HOUR;
+    else if (*unit && strcmp(unit, "s") != 0)
+        seconds = NAN;
+    if (isnan(seconds) || seconds <= 0 || seconds > DAY)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT,
+                        "%s must be a time such as 90s, 5m or 2h, above 0 and at most 24h, not '%s'",
+                        bsm_flag_text(flag->name).text, value);
     *(double *)flag->target = seconds;
     return BSM_OK;
 }

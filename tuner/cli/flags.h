@@ -58,7 +58,7 @@ bsm_line bsm_flag_text(const char *name);
 bsm_flag_setter bsm_set_text;    // const char *
 bsm_flag_setter bsm_set_switch;  // bool
 bsm_flag_setter bsm_set_count;   // int, from 0
-bsm_flag_setter bsm_set_seconds; // double, above 0
+bsm_flag_setter bsm_set_seconds; // double, above 0, from a number with s, m or h
 bsm_flag_setter bsm_set_choice;  // int or an enum: the index in `choices`
 bsm_flag_setter bsm_set_another; // bsm_flag_values
 

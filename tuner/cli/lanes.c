@@ -1,8 +1,10 @@
 #include "lanes.h"
 
+#include "budget.h"
 #include "compile_pool.h"
 #include "compiler.h"
 #include "driver.h"
+#include "harness/statistics.h"
 #include "lookup.h"
 #include "numbers.h"
 #include "progress.h"
@@ -28,6 +30,7 @@ struct bsm_crew {
     const bsm_job *job;
     member members[LANES_MAX];
     int count;
+    double began;
     pthread_mutex_t turn; // over the queues, the listing, standard error and what follows
     bsm_progress progress;
     int started; // tasks
@@ -123,15 +126,30 @@ static void report_candidate(void *context, const char *config, const char *stag
 }
 
 // The progress line follows the problem that was begun last.
-bsm_status bsm_lane_run(bsm_lane *lane, bsm_tuner_action *action, const bsm_space *space, bsm_outcome *outcome) {
+bsm_status bsm_lane_run(bsm_lane *lane, const bsm_assignment *assignment, bsm_outcome *outcome) {
     bsm_crew *crew = lane->crew;
     bsm_progress_task(&crew->progress, crew->started - 1, ((member *)lane)->label.text);
-    bsm_progress_step(&crew->progress, 0, space->count);
+    bsm_progress_step(&crew->progress, 0, assignment->space->count);
     pthread_mutex_unlock(&crew->turn);
-    const bsm_status status = action(lane->tuner, space, outcome);
+    const bsm_status status = bsm_tuner_run(lane->tuner, assignment, outcome);
     pthread_mutex_lock(&crew->turn);
     bsm_progress_erase(&crew->progress);
     return status;
+}
+
+const bsm_problem *bsm_lane_next_problem(const bsm_lane *lane) {
+    const bsm_queue *queue = ((const member *)lane)->queue;
+    return queue->taken < queue->list->count ? &queue->list->problems[queue->taken] : NULL;
+}
+
+double bsm_lane_time_limit(const bsm_lane *lane) {
+    if (lane->request->budget_s == 0) return 0;
+    const bsm_crew *crew = lane->crew;
+    const bsm_queue *queue = ((const member *)lane)->queue;
+    int sharers = 0;
+    for (int i = 0; i < crew->count; i++) sharers += crew->members[i].queue == queue;
+    const double left = lane->request->budget_s - (bsm_seconds() - crew->began);
+    return left > 0 ? bsm_share_of_budget(left, queue->list->count - queue->taken + 1, sharers) : -1;
 }
 
 void bsm_table_gpu(const bsm_lane *lane) {
@@ -202,7 +220,7 @@ static void work_together(bsm_crew *crew) {
 }
 
 int bsm_run_lanes(const bsm_job *job) {
-    bsm_crew crew = {.job = job, .turn = PTHREAD_MUTEX_INITIALIZER};
+    bsm_crew crew = {.job = job, .began = bsm_seconds(), .turn = PTHREAD_MUTEX_INITIALIZER};
     bsm_status status = choose_gpus(&crew);
     // Only a cache that has cubins can do without a compiler.
     if (status == BSM_OK && job->cache && access(job->cache, F_OK) != 0) status = bsm_compiler_load(NULL);

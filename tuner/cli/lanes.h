@@ -33,9 +33,14 @@ typedef struct {
 // Returns the exit status, and has reported any failure.
 int bsm_run_lanes(const bsm_job *job);
 
-// Runs bsm_tuner_tune or bsm_tuner_check, and shows its progress.
-typedef bsm_status bsm_tuner_action(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome);
-bsm_status bsm_lane_run(bsm_lane *lane, bsm_tuner_action *action, const bsm_space *space, bsm_outcome *outcome);
+// Runs the lane's tuner, and shows its progress.
+bsm_status bsm_lane_run(bsm_lane *lane, const bsm_assignment *assignment, bsm_outcome *outcome);
+
+// The problem that follows the lane's own, or NULL.
+const bsm_problem *bsm_lane_next_problem(const bsm_lane *lane);
+
+// The seconds of --budget that the lane's problem may take: 0 with no budget, and less once it is spent.
+double bsm_lane_time_limit(const bsm_lane *lane);
 
 // Adds the cell `gpu`, which is blank without --devices.
 void bsm_table_gpu(const bsm_lane *lane);

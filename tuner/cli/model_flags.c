@@ -2,8 +2,9 @@
 
 #include <string.h>
 
-// From one decoding request to a full prefill. The narrowest tile has 8 rows, so M = 2 has nothing to add.
-#define USUAL_TOKENS "1,4..16384"
+// From one decoding request to a full prefill. The narrowest tile has 8 rows. In the middle, where a GEMM is only a few
+// waves of tiles, a winner fits the fewest other sizes.
+static const char USUAL_TOKENS[] = "1,8..128,192,256,384,512,768,1024,1536,2048,3072,4096..16384";
 
 enum { TOKENS_MAX = 1 << 24 };
 
@@ -14,34 +15,34 @@ void bsm_add_model_flags(bsm_flags *flags, bsm_model_flags *given) {
                   (bsm_flag){"tp", "N", "tensor-parallel ranks (default: 1)", bsm_set_count, .target = &given->tp});
     bsm_flags_add(flags, (bsm_flag){"ep", "N", "sets into which those ranks divide the experts (default: 1)",
                                     bsm_set_count, .target = &given->ep});
-    bsm_flags_add(flags, (bsm_flag){"tokens", "LIST", "batch sizes, where A..B doubles (default: " USUAL_TOKENS ")",
+    bsm_flags_add(flags, (bsm_flag){"tokens", "LIST", "batch sizes, where A..B doubles (default: 18 from 1 to 16384)",
                                     bsm_set_text, .target = (void *)&given->tokens_text});
 }
 
-static bsm_status add_batch(bsm_model_flags *given, int64_t tokens) {
-    if (given->batch_count == BSM_BATCHES_MAX)
+static bsm_status add_batch(bsm_batches *batches, int64_t tokens) {
+    if (batches->count == BSM_BATCHES_MAX)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "there may be at most %d batch sizes", BSM_BATCHES_MAX);
-    given->tokens[given->batch_count++] = tokens;
+    batches->tokens[batches->count++] = tokens;
     return BSM_OK;
 }
 
-static bsm_status add_batches(bsm_model_flags *given, char *item) {
+static bsm_status add_batches(bsm_batches *batches, char *item) {
     char *dots = strstr(item, "..");
     if (dots) *dots = '\0';
     int64_t first = 0, last = 0;
     BSM_TRY(bsm_parse_integers("a batch size", item, 1, 1, TOKENS_MAX, &first));
     BSM_TRY(bsm_parse_integers("the end of a range", dots ? dots + 2 : item, 1, first, TOKENS_MAX, &last));
-    for (; first < last; first *= 2) BSM_TRY(add_batch(given, first));
-    return add_batch(given, last);
+    for (; first < last; first *= 2) BSM_TRY(add_batch(batches, first));
+    return add_batch(batches, last);
 }
 
-static bsm_status parse_tokens(bsm_model_flags *given) {
-    const char *text = given->tokens_text ? given->tokens_text : USUAL_TOKENS;
-    given->batch_count = 0;
+bsm_status bsm_parse_batches(const char *text, bsm_batches *batches) {
+    if (!text) text = USUAL_TOKENS;
+    batches->count = 0;
     for (const char *at = text;; at++) {
         bsm_line item = {0};
         bsm_line_add(&item, "%.*s", (int)strcspn(at, ","), at);
-        if (add_batches(given, item.text) != BSM_OK)
+        if (add_batches(batches, item.text) != BSM_OK)
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "--tokens takes a list such as 1,24,64..4096, not '%.64s': %s", text,
                             bsm_last_error());
         if (!(at = strchr(at, ','))) return BSM_OK;
@@ -50,13 +51,13 @@ static bsm_status parse_tokens(bsm_model_flags *given) {
 
 bsm_status bsm_read_model_problems(const char *path, const bsm_draft *defaults, bsm_model_flags *given,
                                    bsm_problem_list *list) {
-    BSM_TRY(parse_tokens(given));
+    BSM_TRY(bsm_parse_batches(given->tokens_text, &given->batches));
     BSM_TRY(bsm_read_model(path, &(bsm_deployment){given->tp, given->ep, defaults->problem}, &given->model));
     for (const bsm_layer *layer = given->model.layers; layer < given->model.layers + given->model.count; layer++) {
         if (layer->warning.text[0]) bsm_note("warning: %s: %s", layer->name, layer->warning.text);
-        for (int i = 0; i < given->batch_count; i++) {
+        for (int i = 0; i < given->batches.count; i++) {
             bsm_problem problem;
-            BSM_TRY(bsm_layer_problem(layer, given->tokens[i], &problem));
+            BSM_TRY(bsm_layer_problem(layer, given->batches.tokens[i], &problem));
             BSM_TRY(bsm_problem_list_add(list, &problem));
         }
     }

@@ -8,13 +8,20 @@
 
 enum { BSM_BATCHES_MAX = 256 };
 
+typedef struct {
+    int64_t tokens[BSM_BATCHES_MAX];
+    int count;
+} bsm_batches;
+
+// Reads a list such as 1,24,64..4096. NULL gives the usual one, which ascends.
+bsm_status bsm_parse_batches(const char *text, bsm_batches *batches);
+
 // A zeroed one has no layers.
 typedef struct {
     int tp, ep;
     const char *tokens_text; // NULL if not given
     bsm_model model;
-    int64_t tokens[BSM_BATCHES_MAX];
-    int batch_count;
+    bsm_batches batches;
 } bsm_model_flags;
 
 void bsm_add_model_flags(bsm_flags *flags, bsm_model_flags *given);

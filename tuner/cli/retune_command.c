@@ -54,7 +54,7 @@ static bsm_status retime(bsm_lane *lane, const bsm_problem *problem, const bsm_r
     bsm_space space = {0};
     bsm_outcome outcome;
     bsm_status status = gather_field(lane, problem, winner, &space);
-    if (status == BSM_OK) status = bsm_lane_run(lane, bsm_tuner_tune, &space, &outcome);
+    if (status == BSM_OK) status = bsm_lane_run(lane, &(bsm_assignment){.space = &space}, &outcome);
     bsm_space_free(&space);
     BSM_TRY(status);
 

@@ -30,13 +30,13 @@ static void list_fields(bsm_table *listing, const bsm_problem *problem) {
 
 static bsm_status list_layer(bsm_table *listing, const bsm_model_flags *given, const bsm_layer *layer,
                              bsm_problem_list *listed) {
-    for (int i = 0; i < given->batch_count; i++) {
+    for (int i = 0; i < given->batches.count; i++) {
         bsm_problem problem;
-        BSM_TRY(bsm_layer_problem(layer, given->tokens[i], &problem));
+        BSM_TRY(bsm_layer_problem(layer, given->batches.tokens[i], &problem));
         BSM_TRY(bsm_problem_list_add(listed, &problem));
         bsm_table_text(listing, layer->name);
         bsm_table_integer(listing, layer->count);
-        bsm_table_integer(listing, given->tokens[i]);
+        bsm_table_integer(listing, given->batches.tokens[i]);
         list_fields(listing, &problem);
     }
     return BSM_OK;

@@ -1,4 +1,5 @@
 // `tune` and `check`: the commands that compile and run candidates.
+#include "budget.h"
 #include "lanes.h"
 #include "numbers.h"
 #include "shard.h"
@@ -12,16 +13,12 @@ static bool skip_if_empty(const bsm_problem *problem) {
     return empty;
 }
 
-static bsm_status run_candidates(bsm_lane *lane, const bsm_problem *problem, bsm_tuner_action *action,
-                                 bsm_outcome *outcome) {
-    bsm_space space = {0};
-    bsm_status status = bsm_candidates_for(&lane->request->candidates, problem, bsm_tuner_device(lane->tuner), &space);
-    if (status == BSM_OK) status = bsm_lane_run(lane, action, &space, outcome);
-    bsm_space_free(&space);
-    return status;
-}
-
 // ---- tune
+
+// What --budget cost, in problems.
+typedef struct {
+    int cut_short, not_reached;
+} shortfall;
 
 static const char *const winner_columns[] = {"problem",    "time_us", "spread_us", "tflops",   "gb_per_s",
                                              "candidates", "failed",  "resumed",   "compiled", "seconds",
@@ -32,10 +29,25 @@ static const char *result_name(const bsm_outcome *outcome) {
     return outcome->kept_incumbent ? "kept" : "new";
 }
 
+static bsm_status search(bsm_lane *lane, const bsm_problem *problem, double seconds, bsm_outcome *outcome) {
+    bsm_errand errand;
+    bsm_status status = bsm_errand_for(&lane->request->candidates, problem, bsm_lane_next_problem(lane),
+                                       bsm_tuner_device(lane->tuner), &errand);
+    errand.assignment.seconds = seconds;
+    if (status == BSM_OK) status = bsm_lane_run(lane, &errand.assignment, outcome);
+    bsm_errand_free(&errand);
+    return status;
+}
+
 static bsm_status tune_problem(bsm_lane *lane, const bsm_problem *problem) {
     bsm_outcome outcome;
     if (skip_if_empty(problem)) return BSM_OK;
-    BSM_TRY(run_candidates(lane, problem, bsm_tuner_tune, &outcome));
+    shortfall *lost = lane->context;
+    const double seconds = bsm_lane_time_limit(lane);
+    lost->not_reached += seconds < 0;
+    if (seconds < 0) return BSM_OK;
+    BSM_TRY(search(lane, problem, seconds, &outcome));
+    lost->cut_short += outcome.cut_short;
 
     bsm_table *listing = lane->listing;
     bsm_table_text(listing, bsm_problem_text(problem).text);
@@ -52,9 +64,24 @@ static bsm_status tune_problem(bsm_lane *lane, const bsm_problem *problem) {
     return BSM_OK;
 }
 
+static int tune_within_budget(const bsm_request *request, const char *cache, bsm_table *listing) {
+    bsm_request plan = *request;
+    bsm_problem_list ordered = {0};
+    shortfall lost = {0};
+    int exit_status = request->budget_s > 0 ? bsm_report(bsm_order_coarse_to_fine(&request->problems, &ordered)) : 0;
+    if (request->budget_s > 0) plan.problems = ordered;
+    if (exit_status == 0)
+        exit_status = bsm_run_lanes(&(bsm_job){&plan, cache, tune_problem, listing, &lost, PASS_ARCH});
+    bsm_problem_list_free(&ordered);
+    if (lost.cut_short + lost.not_reached > 0)
+        bsm_note("--budget cut %d searches short, and left %d problems out; run this again to go on", lost.cut_short,
+                 lost.not_reached);
+    return BSM_MAX(exit_status, lost.not_reached > 0);
+}
+
 static int tune_into(const bsm_request *request, const char *cache) {
     bsm_table listing = {.columns = winner_columns};
-    const int exit_status = bsm_run_lanes(&(bsm_job){request, cache, tune_problem, &listing, .without_gpu = PASS_ARCH});
+    const int exit_status = tune_within_budget(request, cache, &listing);
     if (listing.count > 0 && request->arch)
         bsm_note("with --arch nothing was run or timed: %s holds the cost model's choices", cache);
     else if (listing.count > 0)
@@ -92,7 +119,13 @@ static const char *const check_columns[] = {"problem", "candidates", "passed",  
 static bsm_status check_problem(bsm_lane *lane, const bsm_problem *problem) {
     bsm_outcome outcome;
     if (skip_if_empty(problem)) return BSM_OK;
-    BSM_TRY(run_candidates(lane, problem, bsm_tuner_check, &outcome));
+    bsm_errand errand;
+    bsm_status status =
+        bsm_errand_for(&lane->request->candidates, problem, NULL, bsm_tuner_device(lane->tuner), &errand);
+    errand.assignment.effort = BSM_CHECK_ALL;
+    if (status == BSM_OK) status = bsm_lane_run(lane, &errand.assignment, &outcome);
+    bsm_errand_free(&errand);
+    BSM_TRY(status);
     int *failed_candidates = lane->context;
     *failed_candidates += outcome.failed;
 

@@ -4,15 +4,17 @@
 
 bool bsm_is_long(const bsm_problem *problem) { return bsm_problem_flops(problem) > 1e11; }
 
-static int calls_of(const bsm_workload *workload) {
-    return (int)bsm_round_up(bsm_is_long(&workload->problem) ? 6 : 32, workload->options.sets);
+static int calls_of(const bsm_race *race) {
+    const int calls = bsm_is_long(&race->workload->problem) ? 6 : 32;
+    return (int)bsm_round_up(race->calls_max ? BSM_MIN(calls, race->calls_max) : calls, race->workload->options.sets);
 }
 
-static bsm_status capture(const bsm_workload *workload, bsm_call *call, const void *context, CUgraphExec *replayable) {
+static bsm_status capture(const bsm_race *race, bsm_call *call, const void *context, CUgraphExec *replayable) {
+    const bsm_workload *workload = race->workload;
     CUstream stream = workload->harness->stream;
     BSM_TRY(BSM_CU(StreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     bsm_status status = BSM_OK;
-    for (int i = 0, calls = calls_of(workload); status == BSM_OK && i < calls; i++) {
+    for (int i = 0, calls = calls_of(race); status == BSM_OK && i < calls; i++) {
         const bsm_operands operands = bsm_workload_operands(workload, i % workload->options.sets);
         status = call(context, &operands, stream);
     }
@@ -33,8 +35,8 @@ static void dismiss(const bsm_contender *contender) {
 bsm_status bsm_race_enter(bsm_race *race, bsm_call *call, const void *context) {
     if (race->count == BSM_CONTENDERS_MAX)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "a race holds at most %d contenders", BSM_CONTENDERS_MAX);
-    bsm_contender contender = {.calls = calls_of(race->workload)};
-    bsm_status status = capture(race->workload, call, context, &contender.graph);
+    bsm_contender contender = {.calls = calls_of(race)};
+    bsm_status status = capture(race, call, context, &contender.graph);
     if (status == BSM_OK) status = BSM_CU(EventCreate, &contender.start, CU_EVENT_DEFAULT);
     if (status == BSM_OK) status = BSM_CU(EventCreate, &contender.end, CU_EVENT_DEFAULT);
     if (status == BSM_OK)

@@ -1,0 +1,122 @@
+// The pruned search, on a made-up card whose times stray from the cost model's as real ones do.
+#include "../expect.h"
+#include "store_fixture.h"
+
+#include "cli/budget.h"
+#include "search.h"
+
+#include <math.h>
+
+static double uniform(uint64_t seed) { return (double)(bsm_random(&seed) >> 11) * 0x1p-53; }
+
+// Up to 15% for each kind of kernel, and 3% more for each config.
+static double true_time(const bsm_entries *entries, const bsm_entry *entry, uint64_t seed) {
+    int kind = 0;
+    while (!bsm_are_alike(&entries->all[kind].kernel, &entry->kernel)) kind++;
+    return entry->kernel.estimate_us * (1 + 0.15 * uniform(seed << 32 | kind)) *
+           (1 + 0.03 * uniform(seed << 32 | 1 << 16 | (entry - entries->all)));
+}
+
+static bsm_entries entries_of(bsm_store *store, const char *problem_text) {
+    static bsm_device card;
+    card = h100();
+    strcpy(card.card, "ours");
+    const bsm_problem problem = problem_of("%s", problem_text);
+    bsm_space space = space_of(&problem, &card, "default");
+    bsm_entries entries;
+    expect_ok(bsm_entries_create(store, &card, &space, &entries));
+    bsm_space_free(&space);
+    return entries;
+}
+
+// Returns how many were tried. Each wave stops after `wave_max`, as a killed tuner's does.
+static int search(const bsm_entries *entries, uint64_t seed, int wave_max) {
+    int tried = 0;
+    for (int i = 0; i < entries->count; i++) entries->all[i].state = BSM_UNTRIED;
+    for (bsm_wave wave; (wave = bsm_next_wave(entries)).count > 0;) {
+        for (int i = 0; i < BSM_MIN(wave.count, wave_max); i++, tried++) {
+            assert_int_equal(wave.members[i]->state, BSM_UNTRIED);
+            wave.members[i]->state = BSM_PASSED;
+            wave.members[i]->rank_us = true_time(entries, wave.members[i], seed);
+        }
+    }
+    return tried;
+}
+
+static double loss_of(const bsm_entries *entries, uint64_t seed) {
+    double best = INFINITY, found = INFINITY;
+    for (const bsm_entry *entry = entries->all; entry < entries->all + entries->count; entry++) {
+        best = fmin(best, true_time(entries, entry, seed));
+        if (entry->state == BSM_PASSED) found = fmin(found, entry->rank_us);
+    }
+    return found / best;
+}
+
+TEST(a_third_of_the_candidates_come_within_half_a_percent) {
+    const bsm_entries entries = entries_of(NULL, "scaled_mm fp8-block 32x4608x7168");
+    assert_true(entries.count > 2 * BSM_SEARCH_QUOTA);
+    double losses = 0;
+    for (int seed = 0; seed < 40; seed++) {
+        assert_int_equal(search(&entries, seed, seed % 4 ? BSM_WAVE_MAX : 5), BSM_SEARCH_QUOTA);
+        losses += loss_of(&entries, seed) / 40;
+    }
+    if (losses > 1.005) give_up("the winners are %.2f%% behind the best", 100 * (losses - 1));
+    free(entries.all);
+}
+
+TEST(the_search_goes_on_while_nothing_has_passed) {
+    const bsm_entries entries = entries_of(NULL, "scaled_mm fp8-block 32x4608x7168");
+    int tried = 0;
+    for (bsm_wave wave; (wave = bsm_next_wave(&entries)).count > 0;)
+        for (int i = 0; i < wave.count; i++, tried++) wave.members[i]->state = BSM_FAILED;
+    assert_int_equal(tried, entries.count);
+    free(entries.all);
+}
+
+static void put_winner(bsm_store *store, int m, const char *card, int tile_n) {
+    bsm_line config = {0};
+    bsm_line_add(&config, "sm90_pingpong tile=64x%d", tile_n);
+    assert_ok(bsm_store_put(
+        store, BSM_WINNERS,
+        &(bsm_result){"mm bf16 Mx512x512 out=bf16", m, "sm_90a", card, config.text, "key", 1, .rounds = 1}));
+}
+
+TEST(the_nearest_winners_of_this_card_go_first) {
+    bsm_store *store = open_store(CACHE, true);
+    for (int m = 4, tile_n = 64; m <= 64; m *= 2, tile_n += 8) put_winner(store, m, "ours", tile_n);
+    put_winner(store, 15, "another", 128);
+    bsm_entries entries = entries_of(store, "mm bf16 16x512x512");
+    expect_ok(bsm_entries_add_neighbours(&entries));
+    const bsm_wave wave = bsm_next_wave(&entries);
+    assert_int_equal(wave.count, BSM_SEEDS_MAX + BSM_SCOUTS);
+    expect_in(wave.members[0]->config.text, "pingpong tile=64x80");
+    expect_in(wave.members[1]->config.text, "pingpong tile=64x72");
+    expect_in(wave.members[2]->config.text, "pingpong tile=64x88");
+    free(entries.all);
+    bsm_store_close(store);
+}
+
+TEST(a_budget_reaches_every_layer_before_it_refines_one) {
+    bsm_problem_list list = {0}, ordered = {0};
+    for (int i = 0; i < 14; i++) {
+        const bsm_problem problem = problem_of("mm bf16 %dx%dx64", i % 7 + 1, i / 7 + 1);
+        expect_ok(bsm_problem_list_add(&list, &problem));
+    }
+    expect_ok(bsm_order_coarse_to_fine(&list, &ordered));
+    bsm_line order = {0};
+    for (int i = 0; i < ordered.count; i++)
+        bsm_line_add(&order, "%c%d ", 'a' - 1 + (int)ordered.problems[i].n, (int)ordered.problems[i].m);
+    assert_string_equal(order.text, "a4 b4 a2 a6 b2 b6 a1 a3 a5 a7 b1 b3 b5 b7 ");
+    bsm_problem_list_free(&list);
+    bsm_problem_list_free(&ordered);
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_third_of_the_candidates_come_within_half_a_percent),
+        cmocka_unit_test(the_search_goes_on_while_nothing_has_passed),
+        STORE_TEST(the_nearest_winners_of_this_card_go_first),
+        cmocka_unit_test(a_budget_reaches_every_layer_before_it_refines_one),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
