@@ -37,6 +37,8 @@ static const command commands[] = {
      "--recipe rowwise --generator llama --level 0"},
     {"search", bsm_bench_search, LEVELS, "Race what the shortcuts choose against an exhaustive search",
      "--dtype bf16 --shape 100x4096x4096"},
+    {"nvfp4", bsm_bench_nvfp4, KEPT_CACHE | PEERS, "Run SGLang's NVFP4 benchmark on DeepSeek-R1's layers",
+     "--format csv"},
 };
 
 static void add_flags(bsm_flags *flags, unsigned takes, bsm_bench *bench) {
