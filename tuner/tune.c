@@ -2,7 +2,7 @@
 
 #include "lookup.h"
 #include "numbers.h"
-#include "search.h"
+#include "waves.h"
 #include "worker_process.h"
 
 #include <stdlib.h>

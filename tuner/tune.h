@@ -41,7 +41,7 @@ const bsm_device *bsm_tuner_device(const bsm_tuner *tuner);
 
 typedef enum {
     BSM_TIME_ALL,
-    BSM_TIME_PROMISING, // a pruned search, as search.h describes
+    BSM_TIME_PROMISING, // a pruned search, as waves.h describes
     // Neither times nor stores results; with options->arch it only compiles. Wrong candidates are counted in the
     // outcome, not returned as an error.
     BSM_CHECK_ALL,

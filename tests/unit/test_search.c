@@ -3,7 +3,7 @@
 #include "store_fixture.h"
 
 #include "cli/budget.h"
-#include "search.h"
+#include "waves.h"
 
 #include <math.h>
 

@@ -1,7 +1,7 @@
 // Which candidates a pruned search times: first a wave of scouts, each of another kind, then a wave of those that the
 // scouts' times make most promising.
-#ifndef BSM_SEARCH_H
-#define BSM_SEARCH_H
+#ifndef BSM_WAVES_H
+#define BSM_WAVES_H
 
 #include "entries.h"
 

@@ -1,4 +1,4 @@
-#include "search.h"
+#include "waves.h"
 
 #include "numbers.h"
 
