@@ -23,7 +23,7 @@ typedef struct CUstream_st *bsm_stream;
 /* The steps of a look-up, in the order in which they are tried. */
 typedef enum bsm_origin {
     BSM_ORIGIN_EXACT = 1,      /* the winner for this M on this kind of card */
-    BSM_ORIGIN_NEAREST_M = 2,  /* the winner for the nearest M on this kind of card */
+    BSM_ORIGIN_NEAREST_M = 2,  /* the winner for a neighbouring M on this kind of card */
     BSM_ORIGIN_OTHER_CARD = 3, /* a winner on another card of this architecture */
     BSM_ORIGIN_UNMEASURED = 4, /* the cost model's choice, stored by `tune --arch` */
     BSM_ORIGIN_MODEL = 5       /* the cost model's choice, made now */

@@ -19,9 +19,10 @@ void bsm_add_candidate_flags(bsm_flags *flags, bsm_candidates *candidates) {
     bsm_flags_add(flags, (bsm_flag){"config", "TEXT", "a family and any of its parameters; may be repeated",
                                     bsm_set_another, &candidates->configs, .repeats = true});
     bsm_flags_heading(flags, "Search");
-    bsm_flags_add(
-        flags, (bsm_flag){"search", "HOW", "how many to time (default: full with one of those flags, else pruned)",
-                          bsm_set_choice, &candidates->search, search_names, .choice_count = BSM_COUNT(search_names)});
+    bsm_flags_add(flags, (bsm_flag){"search", "HOW",
+                                    "how many to time (tune's default: full with one of those flags, else pruned)",
+                                    bsm_set_choice, &candidates->search, search_names,
+                                    .choice_count = BSM_COUNT(search_names)});
 }
 
 void bsm_candidates_free(bsm_candidates *candidates) {
