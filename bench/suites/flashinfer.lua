@@ -6,7 +6,8 @@ for _, groups in ipairs { 1, 4, 8, 64, 128, 256 } do
     for _, rows in ipairs { 128, 256, 1024, 8192, 16384 } do
         if groups * rows <= 16384 or rows == 128 then
             table.insert(batches, { op = "grouped_contiguous", groups = groups, m = groups * rows })
-            table.insert(batches, { op = "grouped_masked", groups = groups, capacity = rows, m = rows // 2, load = "ramp" })
+            table.insert(batches,
+                { op = "grouped_masked", groups = groups, capacity = rows, m = rows // 2, load = "ramp" })
         end
     end
 end

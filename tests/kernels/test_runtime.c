@@ -142,6 +142,21 @@ static void occupy_half_the_card(CUstream stream, bsm_workload *hog) {
     for (int i = 0; i < 100; i++) expect_ok(bsm_launcher_run(&launcher, &operands, stream));
 }
 
+TEST(every_repeat_gives_the_same_bits) {
+    const bsm_problem problem =
+        problem_of("scaled_mm fp8-block 17x%s out=fp32", is_emulated() ? "64x896" : "2048x2048");
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, SMALL_M);
+    bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+    expect_right(&workload, &kernel);
+    void *first = read_output(&workload, NULL);
+    for (int repeat = 0; repeat < (is_emulated() ? 10 : 1000); repeat++) {
+        expect_right(&workload, &kernel);
+        expect_output(&workload, first);
+    }
+    free(first);
+    bsm_workload_destroy(&workload);
+}
+
 TEST(streams_share_a_split_k_gemm) {
     const bsm_problem problem = problem_of("scaled_mm fp8-block 16x%s", is_emulated() ? "64x896" : "512x7168");
     const bsm_line path = scratch_file();
@@ -311,6 +326,7 @@ int main(void) {
         cmocka_unit_test(the_model_serves_an_empty_cache_and_its_cubin_is_kept),
         cmocka_unit_test(a_new_m_launches_under_capture),
         cmocka_unit_test(a_new_m_launches_under_capture_from_another_thread),
+        cmocka_unit_test(every_repeat_gives_the_same_bits),
         cmocka_unit_test(streams_share_a_split_k_gemm),
         cmocka_unit_test(a_dependent_launch_sees_its_predecessors_output),
         cmocka_unit_test(one_cache_serves_two_contexts),
