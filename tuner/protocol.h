@@ -18,7 +18,7 @@ typedef enum {
 typedef struct {
     bsm_question_kind kind;
     int ordinal, rounds;
-    bool briefly; // BSM_ASK_TRY: use short graphs, and give a clear loser only one round
+    int graph_us; // 0 keeps to the method. Otherwise graphs stop near this length, and a trial may end after a round.
     bsm_problem problem;
     bsm_line config;
     bsm_cubin_key key;

@@ -23,15 +23,16 @@ struct bsm_tuner {
 typedef struct {
     int size, rounds;
     double reach; // how much slower than the leader an entrant may have been
+    int graph_us; // 0 keeps to the benchmarks' method
 } heat;
 
-enum { HEAT_COUNT = 2 };
+enum { HEAT_COUNT = 2, TRIAL_GRAPH_US = 500, HEAT_GRAPH_US = 2000 };
 
 static const heat HEATS[][HEAT_COUNT] = {
-    [BSM_TIME_ALL] = {{24, 3, 1.15}, {5, BSM_FULL_ROUNDS, 1.06}},
-    [BSM_TIME_PROMISING] = {{8, 3, 1.08}, {3, BSM_FULL_ROUNDS, 1.03}},
+    [BSM_TIME_ALL] = {{24, 3, 1.15, 0}, {5, BSM_FULL_ROUNDS, 1.06, 0}},
+    [BSM_TIME_PROMISING] = {{8, 3, 1.08, HEAT_GRAPH_US}, {3, BSM_FULL_ROUNDS, 1.03, 0}},
 };
-static const heat HASTY_HEAT = {2, 3, 1.03};
+static const heat HASTY_HEAT = {2, 3, 1.03, HEAT_GRAPH_US};
 
 static const double SHARE_BEFORE_FINALS = 0.7; // of a time limit
 
@@ -79,8 +80,7 @@ static double seconds_for(const bsm_tuner *t, const bsm_entry *entry) {
 }
 
 // Compiles the entry and, if there is a GPU, sends it to the worker. It comes back passed or failed.
-static bsm_status submit(bsm_tuner *t, const bsm_entries *entries, bsm_entry *entry, bsm_question_kind kind,
-                         int rounds) {
+static bsm_status submit(bsm_tuner *t, const bsm_entries *entries, bsm_entry *entry, bsm_question request) {
     const bsm_cubin *cubin = NULL;
     BSM_TRY(order(t, entry));
     const bsm_status built = bsm_pool_wait(t->pool, entry->build, &cubin);
@@ -89,16 +89,13 @@ static bsm_status submit(bsm_tuner *t, const bsm_entries *entries, bsm_entry *en
     entry->state = BSM_PASSED;
     if (t->options.arch) return BSM_OK;
 
-    const bsm_question request = {.kind = kind,
-                                  .rounds = rounds,
-                                  .briefly = t->assignment.effort == BSM_TIME_PROMISING,
-                                  .config = entry->config,
-                                  .key = entry->key,
-                                  .cubin_bytes = cubin->bytes};
+    request.config = entry->config;
+    request.key = entry->key;
+    request.cubin_bytes = cubin->bytes;
     bsm_reply reply;
     BSM_TRY(bsm_worker_ask(&t->worker, &request, cubin->image, seconds_for(t, entry), &reply));
     if (reply.status != BSM_OK) return condemn(t, entries, entry, reply.stage, reply.message);
-    if (rounds == 0) return BSM_OK;
+    if (request.rounds == 0) return BSM_OK;
     entry->timing = reply.timings[0];
     entry->rank_us = entry->timing.time_us / reply.slowdown;
     return entry->timing.rounds ? BSM_OK : condemn(t, entries, entry, "check", "the timer gave no positive time");
@@ -121,7 +118,8 @@ static bsm_status try_one(bsm_tuner *t, const bsm_entries *entries, bsm_entry *e
     const int rounds = t->assignment.effort == BSM_CHECK_ALL ? 0 : bsm_is_long(&entries->problem) ? 1 : 3;
     if (!t->options.arch) BSM_TRY(bsm_worker_get_ready(&t->worker)); // while the first kernels compile
     t->tried++;
-    return submit(t, entries, entry, BSM_ASK_TRY, rounds);
+    const int graph_us = t->assignment.effort == BSM_TIME_PROMISING ? TRIAL_GRAPH_US : 0;
+    return submit(t, entries, entry, (bsm_question){BSM_ASK_TRY, .rounds = rounds, .graph_us = graph_us});
 }
 
 static void show_progress(const bsm_tuner *t, int done, int total) {
@@ -207,7 +205,7 @@ static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, field *f, c
     narrow(f, h, entries->incumbent);
     for (int i = 0; i < f->count; i++) BSM_TRY(order(t, f->members[i]));
     for (int i = 0; i < f->count; i++) {
-        BSM_TRY(submit(t, entries, f->members[i], BSM_ASK_ENTER, 0));
+        BSM_TRY(submit(t, entries, f->members[i], (bsm_question){BSM_ASK_ENTER, .graph_us = h->graph_us}));
         if (f->members[i]->state == BSM_PASSED) continue;
         bsm_worker_set_problem(&t->worker, &entries->problem, true); // empties the race, which starts over
         narrow(f, h, entries->incumbent);
@@ -274,7 +272,7 @@ static bsm_status find_measured_winner(bsm_tuner *t, bsm_entries *entries, bsm_e
 
 static bsm_status find_first_that_compiles(bsm_tuner *t, const bsm_entries *entries, bsm_entry **winner) {
     for (bsm_entry *entry = entries->all; !*winner && entry < entries->all + entries->count; entry++) {
-        BSM_TRY(submit(t, entries, entry, BSM_ASK_TRY, 0));
+        BSM_TRY(submit(t, entries, entry, (bsm_question){.kind = BSM_ASK_TRY}));
         if (entry->state == BSM_PASSED) *winner = entry;
     }
     return BSM_OK;

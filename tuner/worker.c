@@ -12,8 +12,8 @@
 // A winner also serves other M, so each candidate must pass at an odd one that is more than a tile.
 enum { RAGGED_M = 261 };
 
-// A brief trial's graph lasts about this long, and a candidate this far behind after one round gets no more.
-static const double BRIEF_GRAPH_US = 500, CLEAR_LOSS = 1.1;
+// A brief trial ends after one round if the candidate is this far behind, or if the round was long enough to trust.
+static const double CLEAR_LOSS = 1.1, TRUSTED_US = 1000;
 
 typedef struct {
     bsm_harness harness;
@@ -67,20 +67,28 @@ static bsm_status run_race(worker *w, int rounds, bsm_reply *reply) {
     return status;
 }
 
+// The first contender sets the length of all the graphs.
+static bsm_status enter(bsm_race *race, const bsm_launcher *launcher, int graph_us) {
+    if (race->count == 0)
+        race->calls_max = graph_us ? 2 + (int)ceil(graph_us / fmax(launcher->kernel.estimate_us, 1)) : 0;
+    return bsm_race_enter_launcher(race, launcher);
+}
+
+static bool deserves_more_rounds(const worker *w, const bsm_timing *pacer, const bsm_timing *own) {
+    return own->time_us <= CLEAR_LOSS * w->best_pace * pacer->time_us &&
+           own->time_us * w->paced.contenders[0].calls < TRUSTED_US;
+}
+
 // A card at its power limit changes speed by a quarter within a second. The problem's first candidate stays on as a
 // pacer that runs beside every later one, and shows how fast the card was just then.
 static bsm_status time_beside_pacer(worker *w, const bsm_launcher *launcher, const bsm_question *request,
                                     bsm_reply *reply) {
-    if (w->paced.count == 0) {
-        w->paced.calls_max =
-            request->briefly ? 2 + (int)ceil(BRIEF_GRAPH_US / fmax(launcher->kernel.estimate_us, 1)) : 0;
-        w->best_pace = 1;
-    }
+    if (w->paced.count == 0) w->best_pace = 1;
     bsm_timing timings[2] = {0};
-    BSM_TRY(bsm_race_enter_launcher(&w->paced, launcher));
+    BSM_TRY(enter(&w->paced, launcher, request->graph_us));
     const bsm_timing *own = &timings[w->paced.count - 1];
-    BSM_TRY(bsm_race_run(&w->paced, request->briefly ? 1 : request->rounds, timings));
-    if (request->briefly && request->rounds > 1 && own->time_us <= CLEAR_LOSS * w->best_pace * timings[0].time_us)
+    BSM_TRY(bsm_race_run(&w->paced, request->graph_us ? 1 : request->rounds, timings));
+    if (request->graph_us && request->rounds > 1 && deserves_more_rounds(w, &timings[0], own))
         BSM_TRY(bsm_race_run(&w->paced, request->rounds, timings));
     if (own->rounds && timings[0].rounds) w->best_pace = fmin(w->best_pace, own->time_us / timings[0].time_us);
     reply->timings[0] = *own;
@@ -101,7 +109,7 @@ static bsm_status take_candidate(worker *w, const bsm_question *request, const b
     w->stage = "fault";
     BSM_TRY(check(w, &w->exact, launcher));
     BSM_TRY(check(w, &w->ragged, launcher));
-    if (request->kind == BSM_ASK_ENTER) return bsm_race_enter_launcher(&w->race, &launcher);
+    if (request->kind == BSM_ASK_ENTER) return enter(&w->race, &launcher, request->graph_us);
     return request->rounds ? time_beside_pacer(w, &launcher, request, reply) : BSM_OK;
 }
 
