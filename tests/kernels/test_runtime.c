@@ -55,8 +55,8 @@ TEST(borrowed_winners_are_right_and_say_so) {
         expect_serves(gemm, layer(borrowed[i]));
     }
     assert_int_equal(choice_at(gemm, 32).origin, BSM_ORIGIN_EXACT);
-    assert_int_equal(choice_at(gemm, 24).tuned_m, 32);
-    expect_in(choice_at(gemm, 17).config, "sm90_swap");
+    assert_int_equal(choice_at(gemm, 17).tuned_m, 32);
+    expect_in(choice_at(gemm, 15).config, "sm90_swap");
     assert_int_equal(bsm_workspace_bytes(gemm), 0);
     bsm_release(gemm);
 }
