@@ -3,6 +3,7 @@
 #include "lookup.h"
 #include "stored.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 enum { BEST_FEW = 5 };
@@ -19,8 +20,16 @@ static bool is_due(const bsm_request *request, const bsm_result *winner) {
     return winner->card[0] && (request->all || bsm_state_of(winner) != BSM_CURRENT);
 }
 
+// A first look may have caught the card cool, so those that lasted longest in the heats come first.
+static int by_rounds_then_time(const void *left, const void *right) {
+    const bsm_result *a = left, *b = right;
+    if (a->rounds != b->rounds) return b->rounds - a->rounds;
+    return (a->time_us > b->time_us) - (a->time_us < b->time_us);
+}
+
 static bsm_status add_best_few(const bsm_results *measurements, const bsm_problem *problem, const bsm_device *device,
                                bsm_space *space) {
+    if (measurements->count) qsort(measurements->all, measurements->count, sizeof(bsm_result), by_rounds_then_time);
     for (size_t i = 0; i < measurements->count && space->count < BEST_FEW; i++) {
         bsm_config config;
         bsm_kernel kernel;
