@@ -18,6 +18,7 @@ typedef enum {
 typedef struct {
     bsm_question_kind kind;
     int ordinal, rounds;
+    int graph_us; // 0 keeps to the method. Otherwise graphs stop near this length, and a trial may end after a round.
     bsm_problem problem;
     bsm_line config;
     bsm_cubin_key key;

@@ -55,8 +55,8 @@ TEST(borrowed_winners_are_right_and_say_so) {
         expect_serves(gemm, layer(borrowed[i]));
     }
     assert_int_equal(choice_at(gemm, 32).origin, BSM_ORIGIN_EXACT);
-    assert_int_equal(choice_at(gemm, 24).tuned_m, 32);
-    expect_in(choice_at(gemm, 17).config, "sm90_swap");
+    assert_int_equal(choice_at(gemm, 17).tuned_m, 32);
+    expect_in(choice_at(gemm, 15).config, "sm90_swap");
     assert_int_equal(bsm_workspace_bytes(gemm), 0);
     bsm_release(gemm);
 }
@@ -140,6 +140,21 @@ static void occupy_half_the_card(CUstream stream, bsm_workload *hog) {
     *hog = workload_of(&problem, (bsm_workload_options){0});
     const bsm_operands operands = bsm_workload_operands(hog, 0);
     for (int i = 0; i < 100; i++) expect_ok(bsm_launcher_run(&launcher, &operands, stream));
+}
+
+TEST(every_repeat_gives_the_same_bits) {
+    const bsm_problem problem =
+        problem_of("scaled_mm fp8-block 17x%s out=fp32", is_emulated() ? "64x896" : "2048x2048");
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, SMALL_M);
+    bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+    expect_right(&workload, &kernel);
+    void *first = read_output(&workload, NULL);
+    for (int repeat = 0; repeat < (is_emulated() ? 10 : 1000); repeat++) {
+        expect_right(&workload, &kernel);
+        expect_output(&workload, first);
+    }
+    free(first);
+    bsm_workload_destroy(&workload);
 }
 
 TEST(streams_share_a_split_k_gemm) {
@@ -311,6 +326,7 @@ int main(void) {
         cmocka_unit_test(the_model_serves_an_empty_cache_and_its_cubin_is_kept),
         cmocka_unit_test(a_new_m_launches_under_capture),
         cmocka_unit_test(a_new_m_launches_under_capture_from_another_thread),
+        cmocka_unit_test(every_repeat_gives_the_same_bits),
         cmocka_unit_test(streams_share_a_split_k_gemm),
         cmocka_unit_test(a_dependent_launch_sees_its_predecessors_output),
         cmocka_unit_test(one_cache_serves_two_contexts),

@@ -8,6 +8,7 @@ unit_tests = [
   'problem',
   'statistics',
   'lua',
+  'search',
   'shapes_file',
   'shard',
   'store',
