@@ -65,4 +65,18 @@ test_doctor_finds_the_gpu() {
     has out '^gpu 0 +ok +blocksmith emulator'
 }
 
+test_a_quantizer_is_tuned_and_cached_like_a_gemm() {
+    local quantizer=(--op quantize --dtype nvfp4 --d-scales 128x4 --d-layout shuffled --shape 32x0x96 --cache q.db)
+    expect 0 tune "${quantizer[@]}" --config "sm90_quantize tile=32x128" --format csv
+    equal "$(column result) $(column candidates)" "new 1"
+    expect 0 cache explain "${quantizer[@]}" --format csv
+    has out ',choice,exact,32,.*sm90_quantize tile=32x128'
+    expect 0 emit "${quantizer[@]:0:10}"
+    has out 'D_SCALES_LIE = TILED_128X4'
+    expect 0 report --cache q.db -o report.html
+    has report.html 'quantize nvfp4'
+    expect 2 tune "${quantizer[@]}" --rounding even
+    has err 'torchao, torchao_cuda'
+}
+
 run_cases

@@ -128,6 +128,7 @@ void bsm_table_time(bsm_table *table, double time_us, double spread_us) {
 }
 
 void bsm_table_rates(bsm_table *table, const bsm_problem *problem, double time_us) {
-    bsm_table_number(table, time_us > 0 ? bsm_problem_flops(problem) / time_us / 1e6 : NAN, 1);
+    bsm_table_number(table,
+                     time_us > 0 && !bsm_is_conversion(problem) ? bsm_problem_flops(problem) / time_us / 1e6 : NAN, 1);
     bsm_table_number(table, time_us > 0 ? bsm_problem_bytes(problem) / time_us / 1e3 : NAN, 0);
 }
