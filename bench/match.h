@@ -4,6 +4,7 @@
 
 #include "bench.h"
 #include "blas.h"
+#include "blocksmith.h"
 #include "harness/race.h"
 #include "peers.h"
 
@@ -11,7 +12,8 @@
 typedef struct {
     bsm_harness harness;
     bool has_peers;
-    bsm_blas *blas; // NULL if it is not among them
+    bsm_blas *blas;         // NULL if it is not among them
+    bsm_origin last_origin; // exact, unless it is changed after opening
 } bsm_arena;
 
 // Peers that cannot be opened are noted, and are no failure. Close the arena even if this fails.
