@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-// Times are in nanoseconds. The values are a least-squares fit to the tuner's measurements on H100 and H200 cards.
+// Times are in nanoseconds. The values are a least-squares fit to the tuner's measurements on an H200.
 static const struct {
     double tensor_per_column, operand_per_line; // of one pass: 64 rows, one step
     double intake_per_byte, multicast_saving;
@@ -46,16 +46,16 @@ static const struct {
     .no_overlap = 14.7,
     .crowding = 0.0869,
     .unchained = 0.109,
-    .decode = 95,
-    .decode_wait = 90,
-    .decode_overlap = 0.3,
-    .decoder_batch = 500,
-    .decoder_line = 2,
-    .microscale_row = 0.7,
-    .helper = 1500,
-    .helper_slowness = 1.1,
-    .guard = 1200,
-    .roster = 800,
+    .decode = 165,
+    .decode_wait = 45,
+    .decode_overlap = 0.376,
+    .decoder_batch = 806,
+    .decoder_line = 3.06,
+    .microscale_row = 0.2,
+    .helper = 1270,
+    .helper_slowness = 1.87,
+    .guard = 991,
+    .roster = 1220,
     .step_norm = 5.47,
     .total_norm = 2.91,
 };
@@ -72,9 +72,20 @@ typedef struct {
     bool splits;
 } forecast;
 
-// A cluster cannot span groups of SMs, and those groups differ in size.
-static int usable_sms(const bsm_kernel *kernel, const bsm_device *device) {
-    return kernel->cluster_size > 2 ? BSM_MAX(device->sm_count * 10 / 11, 1) : device->sm_count;
+// A cluster cannot span groups of SMs, and those differ in size: most have 18, and one is left with far fewer.
+static int resident_clusters(const bsm_kernel *kernel, const bsm_device *device, int blocks_per_sm) {
+    int clusters = 0;
+    for (int left = device->sm_count, group; left > 0; left -= group) {
+        group = BSM_MIN(left, left > 48 ? 18 : 16);
+        clusters += group * blocks_per_sm / kernel->cluster_size;
+    }
+    return BSM_MAX(clusters, 1);
+}
+
+static int blocks_on_busiest_sm(const bsm_kernel *kernel, const bsm_device *device, int64_t clusters) {
+    int blocks = 1;
+    while (resident_clusters(kernel, device, blocks) < clusters) blocks++;
+    return blocks;
 }
 
 static void count_routed_work(const bsm_kernel *kernel, bsm_sm90_waves *waves) {
@@ -92,7 +103,7 @@ static void count_routed_work(const bsm_kernel *kernel, bsm_sm90_waves *waves) {
 }
 
 bsm_sm90_waves bsm_sm90_likely_waves(const bsm_kernel *kernel, const bsm_device *device) {
-    const int clusters = BSM_MAX(1, usable_sms(kernel, device) * kernel->blocks_per_sm / kernel->cluster_size);
+    const int clusters = resident_clusters(kernel, device, kernel->blocks_per_sm);
     bsm_sm90_waves waves = bsm_sm90_waves_of(kernel, kernel->problem.m, clusters);
     if (bsm_is_grouped(&kernel->problem)) {
         count_routed_work(kernel, &waves);
@@ -167,8 +178,10 @@ static double crowding(const forecast *f) {
 }
 
 static double launch_time(const forecast *f) {
-    const bool next_one_fits = f->kernel->blocks_per_sm > f->sharing;
-    return FIT.launch + (next_one_fits ? 0 : FIT.no_overlap) + (f->kernel->cluster_size > 1 ? FIT.cluster : 0) +
+    const bool next_one_fits = f->kernel->blocks_per_sm > f->sharing,
+               comes_in_two = f->kernel->blocks_per_sm < f->sharing;
+    return FIT.launch * (1 + comes_in_two) + (next_one_fits ? 0 : FIT.no_overlap) +
+           (f->kernel->cluster_size > 1 ? FIT.cluster : 0) +
            (f->kernel->config.values[SM90_PDL][0] == SM90_PDL_OFF ? SERIAL_LAUNCH : 0);
 }
 
@@ -187,7 +200,7 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) 
     const bsm_sm90_layout *l = &kernel->sm90;
     forecast f = {.kernel = kernel, .l = l, .waves = bsm_sm90_likely_waves(kernel, device)};
     if (f.waves.patches == 0) return 0;
-    f.sharing = (double)bsm_ceil_div(f.waves.clusters * kernel->cluster_size, usable_sms(kernel, device));
+    f.sharing = blocks_on_busiest_sm(kernel, device, f.waves.clusters);
     f.splits = f.waves.whole_patches < f.waves.patches;
     const double whole_tiles = (double)bsm_ceil_div(f.waves.whole_patches, f.waves.clusters * l->split);
     f.tiles = whole_tiles + f.splits;

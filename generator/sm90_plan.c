@@ -11,6 +11,11 @@ void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_w
     int64_t clusters = resident_clusters;
     if (kernel->problem.sm_limit) clusters = BSM_MIN(clusters, kernel->problem.sm_limit / kernel->cluster_size);
 
+    // Cards differ in how many clusters they hold. One too few must cost a second short wave, and not the split.
+    if (!kernel->problem.sm_limit && !bsm_sm90_is_ragged(&kernel->problem) && split > 3 &&
+        waves->patches <= 2 * clusters)
+        clusters *= 2;
+
     // A cluster takes `split` whole patches in each full wave. The last wave is split if one patch each covers it.
     const int64_t last_wave = waves->patches % (clusters * split);
     waves->whole_patches = waves->patches - (split > 1 && last_wave <= clusters ? last_wave : 0);

@@ -15,8 +15,8 @@ constexpr int RUN = 32;
 // Thanks to subnormals every code is then too small by the same factor: 2^14 in fp16, and 2^126 in bf16.
 template <Type WIDE> DEVICE void place_e2m1(u32 codes, u32 (&pairs)[4]) {
     if constexpr (WIDE == FP16) {
-        const u32 even = (codes << 4 & 0x80808080) | (codes << 1 & 0x7F7F7F7F);
-        const u32 odd = (codes & 0x80808080) | (codes >> 3 & 0x7F7F7F7F);
+        const u32 even = select_bits<0x80808080>(codes << 4, codes << 1);
+        const u32 odd = select_bits<0x80808080>(codes, codes >> 3);
 #pragma unroll
         for (int p = 0; p < 4; p++) pairs[p] = (p % 2 ? odd : even) << (p < 2 ? 8 : 0) & 0x8E008E00;
     } else { // one multiplication makes both shifted copies
@@ -67,8 +67,10 @@ template <Type TYPE, Type SCALE, Type WIDE> struct Run {
     DEVICE u32 factor(int eighth) const {
         if constexpr (SCALE == E8M0) return twice(e8m0_to_bf16(scales));
         const u32 both = e4m3_to_fp16(scales);
-        if constexpr (WIDE == FP16)
-            return __byte_perm(multiply_fp16(both, twice(0x5800)), 0, eighth < 2 ? 0x1010 : 0x3232);
+        if constexpr (WIDE == FP16) {
+            const u32 raised = multiply_fp16(both, twice(0x5800));
+            return eighth < 2 ? repeat_half<0>(raised) : repeat_half<1>(raised);
+        }
         const float one = widen_fp16(both >> eighth / 2 * 16) * 0x1p119f;
         return pack_bf16(one, one);
     }

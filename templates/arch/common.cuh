@@ -116,6 +116,20 @@ DEVICE u16 fp16_to_e5m2(u32 pair) {
     return narrow;
 }
 
+// The bits of `ones` where the mask has ones, and those of `zeros` elsewhere. Written out, this takes two instructions.
+template <u32 MASK> DEVICE u32 select_bits(u32 ones, u32 zeros) {
+    asm("lop3.b32 %0, %0, %1, %2, 0xE4;" : "+r"(ones) : "r"(zeros), "n"(MASK));
+    return ones;
+}
+
+// One half of a pair, twice. In this form it costs a multiplication nothing.
+template <int HALF> DEVICE u32 repeat_half(u32 pair) {
+    u16 halves[2];
+    asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
+    asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(halves[HALF]));
+    return pair;
+}
+
 // ---- Products of pairs. Both keep subnormals.
 
 DEVICE u32 multiply_fp16(u32 a, u32 b) {

@@ -46,9 +46,25 @@ class Microscales {
     static constexpr Layout LAYOUT = Rows::SCALES_LIE;
     static constexpr int PER_STEP = 4 * Rows::Source::SCALES, WORDS = PER_STEP / 4 + (LAYOUT == ROW_MAJOR);
 
-    const bsm_view &view;
-    const u8 *next;
-    int first_row, rows_left, skew, scales_left;
+    const u8 *next[Rows::EXTENT / SLAB]; // for a lane's first row of each slab
+    i64 to_second_row;
+    int rows_left, skew, bytes_left;
+
+    template <bool NEAR_END> DEVICE void copy_words(u32 notes) const {
+#pragma unroll
+        for (int row = 0; row < Rows::EXTENT; row += 32) {
+#pragma unroll
+            for (int word = 0; word < WORDS; word++) {
+                if (row >= rows_left || (4 * word >= PER_STEP && skew == 0)) continue;
+                const u32 to = notes + Rows::SCALES_AT + 4 * ((row + lane()) * WORDS + word);
+                const u8 *from = next[row / SLAB] + (row % SLAB ? to_second_row : 0) + word * SCALE_WORD_STRIDE<LAYOUT>;
+                if constexpr (NEAR_END)
+                    copy_async(to, from, max(0, min(4, bytes_left - 4 * word)));
+                else
+                    copy_async(to, from);
+            }
+        }
+    }
 
   public:
     // Where a row's scales start within a stage's notes.
@@ -59,28 +75,28 @@ class Microscales {
         return Rows::SCALES_AT + row * 4 * WORDS + skew;
     }
 
-    DEVICE Microscales(const Args &args, const Tile &tile) : view(args.scales[Rows::SIDE]) {
+    DEVICE Microscales(const Args &args, const Tile &tile) {
+        const bsm_view &view = args.scales[Rows::SIDE];
+        const int first_row = tile.first[Rows::SIDE] + lane();
         skew = place_of(args, tile, lane()) % 4;
-        next = static_cast<const u8 *>(view.data) + tile.group * view.group_stride +
-               first_scale_of<LAYOUT>(lane(), view.row_stride) + scale_past_first<LAYOUT>(tile.first_step * PER_STEP) -
-               skew;
-        first_row = tile.first[Rows::SIDE];
-        rows_left = args.sides[Rows::SIDE] - first_row - lane();
-        scales_left = args.sides[2] / RUN * Rows::Source::SCALES - tile.first_step * PER_STEP;
+#pragma unroll
+        for (int slab = 0; slab < Rows::EXTENT / SLAB; slab++)
+            next[slab] = static_cast<const u8 *>(view.data) + tile.group * view.group_stride +
+                         first_scale_of<LAYOUT>(first_row + slab * SLAB, view.row_stride) +
+                         scale_past_first<LAYOUT>(tile.first_step * PER_STEP) - skew;
+        to_second_row = first_scale_of<LAYOUT>(32, view.row_stride);
+        rows_left = args.sides[Rows::SIDE] - first_row;
+        bytes_left = skew + args.sides[2] / RUN * Rows::Source::SCALES - tile.first_step * PER_STEP;
     }
 
     DEVICE void copy_step(u32 notes) {
-#pragma unroll(Rows::EXTENT > 128 ? 2 : 4)
-        for (int i = 0; i < Rows::EXTENT; i += 32) {
-            const u8 *from = next + first_scale_of<LAYOUT>(first_row + i, view.row_stride);
+        if (bytes_left >= 4 * WORDS)
+            copy_words<false>(notes);
+        else
+            copy_words<true>(notes);
 #pragma unroll
-            for (int word = 0; word < WORDS; word++)
-                if (i < rows_left && 4 * word < skew + PER_STEP)
-                    copy_async(notes + Rows::SCALES_AT + 4 * ((i + lane()) * WORDS + word),
-                               from + word * SCALE_WORD_STRIDE<LAYOUT>, max(0, min(4, skew + scales_left - 4 * word)));
-        }
-        next += scale_past_first<LAYOUT>(PER_STEP);
-        scales_left -= PER_STEP;
+        for (const u8 *&scales : next) scales += scale_past_first<LAYOUT>(PER_STEP);
+        bytes_left -= PER_STEP;
     }
 };
 

@@ -51,6 +51,9 @@ class Scheduler {
     const bool has_whole_warp; // and not one elected thread
     u32 turn = blockIdx.x / PATCH_BLOCKS;
 
+    // If ptxas cannot see that lanes agree on these, wgmma's descriptors leave the uniform registers.
+    DEVICE int uniform(int value) const { return has_whole_warp ? warp_uniform(value) : value; }
+
     // `patch` counts within a group of `down` by `across` patches.
     DEVICE void place(u32 patch, u32 down, u32 across, Tile &tile) const {
         const bsm_schedule &schedule = args.schedule;
@@ -79,8 +82,7 @@ class Scheduler {
         if constexpr (RAGGED) tile.begin = roster.begin_of(tile.group), tile.end = roster.end_of(tile.group);
         if constexpr (TILES_VARY) tile.first[CUT % 2] += origin_of(tile.begin);
         if constexpr (GROUPING != CONTIGUOUS) return true;
-        tile.group = args.routing[tile.first[0] - place_along<0>() * A::EXTENT];
-        if (has_whole_warp) tile.group = warp_uniform(tile.group); // or wgmma's descriptors leave the uniform registers
+        tile.group = uniform(args.routing[tile.first[0] - place_along<0>() * A::EXTENT]);
         return u32(tile.group) < u32(args.groups);
     }
 
@@ -104,6 +106,7 @@ class Scheduler {
         const u32 steps = CUT == 2 ? strips_of<A::STEP_K>(tile.begin, tile.end) : roster.steps();
         tile.first_step = tile.is_split ? part_of_k() * steps / SPLIT : 0;
         tile.steps = tile.is_split ? (part_of_k() + 1) * steps / SPLIT - tile.first_step : steps;
+        if (SPLIT > 1) tile.steps = uniform(tile.steps);
         return true;
     }
 };

@@ -59,6 +59,8 @@ template <auto TYPE, int COUNT> void mma(float (&d)[COUNT], const u32 (&a)[4], u
     emulator::wgmma<2 * COUNT, TYPE, true, TYPE, COLUMN_K_MAJOR>(d, a, 0, b, true);
 }
 
+template <u32 MASK> u32 select_bits(u32 ones, u32 zeros) { return (ones & MASK) | (zeros & ~MASK); }
+template <int HALF> u32 repeat_half(u32 pair) { return (pair >> 16 * HALF & 0xFFFF) * 0x10001; }
 inline int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
 inline float load_shared(u32 from) { return emulator::load<float>(from); }
 inline float2 load_shared2(u32 from) { return emulator::load<float2>(from); }
