@@ -12,4 +12,9 @@ for _, groups in ipairs { 1, 4, 8, 64, 128, 256 } do
     end
 end
 
-return product(weights, batches, { dtype = "fp8-block", a_scales = "column" })
+local problems = {}
+for _, batch in ipairs(batches) do
+    table.insert(problems, product(weights, batch))
+end
+
+return product(problems, { dtype = "fp8-block", a_scales = "column" })

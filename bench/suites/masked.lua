@@ -6,4 +6,9 @@ for _, batch in ipairs { { 4, 1024 }, { 8, 256 }, { 64, 128 }, { 64, 256 } } do
     table.insert(batches, { groups = batch[1], capacity = batch[2], m = batch[2] // 2 })
 end
 
-return product(weights, batches, { op = "grouped_masked", dtype = "fp8-block", a_scales = "column", load = "ramp" })
+local problems = {}
+for _, batch in ipairs(batches) do
+    table.insert(problems, product(weights, batch))
+end
+
+return product(problems, { op = "grouped_masked", dtype = "fp8-block", a_scales = "column", load = "ramp" })

@@ -73,7 +73,7 @@ test_after_an_upgrade_the_best_few_are_retimed() {
     expect 0 cache retune --cache old.db
     has err 'no measured winner is out of date'
 
-    edit_cache old.db tuned.db '$10 = "old"; $7 *= $3 == 8 ? 0.5 : 2'
+    edit_cache old.db tuned.db '$10 = "old"; $7 *= $3 == 8 ? 0.1 : 10'
     cp tuned.db before.db
     expect 0 cache prune --cache tuned.db
     has out '^measurements +4 +4$'

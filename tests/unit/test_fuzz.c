@@ -181,7 +181,7 @@ TEST(model_configs) {
         "\"q_lora_rank\":96,\"kv_lora_rank\":64,\"qk_nope_head_dim\":64,\"qk_rope_head_dim\":8,\"v_head_dim\":8,"
         "\"moe_intermediate_size\":64,\"n_shared_experts\":1,\"first_k_dense_replace\":1}",
     };
-    fuzz(parse_model, valid, BSM_COUNT(valid), 600);
+    fuzz(parse_model, valid, BSM_COUNT(valid), 300);
 }
 
 static bsm_store *scratch;

@@ -63,6 +63,7 @@ static void push_config(lua_State *lua, const bsm_config *resolved) {
     lua_newtable(lua);
     set_text(lua, "family", resolved->family->name);
     for (const bsm_param *const *param = resolved->family->params; *param; param++) {
+        if (resolved->values[(*param)->slot][0] == BSM_AUTO) continue; // it does not apply to this problem
         push_parameter(lua, *param, resolved->values[(*param)->slot]);
         lua_setfield(lua, -2, (*param)->name);
     }
