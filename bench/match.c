@@ -10,7 +10,10 @@ bsm_status bsm_arena_open(const bsm_bench *bench, bsm_arena *arena) {
     *arena = (bsm_arena){.has_peers = !bench->no_peers, .last_origin = BSM_ORIGIN_EXACT};
     BSM_TRY(bsm_harness_open(bench->request.device, &arena->harness));
     bsm_note("timing on %s", arena->harness.device.card);
-    if (!bench->no_peers && bsm_blas_open(arena->harness.stream, &arena->blas) != BSM_OK)
+    bool has_gemms = false; // cuBLAS takes seconds to open
+    for (int i = 0; i < bench->request.problems.count; i++)
+        has_gemms |= !bsm_is_conversion(&bench->request.problems.problems[i]);
+    if (arena->has_peers && has_gemms && bsm_blas_open(arena->harness.stream, &arena->blas) != BSM_OK)
         bsm_note("cuBLAS is left out: %s", bsm_last_error());
     return BSM_OK;
 }

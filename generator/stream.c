@@ -6,7 +6,7 @@
 
 #define REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
 
-enum { SCALES_IN_A_RUN = 4, SMALL_L1_MAX_BYTES = 2 << 20 };
+enum { SM_REGISTERS = 65536, SCALES_IN_A_RUN = 4, SMALL_L1_MAX_BYTES = 2 << 20 };
 
 static const char *const l1_names[] = {"small", "large"};
 static const char *const grid_names[] = {"tiles", "resident"};
@@ -78,6 +78,15 @@ static bsm_status check_tile(const bsm_kernel *kernel, int run) {
     return check_blocks(problem, tile, run);
 }
 
+// Left to itself, ptxas either spills for the sake of occupancy or interleaves a whole tile and has none left.
+static int registers_needed(const bsm_kernel *kernel) {
+    const bsm_problem *p = &kernel->problem;
+    const int held = (int)bsm_round_up(bsm_stream_bytes_per_thread(kernel) / 4, 8);
+    const bool is_piecemeal = p->op == BSM_OP_CONVERT_SCALES || p->unaligned_ab || p->unaligned_d ||
+                              p->k % bsm_stream_value(kernel, STREAM_RUN);
+    return is_piecemeal ? 64 + 4 * held : 32 + held + held / 32 * 16;
+}
+
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *problem = &kernel->problem;
     const bool moves_scales = problem->op == BSM_OP_CONVERT_SCALES,
@@ -87,13 +96,13 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     kernel->prefers_l1 = settle(kernel, STREAM_L1, is_small || moves_scales ? STREAM_L1_SMALL : STREAM_L1_LARGE);
     settle(kernel, STREAM_GRID, STREAM_GRID_TILES);
     settle(kernel, STREAM_PDL, STREAM_PDL_EARLY);
-    settle(kernel, STREAM_EVICT, bsm_takes_two_passes(problem) ? STREAM_EVICT_A : 0);
+    settle(kernel, STREAM_EVICT, 0);
 
     kernel->template_name = moves_scales                     ? "convert/convert_scales.cu"
                             : problem->op == BSM_OP_QUANTIZE ? "convert/quantize.cu"
                                                              : "convert/dequantize.cu";
-    kernel->registers = BSM_MIN(255, 65536 / kernel->threads);
-    kernel->blocks_per_sm = BSM_MAX(1, 65536 / kernel->threads / (32 + bsm_stream_bytes_per_thread(kernel) / 4));
+    kernel->blocks_per_sm = BSM_MAX(1, SM_REGISTERS / kernel->threads / registers_needed(kernel));
+    kernel->registers = BSM_MIN(255, SM_REGISTERS / kernel->threads / kernel->blocks_per_sm / 8 * 8);
     kernel->shared_bytes = BSM_CONVERT_SHARED_BYTES;
     kernel->cluster_size = 1;
     kernel->stream.sm_count = device->sm_count;

@@ -40,6 +40,7 @@ void bsm_stream_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "\n// The config, for a %s L1\n", kernel->prefers_l1 ? "large" : "small");
     bsm_buffer_add(source, "constexpr int TILE_ROWS = %d, TILE_COLUMNS = %d, THREADS = %d, RUN = %d;\n", tile[0],
                    tile[1], kernel->threads, run);
+    bsm_buffer_add(source, "constexpr int BLOCKS_PER_SM = %d;\n", kernel->blocks_per_sm);
     bsm_buffer_add(source, "constexpr bool WHOLE_RUNS = %s, ALONG_ROWS = %s, LONG_ROWS = %s;\n", truth(p->k % run == 0),
                    truth(along_rows), truth(along_rows && p->k > tile[1]));
 }

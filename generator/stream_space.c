@@ -17,9 +17,9 @@ static void offer_with_refinements(bsm_enumeration *e, const bsm_config *config,
         int value, digit;
         bool applies;
     } changes[] = {
-        {STREAM_EVICT, STREAM_EVICT_A | STREAM_EVICT_D, 1, bsm_takes_two_passes(&kernel.problem)},
+        {STREAM_EVICT, STREAM_EVICT_A | STREAM_EVICT_D, bsm_takes_two_passes(&kernel.problem) ? 1 : 3, moves_elements},
         {STREAM_GRID, STREAM_GRID_RESIDENT, 2, true},
-        {STREAM_EVICT, bsm_stream_value(&kernel, STREAM_EVICT) ^ STREAM_EVICT_A, 2, moves_elements},
+        {STREAM_EVICT, STREAM_EVICT_D, 3, moves_elements},
         {STREAM_PDL, STREAM_PDL_LATE, 3, true},
         {STREAM_L1, !kernel.prefers_l1, 3, moves_elements},
         {STREAM_PDL, STREAM_PDL_OFF, 4, true},
@@ -73,49 +73,66 @@ bool bsm_stream_is_pointless(const bsm_kernel *kernel, const bsm_device *device)
            cover.down * cover.across <= (int64_t)kernel->blocks_per_sm * device->sm_count;
 }
 
-// ---- Cost
+// ---- Cost. The constants follow searches on an H200.
 
-// What one thread issues for one tile, as counted in the disassembly.
+// What one thread issues for one tile, roughly as in the disassembly.
 static double instructions_of(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
     const bsm_format_info *format = bsm_format_of(p->a);
     const int *tile = kernel->config.values[STREAM_TILE], run = bsm_stream_value(kernel, STREAM_RUN);
     const bool scales_each_run = p->op == BSM_OP_QUANTIZE && format->block_k && bsm_block_rows(p) == 1;
     const double per_element = p->op == BSM_OP_QUANTIZE && format->element == BSM_E2M1 ? 10.5 : 3.5;
-    const double per_run = 14 + (scales_each_run ? 40 + 2 * log2((double)format->block_k / run) : 0);
-    const double per_tile = 25 + (p->op == BSM_OP_QUANTIZE && !scales_each_run ? 45 : 0);
+    const double per_run = 20 + (scales_each_run ? 50 + 2 * log2((double)format->block_k / run) : 0);
+    const double per_tile = 40 + (p->op == BSM_OP_QUANTIZE && !scales_each_run ? 45 : 0);
     return per_tile + (double)tile[0] * tile[1] / kernel->threads * (per_element + per_run / run);
 }
 
-// The share of the pins' bandwidth that this pattern of accesses reaches.
-static double efficiency_of(const bsm_kernel *kernel) {
-    const int run = bsm_stream_value(kernel, STREAM_RUN), width = kernel->config.values[STREAM_TILE][1];
-    const double run_bytes = (double)bsm_bytes_of(bsm_unquantized_type(&kernel->problem), run);
+static double wide_bytes_of(const bsm_problem *p, int64_t count) {
+    return (double)bsm_bytes_of(bsm_unquantized_type(p), count);
+}
+
+// What the pattern of accesses adds to the time of the bytes, as a share of it.
+static double overhead_of(const bsm_kernel *kernel) {
+    const bsm_problem *p = &kernel->problem;
+    const int *tile = kernel->config.values[STREAM_TILE];
     const double bytes = bsm_stream_bytes_per_thread(kernel);
-    // A warp's access to runs of several vectors touches each sector in part, which costs stores the most.
-    const double scatter = (kernel->problem.op == BSM_OP_DEQUANTIZE ? 0.1 : 0.004) * fmax(run_bytes / 16 - 1, 0);
-    const double unusual = (kernel->threads != 256) + (bsm_stream_value(kernel, STREAM_PDL) != STREAM_PDL_EARLY) +
-                           (bsm_stream_value(kernel, STREAM_GRID) != STREAM_GRID_TILES);
-    return 0.92 / (1 + 1.0 / width + 0.5 / bytes +
-                   0.002 * (kernel->problem.d_scales ? fmax(3 - log2(kernel->config.values[STREAM_TILE][0]), 0) : 0) +
-                   bytes / 8192 + scatter + 0.003 * unusual);
+    const double vectors = fmax(wide_bytes_of(p, bsm_stream_value(kernel, STREAM_RUN)) / 16, 1);
+    // With several vectors to a run, each access of a warp touches its sectors in part.
+    const double scatter = (vectors - 1) * (vectors - 1) *
+                           (p->op == BSM_OP_DEQUANTIZE ? 0.04
+                            : bsm_takes_two_passes(p)  ? 0.02
+                                                       : 0.008);
+    // Scales that lie by column or in tiles fill their sectors from many rows.
+    const double shape = 0.5 / tile[1] + (p->d_scales ? 0.1 / (tile[0] + 4) : 0);
+    const double depth = (p->op == BSM_OP_DEQUANTIZE ? 4 / bytes + bytes / 1000 : 0.6 / bytes + bytes / 8000) +
+                         0.004 * fabs(log2(kernel->threads / 192.0));
+    return scatter + shape + depth + (bsm_stream_value(kernel, STREAM_GRID) == STREAM_GRID_RESIDENT ? 0.06 : 0) +
+           (kernel->prefers_l1 ? 0 : 0.08);
+}
+
+// The bytes that cross the pins. A second pass finds more of its input in L2 if what is done with leaves first, but
+// that hint slows a long stream.
+static double traffic_of(const bsm_kernel *kernel, const bsm_device *device, int64_t sweeps) {
+    const bsm_problem *p = &kernel->problem;
+    const bool evicts = bsm_stream_value(kernel, STREAM_EVICT) & STREAM_EVICT_A;
+    const double input = wide_bytes_of(p, p->m * p->k), kept = (evicts ? 0.5 : 0.3) * (double)device->l2_bytes;
+    const double again =
+        bsm_takes_two_passes(p) ? fmax(input - kept, 0.3 * input) : input * fmin(0.1 * (double)(sweeps - 1), 1);
+    return (bsm_problem_bytes(p) + again) * (evicts ? 1.06 : 1);
 }
 
 double bsm_stream_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *p = &kernel->problem;
     const bsm_stream_cover cover = bsm_stream_cover_of(kernel, p->m);
-    const bool along_rows = bsm_stream_goes_along_rows(p), two_passes = bsm_takes_two_passes(p);
-    const double sweeps = along_rows ? 2.0 * (double)bsm_ceil_div(p->k, kernel->config.values[STREAM_TILE][1]) - 1 : 1;
-    const double cycles_per_us = 1e3 * device->clock_ghz, instructions = fmax(sweeps, 1) * instructions_of(kernel);
-    const double tiles_per_sm =
-        (double)bsm_ceil_div(cover.down * cover.across, p->sm_limit ? p->sm_limit : device->sm_count);
+    const int64_t sweeps =
+        bsm_stream_goes_along_rows(p) ? bsm_ceil_div(BSM_MAX(p->k, 1), kernel->config.values[STREAM_TILE][1]) : 1;
+    const int64_t tiles_per_sm = bsm_ceil_div(cover.down * cover.across, p->sm_limit ? p->sm_limit : device->sm_count);
+    const double issue_us = (double)sweeps * instructions_of(kernel) / (1e3 * device->clock_ghz); // of one warp
 
-    const double input_bytes = (double)bsm_bytes_of(bsm_unquantized_type(p), p->m * p->k);
-    const double again = two_passes   ? fmax(input_bytes - 0.4 * (double)device->l2_bytes, 0.4 * input_bytes)
-                         : sweeps > 1 ? 0.1 * input_bytes
-                                      : 0;
-    const double memory_us = (bsm_problem_bytes(p) + again) / device->memory_bytes_per_us / efficiency_of(kernel);
-    const double issue_us = tiles_per_sm * instructions * kernel->threads / 128 / cycles_per_us;
-    const double latency_us = 1.2 * (1 + two_passes) + 0.4 * fmax(sweeps, 1) + 2 * instructions / cycles_per_us;
-    return latency_us + pow(pow(memory_us, 4) + pow(issue_us, 4), 0.25);
+    const double memory_us =
+        traffic_of(kernel, device, sweeps) * (1 + overhead_of(kernel)) / (0.93 * device->memory_bytes_per_us);
+    const double compute_us = 1.1 * issue_us * (double)tiles_per_sm * fmax(kernel->threads / 128.0, 1);
+    const double launch_us = 1 + 0.1 * (bsm_stream_value(kernel, STREAM_PDL) != STREAM_PDL_EARLY);
+    const double latency_us = launch_us * (bsm_takes_two_passes(p) ? 3 : 1) + 0.8 * (double)(sweeps - 1) + 3 * issue_us;
+    return latency_us + pow(pow(memory_us, 4) + pow(compute_us, 4), 0.25);
 }

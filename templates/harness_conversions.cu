@@ -55,8 +55,9 @@ DEVICE Quantized by_fp32_scale(const Args &args, float x, float a, float most) {
     if (rounding == SGLANG) s = fmaxf(a, 1e-10f) * (1 / most);
     if (rounding == DEEPGEMM) s = fmaxf(a, 1e-4f) * (1 / most);
     if (rounding == DEEPSEEK || rounding == FLASHINFER) s = fmaxf(a, 1e-4f) / most;
-    if (args.pow2_scales && s < infinity())
-        s = times_power_of_two(1, rounding == FLASHINFER ? ceil_log2_in_fp32(s) : ceil(log2(double(s))));
+    const float below = __uint_as_float(__float_as_uint(s) >> 23 << 23); // a card's log2 misses some powers of two
+    if (args.pow2_scales && below < s)
+        s = rounding == FLASHINFER ? times_power_of_two(1, ceil_log2_in_fp32(s)) : 2 * below;
     if (args.static_scale) s = fmaxf(*args.given_scale, 0x1p-126f);
 
     float scaled = rounding == DIVIDE || rounding == VLLM || rounding == DEEPSEEK ? x / s : x * (1 / s);

@@ -25,7 +25,8 @@ DEVICE void store(const u32 (&scales)[RUN], const bsm_convert_args &args, Place 
     }
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, 1) void convert_scales(const __grid_constant__ bsm_convert_args args) {
+extern "C" __global__
+__launch_bounds__(THREADS, BLOCKS_PER_SM) void convert_scales(const __grid_constant__ bsm_convert_args args) {
     follow_previous_kernel(args);
 #pragma unroll 1
     for (u32 tile = blockIdx.x; tile < args.tiles; tile += gridDim.x) {

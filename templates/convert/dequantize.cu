@@ -20,7 +20,8 @@ DEVICE Run<WIDE_TYPE> decode(const Run<CODE_TYPE> &codes, float scale) {
     return x;
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, 1) void dequantize(const __grid_constant__ bsm_convert_args args) {
+extern "C" __global__ __launch_bounds__(THREADS,
+                                        BLOCKS_PER_SM) void dequantize(const __grid_constant__ bsm_convert_args args) {
     follow_previous_kernel(args);
     const float global = SCALE_TYPE == E4M3 && args.tensor_scale ? *args.tensor_scale : 1;
 #pragma unroll 1

@@ -160,7 +160,8 @@ DEVICE void quantize_tile(Tile &tile, const bsm_convert_args &args, Place first,
 }
 
 // A second pass goes backwards, to begin with what the first left in L2.
-extern "C" __global__ __launch_bounds__(THREADS, 1) void quantize(const __grid_constant__ bsm_convert_args args) {
+extern "C" __global__ __launch_bounds__(THREADS,
+                                        BLOCKS_PER_SM) void quantize(const __grid_constant__ bsm_convert_args args) {
     const auto place_of = [&](u32 turn) { return place_in(args, TWO_PASSES ? args.tiles - 1 - turn : turn); };
     u32 turn = blockIdx.x;
     Place first = place_of(turn);

@@ -11,16 +11,18 @@ static int64_t below(uint64_t *seed, int64_t limit) { return (int64_t)(bsm_rando
 
 static bool is_valid(bsm_problem problem) { return bsm_problem_finish(&problem) == BSM_OK; }
 
-static void expect_right_on(const bsm_kernel *kernel, bsm_workload_options options, sample_kind kind) {
+// It reports a failure and goes on, so that one run on a card shows them all.
+static bool is_right_on(const bsm_kernel *kernel, bsm_workload_options options, sample_kind kind) {
     bsm_workload workload = workload_of(&kernel->problem, options);
     if (kernel->problem.op == BSM_OP_QUANTIZE) fill_with(&workload, kind);
     const bsm_launcher launcher = launcher_of(kernel);
     bsm_judgement judgement;
     expect_ok(bsm_workload_check(&workload, &launcher, &judgement));
     if (!judgement.right)
-        give_up("%s with %s, on samples of kind %d: %s", bsm_problem_text(&kernel->problem).text,
-                bsm_config_text(&kernel->config).text, kind, judgement.why.text);
+        print_error("%s with %s, on samples of kind %d: %s\n", bsm_problem_text(&kernel->problem).text,
+                    bsm_config_text(&kernel->config).text, kind, judgement.why.text);
     bsm_workload_destroy(&workload);
+    return judgement.right;
 }
 
 // ---- Formulas
@@ -54,10 +56,12 @@ static bsm_space formulas(void) {
 TEST(every_formula_holds_on_every_kind_of_value) {
     bsm_space space = formulas();
     assert_true(space.count >= BSM_ROUND_TORCHAO_CUDA);
+    int wrong = 0;
     for (int i = 0; i < space.count; i++)
         for (sample_kind kind = NORMAL; kind < SAMPLE_KINDS; kind++)
-            expect_right_on(&space.kernels[i], (bsm_workload_options){.seed = (uint64_t)i}, kind);
+            wrong += !is_right_on(&space.kernels[i], (bsm_workload_options){.seed = (uint64_t)i}, kind);
     bsm_space_free(&space);
+    assert_int_equal(wrong, 0);
 }
 
 // ---- Random problems and configs, drawn from the generator's own lists
@@ -118,6 +122,7 @@ static void expect_family_right(const char *name, int emulated_count, int card_c
         kernels[i] = draw_kernel(&seed, family, i);
         order_kernel(&kernels[i]);
     }
+    int wrong = 0;
     for (int i = 0; i < count * SHAPES; i++) {
         bsm_kernel *kernel = &kernels[i / SHAPES];
         bsm_workload_options options = {.seed = (uint64_t)i, .filler = (bsm_filler)below(&seed, 4)};
@@ -125,8 +130,9 @@ static void expect_family_right(const char *name, int emulated_count, int card_c
         for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++)
             options.padding[role] = below(&seed, 2) ? below(&seed, 40) : 0;
         draw_rows(&seed, &kernel->problem);
-        expect_right_on(kernel, options, i % SHAPES ? (sample_kind)below(&seed, SAMPLE_KINDS) : NORMAL);
+        wrong += !is_right_on(kernel, options, i % SHAPES ? (sample_kind)below(&seed, SAMPLE_KINDS) : NORMAL);
     }
+    assert_int_equal(wrong, 0);
 }
 
 TEST(random_quantizers_are_right) { expect_family_right("sm90_quantize", 20, 160); }
