@@ -91,7 +91,7 @@ static double wide_bytes_of(const bsm_problem *p, int64_t count) {
     return (double)bsm_bytes_of(bsm_unquantized_type(p), count);
 }
 
-// What the pattern of accesses adds to the time of the bytes, as a share of it.
+// What the pattern of accesses adds to the time, as a share of it.
 static double overhead_of(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
     const int *tile = kernel->config.values[STREAM_TILE];
@@ -129,10 +129,9 @@ double bsm_stream_estimate_us(const bsm_kernel *kernel, const bsm_device *device
     const int64_t tiles_per_sm = bsm_ceil_div(cover.down * cover.across, p->sm_limit ? p->sm_limit : device->sm_count);
     const double issue_us = (double)sweeps * instructions_of(kernel) / (1e3 * device->clock_ghz); // of one warp
 
-    const double memory_us =
-        traffic_of(kernel, device, sweeps) * (1 + overhead_of(kernel)) / (0.93 * device->memory_bytes_per_us);
-    const double compute_us = 1.1 * issue_us * (double)tiles_per_sm * fmax(kernel->threads / 128.0, 1);
+    const double memory_us = traffic_of(kernel, device, sweeps) / (0.93 * device->memory_bytes_per_us);
+    const double compute_us = 1.3 * issue_us * (double)tiles_per_sm * fmax(kernel->threads / 128.0, 1);
     const double launch_us = 1 + 0.1 * (bsm_stream_value(kernel, STREAM_PDL) != STREAM_PDL_EARLY);
     const double latency_us = launch_us * (bsm_takes_two_passes(p) ? 3 : 1) + 0.8 * (double)(sweeps - 1) + 3 * issue_us;
-    return latency_us + pow(pow(memory_us, 4) + pow(compute_us, 4), 0.25);
+    return latency_us + (1 + overhead_of(kernel)) * pow(pow(memory_us, 4) + pow(compute_us, 4), 0.25);
 }
