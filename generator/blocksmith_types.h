@@ -142,7 +142,7 @@ typedef struct bsm_problem {
     int32_t fast_accum;   /* 1: FP8 sums stay in the tensor cores' short accumulator */
     int32_t unaligned_ab; /* 1: A's and B's addresses and strides need not be multiples of 16 bytes. Slow. */
     int32_t unaligned_d;  /* 1: nor need D's */
-    int32_t constant_b;   /* 1: the previous kernel on the stream does not write B, so B may be read early */
+    int32_t constant_b;   /* 1: no kernel that may still be running writes B, so B may be read early */
     int32_t sm_limit;     /* use at most this many SMs; 0 means all */
     int32_t capacity;     /* grouped_masked: the rows that each group's A and D have room for */
     int32_t alignment;    /* grouped_contiguous: groups start on multiples of this many rows; 0 means 128 */

@@ -61,7 +61,7 @@ const bsm_problem_option bsm_problem_options[] = {
     FLAG(fast_accum, "keep FP8 sums in the tensor cores' short accumulator"),
     FLAG(unaligned_ab, "A and B need not be aligned to 16 bytes"),
     FLAG(unaligned_d, "D need not be aligned to 16 bytes"),
-    FLAG(constant_b, "the previous kernel never writes B"),
+    FLAG(constant_b, "no kernel that may still be running writes B"),
     OPTION(sm_limit, "use at most this many SMs", 1024, NULL),
     OPTION(capacity, "grouped_masked: the rows that each group has room for", BSM_DIMENSION_MAX, NULL),
     OPTION(alignment, "grouped_contiguous: groups start on multiples of this (default: 128)", 1024, NULL),

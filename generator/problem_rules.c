@@ -108,6 +108,8 @@ static const char *against_grouping(const bsm_problem *p) {
     if ((p->capacity > 0) != (p->op == BSM_OP_GROUPED_MASKED)) return "grouped_masked, and no other op, has a capacity";
     if (p->alignment && p->op != BSM_OP_GROUPED_CONTIGUOUS) return "only grouped_contiguous has an alignment";
     if (p->alignment % 8) return "the alignment must be a multiple of 8";
+    if (p->alignment % 64 && p->a_layout == BSM_COLUMN_MAJOR && !p->unaligned_ab)
+        return "a column-major A needs an alignment that is a multiple of 64";
     if (p->cut && p->op != BSM_OP_GROUPED_OFFSETS) return "only grouped_offsets has a cut";
     if (p->cut && bsm_format_of(p->b)->block_k != BSM_WHOLE) return "scales along K allow only cut=m";
     if (p->constant_b && bsm_is_grouped(p)) return "constant_b is of no use where the routing decides which B is read";
@@ -118,9 +120,11 @@ static const char *against_grouping(const bsm_problem *p) {
 static bsm_status check_size(const bsm_problem *p) {
     const double m = p->capacity ? p->capacity : (double)p->m, n = (double)p->n, k = (double)p->k;
     const double groups = (double)p->groups, stacked = bsm_is_grouped(p) && !p->capacity && !p->cut ? 1 : groups;
-    if (BSM_MAX(stacked * m * BSM_MAX(n, k), groups * n * k) <= 0x1p38 &&
-        (stacked * m / 8 + groups) * (n / 16 + 1) < 0x1p31)
-        return BSM_OK;
+    const double a = (p->cut == BSM_CUT_K ? 1 : stacked) * m * k, b = (p->cut ? 1 : groups) * n * k;
+    const double d = (p->cut == BSM_CUT_N ? 1 : stacked) * m * n;
+    const double tiles =
+        p->cut == BSM_CUT_N ? (m / 8 + 1) * (n / 16 + groups) : (stacked * m / 8 + groups) * (n / 16 + 1);
+    if (BSM_MAX(a, BSM_MAX(b, d)) <= 0x1p38 && tiles < 0x1p31) return BSM_OK;
     return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is too large: a tensor, padded to 8x16, may have 2^38 elements",
                     bsm_problem_text(p).text);
 }

@@ -86,15 +86,19 @@ class Epilogue {
         const Window c(args, args.c, tile, piece);
 #pragma unroll
         for (int i = 0; i < PIECE_VALUES; i++)
-            piece.values[i] += c.has(i) ? args.beta * read_element<D_TYPE>(args.c.data, c.index(i)) : 0;
+            piece.values[i] =
+                fmaf(args.beta, c.has(i) ? read_element<D_TYPE>(args.c.data, c.index(i)) : 0, piece.values[i]);
     }
 
+    // Each rounding is spelled out, so that every config makes the same ones.
     DEVICE void finish(const Tile &tile, Piece &piece) const {
+        if (CUT == 2 && tile.begin == tile.end) return; // an empty group's scales may be anything
         apply_scales<B>(piece);
         apply_scales<A>(piece);
         if constexpr (HAS_ALPHA) piece.scale(args.alpha);
         if constexpr (ADDEND == VECTOR)
-            piece.combine<B>(vectors_of(seat.team) + BIAS_AT, [](float &value, float bias) { value += bias; });
+            piece.combine<B>(vectors_of(seat.team) + BIAS_AT,
+                             [](float &value, float bias) { value = __fadd_rn(value, bias); });
         if (ADDEND == MATRIX && args.beta != 0) add_matrix(tile, piece);
     }
 

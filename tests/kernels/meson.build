@@ -2,7 +2,7 @@
 rig = static_library('rig', 'rig.c', 'samples.c', dependencies: test_deps)
 
 foreach name : ['properties', 'shapes', 'numerics', 'microscaled', 'grouped', 'runtime', 'tuner', 'ranks',
-                'conversions', 'quantized_values']
+                'conditions', 'conversions', 'quantized_values']
   program = executable('test_' + name, 'test_' + name + '.c', link_with: rig, dependencies: test_deps)
   test('emulated_' + name, program, suite: 'kernels', env: emulator_env, depends: emulator_libs, timeout: 280,
        priority: name == 'properties' ? 2 : 1)

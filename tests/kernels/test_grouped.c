@@ -1,6 +1,8 @@
 // The grouped ops under routing that changes, is extreme, or is wrong.
 #include "rig.h"
 
+#include <math.h>
+
 enum { EXPERTS = 8 };
 
 static const char *const LAYERS[] = {
@@ -125,6 +127,14 @@ TEST(offsets_may_cut_n_or_k_anywhere) {
     }
 }
 
+TEST(an_empty_cut_of_k_gives_zeros_whatever_its_scales) {
+    static const float nan = NAN;
+    bsm_workload workload = routed("grouped_offsets fp8-row 70x136x300 groups=2 cut=k", (int64_t[]){0, 300});
+    expect_ok(bsm_workload_compute_reference(&workload));
+    upload(&workload, BSM_A_SCALES, &nan, sizeof nan);
+    expect_all_right(&workload);
+}
+
 TEST(an_expert_past_2_to_the_31_works) {
     skip_if_emulated("weights of 4 GB");
     static const char *const layers[] = {"grouped_contiguous fp8-block 128x14336x4096 groups=64",
@@ -152,6 +162,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(an_empty_experts_weights_are_never_read),
         cmocka_unit_test(hundreds_of_experts_may_have_a_row_or_none),
         cmocka_unit_test(offsets_may_cut_n_or_k_anywhere),
+        cmocka_unit_test(an_empty_cut_of_k_gives_zeros_whatever_its_scales),
         cmocka_unit_test(each_schedule_loops_over_tiles),
         cmocka_unit_test(an_expert_past_2_to_the_31_works),
     };

@@ -45,7 +45,7 @@ static bsm_problem draw_problem(uint64_t *seed, int number) {
     }
     // The emulator would take a constant B's early reads for a missing wait; test_shapes.c covers them.
     problem.constant_b = 0;
-    if (problem.op == BSM_OP_GROUPED_CONTIGUOUS) problem.alignment = 32 << below(seed, 4);
+    if (problem.op == BSM_OP_GROUPED_CONTIGUOUS) problem.alignment = (problem.a_layout ? 64 : 32) << below(seed, 4);
     expect_ok(bsm_problem_finish(&problem));
     return problem;
 }

@@ -19,6 +19,8 @@ TEST(spellings_of_a_problem_share_one_text) {
     expect_canonical("scaled_mm fp8-block:fp8-1x128 1x2x3", "scaled_mm fp8-1x128 1x2x3 out=bf16");
     expect_canonical("scaled_mm fp8-row:fp8-tensor-e5m2 1x2x3 a_scales=column fast_accum=1",
                      "scaled_mm fp8-row:fp8-tensor-e5m2 1x2x3 out=bf16 fast_accum=1");
+    expect_canonical("grouped_offsets bf16 7168x2048x163840 cut=k groups=256",
+                     "grouped_offsets bf16 7168x2048x163840 out=bf16 groups=256 cut=k");
     expect_canonical("addmm fp16 1x2x3", "addmm fp16 1x2x3 out=fp16 bias=vector");
     const bsm_problem problem = problem_of("bmm bf16 1x2x3 groups=8");
     assert_string_equal(bsm_problem_key(&problem).text, "bmm bf16 Mx2x3 out=bf16 groups=8");
@@ -35,6 +37,8 @@ TEST(a_wrong_problem_is_named) {
         {"mm bf16 1x-2x3", "out of range"},
         {"mm bf16 1x99999999999999999999x3", "out of range"},
         {"mm bf16 1073741824x1073741824x1", "too large"},
+        {"grouped_offsets bf16 7168x2048x163840 groups=4096 cut=m", "too large"},
+        {"grouped_contiguous bf16 64x64x64 alignment=32 a_layout=column", "multiple of 64"},
         {"mm bf16 1x2x3 colour=red", "no field 'colour'"},
         {"mm bf16 1x2x3 out", "name=value"},
         {"mm bf16 1x2x3 out=fp8", "unknown out 'fp8'"},

@@ -24,7 +24,7 @@ class Linear(nn.Module):
         input_scale: A static scale for an fp8-tensor or nvfp4 input. Without one, each call computes its own.
 
     Attributes:
-        constant_weight: A promise that no kernel just before the layer's writes its weight, which may then load early.
+        constant_weight: A promise that no running kernel writes the weight, which may then load early.
     """
 
     weight: Tensor

@@ -66,7 +66,7 @@ def gemm(
         expected_m: With counts, their usual size. It guides the choice of kernel.
         load: How the rows spread over the experts, which guides it too: "ramp", "skewed", or as in "60/4/1/0".
         shuffled_b: b and its scales lie in TensorRT-LLM's order.
-        constant_b: A promise that the kernels just before this one do not write b, which may then load early.
+        constant_b: A promise that no kernel that may still be running writes b, which may then load early.
         batch_invariant: A row's bits depend on neither M nor the other rows.
         out_dtype: By default that of out, else float16 for a float16 a, else bfloat16.
     """

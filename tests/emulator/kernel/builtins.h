@@ -60,6 +60,7 @@ inline u32 __float_as_uint(float value) { return __builtin_bit_cast(u32, value);
 inline int __float_as_int(float value) { return __builtin_bit_cast(int, value); }
 inline double __longlong_as_double(i64 bits) { return __builtin_bit_cast(double, bits); }
 inline i64 __double_as_longlong(double value) { return __builtin_bit_cast(i64, value); }
+inline float __fadd_rn(float a, float b) { return a + b; }
 inline float __fmul_rn(float a, float b) { return a * b; } // The host compiler fuses nothing at -O1.
 inline float __saturatef(float x) { return x > 1 ? 1 : x > 0 ? x : 0; }
 inline u32 __funnelshift_l(u32 low, u32 high, u32 by) { return (u64(high) << 32 | low) << by % 32 >> 32; }
