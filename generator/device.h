@@ -17,4 +17,6 @@ typedef struct {
 // The usual card of an architecture, for work with no GPU at hand.
 bsm_status bsm_device_of_arch(const char *arch, bsm_device *device);
 
+int bsm_capability_of(const bsm_device *device); // such as 89
+
 #endif

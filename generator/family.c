@@ -2,13 +2,18 @@
 
 #include "numbers.h"
 #include "operands.h"
+#include "portable.h"
 #include "sm90.h"
 #include "stream.h"
 
 #include <string.h>
 
-const bsm_family *const bsm_families[] = {&bsm_sm90_cooperative, &bsm_sm90_pingpong,   &bsm_sm90_swap,
-                                          &bsm_sm90_quantize,    &bsm_sm90_dequantize, &bsm_sm90_convert_scales};
+const bsm_family *const bsm_families[] = {
+    &bsm_sm90_cooperative,    &bsm_sm90_pingpong,       &bsm_sm90_swap,
+    &bsm_sm90_quantize,       &bsm_sm90_dequantize,     &bsm_sm90_convert_scales,
+    &bsm_portable,            &bsm_sm120_block_scaled,
+    &bsm_portable_quantize,   &bsm_portable_dequantize, &bsm_portable_convert_scales,
+};
 enum { FAMILY_COUNT = sizeof bsm_families / sizeof(const bsm_family *) };
 const int bsm_family_count = FAMILY_COUNT;
 
@@ -28,11 +33,12 @@ bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem) {
 bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, const bsm_config *config,
                        bsm_kernel *kernel) {
     const bsm_family *family = config->family;
-    if (strcmp(family->arch, device->arch) != 0)
+    if (family->arch && strcmp(family->arch, device->arch) != 0)
         return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s runs on %s, not on %s", family->name, family->arch, device->arch);
     if (!bsm_family_computes(family, problem))
         return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s does not compute %s", family->name, bsm_op_name(problem->op));
     *kernel = (bsm_kernel){.problem = *problem, .config = *config};
+    memcpy(kernel->arch, device->arch, sizeof kernel->arch);
     BSM_TRY(family->resolve(kernel, device));
     kernel->estimate_us = family->estimate_us(kernel, device);
     return BSM_OK;

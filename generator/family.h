@@ -5,6 +5,7 @@
 #include "config.h"
 #include "device.h"
 #include "plan.h"
+#include "portable_layout.h"
 #include "problem.h"
 #include "sm90_layout.h"
 
@@ -19,6 +20,7 @@ typedef struct {
 typedef struct {
     bsm_problem problem;
     bsm_config config;
+    char arch[sizeof((bsm_device){0}.arch)];
     const char *template_name;
     int threads;
     int registers; // the most that a computing thread may use
@@ -31,6 +33,7 @@ typedef struct {
     double estimate_us; // the cost model's guess, never a measurement
     union {
         bsm_sm90_layout sm90;
+        bsm_portable_layout portable;
         struct {
             int sm_count;
         } stream;
@@ -47,7 +50,9 @@ typedef struct bsm_enumeration bsm_enumeration;
 struct bsm_family {
     const char *name;
     const char *summary;
-    const char *arch;
+    const char *arch; // the one target that it runs on, or NULL if `resolve` decides
+    // It has never run on the hardware that it is for, so it serves only where the tuner has seen it give right results.
+    bool is_unproven;
     const char *function_name;
     bsm_op conversion;              // the one that it computes, or 0 for the GEMMs
     const bsm_param *const *params; // ends with NULL

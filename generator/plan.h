@@ -4,6 +4,7 @@
 
 #include "convert_args.h"
 #include "launch_args.h"
+#include "portable_args.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -35,6 +36,7 @@ typedef struct {
         bsm_launch_args gemm;
         bsm_expand_args expand;
         bsm_convert_args convert;
+        bsm_portable_args portable;
     } args;
     bsm_map_plan maps[3];
     int map_count;

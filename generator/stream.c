@@ -2,6 +2,7 @@
 #include "stream.h"
 
 #include "conversion.h"
+#include "isa.h"
 #include "numbers.h"
 
 #define REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
@@ -21,11 +22,16 @@ static const bsm_param each[] = {
     {"grid", "a block for each tile, or as many as fit, which loop", STREAM_GRID, 1, 0, 1, grid_names},
     {"pdl", "dependent launch, and when the next kernel may start", STREAM_PDL, 1, 0, STREAM_PDL_LATE, pdl_names},
     {"evict", "what L2 should evict first", STREAM_EVICT, 1, 0, STREAM_EVICT_A | STREAM_EVICT_D, evict_names},
+    BSM_ISA_PARAM(STREAM_ISA),
 };
 static const bsm_param *const element_params[] = {each,     each + 1, each + 2, each + 3,
                                                   each + 4, each + 5, each + 6, NULL};
 static const bsm_param *const scale_params[] = {each + STREAM_TILE, each + STREAM_THREADS, each + STREAM_GRID,
                                                 each + STREAM_PDL, NULL};
+static const bsm_param *const portable_element_params[] = {each + STREAM_TILE, each + STREAM_THREADS, each + STREAM_RUN,
+    each + STREAM_L1, each + STREAM_GRID, each + STREAM_EVICT, each + STREAM_ISA, NULL};
+static const bsm_param *const portable_scale_params[] = {each + STREAM_TILE, each + STREAM_THREADS, each + STREAM_GRID,
+                                                each + STREAM_ISA, NULL};
 
 bool bsm_stream_goes_along_rows(const bsm_problem *problem) {
     return problem->op == BSM_OP_QUANTIZE && bsm_block_rows(problem) == 1 &&
@@ -111,28 +117,49 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     return BSM_OK;
 }
 
-#define STREAM_FAMILY(function)                                                                                        \
-    .name = "sm90_" function, .function_name = (function), .arch = "sm_90a", .enumerate = bsm_stream_enumerate,        \
-    .resolve = resolve, .is_pointless = bsm_stream_is_pointless, .estimate_us = bsm_stream_estimate_us,                \
+static bsm_status resolve_portable(bsm_kernel *kernel, const bsm_device *device) {
+    BSM_TRY(bsm_settle_isa(kernel->config.values[STREAM_ISA], device));
+    kernel->config.values[STREAM_PDL][0] = STREAM_PDL_OFF;
+    return resolve(kernel, device);
+}
+
+#define STREAM_FAMILY(function, op) \
+    .function_name = (function), .conversion = (op), .is_pointless = bsm_stream_is_pointless, .estimate_us = bsm_stream_estimate_us, \
     .write_prelude = bsm_stream_write_prelude, .workspace_bytes = bsm_stream_workspace_bytes, .plan = bsm_stream_plan
+#define SM90_FAMILY(function, op) \
+    STREAM_FAMILY(function, op), .name = "sm90_" function, .arch = "sm_90a", .enumerate = bsm_sm90_stream_enumerate, .resolve = resolve
+#define PORTABLE_FAMILY(function, op) \
+    STREAM_FAMILY(function, op), .name = "portable_" function, .summary = "sm90_" function " for any card from sm_80 on", .enumerate = bsm_portable_stream_enumerate, .resolve = resolve_portable
 
 const bsm_family bsm_sm90_quantize = {
-    STREAM_FAMILY("quantize"),
-    .conversion = BSM_OP_QUANTIZE,
+    SM90_FAMILY("quantize", BSM_OP_QUANTIZE),
     .summary = "finds a tile's scales and codes in registers; a whole tensor's scale takes a pass of its own",
     .params = element_params,
 };
 
 const bsm_family bsm_sm90_dequantize = {
-    STREAM_FAMILY("dequantize"),
-    .conversion = BSM_OP_DEQUANTIZE,
+    SM90_FAMILY("dequantize", BSM_OP_DEQUANTIZE),
     .summary = "multiplies a tile's codes by their scales",
     .params = element_params,
 };
 
 const bsm_family bsm_sm90_convert_scales = {
-    STREAM_FAMILY("convert_scales"),
-    .conversion = BSM_OP_CONVERT_SCALES,
+    SM90_FAMILY("convert_scales", BSM_OP_CONVERT_SCALES),
     .summary = "moves a tile of scales from one layout to another",
     .params = scale_params,
+};
+
+const bsm_family bsm_portable_quantize = {
+    PORTABLE_FAMILY("quantize", BSM_OP_QUANTIZE),
+    .params = portable_element_params,
+};
+
+const bsm_family bsm_portable_dequantize = {
+    PORTABLE_FAMILY("dequantize", BSM_OP_DEQUANTIZE),
+    .params = portable_element_params,
+};
+
+const bsm_family bsm_portable_convert_scales = {
+    PORTABLE_FAMILY("convert_scales", BSM_OP_CONVERT_SCALES),
+    .params = portable_scale_params,
 };

@@ -5,6 +5,7 @@
 #include "family.h"
 
 extern const bsm_family bsm_sm90_quantize, bsm_sm90_dequantize, bsm_sm90_convert_scales;
+extern const bsm_family bsm_portable_quantize, bsm_portable_dequantize, bsm_portable_convert_scales;
 
 typedef enum {
     STREAM_TILE,
@@ -13,7 +14,8 @@ typedef enum {
     STREAM_L1,
     STREAM_GRID,
     STREAM_PDL,
-    STREAM_EVICT
+    STREAM_EVICT,
+    STREAM_ISA // of the portable families, which have no dependent launch
 } bsm_stream_slot;
 
 enum { STREAM_L1_SMALL, STREAM_L1_LARGE };
@@ -40,7 +42,8 @@ bool bsm_stream_goes_along_rows(const bsm_problem *problem);
 // What a thread holds of the wider of A and D.
 int bsm_stream_bytes_per_thread(const bsm_kernel *kernel);
 
-void bsm_stream_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+void bsm_sm90_stream_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+void bsm_portable_stream_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
 bool bsm_stream_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_stream_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_stream_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);

@@ -1,5 +1,6 @@
 // From a conversion's kernel to its prelude, and from a launch's operands to its grids and arguments.
 #include "conversion.h"
+#include "isa.h"
 #include "numbers.h"
 #include "operands.h"
 #include "stream.h"
@@ -23,6 +24,8 @@ void bsm_stream_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_format_info *format = bsm_format_of(p->a);
     const int *tile = kernel->config.values[STREAM_TILE], run = bsm_stream_value(kernel, STREAM_RUN);
     const bool along_rows = bsm_stream_goes_along_rows(p);
+    const int isa = bsm_stream_value(kernel, STREAM_ISA);
+    if (isa != BSM_AUTO) bsm_write_isa(isa, source);
     bsm_buffer_add(source, "\n// The problem\nconstexpr Type WIDE_TYPE = %s, CODE_TYPE = %s, SCALE_TYPE = %s;\n",
                    bsm_type_of(bsm_unquantized_type(p))->name, bsm_type_of(format->element)->name,
                    bsm_type_of(format->scale)->name);

@@ -1,5 +1,6 @@
 // The conversions' levels, and their cost model. docs/quantize.md lists what each digit adds.
 #include "conversion.h"
+#include "isa.h"
 #include "numbers.h"
 #include "stream.h"
 
@@ -47,12 +48,10 @@ static void offer_tiles(bsm_enumeration *e, const bsm_problem *problem, bsm_conf
     }
 }
 
-void bsm_stream_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    (void)device;
+// `families` has one for each conversion, in the ops' order.
+static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_family *const families[]) {
     const bool moves_scales = problem->op == BSM_OP_CONVERT_SCALES;
-    bsm_config config = bsm_config_of(moves_scales                     ? &bsm_sm90_convert_scales
-                                      : problem->op == BSM_OP_QUANTIZE ? &bsm_sm90_quantize
-                                                                       : &bsm_sm90_dequantize);
+    bsm_config config = bsm_config_of(families[problem->op - BSM_OP_QUANTIZE]);
     for (int threads = 64; threads <= 1024; threads *= 2) {
         config.values[STREAM_THREADS][0] = threads;
         bsm_level level = {.clusters = threads == 256 ? 0 : threads == 64 ? 3 : threads == 1024 ? 2 : 1};
@@ -63,6 +62,17 @@ void bsm_stream_enumerate(bsm_enumeration *enumeration, const bsm_problem *probl
             offer_tiles(enumeration, problem, config, run, level);
         }
     }
+}
+
+void bsm_sm90_stream_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
+    static const bsm_family *const families[] = {&bsm_sm90_quantize, &bsm_sm90_dequantize, &bsm_sm90_convert_scales};
+    if (bsm_has_own_families(device)) enumerate(enumeration, problem, families);
+}
+
+void bsm_portable_stream_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
+    static const bsm_family *const families[] = {&bsm_portable_quantize, &bsm_portable_dequantize,
+                                                 &bsm_portable_convert_scales};
+    if (!bsm_has_own_families(device)) enumerate(enumeration, problem, families);
 }
 
 bool bsm_stream_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {

@@ -18,7 +18,7 @@ bsm_status bsm_store_status(bool succeeded) {
 bsm_status bsm_kernel_key(const bsm_kernel *kernel, bsm_cubin_key *key) {
     char *source = NULL;
     BSM_TRY(bsm_emit(kernel, &source));
-    *key = bsm_source_key(source, kernel->config.family->arch);
+    *key = bsm_source_key(source, kernel->arch);
     free(source);
     return BSM_OK;
 }
@@ -26,7 +26,7 @@ bsm_status bsm_kernel_key(const bsm_kernel *kernel, bsm_cubin_key *key) {
 bsm_status bsm_compile_kernel(const bsm_kernel *kernel, bsm_cubin *cubin) {
     char *source = NULL;
     BSM_TRY(bsm_emit(kernel, &source));
-    const bsm_status status = bsm_compile(source, kernel->config.family->arch, cubin);
+    const bsm_status status = bsm_compile(source, kernel->arch, cubin);
     free(source);
     return status;
 }

@@ -9,7 +9,7 @@ stand_in = {
 emulator_driver = shared_library('cuda',
   files('driver/device.cpp', 'driver/launch.cpp', 'driver/memory.cpp', 'driver/stream.cpp', 'driver/symbols.cpp',
         'machine/faults.cpp', 'machine/fibre.cpp', 'machine/grid.cpp', 'machine/mbarrier.cpp', 'machine/memory.cpp',
-        'machine/numbers.cpp', 'machine/scheduler.cpp', 'machine/shared.cpp', 'machine/sync.cpp', 'machine/tma.cpp',
+        'machine/mma_sync.cpp', 'machine/numbers.cpp', 'machine/scheduler.cpp', 'machine/shared.cpp', 'machine/sync.cpp', 'machine/tma.cpp',
         'machine/wgmma.cpp'),
   soversion: '1',
   cpp_args: ['-fno-semantic-interposition', '-ffp-contract=fast'],

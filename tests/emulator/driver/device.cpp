@@ -43,6 +43,11 @@ long setting(const char *name, long otherwise) {
 }
 
 int sm_count() { return std::max<long>(setting("SMS", 6), 1); }
+int capability() { return int(setting("ARCH", 90)); }
+
+u32 shared_bytes_limit() {
+    return capability() == 90 || capability() == 100 ? MAX_SHARED_BYTES : (capability() == 80 ? 163 : 99) << 10;
+}
 
 static CUresult push_context(CUcontext context) {
     REQUIRE(exists(context), INVALID_CONTEXT);
@@ -109,20 +114,20 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     ENTER(INIT);
     REQUIRE(device == 0, INVALID_DEVICE);
     const std::map<CUdevice_attribute, int> emulated = {
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, 9},
-        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, 0},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, capability() / 10},
+        {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, capability() % 10},
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, sm_count()},
         {CU_DEVICE_ATTRIBUTE_WARP_SIZE, 32},
         {CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_BLOCK, MAX_THREADS},
         {CU_DEVICE_ATTRIBUTE_MAX_REGISTERS_PER_MULTIPROCESSOR, REGISTERS_PER_SM},
-        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, MAX_SHARED_BYTES},
-        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, MAX_SHARED_BYTES + RESERVED_SHARED_BYTES},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN, shared_bytes_limit()},
+        {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, shared_bytes_limit() + RESERVED_SHARED_BYTES},
         {CU_DEVICE_ATTRIBUTE_RESERVED_SHARED_MEMORY_PER_BLOCK, RESERVED_SHARED_BYTES},
         {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 64 << 10},
         {CU_DEVICE_ATTRIBUTE_CLOCK_RATE, 1980000},
         {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, 2619000},
         {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, 5120},
-        {CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, 1},
+        {CU_DEVICE_ATTRIBUTE_CLUSTER_LAUNCH, capability() >= 90},
     };
     REQUIRE(emulated.count(attribute), INVALID_VALUE);
     *value = emulated.at(attribute);

@@ -73,6 +73,8 @@ CUresult refuse(CUresult error, const char *function, const char *reason);
 // The variable BSM_EMULATOR_`name`, read afresh each time.
 long setting(const char *name, long otherwise = 0);
 int sm_count();
+int capability(); // Such as 90.
+u32 shared_bytes_limit();
 
 CUresult check_stream(CUstream stream);
 CUcontext context_of(CUstream stream);

@@ -69,7 +69,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
     REQUIRE(exists(function), INVALID_HANDLE);
     if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) return CUDA_SUCCESS; // Only a hint.
     REQUIRE(attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, NOT_SUPPORTED);
-    REQUIRE(value >= 0 && u32(value) <= MAX_SHARED_BYTES, INVALID_VALUE);
+    REQUIRE(value >= 0 && u32(value) <= shared_bytes_limit(), INVALID_VALUE);
     function->shared_limit = value;
     return CUDA_SUCCESS;
 }
@@ -77,7 +77,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 // How many registers a kernel uses is unknown here, so launch bounds that name a number of blocks are taken as exact.
 static u32 blocks_per_sm(CUfunction function, u32 threads, size_t shared_bytes) {
     if (shared_bytes > function->shared_limit) return 0;
-    const u32 by_shared = (MAX_SHARED_BYTES + RESERVED_SHARED_BYTES) / (shared_bytes + RESERVED_SHARED_BYTES);
+    const u32 by_shared = (shared_bytes_limit() + RESERVED_SHARED_BYTES) / (shared_bytes + RESERVED_SHARED_BYTES);
     const u32 by_bounds = function->entry->min_blocks ? function->entry->min_blocks : 32;
     return std::min({by_shared, by_bounds, 2 * MAX_THREADS / threads});
 }
@@ -106,6 +106,7 @@ static CUresult check_launch_config(const CUlaunchConfig &config, CUfunction fun
     REQUIRE(launch.threads >= 1 && launch.threads <= MAX_THREADS, INVALID_VALUE);
     REQUIRE(!launch.entry->max_threads || launch.threads <= launch.entry->max_threads, INVALID_VALUE);
     REQUIRE(launch.shared_bytes <= function->shared_limit, INVALID_VALUE);
+    REQUIRE(capability() >= 90 || (launch.cluster_size == 1 && !launch.dependent), NOT_SUPPORTED);
     REQUIRE(launch.cluster_size >= 1 && launch.cluster_size <= MAX_CLUSTER, INVALID_CLUSTER_SIZE);
     REQUIRE(launch.blocks % launch.cluster_size == 0, INVALID_CLUSTER_SIZE);
     return CUDA_SUCCESS;

@@ -5,6 +5,9 @@
 #define BSM_ARCH_SM90_CUH
 #define BSM_ARCH_STREAMING_CUH
 #define BSM_ARCH_MMA_CUH
+#define BSM_ARCH_BEFORE_HOPPER_CUH
+#define BSM_ARCH_MMA_SYNC_CUH
+#define BSM_ARCH_SM120_CUH
 
 #include "builtins.h"
 
@@ -20,15 +23,19 @@ template <class T> void store(u32 to, T value) {
     *static_cast<T *>(shared_pointer(to, sizeof(T), Access::WRITE)) = value;
 }
 
+template <class Type> constexpr Element element_of(Type type) {
+    return type == Type::BF16   ? Element::BF16
+           : type == Type::FP16 ? Element::FP16
+           : type == Type::E4M3 ? Element::E4M3
+           : type == Type::E5M2 ? Element::E5M2
+                                : Element::E2M1;
+}
+
 template <auto TYPE, bool K_MAJOR> Operand operand(u64 descriptor) {
     using Type = decltype(TYPE);
     static_assert(TYPE != Type::FP32, "wgmma takes 8-bit or 16-bit elements");
     static_assert(K_MAJOR || TYPE == Type::BF16 || TYPE == Type::FP16, "wgmma transposes only 16-bit elements");
-    constexpr Element ELEMENT = TYPE == Type::BF16   ? Element::BF16
-                                : TYPE == Type::FP16 ? Element::FP16
-                                : TYPE == Type::E4M3 ? Element::E4M3
-                                                     : Element::E5M2;
-    return {descriptor, ELEMENT, K_MAJOR};
+    return {descriptor, element_of(TYPE), K_MAJOR};
 }
 
 template <int N, auto A, bool A_K_MAJOR, auto B, bool B_K_MAJOR>
@@ -59,12 +66,27 @@ template <auto TYPE, int COUNT> void mma(float (&d)[COUNT], const u32 (&a)[4], u
     emulator::wgmma<2 * COUNT, TYPE, true, TYPE, COLUMN_K_MAJOR>(d, a, 0, b, true);
 }
 
+template <auto A, auto B> void warp_mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
+    emulator::multiply_in_warp({d, a, b, emulator::element_of(A), emulator::element_of(B)});
+}
+template <auto A, auto B, auto SCALE>
+void block_scaled_mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2], u32 a_scales, u32 b_scales) {
+    using Type = decltype(A);
+    constexpr u32 COUNT = SCALE == Type::E4M3 ? 4 : A == Type::E2M1 ? 2 : 1;
+    emulator::multiply_in_warp({d, a, b, emulator::element_of(A), emulator::element_of(B), COUNT, a_scales, b_scales});
+}
+template <bool TRANSPOSE, int COUNT> void load_matrices(u32 (&m)[COUNT], u32 row) {
+    emulator::load_matrix_rows(m, COUNT, row, TRANSPOSE);
+}
+template <int PENDING> void wait_for_copy_groups() { emulator::wait_for_committed_copies(PENDING); }
+
 template <u32 MASK> u32 select_bits(u32 ones, u32 zeros) { return (ones & MASK) | (zeros & ~MASK); }
 template <int HALF> u32 repeat_half(u32 pair) { return (pair >> 16 * HALF & 0xFFFF) * 0x10001; }
 inline int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
 inline float load_shared(u32 from) { return emulator::load<float>(from); }
 inline float2 load_shared2(u32 from) { return emulator::load<float2>(from); }
 inline float4 load_shared4(u32 from) { return emulator::load<float4>(from); }
+inline uint2 load_shared_word_pair(u32 from) { return emulator::load<uint2>(from); }
 inline uint4 load_shared_words(u32 from) { return emulator::load<uint4>(from); }
 template <int BYTES> u32 load_shared_bytes(u32 from) {
     return BYTES == 1 ? emulator::load<u8>(from) : BYTES == 2 ? emulator::load<u16>(from) : emulator::load<u32>(from);

@@ -26,7 +26,7 @@ struct Place {
 };
 extern Place place; // Of the running thread.
 
-enum class Element { BF16, FP16, E4M3, E5M2 };
+enum class Element { BF16, FP16, E4M3, E5M2, E2M1 };
 struct Operand {
     u64 descriptor;
     Element element;
@@ -47,12 +47,26 @@ void store_matrix_rows(u32 row, const u32 (&fragments)[4], bool transpose);
 void start_mma(float *accumulators, u32 columns, const u32 *a_fragment, Operand a, Operand b, bool accumulate);
 void wait_for_mmas(u32 pending);
 
+// One lane's operands of an mma.sync. Where `scale_count` is not 0, its selectors are all 0.
+struct WarpMma {
+    float *d;
+    const u32 *a, *b;
+    Element a_element, b_element;
+    u32 scale_count; // For each row: 1 or 2 of ue8m0, or 4 of ue4m3.
+    u32 a_scales, b_scales;
+};
+void multiply_in_warp(const WarpMma &own);
+void load_matrix_rows(u32 *fragments, u32 count, u32 row, bool transpose);
+void wait_for_committed_copies(u32 pending);
+
 // These have the names and meanings that they have in templates/arch/.
 inline namespace arch {
 u8 *shared_memory();
 u32 shared_base();
 void copy_async(u32 to, const void *from, u32 bytes = 4);
 void wait_for_copies();
+void copy_unit_async(u32 to, const void *from, u32 bytes);
+void commit_copies();
 u32 pack_bf16(float low, float high);
 u32 pack_fp16(float low, float high);
 float widen_fp16(u16 bits);

@@ -87,10 +87,12 @@ struct Thread {
     u32 cluster_phase;
 
     struct Copy {
-        u32 to, value;
+        u32 to, bytes;
+        u8 data[16];
     };
     std::vector<Copy> copies;
     u32 copies_landed;
+    std::vector<u32> copy_groups; // The number of `copies` at each commit.
     std::vector<TmaStore> stores;
     u32 store_groups;
 

@@ -17,11 +17,11 @@ struct Format {
     u32 infinity() const { return sign() - (1U << mantissa_bits); }
 };
 constexpr Format BF16 = {8, 7, true}, FP16 = {5, 10, true};
-constexpr Format FORMATS[] = {BF16, FP16, {4, 3, false}, {5, 2, true}}; // By Element.
+constexpr Format FORMATS[] = {BF16, FP16, {4, 3, false}, {5, 2, true}, {2, 1, false}}; // By Element.
 
 float decode_magnitude(u32 bits, Format format) {
     if (format.has_infinity && bits == format.infinity()) return INFINITY;
-    if (format.has_infinity ? bits > format.infinity() : bits == format.sign() - 1) return NAN;
+    if (format.has_infinity ? bits > format.infinity() : bits == 0x7F) return NAN; // e2m1 has none.
     const int exponent = std::max(int(bits >> format.mantissa_bits), 1);
     const u32 significand = bits - ((exponent - 1) << format.mantissa_bits);
     return std::ldexp(float(significand), exponent - format.bias() - format.mantissa_bits);

@@ -70,27 +70,56 @@ void store_matrix_rows(u32 row, const u32 (&fragments)[4], bool transpose) {
     });
 }
 
-void arch::copy_async(u32 to, const void *from, u32 bytes) {
-    if (bytes > 4) fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "cp.async reads %u bytes of 4", bytes);
+void load_matrix_rows(u32 *fragments, u32 count, u32 row, bool transpose) {
+    self->value = row;
+    self->operands = static_cast<const void *>(&fragments);
+    whole_warp("ldmatrix", [&] {
+        const Thread *lanes = self->warp->lanes;
+        for (u32 matrix = 0; matrix < count; matrix++) {
+            u16 elements[8][8];
+            for (u32 r = 0; r < 8; r++)
+                memcpy(elements[r], access_shared("ldmatrix", lanes[8 * matrix + r].value, 16, Access::READ), 16);
+            for (u32 lane = 0; lane < 32; lane++) {
+                const auto at = [&](u32 c) -> u32 { return transpose ? elements[c][lane / 4] : elements[lane / 4][c]; };
+                (*static_cast<u32 *const *>(lanes[lane].operands))[matrix] = at(lane % 4 * 2) | at(lane % 4 * 2 + 1) << 16;
+            }
+        }
+    });
+}
+
+static void start_copy(u32 to, const void *from, u32 size, u32 bytes) {
+    if (bytes > size) fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "cp.async reads %u bytes of %u", bytes, size);
     if (bytes && !is_allocated(from, bytes)) fault_out_of_bounds("cp.async", from);
-    if (reinterpret_cast<size_t>(from) % 4) fault(CUDA_ERROR_MISALIGNED_ADDRESS, "cp.async at %p is misaligned", from);
+    if (reinterpret_cast<size_t>(from) % size)
+        fault(CUDA_ERROR_MISALIGNED_ADDRESS, "cp.async at %p is misaligned", from);
     check_previous_kernel_ended("cp.async", Access::READ);
-    memset(access_shared("cp.async", to, 4, Access::WRITE), POISON, 4);
-    self->copies.push_back({to, 0});
-    if (bytes) memcpy(&self->copies.back().value, from, bytes);
+    memset(access_shared("cp.async", to, size, Access::WRITE), POISON, size);
+    self->copies.push_back({to, size, {}});
+    if (bytes) memcpy(self->copies.back().data, from, bytes);
     self->block->inbound_copies++;
 }
+
+void arch::copy_async(u32 to, const void *from, u32 bytes) { start_copy(to, from, 4, bytes); }
+void arch::copy_unit_async(u32 to, const void *from, u32 bytes) { start_copy(to, from, 16, bytes); }
 
 static void land_copies(size_t count) {
     for (; self->copies_landed < count; self->block->inbound_copies--) {
         const Thread::Copy &copy = self->copies[self->copies_landed++];
-        memcpy(access_shared("cp.async", copy.to, 4, Access::WRITE), &copy.value, 4);
+        memcpy(access_shared("cp.async", copy.to, copy.bytes, Access::WRITE), copy.data, copy.bytes);
     }
 }
 
 void arch::wait_for_copies() {
     if (self->copies_landed < self->copies.size()) linger();
     land_copies(self->copies.size());
+}
+
+void arch::commit_copies() { self->copy_groups.push_back(self->copies.size()); }
+
+// A copy lands only when a wait leaves it no choice.
+void wait_for_committed_copies(u32 pending) {
+    const std::vector<u32> &groups = self->copy_groups;
+    if (groups.size() > pending) land_copies(groups[groups.size() - 1 - pending]);
 }
 
 void arch::barrier_arrive_after_copies(u32 barrier) {

@@ -1,0 +1,126 @@
+// From a portable GEMM to its prelude, and from a launch's operands to its grid and arguments.
+#include "isa.h"
+#include "numbers.h"
+#include "operands.h"
+#include "portable.h"
+
+// ---- The prelude
+
+static const char *truth(bool value) { return value ? "true" : "false"; }
+
+static const char *name_of(bsm_type type) { return bsm_type_of(type)->name; }
+
+static bool has_factors(const bsm_problem *problem) {
+    const bsm_format_info *b = bsm_format_of(problem->b);
+    return problem->b == BSM_FORMAT_NVFP4 || (b->scaled && b->block_k == BSM_WHOLE);
+}
+
+// MX needs bf16's range. FP8 and NVFP4 fit in either type, and get to fp16 faster.
+static bsm_type wide_type_of(const bsm_problem *problem) {
+    return bsm_format_of(problem->b)->scale == BSM_E8M0 || problem->a == BSM_FORMAT_BF16 ? BSM_BF16 : BSM_FP16;
+}
+
+static void write_problem(const bsm_problem *p, bsm_buffer *source) {
+    static const char *const layouts[] = {"ROW_MAJOR", "COLUMN_MAJOR", "SHUFFLED", "TILED_128X4", "TILED_8X4"};
+    static const char *const addends[] = {
+        [BSM_BIAS_NONE] = "NO_ADDEND", [BSM_BIAS_VECTOR] = "VECTOR", [BSM_BIAS_MATRIX] = "MATRIX"};
+    static const char *const groupings[BSM_OP_END] = {[BSM_OP_BMM] = "BATCH",
+                                                      [BSM_OP_GROUPED_CONTIGUOUS] = "CONTIGUOUS",
+                                                      [BSM_OP_GROUPED_MASKED] = "MASKED",
+                                                      [BSM_OP_GROUPED_OFFSETS] = "OFFSETS"};
+    const bsm_operand_info a = bsm_operand_of(p, BSM_SIDE_A), b = bsm_operand_of(p, BSM_SIDE_B);
+    bsm_buffer_add(source, "\n// The problem. Pairs are for A and B.\n");
+    bsm_buffer_add(source, "constexpr Type TYPE[] = {%s, %s}, MICROSCALE[] = {%s, %s}, D_TYPE = %s;\n",
+                   name_of(a.element), name_of(b.element), name_of(a.microscaled ? a.scale : BSM_FP32),
+                   name_of(b.microscaled ? b.scale : BSM_FP32), name_of(bsm_output_type(p)));
+    bsm_buffer_add(source, "constexpr Layout SCALE_LAYOUT[] = {%s, %s};\n",
+                   layouts[a.microscaled ? a.scale_layout : BSM_ROW_MAJOR],
+                   layouts[b.microscaled ? b.scale_layout : BSM_ROW_MAJOR]);
+    bsm_buffer_add(source, "constexpr int SCALE_ROWS[] = {%d, %d};\n", BSM_MAX(a.block_rows, 1),
+                   BSM_MAX(b.block_rows, 1));
+    bsm_buffer_add(source, "constexpr bool BLOCK_SCALED = %s, HAS_FACTORS = %s;\n",
+                   truth(b.scaled && !b.microscaled && b.block_k != BSM_WHOLE), truth(has_factors(p)));
+    bsm_buffer_add(source, "constexpr bool K_MAJOR[] = {%s, %s}, B_IS_SHUFFLED = %s;\n",
+                   truth(a.layout != BSM_COLUMN_MAJOR), truth(b.layout != BSM_COLUMN_MAJOR),
+                   truth(b.layout == BSM_SHUFFLED));
+    bsm_buffer_add(source, "constexpr bool GATHER = %s, D_IS_ALIGNED = %s;\n", truth(p->unaligned_ab),
+                   truth(!p->unaligned_d));
+    bsm_buffer_add(source, "constexpr Addend ADDEND = %s;\n", addends[p->bias]);
+    bsm_buffer_add(source, "constexpr Grouping GROUPING = %s;\nconstexpr int CUT = %d;\n",
+                   groupings[p->op] ? groupings[p->op] : "UNGROUPED", p->cut);
+}
+
+void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
+    const bsm_portable_layout *l = &kernel->portable;
+    bsm_buffer_add(source, "#include \"types.cuh\"\n");
+    bsm_write_isa(kernel->config.values[PORTABLE_ISA][0], source);
+    if (l->route == PORTABLE_SOFTWARE_SCALED)
+        bsm_buffer_add(source, "#include \"portable/software_block_scale.cuh\"\n");
+    write_problem(&kernel->problem, source);
+
+    bsm_buffer_add(source, "\n// The config\n");
+    bsm_buffer_add(source, "constexpr int TILE[] = {%d, %d}, WARPS[] = {%d, %d}, SLICES = %d, STEP_K = %d;\n",
+                   l->tile[0], l->tile[1], l->warps[0], l->warps[1], l->slices, l->step_k);
+    bsm_buffer_add(source, "constexpr bool WIDEN = %s, DECODE = %s, PROMOTE = %s;\nconstexpr Type WIDE_TYPE = %s;\n",
+                   truth(l->route == PORTABLE_WIDENED), truth(l->route == PORTABLE_DECODED), truth(l->promote),
+                   name_of(wide_type_of(&kernel->problem)));
+
+    bsm_buffer_add(source, "\n// Shared memory\n");
+    bsm_buffer_add(source, "constexpr int STAGES = %d, STAGE_BYTES = %d, SUMS_PITCH = %d;\n", l->stages, l->stage_bytes,
+                   l->sums_pitch);
+    bsm_buffer_add(source, "constexpr int ELEMENTS_AT[] = {%d, %d}, STEP_SCALES_AT[] = {%d, %d};\n", l->elements_at[0],
+                   l->elements_at[1], l->scales_at[0], l->scales_at[1]);
+}
+
+// ---- The plan
+
+size_t bsm_portable_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
+    (void)kernel, (void)m;
+    return 0;
+}
+
+// An NVFP4 operand is decoded 2^7 too small.
+static float alpha_of(const bsm_kernel *kernel, const bsm_operands *operands) {
+    const bsm_problem *problem = &kernel->problem;
+    if (problem->op == BSM_OP_ADDMM) return operands->alpha;
+    if (kernel->portable.route != PORTABLE_DECODED) return 1;
+    return (problem->a == BSM_FORMAT_NVFP4 ? 128.0f : 1) * (problem->b == BSM_FORMAT_NVFP4 ? 128.0f : 1);
+}
+
+// Where the routing decides the number of tiles, this is the most that there can be.
+static int64_t count_tiles(const bsm_problem *problem, const unsigned tiles[2]) {
+    const int64_t whole = (int64_t)tiles[0] * tiles[1];
+    if (problem->op == BSM_OP_GROUPED_OFFSETS && problem->cut != BSM_CUT_K) // each group may begin a strip of its own
+        return whole + (problem->groups - 1) * tiles[problem->cut == BSM_CUT_M];
+    return whole * (problem->alignment ? 1 : problem->groups);
+}
+
+void bsm_portable_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_blocks, bsm_plan *plan) {
+    const bsm_problem *problem = &kernel->problem;
+    const int *tile = kernel->portable.tile, m = problem->capacity ? problem->capacity : (int)operands->m;
+    bsm_launch_plan *launch = plan->launches;
+    bsm_portable_args *args = &launch->args.portable;
+    *args = (bsm_portable_args){
+        .sides = {m, (int)problem->n, (int)problem->k},
+        .groups = (int)problem->groups,
+        .tiles = {(unsigned)bsm_ceil_div(m, tile[0]), (unsigned)bsm_ceil_div(problem->n, tile[1])},
+        .band = (unsigned)kernel->config.values[PORTABLE_BAND][0],
+        .alpha = alpha_of(kernel, operands),
+        .beta = problem->op == BSM_OP_ADDMM ? operands->beta : 1,
+        .operands = {bsm_view_of(problem, operands, BSM_A), bsm_view_of(problem, operands, BSM_B)},
+        .c = bsm_view_of(problem, operands, BSM_C),
+        .d = bsm_view_of(problem, operands, BSM_D),
+        .scales = {bsm_view_of(problem, operands, BSM_A_SCALES), bsm_view_of(problem, operands, BSM_B_SCALES)},
+        .routing = operands->routing,
+    };
+    if (problem->b == BSM_FORMAT_NVFP4) {
+        args->factors[1] = bsm_view_of(problem, operands, BSM_GLOBAL_SCALE);
+    } else if (has_factors(problem)) {
+        args->factors[0] = args->scales[0];
+        args->factors[1] = args->scales[1];
+    }
+    const int most = problem->sm_limit ? BSM_MIN(problem->sm_limit, resident_blocks) : resident_blocks;
+    launch->blocks = (unsigned)BSM_MIN(count_tiles(problem, args->tiles), most);
+    launch->map_count = 0;
+    launch->dependent = false;
+}

@@ -1,0 +1,40 @@
+// arch/sm120.cuh's instruction as the PTX manual defines it: each element times its scale, then an ordinary MMA. With
+// this in its place, a card that lacks the instruction can check the rest of the kernel.
+#ifndef BSM_PORTABLE_SOFTWARE_BLOCK_SCALE_CUH
+#define BSM_PORTABLE_SOFTWARE_BLOCK_SCALE_CUH
+
+#include "arch/mma_sync.cuh"
+#include "arch/sm120.cuh"
+#include "runs.cuh"
+
+// Eight of a lane's elements of one row. In FP8 that is both of its words, and in FP4 the one in this half of K.
+template <Type TYPE, Type SCALE> DEVICE void apply_scale(u32 low, u32 high, int half, u32 scales, u32 (&pairs)[4]) {
+    const int k = 32 * half + threadIdx.x % 4 * 8;
+    Run<TYPE, SCALE, BF16> run = {{half ? high : low, high}};
+    run.scales = SCALE == E4M3 ? scales >> k / 16 * 8 & 0x7F : scales >> k / 32 * 8 & 0xFF;
+    run.decode(0, pairs);
+}
+
+template <Type ROWS, Type COLUMNS, Type SCALE>
+DEVICE void software_block_scaled_mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2], u32 row_scales,
+                                      u32 column_scales) {
+    const u32 quad = threadIdx.x % 32 / 4 * 4;
+    const u32 scales[] = {__shfl_sync(~0u, row_scales, quad), __shfl_sync(~0u, row_scales, quad + 1),
+                          __shfl_sync(~0u, column_scales, quad)};
+    float product[4] = {};
+#pragma unroll
+    for (int half = 0; half < 8 / BITS_OF<ROWS>; half++) {
+        u32 upper[4], lower[4], column[4];
+        apply_scale<ROWS, SCALE>(a[0], a[2], half, scales[0], upper);
+        apply_scale<ROWS, SCALE>(a[1], a[3], half, scales[1], lower);
+        apply_scale<COLUMNS, SCALE>(b[0], b[1], half, scales[2], column);
+        warp_mma<BF16, BF16>(product, {upper[0], lower[0], upper[1], lower[1]}, {column[0], column[1]});
+        warp_mma<BF16, BF16>(product, {upper[2], lower[2], upper[3], lower[3]}, {column[2], column[3]});
+    }
+#pragma unroll
+    for (int i = 0; i < 4; i++) d[i] += product[i] * (SCALE == E4M3 ? 0x1p14f : 1); // which decoding NVFP4 left out
+}
+
+#define block_scaled_mma software_block_scaled_mma
+
+#endif
