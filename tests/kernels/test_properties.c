@@ -66,10 +66,12 @@ static bsm_config draw_config(uint64_t *seed, const bsm_family *family) {
 
 // Draws on the usual card's limits and holds clusters to the emulator's SMs, so that both run the same cases.
 static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, int number) {
-    const bsm_device device = h100();
+    bsm_device device;
+    expect_ok(bsm_device_of_arch(rig.device.arch, &device));
+    const int attempts = family->arch ? ATTEMPTS : ATTEMPTS / 50; // the portable ones have few rules to meet
     for (;; number++) { // a family need not take every problem
         const bsm_problem problem = draw_problem(seed, number);
-        for (int attempt = 0; attempt < ATTEMPTS; attempt++) {
+        for (int attempt = 0; attempt < attempts; attempt++) {
             const bsm_config config = draw_config(seed, family);
             bsm_kernel kernel;
             if (bsm_resolve(&problem, &device, &config, &kernel) != BSM_OK) continue;
@@ -135,7 +137,8 @@ static void family_is_right_and_repeatable(void **state) {
     assert_in_range(slow, 0, count / 10);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    if (argc > 1) cmocka_set_test_filter(argv[1]);
     int failed = open_rig(NULL);
     for (int i = 0; i < bsm_family_count && rig.stream; i++) {
         if (bsm_families[i]->conversion) continue; // test_conversions.c draws those
