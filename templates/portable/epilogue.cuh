@@ -28,7 +28,8 @@ class Columns {
     }
     DEVICE float factor_of(int side, int row) const {
         const bsm_view &scales = args.factors[side];
-        return HAS_FACTORS && scales.data ? read_element<FP32>(scales.data, start_of(scales, row)) : 1;
+        const bool is_empty = CUT == 2 && tile.begin == tile.end; // and then its scales may be anything
+        return HAS_FACTORS && scales.data && !is_empty ? read_element<FP32>(scales.data, start_of(scales, row)) : 1;
     }
     DEVICE float addend_of(int m, int i) const {
         if (args.beta == 0 || !has(i)) return 0;

@@ -1,5 +1,6 @@
 #include "rig.h"
 
+#include "isa.h"
 #include "lookup.h"
 
 #include <ftw.h>
@@ -16,6 +17,11 @@ const char *const SCHEDULES[] = {
     "sm90_swap tile=64x128 cluster=1x2 expand=a",    "sm90_cooperative tile=128x128 chain=4 expand=fp8",
 };
 const int SCHEDULE_COUNT = BSM_COUNT(SCHEDULES);
+
+static const char *const PORTABLE_SCHEDULES[] = {"portable tile=64x128", "portable tile=8x32 slices=4 isa=sm80",
+                                                 "sm120_block_scaled tile=32x64"};
+
+const char *usual_schedule(void) { return tests_portable() ? PORTABLE_SCHEDULES[0] : SCHEDULES[0]; }
 
 int open_rig(void **state) {
     (void)state;
@@ -42,6 +48,14 @@ void skip_if_emulated(const char *why) {
     if (!is_emulated()) return;
     print_message("skipped, as it needs a real GPU: %s\n", why);
     skip();
+}
+
+bool tests_portable(void) { return !bsm_has_own_families(&rig.device) || getenv("BSM_TEST_PORTABLE"); }
+
+bool is_tested(const bsm_family *family) { return tests_portable() == !family->arch; }
+
+bool try_tested(const bsm_problem *problem, const char *config, bsm_kernel *kernel) {
+    return try_resolve(problem, &rig.device, config, kernel) == BSM_OK && is_tested(kernel->config.family);
 }
 
 bsm_line scratch_file(void) {
@@ -137,10 +151,11 @@ void store_winner(const char *path, const bsm_problem *problem, const char *conf
 }
 
 bsm_space candidates_of(const bsm_problem *problem, const char *level) {
-    bsm_space space = is_emulated() || !level ? (bsm_space){0} : space_of(problem, &rig.device, level);
-    for (int i = 0; i < SCHEDULE_COUNT; i++) {
+    const bool has_level = level && !is_emulated() && tests_portable() != bsm_has_own_families(&rig.device);
+    bsm_space space = has_level ? space_of(problem, &rig.device, level) : (bsm_space){0};
+    for (int i = 0; i < (tests_portable() ? BSM_COUNT(PORTABLE_SCHEDULES) : SCHEDULE_COUNT); i++) {
         bsm_kernel kernel;
-        if (try_resolve(problem, &rig.device, SCHEDULES[i], &kernel) == BSM_OK)
+        if (try_tested(problem, tests_portable() ? PORTABLE_SCHEDULES[i] : SCHEDULES[i], &kernel))
             expect_ok(bsm_space_add(&space, &kernel));
     }
     assert_true(space.count > 0);

@@ -18,6 +18,13 @@ int close_rig(void **state);
 bool is_emulated(void);
 void skip_if_emulated(const char *why);
 
+// A run tests either Hopper's families or the portable ones: those on any other card, or if BSM_TEST_PORTABLE is set.
+bool tests_portable(void);
+bool is_tested(const bsm_family *family);
+
+// False if the problem refuses the config, or its family is not this run's.
+bool try_tested(const bsm_problem *problem, const char *config, bsm_kernel *kernel);
+
 // A new path in the scratch folder.
 bsm_line scratch_file(void);
 
@@ -43,6 +50,9 @@ void store_winner(const char *path, const bsm_problem *problem, const char *conf
 // One config for each way in which a kernel can be put together. A problem may refuse some.
 extern const char *const SCHEDULES[];
 extern const int SCHEDULE_COUNT;
+
+// The first of those, or of the portable families' own.
+const char *usual_schedule(void);
 
 // On a card, the schedules and every candidate of `level`; on the emulator, the schedules alone. All are ordered.
 bsm_space candidates_of(const bsm_problem *problem, const char *level);

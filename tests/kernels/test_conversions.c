@@ -4,6 +4,7 @@
 #include "compiler.h"
 #include "conversion.h"
 #include "emit.h"
+#include "stream.h"
 
 enum { KERNELS_MAX = 256, SHAPES = 3 };
 
@@ -25,7 +26,22 @@ static bool is_right_on(const bsm_kernel *kernel, bsm_workload_options options, 
     return judgement.right;
 }
 
+static bsm_line name_in_this_run(const char *config) {
+    bsm_line name = {0};
+    bsm_line_add(&name, "%s_%s", tests_portable() ? "portable" : "sm90", config);
+    return name;
+}
+
 // ---- Formulas
+
+static bsm_kernel as_on_ampere(const bsm_kernel *chosen) {
+    bsm_config config = chosen->config;
+    config.family = &bsm_portable_quantize;
+    expect_ok(bsm_config_set(&config, "isa", "sm80"));
+    bsm_kernel kernel;
+    expect_ok(bsm_resolve(&chosen->problem, &rig.device, &config, &kernel));
+    return kernel;
+}
 
 // The emulator takes each rounding and each format once. A card takes them all together, with every flag.
 static bsm_space formulas(void) {
@@ -47,6 +63,7 @@ static bsm_space formulas(void) {
         had_rounding[problem.rounding] = had_format[problem.a] = true;
         bsm_kernel kernel;
         expect_ok(bsm_model_choice(&problem, &rig.device, &kernel));
+        if (tests_portable()) kernel = as_on_ampere(&kernel);
         expect_ok(bsm_space_add(&space, &kernel));
         order_kernel(&kernel);
     }
@@ -115,9 +132,9 @@ static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, int numb
 static void expect_family_right(const char *name, int emulated_count, int card_count) {
     static bsm_kernel kernels[KERNELS_MAX];
     const bsm_family *family = NULL;
-    expect_ok(bsm_family_find(name, &family));
-    const int count = is_emulated() ? emulated_count : card_count;
-    uint64_t seed = strlen(name);
+    expect_ok(bsm_family_find(name_in_this_run(name).text, &family));
+    const int count = (is_emulated() ? emulated_count : card_count) / (tests_portable() ? 3 : 1);
+    uint64_t seed = strlen(family->name);
     for (int i = 0; i < count; i++) {
         kernels[i] = draw_kernel(&seed, family, i);
         order_kernel(&kernels[i]);
@@ -135,15 +152,15 @@ static void expect_family_right(const char *name, int emulated_count, int card_c
     assert_int_equal(wrong, 0);
 }
 
-TEST(random_quantizers_are_right) { expect_family_right("sm90_quantize", 20, 160); }
-TEST(random_dequantizers_are_right) { expect_family_right("sm90_dequantize", 10, 60); }
-TEST(random_scale_conversions_are_right) { expect_family_right("sm90_convert_scales", 6, 30); }
+TEST(random_quantizers_are_right) { expect_family_right("quantize", 20, 160); }
+TEST(random_dequantizers_are_right) { expect_family_right("dequantize", 10, 60); }
+TEST(random_scale_conversions_are_right) { expect_family_right("convert_scales", 6, 30); }
 
 // ---- The judge itself
 
 static void expect_caught(const char *honest, const char *planted, const char *verdict) {
     const bsm_problem problem = problem_of("quantize nvfp4 5x0x48 d_scales=128x4");
-    const bsm_kernel kernel = kernel_of(&problem, &rig.device, "sm90_quantize tile=32x128");
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, name_in_this_run("quantize tile=32x128").text);
     char *source = NULL;
     expect_ok(bsm_emit(&kernel, &source));
     char *changed = with_replacement(source, honest, planted);

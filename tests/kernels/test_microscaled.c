@@ -1,22 +1,25 @@
 // NVFP4 and the MX formats, by every route to the tensor cores.
 #include "rig.h"
 
+#include "portable.h"
+
 #include <math.h>
 
 // One config for each way of decoding an operand.
 static const char *const ROUTES[] = {
     "sm90_swap tile=32x128 expand=none", "sm90_swap tile=64x128 expand=a", "sm90_cooperative tile=128x64 expand=b",
-    "sm90_cooperative tile=128x64 expand=both", "sm90_cooperative tile=128x64 expand=fp8"};
+    "sm90_cooperative tile=128x64 expand=both", "sm90_cooperative tile=128x64 expand=fp8",
+    "portable tile=64x64 isa=sm80", "sm120_block_scaled tile=64x64"};
 
 static bsm_space routes_of(const bsm_problem *problem) {
     bsm_space space = {0};
     for (int i = 0; i < BSM_COUNT(ROUTES); i++) {
         bsm_kernel kernel;
-        if (try_resolve(problem, &rig.device, ROUTES[i], &kernel) != BSM_OK) continue;
+        if (!try_tested(problem, ROUTES[i], &kernel)) continue;
         expect_ok(bsm_space_add(&space, &kernel));
         order_kernel(&kernel);
     }
-    assert_true(space.count >= 4);
+    assert_true(space.count >= (tests_portable() ? 1 : 4));
     return space;
 }
 
@@ -95,12 +98,14 @@ static void expect_values_of(const host_operand *x, bsm_side side, const bsm_ker
 // Every pair of codes whose product is a normal fp32 number. Folding scales twice, and so needs a margin.
 static void set_every_code(const bsm_kernel *kernel, host_operand *x) {
     const bsm_format_info *format = bsm_format_of(kernel->problem.b);
+    const bool folds = !tests_portable() && kernel->sm90.fold;
+    const bool is_unsigned = kernel->config.family == &bsm_sm120_block_scaled && format->scale == BSM_E4M3;
     for (unsigned row = 0; row < SIZE; row++) {
-        x->scales[row] = (uint8_t)row;
+        x->scales[row] = (uint8_t)(is_unsigned ? row % 128 : row);
         for (unsigned k = 0; k < SIZE; k++) {
             const unsigned code = (k + row) % (1u << bsm_type_of(format->element)->bits);
             const double size = fabs(value_of_code(format->element, code) * value_of_code(format->scale, row));
-            x->codes[row][k] = size >= 0x1p-126 && size < (kernel->sm90.fold ? 0x1p122 : 0x1p128) ? (uint8_t)code : 0;
+            x->codes[row][k] = size >= 0x1p-126 && size < (folds ? 0x1p122 : 0x1p128) ? (uint8_t)code : 0;
         }
     }
 }
@@ -142,8 +147,10 @@ TEST(each_row_of_b_may_have_its_own_global_scale) {
     for (int n = 0; n < SIZE; n++) global[n] = n < SIZE / 2 ? 1 : 2;
     const bsm_problem problem = host_problem("nvfp4");
     bsm_space space = routes_of(&problem);
-    set_every_code(&space.kernels[0], &x);
-    for (int c = 0; c < space.count; c++) expect_values_of(&x, BSM_SIDE_B, &space.kernels[c], global);
+    for (int c = 0; c < space.count; c++) {
+        set_every_code(&space.kernels[c], &x);
+        expect_values_of(&x, BSM_SIDE_B, &space.kernels[c], global);
+    }
     bsm_space_free(&space);
 }
 
@@ -197,7 +204,7 @@ TEST(weights_alone_may_be_quantized) {
     for (int i = 0; i < BSM_COUNT(dtypes); i++) {
         const bsm_problem problem = problem_of("scaled_mm %s 21x200x416 out=fp32", dtypes[i]);
         if (!is_emulated()) check_candidates(&problem, "0", (bsm_workload_options){.bare_inputs = true});
-        const bsm_kernel kernel = kernel_of(&problem, &rig.device, ROUTES[0]);
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, tests_portable() ? usual_schedule() : ROUTES[0]);
         expect_filler_changes_nothing(&kernel);
     }
 }

@@ -1,6 +1,8 @@
 // Shapes, strides and sizes on which GEMMs are known to go wrong.
 #include "rig.h"
 
+#include "isa.h"
+
 #include <math.h>
 
 TEST(last_partial_tile_gets_its_own_scale) {
@@ -86,7 +88,7 @@ static void expect_right_with(bsm_workload *workload, const bsm_kernel *kernel, 
 
 TEST(c_may_be_d_and_is_not_read_when_beta_is_0) {
     const bsm_problem problem = problem_of("addmm fp16 70x200x100 bias=matrix");
-    const bsm_kernel kernel = kernel_of(&problem, &rig.device, SCHEDULES[0]);
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, usual_schedule());
     bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
     expect_right(&workload, &kernel);
     void *expected = read_output(&workload, NULL);
@@ -114,7 +116,7 @@ TEST(c_may_be_d_and_is_not_read_when_beta_is_0) {
 
 TEST(a_batch_may_repeat_an_operand) {
     const bsm_problem problem = problem_of("bmm bf16 70x200x100 groups=3");
-    const bsm_kernel kernel = kernel_of(&problem, &rig.device, SCHEDULES[0]);
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, usual_schedule());
     for (bsm_role role = BSM_A; role <= BSM_B; role++) {
         bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
         workload.parts[role].array.group_stride = 0;
@@ -156,8 +158,8 @@ TEST(sums_of_one_sign_stay_accurate_at_every_tile_size) {
         bsm_line config = {0};
         bsm_line_add(&config, "%s tile=%dx%d", bsm_families[i / 1024]->name, 8 + i / 32 % 32 * 8, 8 + i % 32 * 8);
         bsm_kernel kernel;
-        if (try_resolve(&problem, &rig.device, config.text, &kernel) != BSM_OK) continue;
-        if (kernel.sm90.columns > 8 && kernel.sm90.columns % 16) continue;
+        if (!try_tested(&problem, config.text, &kernel)) continue;
+        if (!tests_portable() && kernel.sm90.columns > 8 && kernel.sm90.columns % 16) continue;
         expect_ok(bsm_space_add(&space, &kernel));
         order_kernel(&kernel);
     }
@@ -165,7 +167,7 @@ TEST(sums_of_one_sign_stay_accurate_at_every_tile_size) {
     double worst = 0;
     for (int i = 0; i < space.count; i++) worst = fmax(worst, expect_right(&workload, &space.kernels[i]));
     print_message("%d tiles; the worst error is %.2f of what is allowed\n", space.count, worst);
-    assert_true(space.count > 100);
+    assert_true(space.count > (tests_portable() ? 20 : 100));
     bsm_workload_destroy(&workload);
     bsm_space_free(&space);
 }
@@ -199,6 +201,7 @@ static void *middle_row_among(const bsm_workload *workload, const bsm_kernel *ke
 TEST(a_batch_invariant_rows_bits_depend_on_no_m_and_no_config) {
     static const char *const dtypes[] = {"fp8-block", "nvfp4", "bf16"};
     static const int ms[] = {1, 2, 17, 33, 128, 257, 1024};
+    if (tests_portable() && bsm_has_own_families(&rig.device)) skip(); // it keeps batch_invariant to those
     const int size = is_emulated() ? 256 : 2048, count = is_emulated() ? 4 : BSM_COUNT(ms);
     for (int i = 0; i < (is_emulated() ? 1 : BSM_COUNT(dtypes)); i++) {
         bsm_problem problem = problem_of("%s %s %dx%dx%d out=fp32 batch_invariant=1", i < 2 ? "scaled_mm" : "mm",
