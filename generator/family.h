@@ -51,7 +51,8 @@ struct bsm_family {
     const char *name;
     const char *summary;
     const char *arch; // the one target that it runs on, or NULL if `resolve` decides
-    // It has never run on the hardware that it is for, so it serves only where the tuner has seen it give right results.
+    // It has never run on the hardware that it is for, so it serves only where the tuner has seen it give right
+    // results.
     bool is_unproven;
     const char *function_name;
     bsm_op conversion;              // the one that it computes, or 0 for the GEMMs

@@ -1,4 +1,5 @@
-// The instruction sets to which a portable kernel may keep. With an older one, a newer card runs the older one's source.
+// The instruction sets to which a portable kernel may keep. With an older one, a newer card runs the older one's
+// source.
 #ifndef BSM_ISA_H
 #define BSM_ISA_H
 

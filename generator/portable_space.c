@@ -59,8 +59,11 @@ bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *devic
 
 // ---- Cost. The constants come from datasheets and from counting instructions; none is fitted to a measurement.
 
-static const double LAUNCH_US = 3, LATENCY_CLOCKS = 1000, BARRIER_CLOCKS = 60;
+static const double LAUNCH_US = 3, LATENCY_CLOCKS = 1400, BARRIER_CLOCKS = 60;
 static const double SHARED_BYTES_PER_CLOCK = 128, L2_BYTES_PER_CLOCK = 40, MEMORY_EFFICIENCY = 0.9;
+
+// Two costs never hide each other wholly.
+static double overlapped(double a, double b) { return fmax(a, b) + 0.15 * fmin(a, b); }
 
 // What one SM's mma.sync sums in a clock, in 16 bits.
 static double products_per_clock(const bsm_device *device) {
@@ -82,7 +85,8 @@ static double stage_clocks(const bsm_kernel *kernel, const bsm_device *device) {
     }
     const double tensor = sums * (widens ? k : 64 * l->slices) / products_per_clock(device);
     const double shared = (l->stage_bytes + fragment_bytes) / SHARED_BYTES_PER_CLOCK;
-    return fmax(fmax(tensor + instructions / 8, instructions / 2), fmax(shared, l->stage_bytes / L2_BYTES_PER_CLOCK));
+    return overlapped(fmax(tensor + instructions / 8, instructions / 2),
+                      overlapped(shared, l->stage_bytes / L2_BYTES_PER_CLOCK));
 }
 
 // Under the expected load.
@@ -111,10 +115,10 @@ double bsm_portable_estimate_us(const bsm_kernel *kernel, const bsm_device *devi
     // Blocks that share an SM fill each other's waits.
     const double turns = ceil(tiles / sms), together = fmin(turns, limit ? 1 : kernel->blocks_per_sm);
     const double schedulers_used = fmin(1, together * kernel->threads / 128);
-    const double stage = fmax(stage_clocks(kernel, device) / schedulers_used + BARRIER_CLOCKS / together,
-                              LATENCY_CLOCKS / (l->stages - 1) / together);
+    const double stage = overlapped(stage_clocks(kernel, device) / schedulers_used + BARRIER_CLOCKS / together,
+                                    LATENCY_CLOCKS / (l->stages - 1) / together);
     const double ends = LATENCY_CLOCKS / together + 12.0 * l->slices * l->tile[0] * l->tile[1] / SHARED_BYTES_PER_CLOCK;
     const double sm_us = turns * (stages / tiles * stage + ends) / (1e3 * device->clock_ghz);
     const double memory_us = bsm_problem_bytes(&kernel->problem) / (MEMORY_EFFICIENCY * device->memory_bytes_per_us);
-    return LAUNCH_US + fmax(sm_us, memory_us) + 0.1 * fmin(sm_us, memory_us);
+    return LAUNCH_US + overlapped(sm_us, memory_us);
 }

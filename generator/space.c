@@ -59,6 +59,12 @@ void bsm_space_rank(bsm_space *space) {
     space->count = kept;
 }
 
+int bsm_first_proven(const bsm_space *space) {
+    for (int i = 0; i < space->count; i++)
+        if (!space->kernels[i].config.family->is_unproven) return i;
+    return -1;
+}
+
 void bsm_space_free(bsm_space *space) {
     free(space->kernels);
     *space = (bsm_space){0};
@@ -96,8 +102,9 @@ bool bsm_are_alike(const bsm_kernel *a, const bsm_kernel *b) {
 }
 
 // Keeps the best estimates, but few of any one tile and cluster size, so that one error of the model cannot fill
-// the list.
+// the list. One of them is always of a proven family, to fall back on.
 static void keep_shortlist(bsm_space *space) {
+    const int proven = bsm_first_proven(space);
     int kept = 0;
     for (int i = 0; i < space->count && kept < SHORTLIST; i++) {
         int alike = 0;
@@ -105,6 +112,7 @@ static void keep_shortlist(bsm_space *space) {
         if (alike < ALIKE_MAX) space->kernels[kept++] = space->kernels[i];
     }
     space->count = kept;
+    if (proven > 0 && bsm_first_proven(space) < 0) space->kernels[kept - 1] = space->kernels[proven];
 }
 
 // A level leaves out what looks much slower than the best, or than too many others. The first digit prunes less, as
@@ -117,7 +125,7 @@ static double slowest_estimate_kept(const bsm_space *source, bsm_level level) {
 
 static bsm_status fill_space(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
     BSM_TRY(enumerate(problem, device, SHORTLIST_SOURCE, space));
-    if (space->count == 0)
+    if (bsm_first_proven(space) < 0)
         return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no kernel family computes %s on %s", bsm_problem_text(problem).text,
                         device->arch);
     const double slowest = slowest_estimate_kept(space, level);
@@ -149,7 +157,7 @@ bsm_status bsm_whole_level(const bsm_problem *problem, const bsm_device *device,
 bsm_status bsm_model_choice(const bsm_problem *problem, const bsm_device *device, bsm_kernel *kernel) {
     bsm_space space = {0};
     BSM_TRY(bsm_space_of_level(problem, device, (bsm_level){0}, &space));
-    *kernel = space.kernels[0];
+    *kernel = space.kernels[bsm_first_proven(&space)];
     bsm_space_free(&space);
     return BSM_OK;
 }

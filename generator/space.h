@@ -28,6 +28,9 @@ bool bsm_are_alike(const bsm_kernel *a, const bsm_kernel *b);
 
 bsm_status bsm_space_add(bsm_space *space, const bsm_kernel *kernel);
 void bsm_space_rank(bsm_space *space); // sorts by estimate, and drops repeated configs
+// The place of the first kernel whose family may serve without a check on the card, or -1.
+int bsm_first_proven(const bsm_space *space);
+
 void bsm_space_free(bsm_space *space);
 
 #endif

@@ -28,10 +28,11 @@ static const bsm_param *const element_params[] = {each,     each + 1, each + 2, 
                                                   each + 4, each + 5, each + 6, NULL};
 static const bsm_param *const scale_params[] = {each + STREAM_TILE, each + STREAM_THREADS, each + STREAM_GRID,
                                                 each + STREAM_PDL, NULL};
-static const bsm_param *const portable_element_params[] = {each + STREAM_TILE, each + STREAM_THREADS, each + STREAM_RUN,
-    each + STREAM_L1, each + STREAM_GRID, each + STREAM_EVICT, each + STREAM_ISA, NULL};
+static const bsm_param *const portable_element_params[] = {
+    each + STREAM_TILE, each + STREAM_THREADS, each + STREAM_RUN, each + STREAM_L1,
+    each + STREAM_GRID, each + STREAM_EVICT,   each + STREAM_ISA, NULL};
 static const bsm_param *const portable_scale_params[] = {each + STREAM_TILE, each + STREAM_THREADS, each + STREAM_GRID,
-                                                each + STREAM_ISA, NULL};
+                                                         each + STREAM_ISA, NULL};
 
 bool bsm_stream_goes_along_rows(const bsm_problem *problem) {
     return problem->op == BSM_OP_QUANTIZE && bsm_block_rows(problem) == 1 &&
@@ -123,13 +124,17 @@ static bsm_status resolve_portable(bsm_kernel *kernel, const bsm_device *device)
     return resolve(kernel, device);
 }
 
-#define STREAM_FAMILY(function, op) \
-    .function_name = (function), .conversion = (op), .is_pointless = bsm_stream_is_pointless, .estimate_us = bsm_stream_estimate_us, \
-    .write_prelude = bsm_stream_write_prelude, .workspace_bytes = bsm_stream_workspace_bytes, .plan = bsm_stream_plan
-#define SM90_FAMILY(function, op) \
-    STREAM_FAMILY(function, op), .name = "sm90_" function, .arch = "sm_90a", .enumerate = bsm_sm90_stream_enumerate, .resolve = resolve
-#define PORTABLE_FAMILY(function, op) \
-    STREAM_FAMILY(function, op), .name = "portable_" function, .summary = "sm90_" function " for any card from sm_80 on", .enumerate = bsm_portable_stream_enumerate, .resolve = resolve_portable
+#define STREAM_FAMILY(function, op)                                                                                    \
+    .function_name = (function), .conversion = (op), .is_pointless = bsm_stream_is_pointless,                          \
+    .estimate_us = bsm_stream_estimate_us, .write_prelude = bsm_stream_write_prelude,                                  \
+    .workspace_bytes = bsm_stream_workspace_bytes, .plan = bsm_stream_plan
+#define SM90_FAMILY(function, op)                                                                                      \
+    STREAM_FAMILY(function, op), .name = "sm90_" function, .arch = "sm_90a", .enumerate = bsm_sm90_stream_enumerate,   \
+                                 .resolve = resolve
+#define PORTABLE_FAMILY(function, op)                                                                                  \
+    STREAM_FAMILY(function, op), .name = "portable_" function,                                                         \
+                                 .summary = "sm90_" function " for any card from sm_80 on",                            \
+                                 .enumerate = bsm_portable_stream_enumerate, .resolve = resolve_portable
 
 const bsm_family bsm_sm90_quantize = {
     SM90_FAMILY("quantize", BSM_OP_QUANTIZE),

@@ -65,7 +65,8 @@ typedef struct {
     bsm_status status;
 } collector;
 
-// A winner that this version cannot parse, or that this card cannot run, is passed over.
+// A winner that this version cannot parse, or that this card cannot run, is passed over. So is one of an unproven
+// family, unless the tuner checked this very source on this kind of card.
 static void collect(void *context, const bsm_result *winner) {
     collector *c = context;
     const bsm_device *device = c->lookup->device;
@@ -83,6 +84,7 @@ static void collect(void *context, const bsm_result *winner) {
         return;
     c->status = bsm_kernel_key(&rung.kernel, &rung.key);
     rung.stale = strcmp(rung.key.text, winner->cubin_key) != 0;
+    if (config.family->is_unproven && (rung.origin != BSM_ORIGIN_EXACT || rung.stale)) return;
     rung.time_us = rung.stale ? 0 : winner->time_us;
     snprintf(rung.card, sizeof rung.card, "%s", winner->card);
     if (c->status == BSM_OK) c->status = append(c->winners, &rung);

@@ -20,6 +20,7 @@ tuner_sources = files(
   'cli/budget.c',
   'cli/cache_command.c',
   'cli/candidates.c',
+  'cli/card_report.c',
   'cli/command.c',
   'cli/cover_command.c',
   'cli/diff_command.c',

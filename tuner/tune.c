@@ -251,11 +251,24 @@ static bool is_settled(const bsm_entries *entries) {
     return true;
 }
 
+// A pruned search may have tried nothing but an unproven family, and found it wrong throughout.
+static bsm_status fall_back(bsm_tuner *t, const bsm_entries *entries) {
+    bsm_entry *proven = NULL;
+    for (bsm_entry *entry = entries->all; entry < entries->all + entries->count; entry++) {
+        if (entry->state == BSM_PASSED) return BSM_OK;
+        if (!proven && !entry->kernel.config.family->is_unproven) proven = entry;
+    }
+    if (!proven || proven->state != BSM_UNTRIED) return BSM_OK;
+    BSM_TRY(try_one(t, entries, proven));
+    return bsm_record_measurements(entries, &proven, 1);
+}
+
 static bsm_status find_measured_winner(bsm_tuner *t, bsm_entries *entries, bsm_entry **winner) {
     const bool pruned = t->assignment.effort == BSM_TIME_PROMISING;
     if (pruned) BSM_TRY(bsm_entries_add_neighbours(entries));
     if (!t->options.retune) BSM_TRY(bsm_entries_resume(entries));
     BSM_TRY(pruned ? try_the_promising(t, entries) : try_all(t, entries));
+    BSM_TRY(fall_back(t, entries));
     // A search that is cut short must not drop the stored winner unheard.
     bsm_entry *incumbent = entries->incumbent;
     if (incumbent && incumbent->state == BSM_UNTRIED) {
@@ -271,7 +284,11 @@ static bsm_status find_measured_winner(bsm_tuner *t, bsm_entries *entries, bsm_e
 }
 
 static bsm_status find_first_that_compiles(bsm_tuner *t, const bsm_entries *entries, bsm_entry **winner) {
+    if (bsm_first_proven(t->assignment.space) < 0)
+        return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s serves only after a check on the card, so tune it there",
+                        entries->all[0].kernel.config.family->name);
     for (bsm_entry *entry = entries->all; !*winner && entry < entries->all + entries->count; entry++) {
+        if (entry->kernel.config.family->is_unproven) continue;
         BSM_TRY(submit(t, entries, entry, (bsm_question){.kind = BSM_ASK_TRY}));
         if (entry->state == BSM_PASSED) *winner = entry;
     }

@@ -48,9 +48,9 @@ template <bool TRANSPOSE> DEVICE void load_matrices(u32 (&m)[4], u32 row) {
 template <Type ROWS, Type COLUMNS> DEVICE void warp_mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
 #define MMA(shape, types)                                                                                              \
     asm volatile("mma.sync.aligned." shape ".row.col.f32." types ".f32 "                                               \
-        "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                              \
-        : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                               \
-        : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
+                 "{%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"                                     \
+                 : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                      \
+                 : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
     if constexpr (ROWS == BF16) MMA("m16n8k16", "bf16.bf16");
     if constexpr (ROWS == FP16) MMA("m16n8k16", "f16.f16");
     if constexpr (ROWS == E4M3 && COLUMNS == E4M3) MMA("m16n8k32", "e4m3.e4m3");

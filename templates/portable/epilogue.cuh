@@ -1,5 +1,5 @@
-// From sums to D. They go through shared memory, in place of the stages, where the slices of K meet in a fixed order and
-// each thread gets four neighbours in a row. Then come scales, alpha and C, rounding and the store.
+// From sums to D. They go through shared memory, in place of the stages, where the slices of K meet in a fixed order
+// and each thread gets four neighbours in a row. Then come scales, alpha and C, rounding and the store.
 #ifndef BSM_PORTABLE_EPILOGUE_CUH
 #define BSM_PORTABLE_EPILOGUE_CUH
 

@@ -49,6 +49,42 @@ test_a_failed_candidate_is_reported_and_explained() {
     expect 0 check "${layer[@]}" "${one[@]}"
 }
 
+native=(--config "sm120_block_scaled tile=32x64")
+
+test_an_unproven_family_serves_once_it_has_passed_on_the_card() {
+    export BSM_EMULATOR_ARCH=120
+    local fp4=(--dtype mxfp4 --shape 32x64x256)
+    expect 1 tune "${fp4[@]}" "${native[@]}" --arch sm_120a
+    has err 'only after a check on the card'
+    expect 0 tune --dtype mxfp4 --shape 4096x4096x4096 --arch sm_120a --cache image.db
+    has out 'unmeasured +portable '
+
+    expect 0 cache explain "${fp4[@]}"
+    has out 'choice .*portable '
+    expect 0 tune "${fp4[@]}" "${native[@]}"
+    expect 0 cache explain "${fp4[@]}"
+    has out 'choice .*sm120_block_scaled '
+}
+
+test_the_portable_family_wins_where_the_unproven_one_fails() {
+    export BSM_EMULATOR_ARCH=120 BSM_EMULATOR_SKIP_REPLAYS=1 BSM_EMULATOR_REJECT='DECODE = false'
+    expect 0 tune --dtype mxfp4 --shape 256x256x512 --format csv
+    has err 'sm120_block_scaled .*failed'
+    has out ',portable '
+}
+
+test_check_with_no_problem_reports_on_the_card() {
+    export BSM_EMULATOR_ARCH=120 BSM_EMULATOR_REJECT='TYPE[] = {E4M3'
+    expect 1 check "${native[@]}"
+    has out '^card .*blocksmith emulator.*sm_120a'
+    has out '^scaled_mm nvfp4 .*sm120_block_scaled +1 +0 *$'
+    has out '^scaled_mm mxfp8.*sm120_block_scaled +0 +1 +.*compile: .*BSM_EMULATOR_REJECT'
+    has out '^total +[1-9] +[1-9] +results were compared'
+    expect 1 check --config "sm90_swap tile=8x64"
+    has err 'runs on sm_90a, not on sm_120a'
+    refused 'no problem is given' check --dtype bf16
+}
+
 # Forty configs with one cubin.
 bands=()
 for band in {1..40}; do bands+=(--config "sm90_swap tile=8x64 stages=2 band=$band"); done

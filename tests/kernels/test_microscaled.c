@@ -6,10 +6,13 @@
 #include <math.h>
 
 // One config for each way of decoding an operand.
-static const char *const ROUTES[] = {
-    "sm90_swap tile=32x128 expand=none", "sm90_swap tile=64x128 expand=a", "sm90_cooperative tile=128x64 expand=b",
-    "sm90_cooperative tile=128x64 expand=both", "sm90_cooperative tile=128x64 expand=fp8",
-    "portable tile=64x64 isa=sm80", "sm120_block_scaled tile=64x64"};
+static const char *const ROUTES[] = {"sm90_swap tile=32x128 expand=none",
+                                     "sm90_swap tile=64x128 expand=a",
+                                     "sm90_cooperative tile=128x64 expand=b",
+                                     "sm90_cooperative tile=128x64 expand=both",
+                                     "sm90_cooperative tile=128x64 expand=fp8",
+                                     "portable tile=64x64 isa=sm80",
+                                     "sm120_block_scaled tile=64x64"};
 
 static bsm_space routes_of(const bsm_problem *problem) {
     bsm_space space = {0};

@@ -71,7 +71,7 @@ static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, int numb
     bsm_device device;
     expect_ok(bsm_device_of_arch(rig.device.arch, &device));
     const int attempts = family->arch ? ATTEMPTS : ATTEMPTS / 50; // the portable ones have few rules to meet
-    for (;; number++) { // a family need not take every problem
+    for (;; number++) {                                           // a family need not take every problem
         const bsm_problem problem = draw_problem(seed, number);
         for (int attempt = 0; attempt < attempts; attempt++) {
             const bsm_config config = draw_config(seed, family);

@@ -65,13 +65,31 @@ TEST(every_problem_has_a_choice) {
         "scaled_mm fp8-1x128 1000000x8x128 sm_limit=1",
         "bmm bf16 7x9x11 groups=100000 a_layout=column b_layout=column",
         "mm bf16 1073741824x128x1",
+        "scaled_mm nvfp4 4096x4096x4096",
+        "grouped_contiguous fp16:mxfp8 4096x32x32 groups=3 alignment=24 batch_invariant=1",
+        "quantize fp8-row 7x0x100001",
     };
-    const bsm_device device = h100();
-    for (int i = 0; i < BSM_COUNT(problems); i++) {
-        const bsm_problem problem = problem_of("%s", problems[i]);
+    static const char *const archs[] = {"sm_90a", "sm_80", "sm_86", "sm_89", "sm_100a", "sm_120a"};
+    for (int i = 0; i < BSM_COUNT(problems) * BSM_COUNT(archs); i++) {
+        const bsm_problem problem = problem_of("%s", problems[i / BSM_COUNT(archs)]);
+        bsm_device device;
         bsm_kernel kernel;
+        expect_ok(bsm_device_of_arch(archs[i % BSM_COUNT(archs)], &device));
         expect_ok(bsm_model_choice(&problem, &device, &kernel));
         assert_in_range(kernel.shared_bytes, 1, device.shared_bytes);
+        expect_in(kernel.config.family->name, i % BSM_COUNT(archs) ? "portable" : "sm90_");
+    }
+}
+
+TEST(hoppers_levels_hold_only_its_own_families) {
+    static const char *const problems[] = {"scaled_mm nvfp4 64x512x512", "quantize mxfp8 64x0x512"};
+    const bsm_device device = h100();
+    for (int p = 0; p < BSM_COUNT(problems); p++) {
+        const bsm_problem problem = problem_of("%s", problems[p]);
+        bsm_space space = {0};
+        expect_ok(bsm_whole_level(&problem, &device, (bsm_level){9, 9, 9, 9}, &space));
+        for (int i = 0; i < space.count; i++) expect_in(space.kernels[i].config.family->name, "sm90_");
+        bsm_space_free(&space);
     }
 }
 
@@ -92,6 +110,7 @@ int main(void) {
         cmocka_unit_test(raising_a_digit_only_adds_candidates),
         cmocka_unit_test(level_2222_has_odd_widths_stage_counts_swap_and_split),
         cmocka_unit_test(every_problem_has_a_choice),
+        cmocka_unit_test(hoppers_levels_hold_only_its_own_families),
         cmocka_unit_test(a_wrong_level_or_card_is_named),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -172,6 +172,45 @@ TEST(the_first_file_hides_the_shipped_one) {
     bsm_store_close(stores[1]);
 }
 
+static bsm_line family_serving(const char *where, bool is_stale, int64_t m) {
+    bsm_device device;
+    expect_ok(bsm_device_of_arch("sm_120a", &device));
+    snprintf(device.card, sizeof device.card, "ours");
+    bsm_problem problem = problem_of("scaled_mm nvfp4 4096x4096x4096");
+    const bsm_kernel kernel = kernel_of(&problem, &device, "sm120_block_scaled tile=64x128");
+    const bsm_line key = bsm_problem_key(&problem), config = bsm_config_text(&kernel.config);
+    bsm_cubin_key source = {"stale"};
+    if (!is_stale) expect_ok(bsm_kernel_key(&kernel, &source));
+    const bsm_result winner = {key.text,
+                               problem.m,
+                               device.arch,
+                               where,
+                               config.text,
+                               source.text,
+                               .time_us = *where != 0,
+                               .rounds = *where != 0};
+    bsm_store *store = open_store(CACHE, true);
+    assert_true(bsm_store_put(store, BSM_WINNERS, &winner));
+
+    problem.m = m;
+    bsm_ladder ladder;
+    expect_ok(bsm_look_up(&(bsm_lookup){.stores = &store, .store_count = 1, .device = &device}, &problem, m, &ladder));
+    bsm_line name = {0};
+    bsm_line_add(&name, "%s", ladder.rungs->kernel.config.family->name);
+    free(ladder.rungs);
+    assert_true(bsm_store_drop_winner(store, &winner));
+    bsm_store_close(store);
+    return name;
+}
+
+TEST(an_unproven_family_serves_only_where_its_source_was_checked) {
+    assert_string_equal(family_serving("ours", false, 4096).text, "sm120_block_scaled");
+    assert_string_equal(family_serving("ours", false, 3000).text, "sm120_block_scaled");
+    assert_string_equal(family_serving("ours", true, 4096).text, "portable");
+    assert_string_equal(family_serving("theirs", false, 4096).text, "portable");
+    assert_string_equal(family_serving("", false, 4096).text, "portable");
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         STORE_TEST(every_field_is_part_of_the_key),
@@ -179,6 +218,7 @@ int main(void) {
         STORE_TEST(steps_come_in_order_and_can_be_forbidden),
         STORE_TEST(a_stale_winner_keeps_its_config_but_not_its_time),
         STORE_TEST(the_first_file_hides_the_shipped_one),
+        STORE_TEST(an_unproven_family_serves_only_where_its_source_was_checked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -42,6 +42,7 @@ TEST(level_0_compiles_cleanly_in_every_family) {
     int count = 0;
     for (int f = 0; f < bsm_family_count; f++) {
         const int before = count;
+        if (!bsm_families[f]->arch) continue; // Hopper's levels hold none of the portable ones
         for (int p = 0; p < BSM_COUNT(problems); p++) {
             const bsm_problem problem = problem_of("%s", problems[p]);
             bsm_space space = space_of(&problem, &device, "0");
@@ -60,6 +61,46 @@ TEST(level_0_compiles_cleanly_in_every_family) {
     for (int i = 0; i < count; i++) {
         const bsm_cubin *cubin = NULL;
         if (bsm_pool_wait(pool, builds[i], &cubin) != BSM_OK) give_up("%s: %s", names[i].text, bsm_last_error());
+        assert_memory_equal(cubin->image, "\177ELF", 4);
+    }
+    bsm_pool_close(pool);
+}
+
+// Between them these have each target, each of the portable families and each of their instructions.
+TEST(level_0_compiles_cleanly_beyond_hopper) {
+    static const struct {
+        const char *arch, *problem, *family;
+    } samples[] = {
+        {"sm_80", "mm bf16 4096x4096x4096 b_layout=column", "portable"},
+        {"sm_80", "scaled_mm fp8-block 1x7168x16384", "portable"},
+        {"sm_80", "grouped_masked bf16:nvfp4 16x4096x7168 groups=64 capacity=64", "portable"},
+        {"sm_80", "quantize nvfp4 4096x0x4096 d_scales=128x4", "portable_quantize"},
+        {"sm_86", "dequantize mxfp8 4096x0x4096", "portable_dequantize"},
+        {"sm_89", "scaled_mm fp8-row:fp8-row-e5m2 4096x4096x4096", "portable"},
+        {"sm_89", "convert_scales nvfp4 4096x0x4096 d_scales=128x4", "portable_convert_scales"},
+        {"sm_100a", "scaled_mm mxfp4 16x4096x4096", "portable"},
+        {"sm_120a", "scaled_mm mxfp8 16x4096x4096", "sm120_block_scaled"},
+        {"sm_120a", "scaled_mm mxfp4 16x4096x4096", "sm120_block_scaled"},
+        {"sm_120a", "scaled_mm nvfp4 4096x4096x4096 a_scales=128x4 b_scales=128x4", "sm120_block_scaled"},
+    };
+    bsm_compile_pool *pool = NULL;
+    expect_ok(bsm_pool_open(NULL, 0, &pool));
+    bsm_build *builds[BSM_COUNT(samples)];
+    for (int i = 0; i < BSM_COUNT(samples); i++) {
+        const bsm_problem problem = problem_of("%s", samples[i].problem);
+        bsm_device device;
+        bsm_cubin_key key;
+        expect_ok(bsm_device_of_arch(samples[i].arch, &device));
+        bsm_space space = space_of(&problem, &device, "0");
+        assert_string_equal(space.kernels->config.family->name, samples[i].family);
+        expect_ok(bsm_kernel_key(space.kernels, &key));
+        expect_ok(bsm_pool_order(pool, space.kernels, key, &builds[i]));
+        bsm_space_free(&space);
+    }
+    for (int i = 0; i < BSM_COUNT(samples); i++) {
+        const bsm_cubin *cubin = NULL;
+        if (bsm_pool_wait(pool, builds[i], &cubin) != BSM_OK)
+            give_up("%s on %s: %s", samples[i].problem, samples[i].arch, bsm_last_error());
         assert_memory_equal(cubin->image, "\177ELF", 4);
     }
     bsm_pool_close(pool);
@@ -98,6 +139,7 @@ TEST(serialised_wgmma_is_turned_down) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(level_0_compiles_cleanly_in_every_family),
+        cmocka_unit_test(level_0_compiles_cleanly_beyond_hopper),
         cmocka_unit_test(the_harness_compiles_cleanly),
         cmocka_unit_test(a_spill_is_turned_down),
         cmocka_unit_test(serialised_wgmma_is_turned_down),

@@ -90,7 +90,10 @@ bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *p
     const bool pruned = candidates->search == BSM_SEARCH_PRUNED;
     *errand = (bsm_errand){.assignment = {&errand->space, .effort = pruned ? BSM_TIME_PROMISING : BSM_TIME_ALL}};
     BSM_TRY(bsm_candidates_for(candidates, problem, device, &errand->space));
-    if (candidates->search == BSM_SEARCH_NONE) errand->space.count = 1;
+    if (candidates->search == BSM_SEARCH_NONE) {
+        errand->space.kernels[0] = errand->space.kernels[BSM_MAX(bsm_first_proven(&errand->space), 0)];
+        errand->space.count = 1;
+    }
     // What is wrong with the next problem is reported in its own turn.
     if (pruned && next && !candidates->script_path &&
         bsm_candidates_for(candidates, next, device, &errand->ahead) == BSM_OK)

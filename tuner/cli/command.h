@@ -32,8 +32,8 @@ typedef struct {
 // Returns the exit status, and has reported any failure.
 typedef int bsm_command(const bsm_request *request);
 
-bsm_command bsm_command_tune, bsm_command_check, bsm_command_shapes, bsm_command_space, bsm_command_emit,
-    bsm_command_cache_ls, bsm_command_cache_explain, bsm_command_cache_cover, bsm_command_cache_merge,
+bsm_command bsm_command_tune, bsm_command_check, bsm_command_check_card, bsm_command_shapes, bsm_command_space,
+    bsm_command_emit, bsm_command_cache_ls, bsm_command_cache_explain, bsm_command_cache_cover, bsm_command_cache_merge,
     bsm_command_cache_diff, bsm_command_cache_export, bsm_command_cache_import, bsm_command_cache_build,
     bsm_command_cache_retune, bsm_command_cache_prune, bsm_command_report, bsm_command_doctor;
 

@@ -25,6 +25,7 @@ typedef enum {
     JOBS = 1 << 12,
     ALL_WINNERS = 1 << 13,
     BUDGET = 1 << 14,
+    OWN_PROBLEMS = 1 << 15, // for when none is given
 } flag_group;
 
 typedef struct {
@@ -45,8 +46,8 @@ static const command commands[] = {
     {NULL, "emit", bsm_command_emit, PROBLEMS | CANDIDATES,
      "Print the CUDA source of a config, or of the cost model's choice",
      "--dtype fp8-block --shape 4096x4096x7168 --config \"sm90_cooperative tile=128x128\""},
-    {NULL, "check", bsm_command_check, PROBLEMS | CANDIDATES | WORKER | LISTING,
-     "Verify candidates against the reference, without timing them",
+    {NULL, "check", bsm_command_check, PROBLEMS | OWN_PROBLEMS | CANDIDATES | WORKER | LISTING,
+     "Verify candidates against the reference; with no problem, report on the card",
      "--dtype fp8-block --shape 129x576x1152 --level 2222"},
     {"cache", "ls", bsm_command_cache_ls, CACHE | LISTING, "List the stored winners", "--cache tuned.db"},
     {"cache", "explain", bsm_command_cache_explain, PROBLEMS | CACHE | LISTING,
@@ -163,6 +164,11 @@ static bsm_status complete_request(unsigned takes, const bsm_flags *flags, bsm_p
     bsm_device device;
     if (request->arch && bsm_device_of_arch(request->arch, &device) != BSM_OK) return BSM_ERROR_ARGUMENT;
     if (takes & CANDIDATES) BSM_TRY(bsm_candidates_open(&request->candidates));
+    if (takes & OWN_PROBLEMS && problems->sources.count == 0 && !problems->default_set) {
+        if (request->devices || request->candidates.script_path)
+            return BSM_FAIL(BSM_ERROR_ARGUMENT, "--devices and --space need problems; a report is on one --device");
+        return bsm_check_model_flags(&problems->model_flags);
+    }
     if (takes & PROBLEMS) BSM_TRY(bsm_read_problems(problems, &request->problems));
     return BSM_OK;
 }

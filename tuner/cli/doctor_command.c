@@ -43,8 +43,8 @@ static bool examine_gpu(bsm_table *findings, int ordinal) {
         return false;
     }
     if (trial_kernel(&device, &kernel) != BSM_OK) {
-        add_finding(findings, check.text, "unusable",
-                    "%s is %s, which has no kernels; use an " BSM_DEFAULT_ARCH " card", device.card, device.arch);
+        add_finding(findings, check.text, "unusable", "%s is %s, which has no kernels; use a card of sm_80 or later",
+                    device.card, device.arch);
         return false;
     }
     add_finding(findings, check.text, "ok", "%s, %s", device.card, device.arch);

@@ -141,6 +141,7 @@ static bsm_status check_problem(bsm_lane *lane, const bsm_problem *problem) {
 }
 
 int bsm_command_check(const bsm_request *request) {
+    if (request->problems.count == 0) return bsm_command_check_card(request);
     bsm_table listing = {.columns = check_columns};
     int failed_candidates = 0;
     const int exit_status =

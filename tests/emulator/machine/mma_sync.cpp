@@ -32,9 +32,11 @@ double scale_of(u32 scales, u32 index, u32 count) {
 void multiply(const WarpMma &form) {
     float a[16][K_MAX], b[8][K_MAX];
     for (u32 m = 0; m < 16; m++)
-        read_line(form.a_element, m % 8, [&](const WarpMma &own, u32 half) { return own.a[2 * half + m / 8]; }, a[m]);
+        read_line(
+            form.a_element, m % 8, [&](const WarpMma &own, u32 half) { return own.a[2 * half + m / 8]; }, a[m]);
     for (u32 n = 0; n < 8; n++)
-        read_line(form.b_element, n, [](const WarpMma &own, u32 half) { return own.b[half]; }, b[n]);
+        read_line(
+            form.b_element, n, [](const WarpMma &own, u32 half) { return own.b[half]; }, b[n]);
 
     const u32 blocks = std::max(form.scale_count, 1U), length = 256 / bits_of(form.a_element) / blocks;
     for (u32 block = 0; block < blocks; block++) {

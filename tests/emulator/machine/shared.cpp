@@ -81,7 +81,8 @@ void load_matrix_rows(u32 *fragments, u32 count, u32 row, bool transpose) {
                 memcpy(elements[r], access_shared("ldmatrix", lanes[8 * matrix + r].value, 16, Access::READ), 16);
             for (u32 lane = 0; lane < 32; lane++) {
                 const auto at = [&](u32 c) -> u32 { return transpose ? elements[c][lane / 4] : elements[lane / 4][c]; };
-                (*static_cast<u32 *const *>(lanes[lane].operands))[matrix] = at(lane % 4 * 2) | at(lane % 4 * 2 + 1) << 16;
+                (*static_cast<u32 *const *>(lanes[lane].operands))[matrix] = at(lane % 4 * 2) | at(lane % 4 * 2 + 1)
+                                                                                                    << 16;
             }
         }
     });
