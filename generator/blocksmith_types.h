@@ -157,7 +157,7 @@ typedef struct bsm_problem {
     bsm_layout d_scales;
     bsm_rounding rounding;
     int32_t static_scale;   /* 1: the tensor's scale (d_scales, or NVFP4's global_scale) is read, not written */
-    int32_t pow2_scales;    /* 1: fp32 scales are rounded up to powers of two */
+    int32_t pow2_scales;    /* 1: fp32 scales are rounded up to powers of two. To a GEMM, it promises such. */
     int32_t inverse_global; /* 1: NVFP4's global_scale divides (2688 / amax); else it multiplies (amax / 2688) */
 } bsm_problem;
 

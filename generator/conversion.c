@@ -39,8 +39,7 @@ bool bsm_takes_two_passes(const bsm_problem *problem) {
 }
 
 bool bsm_has_conversion_options(const bsm_problem *p) {
-    return p->input || p->d_layout || p->d_scales || p->rounding || p->static_scale || p->pow2_scales ||
-           p->inverse_global;
+    return p->input || p->d_layout || p->d_scales || p->rounding || p->static_scale || p->inverse_global;
 }
 
 static bool mixes_rows(const bsm_problem *p) {

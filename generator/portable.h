@@ -1,10 +1,10 @@
-// The GEMM families on cp.async and mma.sync. Both are templates/portable/gemm.cu.
+// The GEMM families on cp.async. Two are templates/portable/gemm.cu; that of sm_100a has a main loop of its own.
 #ifndef BSM_PORTABLE_H
 #define BSM_PORTABLE_H
 
 #include "family.h"
 
-extern const bsm_family bsm_portable, bsm_sm120_block_scaled;
+extern const bsm_family bsm_portable, bsm_sm100_block_scaled, bsm_sm120_block_scaled;
 
 // The band is a launch argument.
 typedef enum {
@@ -17,6 +17,7 @@ typedef enum {
 } bsm_portable_slot;
 
 void bsm_portable_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+void bsm_sm100_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
 void bsm_sm120_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
 bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_portable_estimate_us(const bsm_kernel *kernel, const bsm_device *device);

@@ -53,7 +53,7 @@ static void write_problem(const bsm_problem *p, bsm_buffer *source) {
 void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_portable_layout *l = &kernel->portable;
     bsm_buffer_add(source, "#include \"types.cuh\"\n");
-    bsm_write_isa(kernel->config.values[PORTABLE_ISA][0], source);
+    if (l->route != PORTABLE_TENSOR_MEMORY) bsm_write_isa(kernel->config.values[PORTABLE_ISA][0], source);
     if (l->route == PORTABLE_SOFTWARE_SCALED)
         bsm_buffer_add(source, "#include \"portable/software_block_scale.cuh\"\n");
     write_problem(&kernel->problem, source);
@@ -70,6 +70,9 @@ void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
                    l->sums_pitch);
     bsm_buffer_add(source, "constexpr int ELEMENTS_AT[] = {%d, %d}, STEP_SCALES_AT[] = {%d, %d};\n", l->elements_at[0],
                    l->elements_at[1], l->scales_at[0], l->scales_at[1]);
+    if (l->route == PORTABLE_TENSOR_MEMORY)
+        bsm_buffer_add(source, "constexpr int ATOMS_AT[] = {%d, %d}, BARRIERS_AT = %d, TENSOR_COLUMNS = %d;\n",
+                       l->atoms_at[0], l->atoms_at[1], l->barriers_at, l->tensor_columns);
 }
 
 // ---- The plan

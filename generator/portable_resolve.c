@@ -11,6 +11,9 @@ enum {
     USUAL_STAGES_MAX = 4,
     RESERVED_SHARED_BYTES = 1024,
     SM_REGISTERS = 65536,
+    TENSOR_LANES = 128,
+    TENSOR_COLUMNS = 512,
+    ATOM_BYTES = 512,
 };
 
 static const bsm_param each[] = {
@@ -22,6 +25,7 @@ static const bsm_param each[] = {
     {"band", "tiles along M that walk along N together", PORTABLE_BAND, 1, 1, 1024, NULL},
 };
 static const bsm_param *const portable_params[] = {each, each + 1, each + 2, each + 3, each + 4, each + 5, NULL};
+static const bsm_param *const sm100_params[] = {each, each + PORTABLE_STAGES, each + PORTABLE_BAND, NULL};
 static const bsm_param *const sm120_params[] = {each, each + 1, each + 2, each + 3, each + PORTABLE_BAND, NULL};
 
 // Gives a parameter's value, which becomes `usual` if the config left it open.
@@ -74,7 +78,8 @@ static bsm_status resolve_warps(bsm_kernel *kernel) {
     const int count = warps[0] * warps[1] * l->slices, m = tile[0] / warps[0], n = tile[1] / warps[1];
     if (!is_power_of_two(count) || count > WARPS_MAX)
         return REFUSE("warps and slices come to %d warps; a block has 1, 2, 4 or %d", count, WARPS_MAX);
-    if (m < 8 || n < 16 || BSM_MAX(m, n) > WARP_SIDE_MAX || m * n > warp_sums_max(kernel))
+    const bool fits = BSM_MAX(m, n) <= WARP_SIDE_MAX && m * n <= warp_sums_max(kernel);
+    if (l->route != PORTABLE_TENSOR_MEMORY && (m < 8 || n < 16 || !fits))
         return REFUSE("a warp would take %dx%d; it takes from 8x16 to %dx%d, and here at most %d sums", m, n,
                       WARP_SIDE_MAX, WARP_SIDE_MAX, warp_sums_max(kernel));
     kernel->threads = 32 * count;
@@ -92,6 +97,22 @@ static int scale_bytes_of(const bsm_kernel *kernel, bsm_side side) {
     return l->tile[side] * (l->slices * l->step_k / x.block_k + (x.scale_layout == BSM_ROW_MAJOR ? 4 : 0));
 }
 
+// As templates/sm100/products.cuh has them. Returns the bytes of a stage.
+static int lay_out_atoms(bsm_kernel *kernel, int used) {
+    bsm_portable_layout *l = &kernel->portable;
+    const int words = l->step_k / (kernel->problem.b == BSM_FORMAT_NVFP4 ? 16 : 32) / 4;
+    int columns = l->tile[0];
+    used = (int)bsm_round_up(used, 128);
+    for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
+        const int atoms = words * (int)bsm_ceil_div(l->tile[side], TENSOR_LANES);
+        l->atoms_at[side] = used;
+        used += atoms * ATOM_BYTES;
+        columns += 4 * atoms;
+    }
+    for (l->tensor_columns = 32; l->tensor_columns < columns;) l->tensor_columns *= 2;
+    return (int)bsm_round_up(used, 1024); // the swizzle's period
+}
+
 static void lay_out_stage(bsm_kernel *kernel) {
     bsm_portable_layout *l = &kernel->portable;
     const int bits = bsm_type_of(bsm_format_of(kernel->problem.b)->element)->bits;
@@ -106,20 +127,22 @@ static void lay_out_stage(bsm_kernel *kernel) {
         l->scales_at[side] = used;
         used += scale_bytes_of(kernel, side);
     }
-    l->stage_bytes = (int)bsm_round_up(used, 128);
+    l->stage_bytes = l->route == PORTABLE_TENSOR_MEMORY ? lay_out_atoms(kernel, used) : (int)bsm_round_up(used, 128);
 }
 
 static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *device) {
     bsm_portable_layout *l = &kernel->portable;
     lay_out_stage(kernel);
-    const int most = device->shared_bytes / l->stage_bytes;
+    const int barrier_bytes = l->route == PORTABLE_TENSOR_MEMORY ? 32 : 0;
+    const int most = (device->shared_bytes - barrier_bytes) / l->stage_bytes;
     l->stages = settle(kernel, PORTABLE_STAGES, BSM_MAX(2, BSM_MIN(most, USUAL_STAGES_MAX)));
     if (l->stages > most) return REFUSE("%d stages do not fit in shared memory; %d do", l->stages, most);
 
     l->sums_pitch = l->tile[1] + 4; // which puts a warp's stores in different banks
     const int sums_bytes = 4 * l->slices * l->tile[0] * l->sums_pitch;
     if (sums_bytes > device->shared_bytes) return REFUSE("the tile's sums do not fit in shared memory");
-    kernel->shared_bytes = BSM_MAX(l->stages * l->stage_bytes, sums_bytes);
+    l->barriers_at = BSM_MAX(l->stages * l->stage_bytes, sums_bytes);
+    kernel->shared_bytes = l->barriers_at + barrier_bytes;
 
     const int sums = l->tile[0] * l->tile[1] * l->slices / kernel->threads;
     const int likely_registers = BSM_MIN(kernel->registers, 64 + sums * (l->promote ? 3 : 2));
@@ -133,7 +156,7 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
 
 // Given the route.
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
-    kernel->template_name = "portable/gemm.cu";
+    kernel->template_name = kernel->portable.route == PORTABLE_TENSOR_MEMORY ? "sm100/gemm.cu" : "portable/gemm.cu";
     kernel->cluster_size = 1;
     settle(kernel, PORTABLE_BAND, 8);
     BSM_TRY(resolve_warps(kernel));
@@ -158,14 +181,36 @@ static bsm_status resolve_portable(bsm_kernel *kernel, const bsm_device *device)
     return resolve(kernel, device);
 }
 
+static bool has_like_microscales(const bsm_problem *problem) {
+    return bsm_is_microscaled(problem->a) && bsm_type_of(bsm_format_of(problem->a)->element)->bits ==
+                                                 bsm_type_of(bsm_format_of(problem->b)->element)->bits;
+}
+
+static bsm_status resolve_sm100(bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_problem *problem = &kernel->problem;
+    int(*values)[2] = kernel->config.values;
+    if (bsm_capability_of(device) != 100) return REFUSE("sm100_block_scaled runs on sm_100a, not on %s", device->arch);
+    if (!has_like_microscales(problem) && !problem->pow2_scales)
+        return REFUSE("sm100_block_scaled needs mxfp8, mxfp4 or nvfp4 on both sides, or block scales with pow2_scales");
+    if (problem->batch_invariant) return REFUSE("batch_invariant needs the bits of this card's usual family");
+    if (values[PORTABLE_TILE][0] < 16 || values[PORTABLE_TILE][1] != TENSOR_LANES)
+        return REFUSE("the tile must be from 16x%d to 256x%d", TENSOR_LANES, TENSOR_LANES);
+    if (values[PORTABLE_STAGES][0] == 2) return REFUSE("sm100_block_scaled needs at least 3 stages");
+    values[PORTABLE_SLICES][0] = 1;
+    values[PORTABLE_WARPS][0] = 2;
+    values[PORTABLE_WARPS][1] = 4;
+    kernel->portable.route = PORTABLE_TENSOR_MEMORY;
+    BSM_TRY(resolve(kernel, device));
+    kernel->blocks_per_sm = BSM_MIN(kernel->blocks_per_sm, TENSOR_COLUMNS / kernel->portable.tensor_columns);
+    return BSM_OK;
+}
+
 static bsm_status resolve_sm120(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *problem = &kernel->problem;
     const int capability = bsm_capability_of(device);
     if (capability != 120 && capability != 90)
         return REFUSE("sm120_block_scaled runs on sm_120a, and for testing on sm_90a, not on %s", device->arch);
-    if (!bsm_is_microscaled(problem->a) ||
-        bsm_type_of(bsm_format_of(problem->a)->element)->bits != bsm_type_of(bsm_format_of(problem->b)->element)->bits)
-        return REFUSE("sm120_block_scaled needs mxfp8, mxfp4 or nvfp4 on both sides");
+    if (!has_like_microscales(problem)) return REFUSE("sm120_block_scaled needs mxfp8, mxfp4 or nvfp4 on both sides");
     if (problem->batch_invariant) return REFUSE("batch_invariant needs the bits of this card's usual family");
     kernel->config.values[PORTABLE_ISA][0] = BSM_ISA_SM89;
     kernel->portable.route = capability == 120 ? PORTABLE_BLOCK_SCALED : PORTABLE_SOFTWARE_SCALED;
@@ -183,6 +228,16 @@ const bsm_family bsm_portable = {
     .params = portable_params,
     .enumerate = bsm_portable_enumerate,
     .resolve = resolve_portable,
+    PORTABLE_FAMILY,
+};
+
+const bsm_family bsm_sm100_block_scaled = {
+    .name = "sm100_block_scaled",
+    .summary = "tcgen05 and tensor memory, for MX, NVFP4 and block scales that are powers of two",
+    .is_unproven = true,
+    .params = sm100_params,
+    .enumerate = bsm_sm100_enumerate,
+    .resolve = resolve_sm100,
     PORTABLE_FAMILY,
 };
 

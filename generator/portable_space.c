@@ -44,6 +44,11 @@ void bsm_portable_enumerate(bsm_enumeration *enumeration, const bsm_problem *pro
     if (!bsm_has_own_families(device)) enumerate(enumeration, &bsm_portable);
 }
 
+void bsm_sm100_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
+    (void)problem;
+    if (bsm_capability_of(device) == 100) enumerate(enumeration, &bsm_sm100_block_scaled);
+}
+
 void bsm_sm120_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
     if (bsm_capability_of(device) == 120 && bsm_is_microscaled(problem->a))
         enumerate(enumeration, &bsm_sm120_block_scaled);
@@ -53,6 +58,7 @@ bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *devic
     (void)device;
     const bsm_portable_layout *l = &kernel->portable;
     const int64_t *largest = bsm_census_of(&kernel->problem)->largest;
+    if (l->route == PORTABLE_TENSOR_MEMORY) return l->tile[0] >= 2 * BSM_MAX(largest[BSM_ALONG_M], 16);
     return l->tile[0] >= 2 * BSM_MAX(largest[BSM_ALONG_M], 8) || l->tile[1] >= 2 * BSM_MAX(largest[BSM_ALONG_N], 16) ||
            (l->slices > 1 && (int64_t)l->slices * l->step_k >= 2 * largest[BSM_ALONG_K]);
 }
@@ -74,6 +80,7 @@ static double products_per_clock(const bsm_device *device) {
 // The clocks for which one stage occupies the busiest part of an SM.
 static double stage_clocks(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_portable_layout *l = &kernel->portable;
+    if (l->route == PORTABLE_TENSOR_MEMORY) return l->stage_bytes / L2_BYTES_PER_CLOCK; // its MMAs outrun its copies
     const bool widens = l->route != PORTABLE_AS_STORED && l->route != PORTABLE_BLOCK_SCALED;
     const double k = l->slices * l->step_k, sums = l->tile[0] * l->tile[1];
     double fragment_bytes = 0, instructions = l->stage_bytes / 128.0 + (l->promote ? sums * l->slices / 16 : 0);

@@ -75,7 +75,7 @@ const bsm_problem_option bsm_problem_options[] = {
     CHOICE(d_scales, "conversions: how the scales that are written lie in memory", scale_layout_names),
     CHOICE(rounding, "quantize: whose formula to follow", rounding_names),
     FLAG(static_scale, "quantize: the tensor's scale is given"),
-    FLAG(pow2_scales, "quantize: round fp32 scales up to powers of two"),
+    FLAG(pow2_scales, "quantize rounds fp32 scales up to powers of two; a GEMM may rely on such block scales"),
     FLAG(inverse_global, "conversions: NVFP4's global scale divides"),
 };
 const int bsm_problem_option_count = BSM_COUNT(bsm_problem_options);

@@ -71,6 +71,7 @@ static const char *against_microscales(const bsm_problem *p) {
 static const char *against_dtype(const bsm_problem *p) {
     const bsm_format_info *a = bsm_format_of(p->a), *b = bsm_format_of(p->b);
     if (p->a_layout == BSM_SHUFFLED) return "only a microscaled B can be shuffled";
+    if (p->pow2_scales && b->block_k != 128) return "a GEMM takes pow2_scales only with fp32 block scales";
     if (p->op == BSM_OP_SCALED_MM && !b->scaled) return "scaled_mm needs a dtype with scales on B's side";
     if (p->op != BSM_OP_SCALED_MM && !bsm_is_grouped(p) && (a->scaled || b->scaled))
         return "a dtype with scales needs the op scaled_mm, or a grouped one";

@@ -70,9 +70,8 @@ class Columns {
     }
 };
 
-DEVICE void store_tile(const Args &args, const Tile &tile, const Accumulator &sum) {
+DEVICE void store_sums(const Args &args, const Tile &tile) {
     constexpr int ACROSS = B::EXTENT / 4;
-    share_sums(sum);
     const u32 column = threadIdx.x % ACROSS * 4;
     const Columns columns(args, tile, column);
     const int rows = min(A::EXTENT, tile.end_along(args, 0) - tile.first[0]);

@@ -7,6 +7,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void blocksmith_gemm(const _
     for (Tile tile; scheduler.next(tile);) {
         Accumulator sum = {};
         sum_tile(args, tile, sum);
-        store_tile(args, tile, sum);
+        share_sums(sum);
+        store_sums(args, tile);
     }
 }

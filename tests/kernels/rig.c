@@ -19,7 +19,7 @@ const char *const SCHEDULES[] = {
 const int SCHEDULE_COUNT = BSM_COUNT(SCHEDULES);
 
 static const char *const PORTABLE_SCHEDULES[] = {"portable tile=64x128", "portable tile=8x32 slices=4 isa=sm80",
-                                                 "sm120_block_scaled tile=32x64"};
+                                                 "sm100_block_scaled tile=32x128", "sm120_block_scaled tile=32x64"};
 
 const char *usual_schedule(void) { return tests_portable() ? PORTABLE_SCHEDULES[0] : SCHEDULES[0]; }
 

@@ -15,7 +15,7 @@ static const char *const LAYERS[] = {
 // one.
 static bsm_space kernels_of(const bsm_problem *problem) {
     static const char *const configs[] = {"sm90_swap tile=16x128 split=2", "sm90_cooperative tile=128x64",
-                                          "portable tile=32x64"};
+                                          "portable tile=32x64", "sm100_block_scaled tile=16x128"};
     bsm_space space = is_emulated() ? (bsm_space){0} : candidates_of(problem, "0");
     for (int i = 0; i < BSM_COUNT(configs); i++) {
         bsm_kernel kernel;

@@ -1,18 +1,14 @@
 // NVFP4 and the MX formats, by every route to the tensor cores.
 #include "rig.h"
 
-#include "portable.h"
-
 #include <math.h>
 
 // One config for each way of decoding an operand.
-static const char *const ROUTES[] = {"sm90_swap tile=32x128 expand=none",
-                                     "sm90_swap tile=64x128 expand=a",
-                                     "sm90_cooperative tile=128x64 expand=b",
-                                     "sm90_cooperative tile=128x64 expand=both",
-                                     "sm90_cooperative tile=128x64 expand=fp8",
-                                     "portable tile=64x64 isa=sm80",
-                                     "sm120_block_scaled tile=64x64"};
+static const char *const ROUTES[] = {
+    "sm90_swap tile=32x128 expand=none",       "sm90_swap tile=64x128 expand=a",
+    "sm90_cooperative tile=128x64 expand=b",   "sm90_cooperative tile=128x64 expand=both",
+    "sm90_cooperative tile=128x64 expand=fp8", "portable tile=64x64 isa=sm80",
+    "sm100_block_scaled tile=256x128",         "sm120_block_scaled tile=64x64"};
 
 static bsm_space routes_of(const bsm_problem *problem) {
     bsm_space space = {0};
@@ -102,7 +98,7 @@ static void expect_values_of(const host_operand *x, bsm_side side, const bsm_ker
 static void set_every_code(const bsm_kernel *kernel, host_operand *x) {
     const bsm_format_info *format = bsm_format_of(kernel->problem.b);
     const bool folds = !tests_portable() && kernel->sm90.fold;
-    const bool is_unsigned = kernel->config.family == &bsm_sm120_block_scaled && format->scale == BSM_E4M3;
+    const bool is_unsigned = kernel->config.family->is_unproven && format->scale == BSM_E4M3;
     for (unsigned row = 0; row < SIZE; row++) {
         x->scales[row] = (uint8_t)(is_unsigned ? row % 128 : row);
         for (unsigned k = 0; k < SIZE; k++) {
@@ -212,6 +208,42 @@ TEST(weights_alone_may_be_quantized) {
     }
 }
 
+static void expect_only_first_row_nan(const bsm_workload *workload, const bsm_kernel *kernel) {
+    const bsm_launcher launcher = launcher_of(kernel);
+    const bsm_operands operands = bsm_workload_operands(workload, 0);
+    expect_ok(bsm_launcher_run(&launcher, &operands, rig.stream));
+    float *d = read_output(workload, NULL);
+    for (int64_t i = 0; i < kernel->problem.m * kernel->problem.n; i++)
+        assert_int_equal(isnan(d[i]) != 0, i < kernel->problem.n);
+    free(d);
+}
+
+// The hardware has only e8m0. A scale that breaks the promise must show, and not be rounded.
+TEST(block_scales_may_be_promised_as_powers_of_two) {
+    static const char *const problems[] = {"scaled_mm fp8-block 150x300x700",
+                                           "grouped_offsets fp8-1x128 150x140x300 groups=3 a_scales=column"};
+    static const float broken[] = {1.5f, -1, 0, 0x1p-128f};
+    if (strcmp(rig.device.arch, "sm_100a") != 0) {
+        print_message("skipped, as it needs sm_100a\n");
+        skip();
+    }
+    for (int i = 0; i < BSM_COUNT(problems); i++) {
+        const bsm_problem problem = problem_of("%s out=fp32 pow2_scales=1", problems[i]);
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, "sm100_block_scaled tile=128x128");
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){.bare_inputs = true, .tilt = 20});
+        expect_right(&workload, &kernel);
+        for (int b = 0; i == 0 && b < BSM_COUNT(broken); b++) {
+            upload(&workload, BSM_A_SCALES, &broken[b], sizeof *broken);
+            expect_only_first_row_nan(&workload, &kernel);
+        }
+        bsm_workload_destroy(&workload);
+    }
+    const bsm_problem unpromised = problem_of("%s", problems[0]);
+    bsm_kernel kernel;
+    expect_error(try_resolve(&unpromised, &rig.device, "sm100_block_scaled tile=128x128", &kernel),
+                 BSM_ERROR_UNSUPPORTED, "pow2_scales");
+}
+
 TEST(empty_k_gives_zeros) {
     const bsm_problem problem = problem_of("scaled_mm mxfp4 70x136x0 out=fp32");
     bsm_space space = routes_of(&problem);
@@ -243,6 +275,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(scales_may_span_80_binades_within_a_row),
         cmocka_unit_test(padding_never_reaches_a_real_row),
         cmocka_unit_test(weights_alone_may_be_quantized),
+        cmocka_unit_test(block_scales_may_be_promised_as_powers_of_two),
         cmocka_unit_test(empty_k_gives_zeros),
         cmocka_unit_test(each_schedule_loops_over_tiles),
         cmocka_unit_test(offsets_past_2_to_the_31_work),

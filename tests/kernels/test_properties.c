@@ -2,8 +2,6 @@
 // generator's own lists, so a new family, format, option or parameter joins by being listed.
 #include "rig.h"
 
-#include "portable.h"
-
 enum { EMULATED_KERNELS = 24, CARD_KERNELS = 144, SHAPES = 4, ATTEMPTS = 100000 };
 
 static int64_t below(uint64_t *seed, int64_t limit) { return (int64_t)(bsm_random(seed) % (uint64_t)limit); }
@@ -114,14 +112,14 @@ static void check_shape(uint64_t *seed, const bsm_kernel *drawn) {
     bsm_workload_destroy(&workload);
 }
 
-// sm120_block_scaled takes only the last four formats, so it skips the turns of the others.
+// Blackwell's families are for the last four formats, so they skip the turns of the others.
 static int number_of(const bsm_family *family, int i) {
-    return family == &bsm_sm120_block_scaled ? i / 4 * (BSM_FORMAT_END - 1) + BSM_FORMAT_MXFP8 - 1 + i % 4 : i;
+    return family->is_unproven ? i / 4 * (BSM_FORMAT_END - 1) + BSM_FORMAT_MXFP8 - 1 + i % 4 : i;
 }
 
 static void family_is_right_and_repeatable(void **state) {
     const bsm_family *family = *(const bsm_family *const *)*state;
-    const int share = family == &bsm_sm120_block_scaled ? 4 : 1; // it has few formats, and little code of its own
+    const int share = family->is_unproven ? 4 : 1; // it has few formats, and little code of its own
     const int count = (is_emulated() ? EMULATED_KERNELS : CARD_KERNELS) / share;
     static bsm_kernel kernels[CARD_KERNELS];
     uint64_t seed = strlen(family->name);
@@ -148,7 +146,7 @@ static void family_is_right_and_repeatable(void **state) {
 static bool runs_here(const bsm_family *family) {
     const bsm_problem problem = problem_of("scaled_mm mxfp4 64x64x64");
     bsm_line config = {0};
-    bsm_line_add(&config, "%s tile=64x64", family->name);
+    bsm_line_add(&config, "%s tile=64x128", family->name);
     bsm_kernel kernel;
     return family->arch ? is_tested(family) : try_tested(&problem, config.text, &kernel);
 }

@@ -107,6 +107,22 @@ static void *in_set(const bsm_workload_part *part, int set) {
     return (char *)part->array.data + (size_t)set * part->set_bytes;
 }
 
+// NaN stays as it is, for the padding's sake.
+static bsm_status round_to_powers_of_two(const bsm_workload *w, const bsm_workload_part *part) {
+    const size_t bytes = part->set_bytes * (size_t)w->options.sets;
+    float *scales = malloc(bytes);
+    if (!scales) return BSM_OUT_OF_MEMORY();
+    CUstream stream = w->harness->stream;
+    bsm_status status = BSM_CU(MemcpyDtoHAsync, scales, part->memory, bytes, stream);
+    if (status == BSM_OK) status = BSM_CU(StreamSynchronize, stream);
+    for (size_t i = 0; status == BSM_OK && i < bytes / sizeof *scales; i++)
+        if (isnormal(scales[i])) scales[i] = ldexpf(1, ilogbf(scales[i]));
+    if (status == BSM_OK) status = BSM_CU(MemcpyHtoDAsync, part->memory, scales, bytes, stream);
+    if (status == BSM_OK) status = BSM_CU(StreamSynchronize, stream);
+    free(scales);
+    return status;
+}
+
 static bsm_status fill_part(const bsm_workload *w, bsm_role role) {
     bsm_fill_args args = distribution_of(w, role);
     args.array = w->parts[role].array;
@@ -115,7 +131,8 @@ static bsm_status fill_part(const bsm_workload *w, bsm_role role) {
         args.array.data = in_set(&w->parts[role], set);
         BSM_TRY(fill(w, &args));
     }
-    return BSM_OK;
+    const bool is_promised = w->problem.pow2_scales && (role == BSM_A_SCALES || role == BSM_B_SCALES);
+    return is_promised && w->parts[role].memory ? round_to_powers_of_two(w, &w->parts[role]) : BSM_OK;
 }
 
 // ---- Routing

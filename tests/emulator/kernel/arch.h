@@ -7,6 +7,7 @@
 #define BSM_ARCH_MMA_CUH
 #define BSM_ARCH_BEFORE_HOPPER_CUH
 #define BSM_ARCH_MMA_SYNC_CUH
+#define BSM_ARCH_SM100_CUH
 #define BSM_ARCH_SM120_CUH
 
 #include "builtins.h"
@@ -75,6 +76,9 @@ void block_scaled_mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2], u32 a
     constexpr u32 COUNT = SCALE == Type::E4M3 ? 4 : A == Type::E2M1 ? 2 : 1;
     emulator::multiply_in_warp({d, a, b, emulator::element_of(A), emulator::element_of(B), COUNT, a_scales, b_scales});
 }
+template <int SCALES> void tensor_mma(u32 sums, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales, bool add) {
+    emulator::start_tensor_mma({sums, {a, b}, instruction, {a_scales, b_scales}, SCALES, add});
+}
 template <bool TRANSPOSE, int COUNT> void load_matrices(u32 (&m)[COUNT], u32 row) {
     emulator::load_matrix_rows(m, COUNT, row, TRANSPOSE);
 }
@@ -111,6 +115,8 @@ template <bool TRANSPOSE> void store_matrices(u32 row, u32 m0, u32 m1, u32 m2, u
 
 // Kernels never overlap, memory is sequentially consistent, and the host compiler sees the accumulators escape.
 inline void let_next_kernel_start() {}
+inline void tensor_fence_before_sync() {}
+inline void tensor_fence_after_sync() {}
 inline void barrier_wait_cluster(u32 barrier, u32 parity) { barrier_wait(barrier, parity); }
 template <class T, int COUNT> void pin_registers(T (&)[COUNT]) {}
 

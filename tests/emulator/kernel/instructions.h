@@ -59,6 +59,16 @@ void multiply_in_warp(const WarpMma &own);
 void load_matrix_rows(u32 *fragments, u32 count, u32 row, bool transpose);
 void wait_for_committed_copies(u32 pending);
 
+// A block-scaled tcgen05.mma. Pairs are for its A and B.
+struct TensorMma {
+    u32 sums;
+    u64 operands[2];
+    u32 instruction, scales[2];
+    u32 scale_count; // 1 is kind::mxf8f6f4, 2 kind::mxf4 and 4 kind::mxf4nvf4.
+    bool accumulate;
+};
+void start_tensor_mma(const TensorMma &mma);
+
 // These have the names and meanings that they have in templates/arch/.
 inline namespace arch {
 u8 *shared_memory();
@@ -108,6 +118,12 @@ void publish_to_async_proxy();
 
 void mma_fence();
 void mma_commit();
+
+void allocate_tensor_memory(u32 address_at, u32 columns);
+void free_tensor_memory(u32 address, u32 columns);
+void load_tensor_memory(float (&v)[8], u32 from);
+void copy_to_tensor_memory(u32 to, u64 from);
+void tensor_commit(u32 barrier);
 } // namespace arch
 
 } // namespace emulator

@@ -35,6 +35,7 @@ void reset_block(u32 index) {
     block.at_sync.clear();
     block.wanting_registers.clear();
     block.barriers.clear();
+    block.tensor = {};
 
     const size_t shared_bytes = round_up(launch.shared_bytes, SHARED_ALIGNMENT);
     block.shared = shared_limit(rank) - shared_bytes;
@@ -61,6 +62,7 @@ void reset_block(u32 index) {
 void check_exit(const Block &block) {
     constexpr CUresult ERROR = CUDA_ERROR_LAUNCH_FAILED;
     if (block.inbound_copies) fault(ERROR, "the block exits with %u copies still inbound", block.inbound_copies);
+    if (block.tensor.columns) fault(ERROR, "the block exits with tensor memory allocated");
     for (const Thread &thread : block.threads)
         if (!thread.stores.empty())
             fault(ERROR, "the block exits while a TMA store of thread %u is still reading", thread.index);

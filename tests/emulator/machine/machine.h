@@ -99,6 +99,13 @@ struct Thread {
     u32 lane() const { return index % 32; }
 };
 
+struct TensorMemory {
+    std::vector<u32> cells;
+    u32 first_column, columns; // That are allocated.
+    std::vector<std::function<void()>> started;
+    size_t done;
+};
+
 struct Block {
     u32 index, rank;
     std::vector<Thread> threads;
@@ -108,6 +115,7 @@ struct Block {
     Waiters at_sync, wanting_registers;
     u32 spare_registers;
 
+    TensorMemory tensor;
     u8 *shared;
     std::deque<Barrier> barriers;
     u32 inbound_copies;
