@@ -1,12 +1,16 @@
 #include "isa.h"
 
-const char *const bsm_isa_names[BSM_ISA_COUNT] = {"sm80", "sm89"};
+const char *const bsm_isa_names[BSM_ISA_COUNT] = {"sm80", "sm89", "sm90"};
 
-int bsm_newest_isa(const bsm_device *device) { return bsm_capability_of(device) >= 89 ? BSM_ISA_SM89 : BSM_ISA_SM80; }
+int bsm_own_isa(const bsm_device *device) {
+    const int capability = bsm_capability_of(device);
+    return capability < 89 ? BSM_ISA_SM80 : capability >= 90 && capability < 120 ? BSM_ISA_SM90 : BSM_ISA_SM89;
+}
 
 bsm_status bsm_settle_isa(int *isa, const bsm_device *device) {
-    if (*isa == BSM_AUTO) *isa = bsm_newest_isa(device);
-    if (bsm_capability_of(device) >= 80 && *isa <= bsm_newest_isa(device)) return BSM_OK;
+    static const int capabilities[BSM_ISA_COUNT] = {80, 89, 90};
+    if (*isa == BSM_AUTO) *isa = bsm_own_isa(device);
+    if (bsm_capability_of(device) >= capabilities[*isa]) return BSM_OK;
     return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s lacks the instructions of isa=%s", device->arch, bsm_isa_names[*isa]);
 }
 

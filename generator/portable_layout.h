@@ -7,15 +7,15 @@
 // How elements get from shared memory to the tensor cores.
 typedef enum {
     PORTABLE_AS_STORED,
-    PORTABLE_WIDENED,         // FP8, to fp16
-    PORTABLE_DECODED,         // microscaled, to 16 bits
-    PORTABLE_BLOCK_SCALED,    // microscaled, as stored
-    PORTABLE_SOFTWARE_SCALED, // the same, with the instruction's definition in its place
-    PORTABLE_TENSOR_MEMORY    // as stored, by tcgen05
+    PORTABLE_WIDENED,      // FP8, to fp16
+    PORTABLE_DECODED,      // microscaled, to 16 bits
+    PORTABLE_BLOCK_SCALED, // microscaled, as stored
+    PORTABLE_TENSOR_MEMORY // as stored, by tcgen05
 } bsm_portable_route;
 
 typedef struct {
     bsm_portable_route route;
+    bool imitates_mma; // the card lacks that route's MMA, and makes it of others
     bool promote;
     int tile[2], warps[2], slices, stages;
     int step_k;

@@ -54,7 +54,7 @@ void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_portable_layout *l = &kernel->portable;
     bsm_buffer_add(source, "#include \"types.cuh\"\n");
     if (l->route != PORTABLE_TENSOR_MEMORY) bsm_write_isa(kernel->config.values[PORTABLE_ISA][0], source);
-    if (l->route == PORTABLE_SOFTWARE_SCALED)
+    if (l->route == PORTABLE_BLOCK_SCALED && l->imitates_mma)
         bsm_buffer_add(source, "#include \"portable/software_block_scale.cuh\"\n");
     write_problem(&kernel->problem, source);
 

@@ -43,7 +43,7 @@ static int warp_sums_max(const bsm_kernel *kernel) {
     const bsm_portable_layout *l = &kernel->portable;
     const bool is_plain = l->route == PORTABLE_AS_STORED && !l->promote && !kernel->problem.unaligned_ab &&
                           kernel->problem.op != BSM_OP_GROUPED_OFFSETS;
-    return 32 * (is_plain ? 128 : l->route == PORTABLE_SOFTWARE_SCALED ? 32 : 64);
+    return 32 * (l->imitates_mma ? 32 : is_plain ? 128 : 64);
 }
 
 // Halves a warp's longer side until its sums fit, and each of an SM's four schedulers has a warp.
@@ -169,13 +169,14 @@ static bsm_status resolve_portable(bsm_kernel *kernel, const bsm_device *device)
     bsm_portable_layout *l = &kernel->portable;
     int *isa = kernel->config.values[PORTABLE_ISA];
     BSM_TRY(bsm_settle_isa(isa, device));
-    if (problem->batch_invariant && (bsm_has_own_families(device) || *isa != bsm_newest_isa(device)))
+    if (problem->batch_invariant && (bsm_has_own_families(device) || *isa != bsm_own_isa(device)))
         return REFUSE("batch_invariant needs the bits of this card's usual family and isa");
 
     if (bsm_is_microscaled(problem->b)) {
         l->route = PORTABLE_DECODED;
     } else if (b->scaled) { // 16-bit MMAs sum in fp32, so that only block scales need promoting
-        l->route = *isa == BSM_ISA_SM80 ? PORTABLE_WIDENED : PORTABLE_AS_STORED;
+        l->route = *isa == BSM_ISA_SM89 ? PORTABLE_AS_STORED : PORTABLE_WIDENED;
+        l->imitates_mma = *isa == BSM_ISA_SM89 && bsm_own_isa(device) != BSM_ISA_SM89;
         l->promote = b->block_k != BSM_WHOLE || (l->route == PORTABLE_AS_STORED && !problem->fast_accum);
     }
     return resolve(kernel, device);
@@ -213,7 +214,8 @@ static bsm_status resolve_sm120(bsm_kernel *kernel, const bsm_device *device) {
     if (!has_like_microscales(problem)) return REFUSE("sm120_block_scaled needs mxfp8, mxfp4 or nvfp4 on both sides");
     if (problem->batch_invariant) return REFUSE("batch_invariant needs the bits of this card's usual family");
     kernel->config.values[PORTABLE_ISA][0] = BSM_ISA_SM89;
-    kernel->portable.route = capability == 120 ? PORTABLE_BLOCK_SCALED : PORTABLE_SOFTWARE_SCALED;
+    kernel->portable.route = PORTABLE_BLOCK_SCALED;
+    kernel->portable.imitates_mma = capability != 120;
     return resolve(kernel, device);
 }
 

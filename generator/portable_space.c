@@ -81,7 +81,7 @@ static double products_per_clock(const bsm_device *device) {
 static double stage_clocks(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_portable_layout *l = &kernel->portable;
     if (l->route == PORTABLE_TENSOR_MEMORY) return l->stage_bytes / L2_BYTES_PER_CLOCK; // its MMAs outrun its copies
-    const bool widens = l->route != PORTABLE_AS_STORED && l->route != PORTABLE_BLOCK_SCALED;
+    const bool widens = l->route == PORTABLE_WIDENED || l->route == PORTABLE_DECODED || l->imitates_mma;
     const double k = l->slices * l->step_k, sums = l->tile[0] * l->tile[1];
     double fragment_bytes = 0, instructions = l->stage_bytes / 128.0 + (l->promote ? sums * l->slices / 16 : 0);
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
