@@ -201,7 +201,10 @@ static void *middle_row_among(const bsm_workload *workload, const bsm_kernel *ke
 TEST(a_batch_invariant_rows_bits_depend_on_no_m_and_no_config) {
     static const char *const dtypes[] = {"fp8-block", "nvfp4", "bf16"};
     static const int ms[] = {1, 2, 17, 33, 128, 257, 1024};
-    if (tests_portable() && bsm_has_own_families(&rig.device)) skip(); // it keeps batch_invariant to those
+    if (tests_portable() && bsm_has_own_families(&rig.device)) {
+        print_message("skipped, as Hopper keeps batch_invariant to its own families\n");
+        skip();
+    }
     const int size = is_emulated() ? 256 : 2048, count = is_emulated() ? 4 : BSM_COUNT(ms);
     for (int i = 0; i < (is_emulated() ? 1 : BSM_COUNT(dtypes)); i++) {
         bsm_problem problem = problem_of("%s %s %dx%dx%d out=fp32 batch_invariant=1", i < 2 ? "scaled_mm" : "mm",
