@@ -6,7 +6,7 @@ rig = static_library('rig', 'rig.c', 'samples.c', dependencies: test_deps)
 portable_runs = {
   'properties': {'120': '*', '100': 'sm100*'},
   'shapes': {'89': 'c_may_be_d*'},
-  'microscaled': {'120': '*', '100': 'block_scales*'},
+  'microscaled': {'120': '*', '100': 'block_scales*', '90': 'each_row_of_b*'},
   'grouped': {'80': '*'},
   'conversions': {'80': '*'},
 }
@@ -20,7 +20,7 @@ foreach name : ['properties', 'shapes', 'numerics', 'microscaled', 'grouped', 'r
   if name in portable_runs
     foreach arch, cases : portable_runs[name]
       test('emulated_sm' + arch + '_' + name, program, args: cases, suite: 'kernels', depends: emulator_libs,
-           env: emulator_env + {'BSM_EMULATOR_ARCH': arch}, timeout: 280)
+           env: emulator_env + {'BSM_EMULATOR_ARCH': arch, 'BSM_TEST_PORTABLE': '1'}, timeout: 280)
     endforeach
     test('gpu_portable_' + name, program, suite: 'gpu', env: {'BSM_TEST_PORTABLE': '1'}, timeout: 1200)
   endif

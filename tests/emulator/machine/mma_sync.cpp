@@ -25,6 +25,7 @@ template <class Word> void read_line(Element element, u32 quad, Word word_of, fl
 
 double scale_of(u32 scales, u32 index, u32 count) {
     const u8 code = scales >> 8 * index;
+    if (count == 0) return 1;
     if (count == 4) return values_of(Element::E4M3)[code & 0x7F];
     return code == 0xFF ? NAN : std::ldexp(1.0, code - 127);
 }
@@ -41,10 +42,9 @@ void multiply(const WarpMma &form) {
     const u32 blocks = std::max(form.scale_count, 1U), length = 256 / bits_of(form.a_element) / blocks;
     for (u32 block = 0; block < blocks; block++) {
         double a_scales[16], b_scales[8];
-        for (u32 i = 0; i < 16; i++) {
-            a_scales[i] = form.scale_count ? scale_of(operands_of(i % 8 * 4 + i / 8).a_scales, block, blocks) : 1;
-            if (i < 8) b_scales[i] = form.scale_count ? scale_of(operands_of(4 * i).b_scales, block, blocks) : 1;
-        }
+        for (u32 m = 0; m < 16; m++)
+            a_scales[m] = scale_of(operands_of(m % 8 * 4 + m / 8).a_scales, block, form.scale_count);
+        for (u32 n = 0; n < 8; n++) b_scales[n] = scale_of(operands_of(4 * n).b_scales, block, form.scale_count);
         for (u32 m = 0; m < 16; m++) {
             float sums[8] = {};
             for (u32 k = block * length; k < (block + 1) * length; k++)

@@ -70,6 +70,7 @@ void store_matrix_rows(u32 row, const u32 (&fragments)[4], bool transpose) {
     });
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the acting lane writes them.
 void load_matrix_rows(u32 *fragments, u32 count, u32 row, bool transpose) {
     self->value = row;
     self->operands = static_cast<const void *>(&fragments);
