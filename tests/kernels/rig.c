@@ -4,6 +4,8 @@
 
 #include <ftw.h>
 #include <math.h>
+#include <signal.h>
+#include <unistd.h>
 
 bsm_harness rig;
 static bsm_compile_pool *pool;
@@ -87,10 +89,30 @@ bsm_workload workload_of(const bsm_problem *problem, bsm_workload_options option
     return workload;
 }
 
+// A kernel that hangs would otherwise look like a slow test.
+static bsm_line if_hung;
+
+static void report_hang(int signal_number) {
+    (void)signal_number;
+    _exit(write(STDERR_FILENO, if_hung.text, strlen(if_hung.text)) < 0 ? 2 : 1);
+}
+
+static void watch(const bsm_kernel *kernel) {
+    enum { PATIENCE_SECONDS = 120 };
+    if_hung = (bsm_line){0};
+    bsm_line_add(&if_hung, "hung: %s with %s\n", bsm_problem_text(&kernel->problem).text,
+                 bsm_config_text(&kernel->config).text);
+    signal(SIGALRM, report_hang);
+    alarm(PATIENCE_SECONDS);
+}
+
 double expect_right(bsm_workload *workload, const bsm_kernel *kernel) {
     const bsm_launcher launcher = launcher_of(kernel);
     bsm_judgement judgement;
-    if (bsm_workload_check(workload, &launcher, &judgement) != BSM_OK) blame(kernel, bsm_last_error());
+    watch(kernel);
+    const bsm_status status = bsm_workload_check(workload, &launcher, &judgement);
+    alarm(0);
+    if (status != BSM_OK) blame(kernel, bsm_last_error());
     if (!judgement.right) blame(kernel, judgement.why.text);
     return judgement.worst;
 }

@@ -135,7 +135,8 @@ static void family_is_right_and_repeatable(void **state) {
     assert_in_range(slow, 0, count / 10);
 }
 
-int main(void) {
+int main(int argc, char **argv) {
+    if (argc > 1) cmocka_set_test_filter(argv[1]); // a family
     int failed = open_rig(NULL);
     for (int i = 0; i < bsm_family_count && rig.stream; i++) {
         if (bsm_families[i]->conversion) continue; // test_conversions.c draws those
