@@ -152,7 +152,7 @@ static bool runs_here(const bsm_family *family) {
 }
 
 int main(int argc, char **argv) {
-    if (argc > 1) cmocka_set_test_filter(argv[1]);
+    if (argc > 1) cmocka_set_test_filter(argv[1]); // a family
     int failed = open_rig(NULL);
     for (int i = 0; i < bsm_family_count && rig.stream; i++) {
         if (bsm_families[i]->conversion || !runs_here(bsm_families[i])) continue; // test_conversions.c draws those
