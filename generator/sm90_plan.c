@@ -3,9 +3,6 @@
 #include "operands.h"
 #include "sm90.h"
 
-// What PTX's createpolicy gives for a whole range.
-static const uint64_t EVICT_NORMAL = 0x1000000000000000, EVICT_FIRST = 0x12F0000000000000;
-
 void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_waves *waves) {
     const int split = kernel->sm90.split;
     int64_t clusters = resident_clusters;
@@ -38,22 +35,17 @@ bsm_sm90_waves bsm_sm90_waves_of(const bsm_kernel *kernel, int64_t m, int reside
     return waves;
 }
 
-static bsm_divisor divisor_of(int64_t value) {
-    const unsigned shift = 31 + (value > 1 ? 64 - (unsigned)__builtin_clzll((uint64_t)value - 1) : 0);
-    return (bsm_divisor){(unsigned)value, (unsigned)bsm_ceil_div((int64_t)1 << shift, value), shift};
-}
-
 static bsm_schedule schedule_of(const bsm_sm90_waves *waves, bsm_cut cut, int64_t wanted_band) {
     const int64_t band = BSM_MIN(wanted_band, waves->patches_m);
     return (bsm_schedule){.patches = (unsigned)waves->patches,
                           .whole_patches = (unsigned)waves->whole_patches,
                           .patches_m = (unsigned)waves->patches_m,
                           .patches_n = (unsigned)waves->patches_n,
-                          .per_group = divisor_of(waves->patches_m * waves->patches_n),
-                          .per_band = divisor_of(band * waves->patches_n),
-                          .per_strip = divisor_of(cut == BSM_CUT_N ? waves->patches_m : waves->patches_n),
-                          .band = divisor_of(band),
-                          .last_band = divisor_of((waves->patches_m - 1) % band + 1)};
+                          .per_group = bsm_divisor_of(waves->patches_m * waves->patches_n),
+                          .per_band = bsm_divisor_of(band * waves->patches_n),
+                          .per_strip = bsm_divisor_of(cut == BSM_CUT_N ? waves->patches_m : waves->patches_n),
+                          .band = bsm_divisor_of(band),
+                          .last_band = bsm_divisor_of((waves->patches_m - 1) % band + 1)};
 }
 
 // The box is `box_bytes` wide, which is also the swizzle's span. Half lines of FP4 need no swizzle.
@@ -125,7 +117,7 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int r
         .constant_b = problem->constant_b,
         .alpha = alpha_of(problem, operands),
         .beta = problem->op == BSM_OP_ADDMM ? operands->beta : 1,
-        .operand_policies = {EVICT_NORMAL, evict == SM90_EVICT_B ? EVICT_FIRST : EVICT_NORMAL},
+        .operand_policies = {BSM_EVICT_NORMAL, evict == SM90_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL},
         .operands = {bsm_view_of(problem, operands, BSM_A), bsm_view_of(problem, operands, BSM_B)},
         .c = bsm_view_of(problem, operands, BSM_C),
         .d = bsm_view_of(problem, operands, BSM_D),
