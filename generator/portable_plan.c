@@ -3,12 +3,9 @@
 #include "numbers.h"
 #include "operands.h"
 #include "portable.h"
+#include "prelude.h"
 
 // ---- The prelude
-
-static const char *truth(bool value) { return value ? "true" : "false"; }
-
-static const char *name_of(bsm_type type) { return bsm_type_of(type)->name; }
 
 static bool has_factors(const bsm_problem *problem) {
     const bsm_format_info *b = bsm_format_of(problem->b);
@@ -21,33 +18,27 @@ static bsm_type wide_type_of(const bsm_problem *problem) {
 }
 
 static void write_problem(const bsm_problem *p, bsm_buffer *source) {
-    static const char *const layouts[] = {"ROW_MAJOR", "COLUMN_MAJOR", "SHUFFLED", "TILED_128X4", "TILED_8X4"};
-    static const char *const addends[] = {
-        [BSM_BIAS_NONE] = "NO_ADDEND", [BSM_BIAS_VECTOR] = "VECTOR", [BSM_BIAS_MATRIX] = "MATRIX"};
-    static const char *const groupings[BSM_OP_END] = {[BSM_OP_BMM] = "BATCH",
-                                                      [BSM_OP_GROUPED_CONTIGUOUS] = "CONTIGUOUS",
-                                                      [BSM_OP_GROUPED_MASKED] = "MASKED",
-                                                      [BSM_OP_GROUPED_OFFSETS] = "OFFSETS"};
     const bsm_operand_info a = bsm_operand_of(p, BSM_SIDE_A), b = bsm_operand_of(p, BSM_SIDE_B);
     bsm_buffer_add(source, "\n// The problem. Pairs are for A and B.\n");
     bsm_buffer_add(source, "constexpr Type TYPE[] = {%s, %s}, MICROSCALE[] = {%s, %s}, D_TYPE = %s;\n",
-                   name_of(a.element), name_of(b.element), name_of(a.microscaled ? a.scale : BSM_FP32),
-                   name_of(b.microscaled ? b.scale : BSM_FP32), name_of(bsm_output_type(p)));
+                   bsm_type_name(a.element), bsm_type_name(b.element),
+                   bsm_type_name(a.microscaled ? a.scale : BSM_FP32), bsm_type_name(b.microscaled ? b.scale : BSM_FP32),
+                   bsm_type_name(bsm_output_type(p)));
     bsm_buffer_add(source, "constexpr Layout SCALE_LAYOUT[] = {%s, %s};\n",
-                   layouts[a.microscaled ? a.scale_layout : BSM_ROW_MAJOR],
-                   layouts[b.microscaled ? b.scale_layout : BSM_ROW_MAJOR]);
+                   bsm_layout_name(a.microscaled ? a.scale_layout : BSM_ROW_MAJOR),
+                   bsm_layout_name(b.microscaled ? b.scale_layout : BSM_ROW_MAJOR));
     bsm_buffer_add(source, "constexpr int SCALE_ROWS[] = {%d, %d};\n", BSM_MAX(a.block_rows, 1),
                    BSM_MAX(b.block_rows, 1));
     bsm_buffer_add(source, "constexpr bool BLOCK_SCALED = %s, HAS_FACTORS = %s;\n",
-                   truth(b.scaled && !b.microscaled && b.block_k != BSM_WHOLE), truth(has_factors(p)));
+                   bsm_bool_name(b.scaled && !b.microscaled && b.block_k != BSM_WHOLE), bsm_bool_name(has_factors(p)));
     bsm_buffer_add(source, "constexpr bool K_MAJOR[] = {%s, %s}, B_IS_SHUFFLED = %s;\n",
-                   truth(a.layout != BSM_COLUMN_MAJOR), truth(b.layout != BSM_COLUMN_MAJOR),
-                   truth(b.layout == BSM_SHUFFLED));
-    bsm_buffer_add(source, "constexpr bool GATHER = %s, D_IS_ALIGNED = %s;\n", truth(p->unaligned_ab),
-                   truth(!p->unaligned_d));
-    bsm_buffer_add(source, "constexpr Addend ADDEND = %s;\n", addends[p->bias]);
-    bsm_buffer_add(source, "constexpr Grouping GROUPING = %s;\nconstexpr int CUT = %d;\n",
-                   groupings[p->op] ? groupings[p->op] : "UNGROUPED", p->cut);
+                   bsm_bool_name(a.layout != BSM_COLUMN_MAJOR), bsm_bool_name(b.layout != BSM_COLUMN_MAJOR),
+                   bsm_bool_name(b.layout == BSM_SHUFFLED));
+    bsm_buffer_add(source, "constexpr bool GATHER = %s, D_IS_ALIGNED = %s;\n", bsm_bool_name(p->unaligned_ab),
+                   bsm_bool_name(!p->unaligned_d));
+    bsm_buffer_add(source, "constexpr Addend ADDEND = %s;\n", bsm_addend_name(p->bias));
+    bsm_buffer_add(source, "constexpr Grouping GROUPING = %s;\nconstexpr int CUT = %d;\n", bsm_grouping_name(p->op),
+                   p->cut);
 }
 
 void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
@@ -62,8 +53,8 @@ void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "constexpr int TILE[] = {%d, %d}, WARPS[] = {%d, %d}, SLICES = %d, STEP_K = %d;\n",
                    l->tile[0], l->tile[1], l->warps[0], l->warps[1], l->slices, l->step_k);
     bsm_buffer_add(source, "constexpr bool WIDEN = %s, DECODE = %s, PROMOTE = %s;\nconstexpr Type WIDE_TYPE = %s;\n",
-                   truth(l->route == PORTABLE_WIDENED), truth(l->route == PORTABLE_DECODED), truth(l->promote),
-                   name_of(wide_type_of(&kernel->problem)));
+                   bsm_bool_name(l->route == PORTABLE_WIDENED), bsm_bool_name(l->route == PORTABLE_DECODED),
+                   bsm_bool_name(l->promote), bsm_type_name(wide_type_of(&kernel->problem)));
 
     bsm_buffer_add(source, "\n// Shared memory\n");
     bsm_buffer_add(source, "constexpr int STAGES = %d, STAGE_BYTES = %d, SUMS_PITCH = %d;\n", l->stages, l->stage_bytes,

@@ -1,14 +1,13 @@
 // The only generated code of a Hopper kernel: its constants, and the wrappers of its wgmmas.
+#include "prelude.h"
 #include "sm90.h"
-
-static const char *truth(int value) { return value ? "true" : "false"; }
 
 static void write_int(bsm_buffer *source, const char *name, int value) {
     bsm_buffer_add(source, "constexpr int %s = %d;\n", name, value);
 }
 
 static void write_bool(bsm_buffer *source, const char *name, int value) {
-    bsm_buffer_add(source, "constexpr bool %s = %s;\n", name, truth(value));
+    bsm_buffer_add(source, "constexpr bool %s = %s;\n", name, bsm_bool_name(value));
 }
 
 static void write_pair(bsm_buffer *source, const char *name, const int values[2]) {
@@ -23,29 +22,20 @@ static void write_named_pair(bsm_buffer *source, const char *declaration, const 
     bsm_buffer_add(source, "constexpr %s[] = {%s, %s};\n", declaration, a, b);
 }
 
-static const char *name_of(int type) { return bsm_type_of((bsm_type)type)->name; }
-
 static void write_problem(const bsm_kernel *kernel, bsm_buffer *source) {
-    static const char *const layouts[] = {"ROW_MAJOR", "COLUMN_MAJOR", "SHUFFLED", "TILED_128X4", "TILED_8X4"};
-    static const char *const addends[] = {
-        [BSM_BIAS_NONE] = "NO_ADDEND", [BSM_BIAS_VECTOR] = "VECTOR", [BSM_BIAS_MATRIX] = "MATRIX"};
-    static const char *const groupings[BSM_OP_END] = {[BSM_OP_BMM] = "BATCH",
-                                                      [BSM_OP_GROUPED_CONTIGUOUS] = "CONTIGUOUS",
-                                                      [BSM_OP_GROUPED_MASKED] = "MASKED",
-                                                      [BSM_OP_GROUPED_OFFSETS] = "OFFSETS"};
     const bsm_problem *problem = &kernel->problem;
     const bsm_operand_info a = bsm_operand_of(problem, BSM_SIDE_A), b = bsm_operand_of(problem, BSM_SIDE_B);
     bsm_buffer_add(source, "\n// The problem. Pairs are for A and B.\n");
-    write_named_pair(source, "Type SOURCE_TYPE", name_of(a.element), name_of(b.element));
-    write_named_pair(source, "Type MICROSCALE", name_of(a.microscaled ? a.scale : BSM_FP32),
-                     name_of(b.microscaled ? b.scale : BSM_FP32));
-    write_named_pair(source, "Layout SCALE_LAYOUT", layouts[a.microscaled ? a.scale_layout : BSM_ROW_MAJOR],
-                     layouts[b.microscaled ? b.scale_layout : BSM_ROW_MAJOR]);
+    write_named_pair(source, "Type SOURCE_TYPE", bsm_type_name(a.element), bsm_type_name(b.element));
+    write_named_pair(source, "Type MICROSCALE", bsm_type_name(a.microscaled ? a.scale : BSM_FP32),
+                     bsm_type_name(b.microscaled ? b.scale : BSM_FP32));
+    write_named_pair(source, "Layout SCALE_LAYOUT", bsm_layout_name(a.microscaled ? a.scale_layout : BSM_ROW_MAJOR),
+                     bsm_layout_name(b.microscaled ? b.scale_layout : BSM_ROW_MAJOR));
     write_bool(source, "B_IS_SHUFFLED", b.layout == BSM_SHUFFLED);
-    write_named(source, "Type D_TYPE", name_of(bsm_output_type(problem)));
-    write_named(source, "Addend ADDEND", addends[problem->bias]);
+    write_named(source, "Type D_TYPE", bsm_type_name(bsm_output_type(problem)));
+    write_named(source, "Addend ADDEND", bsm_addend_name(problem->bias));
     write_bool(source, "HAS_ALPHA", problem->op == BSM_OP_ADDMM || problem->b == BSM_FORMAT_NVFP4);
-    write_named(source, "Grouping GROUPING", groupings[problem->op] ? groupings[problem->op] : "UNGROUPED");
+    write_named(source, "Grouping GROUPING", bsm_grouping_name(problem->op));
     write_int(source, "CUT", problem->cut);
 }
 
@@ -53,15 +43,16 @@ static void write_operands(const bsm_kernel *kernel, bsm_buffer *source) {
     static const char *const scalings[] = {"UNSCALED", "PER_TENSOR", "PER_ROW", "PER_BLOCK"};
     const bsm_sm90_layout *l = &kernel->sm90;
     bsm_buffer_add(source, "\n// The operands in shared memory, and their way there\n");
-    write_named_pair(source, "Type TYPE", name_of(l->type[0]), name_of(l->type[1]));
-    write_named(source, "Type WIDE_TYPE", name_of(l->wide_type));
+    write_named_pair(source, "Type TYPE", bsm_type_name(l->type[0]), bsm_type_name(l->type[1]));
+    write_named(source, "Type WIDE_TYPE", bsm_type_name(l->wide_type));
     write_pair(source, "STEP_BYTES", l->step_bytes);
-    write_named_pair(source, "bool K_MAJOR", truth(l->k_major[0]), truth(l->k_major[1]));
+    write_named_pair(source, "bool K_MAJOR", bsm_bool_name(l->k_major[0]), bsm_bool_name(l->k_major[1]));
     write_named_pair(source, "Scaling SCALING", scalings[l->scaling[0]], scalings[l->scaling[1]]);
     write_pair(source, "SCALE_ROWS", l->scale_rows);
     write_bool(source, "GATHER", l->gather);
     write_bool(source, "DECODE_ROWS", l->decode_rows);
-    if (kernel->helper_count) write_named_pair(source, "bool EXPANDS", truth(l->expands[0]), truth(l->expands[1]));
+    if (kernel->helper_count)
+        write_named_pair(source, "bool EXPANDS", bsm_bool_name(l->expands[0]), bsm_bool_name(l->expands[1]));
     write_bool(source, "FOLD", l->fold);
 }
 
@@ -128,7 +119,7 @@ static void write_mma(const bsm_sm90_layout *l, int row_type, int column_type, b
     bsm_buffer_add(source,
                    "template <> DEVICE void mma<%s, %s>(float (&d)[%d], u64 a, u64 b, bool accumulate) {\n"
                    "    asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\"",
-                   name_of(row_type), name_of(column_type), count, count + 2);
+                   bsm_type_name(row_type), bsm_type_name(column_type), count, count + 2);
     write_instruction(source, l->mma_n, row_type, column_type);
     bsm_buffer_add(source, "%%%d, %%%d, p, 1, 1", count, count + 1);
     if (bsm_type_of((bsm_type)row_type)->bits == 16)
@@ -141,7 +132,7 @@ static void write_mma_from_registers(const bsm_sm90_layout *l, bsm_buffer *sourc
     bsm_buffer_add(source,
                    "template <> DEVICE void mma<%s>(float (&d)[%d], const u32 (&a)[4], u64 b) {\n"
                    "    asm volatile(\"{\"",
-                   name_of(l->wide_type), count);
+                   bsm_type_name(l->wide_type), count);
     write_instruction(source, l->mma_n, l->wide_type, l->wide_type);
     bsm_buffer_add(source, "{%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1, 0", count, count + 1, count + 2, count + 3,
                    count + 4);

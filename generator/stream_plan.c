@@ -3,13 +3,12 @@
 #include "isa.h"
 #include "numbers.h"
 #include "operands.h"
+#include "prelude.h"
 #include "stream.h"
 
 #include <ctype.h>
 
 // ---- The prelude
-
-static const char *truth(bool value) { return value ? "true" : "false"; }
 
 static bsm_line rounding_of(const bsm_problem *p) {
     bsm_line name = {0};
@@ -19,7 +18,6 @@ static bsm_line rounding_of(const bsm_problem *p) {
 }
 
 void bsm_stream_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
-    static const char *const layouts[] = {"ROW_MAJOR", "COLUMN_MAJOR", "SHUFFLED", "TILED_128X4", "TILED_8X4"};
     const bsm_problem *p = &kernel->problem;
     const bsm_format_info *format = bsm_format_of(p->a);
     const int *tile = kernel->config.values[STREAM_TILE], run = bsm_stream_value(kernel, STREAM_RUN);
@@ -30,22 +28,23 @@ void bsm_stream_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
                    bsm_type_of(bsm_unquantized_type(p))->name, bsm_type_of(format->element)->name,
                    bsm_type_of(format->scale)->name);
     bsm_buffer_add(source, "constexpr int BLOCK_ROWS = %d, BLOCK_COLUMNS = %d;\n", bsm_block_rows(p), format->block_k);
-    bsm_buffer_add(source, "constexpr Layout A_SCALES_LIE = %s, D_SCALES_LIE = %s;\n", layouts[p->a_scales],
-                   layouts[p->d_scales]);
-    bsm_buffer_add(source, "constexpr bool A_SHUFFLED = %s, D_SHUFFLED = %s;\n", truth(p->a_layout),
-                   truth(p->d_layout));
-    bsm_buffer_add(source, "constexpr bool A_ALIGNED = %s, D_ALIGNED = %s;\n", truth(!p->unaligned_ab),
-                   truth(!p->unaligned_d));
+    bsm_buffer_add(source, "constexpr Layout A_SCALES_LIE = %s, D_SCALES_LIE = %s;\n", bsm_layout_name(p->a_scales),
+                   bsm_layout_name(p->d_scales));
+    bsm_buffer_add(source, "constexpr bool A_SHUFFLED = %s, D_SHUFFLED = %s;\n", bsm_bool_name(p->a_layout),
+                   bsm_bool_name(p->d_layout));
+    bsm_buffer_add(source, "constexpr bool A_ALIGNED = %s, D_ALIGNED = %s;\n", bsm_bool_name(!p->unaligned_ab),
+                   bsm_bool_name(!p->unaligned_d));
     bsm_buffer_add(source, "constexpr Rounding ROUNDING = %s;\n", rounding_of(p).text);
     bsm_buffer_add(source, "constexpr bool STATIC_SCALE = %s, POW2_SCALES = %s, INVERSE_GLOBAL = %s;\n",
-                   truth(p->static_scale), truth(p->pow2_scales), truth(p->inverse_global));
+                   bsm_bool_name(p->static_scale), bsm_bool_name(p->pow2_scales), bsm_bool_name(p->inverse_global));
     // The size of L1 is an attribute of the function, so each size needs a source, and thus a cubin, of its own.
     bsm_buffer_add(source, "\n// The config, for a %s L1\n", kernel->prefers_l1 ? "large" : "small");
     bsm_buffer_add(source, "constexpr int TILE_ROWS = %d, TILE_COLUMNS = %d, THREADS = %d, RUN = %d;\n", tile[0],
                    tile[1], kernel->threads, run);
     bsm_buffer_add(source, "constexpr int BLOCKS_PER_SM = %d;\n", kernel->blocks_per_sm);
-    bsm_buffer_add(source, "constexpr bool WHOLE_RUNS = %s, ALONG_ROWS = %s, LONG_ROWS = %s;\n", truth(p->k % run == 0),
-                   truth(along_rows), truth(along_rows && p->k > tile[1]));
+    bsm_buffer_add(source, "constexpr bool WHOLE_RUNS = %s, ALONG_ROWS = %s, LONG_ROWS = %s;\n",
+                   bsm_bool_name(p->k % run == 0), bsm_bool_name(along_rows),
+                   bsm_bool_name(along_rows && p->k > tile[1]));
 }
 
 // ---- The plan
