@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import blocksmith
-from reference import DEVICE, E4M3, E5M2, same_bits
+from reference import DEVICE, E4M3, E5M2, assert_product, same_bits
 
 M, K = 128, 256
 MX_ELEMENTS = {"mxfp8": E4M3, "mxfp8-e5m2": E5M2, "mxfp4": torch.float4_e2m1fn_x2}
@@ -59,6 +59,29 @@ def test_nvfp4_is_torchaos(dtype):
         given = 0.37 * computed
         ours = blocksmith.quantize(x.to(DEVICE), "nvfp4", scale=given.to(DEVICE))
         assert_same(ours, *reversed(nv.nvfp4_quantize(x, 16, given)), kind)
+
+
+@pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4"])
+def test_the_gemms_take_torchaos_own_tensors(format):
+    mx = pytest.importorskip("torchao.prototype.mx_formats.mx_tensor")
+    nv = pytest.importorskip("torchao.prototype.mx_formats.nvfp4_tensor")
+
+    def quantized(rows):
+        x = torch.randn(rows, K) * 4.0 ** torch.randint(-1, 2, (rows, K // 32)).repeat_interleave(32, 1)
+        if format == "nvfp4":
+            scale = nv.per_tensor_amax_to_scale(x.abs().max())
+            return nv.NVFP4Tensor.to_nvfp4(x, per_tensor_scale=scale, is_swizzled_scales=True)
+        return mx.MXTensor.to_mx(x, MX_ELEMENTS[format], 32, is_swizzled_scales=True)
+
+    a, b = quantized(M), quantized(2 * M)
+    result = blocksmith.gemm(
+        *(tensor.to(DEVICE) for tensor in (a.qdata, b.qdata, a.scale, b.scale)),
+        format,
+        a_scale_layout="128x4",
+        b_scale_layout="128x4",
+        global_scale=(a.per_tensor_scale * b.per_tensor_scale).to(DEVICE) if format == "nvfp4" else None,
+    )
+    assert_product(result.cpu(), a.dequantize(torch.float32).double(), b.dequantize(torch.float32).double())
 
 
 def times_reciprocal(x, scale):

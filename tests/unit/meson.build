@@ -24,3 +24,6 @@ endforeach
 
 test('serving', executable('test_serving', 'test_serving.c', dependencies: test_deps), suite: 'unit',
      env: emulator_env, depends: emulator_libs, timeout: 120)
+
+test('abi', executable('test_abi', 'test_abi.c', link_with: libblocksmith, dependencies: cmocka,
+                       include_directories: ['../../runtime', '../../generator']), suite: 'unit')
