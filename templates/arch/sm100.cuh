@@ -34,7 +34,8 @@ DEVICE void load_tensor_memory(float (&v)[8], u32 from) {
 DEVICE void tensor_fence_before_sync() { asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory"); }
 DEVICE void tensor_fence_after_sync() { asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory"); }
 
-// ---- One thread starts these, and they run in its order.
+// ---- One thread starts these. An MMA waits for its earlier copies, and for its MMAs of that shape into the same sums.
+// Only a fence is promised to keep a copy behind an MMA.
 
 // 32 rows of 16 bytes go to four columns, once in each quarter of the lanes.
 DEVICE void copy_to_tensor_memory(u32 to, u64 from) {

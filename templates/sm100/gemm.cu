@@ -44,7 +44,7 @@ class MainLoop {
         for (int i = 0; i * STEP_K < args.sides[2]; i++, steps++) {
             wait_for_copy_groups<STAGES - 3>();
             publish_to_async_proxy();
-            sync_with_tensor_memory();
+            sync_with_tensor_memory(); // also keeps this step's scales from overtaking the last step's MMAs
             if (threadIdx.x == 0) {
                 start_products(tensor, stage_of(i), i > 0);
                 tensor_commit(barrier_of(steps));

@@ -1,5 +1,5 @@
 // Tensor memory, and the copies and block-scaled MMAs of one block that use it. They run in the order of their issue,
-// and only when a commit's late event leaves them no choice.
+// which is more than a card promises, and only when a commit's late event leaves them no choice.
 #include "machine.h"
 #include "numbers.h"
 
