@@ -78,6 +78,16 @@ bsm_status bsm_family_find(const char *name, const bsm_family **family);
 
 bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem); // its op, that is
 
+// For a family's `resolve`.
+#define BSM_REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+// Gives a parameter's value, which becomes `usual` if the config left it open.
+static inline int bsm_settle(bsm_kernel *kernel, int slot, int usual) {
+    int *value = kernel->config.values[slot];
+    if (*value == BSM_AUTO) *value = usual;
+    return *value;
+}
+
 // BSM_ERROR_UNSUPPORTED means that the config is refused, and bsm_last_error() says why.
 bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, const bsm_config *config,
                        bsm_kernel *kernel);

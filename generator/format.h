@@ -40,6 +40,9 @@ const bsm_format_info *bsm_format_of(bsm_format format);
 // Whether a one-byte scale serves each few elements, as in the MX formats and NVFP4.
 bool bsm_is_microscaled(bsm_format format);
 
+// templates/runs.cuh decodes NVFP4 2^7 too small. This factor makes up for it.
+static inline float bsm_decoding_factor(bsm_format format) { return format == BSM_FORMAT_NVFP4 ? 128.0f : 1; }
+
 // How many blocks of `block` cover `extent`.
 int64_t bsm_block_count(int64_t extent, int block);
 

@@ -4,6 +4,7 @@
 #include "operands.h"
 #include "portable.h"
 #include "prelude.h"
+#include "work.h"
 
 // ---- The prelude
 
@@ -73,20 +74,11 @@ size_t bsm_portable_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
     return 0;
 }
 
-// An NVFP4 operand is decoded 2^7 too small.
 static float alpha_of(const bsm_kernel *kernel, const bsm_operands *operands) {
     const bsm_problem *problem = &kernel->problem;
     if (problem->op == BSM_OP_ADDMM) return operands->alpha;
     if (kernel->portable.route != PORTABLE_DECODED) return 1;
-    return (problem->a == BSM_FORMAT_NVFP4 ? 128.0f : 1) * (problem->b == BSM_FORMAT_NVFP4 ? 128.0f : 1);
-}
-
-// Where the routing decides the number of tiles, this is the most that there can be.
-static int64_t count_tiles(const bsm_problem *problem, const unsigned tiles[2]) {
-    const int64_t whole = (int64_t)tiles[0] * tiles[1];
-    if (problem->op == BSM_OP_GROUPED_OFFSETS && problem->cut != BSM_CUT_K) // each group may begin a strip of its own
-        return whole + (problem->groups - 1) * tiles[problem->cut == BSM_CUT_M];
-    return whole * (problem->alignment ? 1 : problem->groups);
+    return bsm_decoding_factor(problem->a) * bsm_decoding_factor(problem->b);
 }
 
 void bsm_portable_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_blocks, bsm_plan *plan) {
@@ -114,7 +106,7 @@ void bsm_portable_plan(const bsm_kernel *kernel, const bsm_operands *operands, i
         args->factors[1] = args->scales[1];
     }
     const int most = problem->sm_limit ? BSM_MIN(problem->sm_limit, resident_blocks) : resident_blocks;
-    launch->blocks = (unsigned)BSM_MIN(count_tiles(problem, args->tiles), most);
+    launch->blocks = (unsigned)BSM_MIN(bsm_count_tiles(problem, args->tiles[0], args->tiles[1]), most);
     launch->map_count = 0;
     launch->dependent = false;
 }

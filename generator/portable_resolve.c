@@ -3,8 +3,6 @@
 #include "numbers.h"
 #include "portable.h"
 
-#define REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
-
 enum {
     WARPS_MAX = 8, // so that each thread may have all 255 registers
     WARP_SIDE_MAX = 64,
@@ -27,14 +25,6 @@ static const bsm_param each[] = {
 static const bsm_param *const portable_params[] = {each, each + 1, each + 2, each + 3, each + 4, each + 5, NULL};
 static const bsm_param *const sm100_params[] = {each, each + PORTABLE_STAGES, each + PORTABLE_BAND, NULL};
 static const bsm_param *const sm120_params[] = {each, each + 1, each + 2, each + 3, each + PORTABLE_BAND, NULL};
-
-// Gives a parameter's value, which becomes `usual` if the config left it open.
-static int settle(bsm_kernel *kernel, bsm_portable_slot slot, int usual) {
-    int *value = kernel->config.values[slot];
-    return *value = *value == BSM_AUTO ? usual : *value;
-}
-
-static bool is_power_of_two(int x) { return (x & (x - 1)) == 0; }
 
 // ---- Warps
 
@@ -61,27 +51,27 @@ static bsm_status resolve_warps(bsm_kernel *kernel) {
     bsm_portable_layout *l = &kernel->portable;
     const int *tile = kernel->config.values[PORTABLE_TILE];
     int *warps = kernel->config.values[PORTABLE_WARPS];
-    if (tile[0] == BSM_AUTO) return REFUSE("a config needs a tile");
-    if (!is_power_of_two(tile[0]) || !is_power_of_two(tile[1]) || tile[1] < 16)
-        return REFUSE("tile %dx%d: its sides must be powers of two, and its N at least 16", tile[0], tile[1]);
+    if (tile[0] == BSM_AUTO) return BSM_REFUSE("a config needs a tile");
+    if (!bsm_is_power_of_two(tile[0]) || !bsm_is_power_of_two(tile[1]) || tile[1] < 16)
+        return BSM_REFUSE("tile %dx%d: its sides must be powers of two, and its N at least 16", tile[0], tile[1]);
     if (kernel->problem.alignment % tile[0])
-        return REFUSE("%d rows of A could straddle two groups that start on multiples of %d", tile[0],
-                      kernel->problem.alignment);
+        return BSM_REFUSE("%d rows of A could straddle two groups that start on multiples of %d", tile[0],
+                          kernel->problem.alignment);
     l->tile[0] = tile[0];
     l->tile[1] = tile[1];
-    l->slices = settle(kernel, PORTABLE_SLICES, 1);
-    if (l->slices > 1 && kernel->problem.batch_invariant) return REFUSE("batch_invariant allows only one slice");
+    l->slices = bsm_settle(kernel, PORTABLE_SLICES, 1);
+    if (l->slices > 1 && kernel->problem.batch_invariant) return BSM_REFUSE("batch_invariant allows only one slice");
     if (warps[0] == BSM_AUTO) choose_warps(kernel, warps);
     l->warps[0] = warps[0];
     l->warps[1] = warps[1];
 
     const int count = warps[0] * warps[1] * l->slices, m = tile[0] / warps[0], n = tile[1] / warps[1];
-    if (!is_power_of_two(count) || count > WARPS_MAX)
-        return REFUSE("warps and slices come to %d warps; a block has 1, 2, 4 or %d", count, WARPS_MAX);
+    if (!bsm_is_power_of_two(count) || count > WARPS_MAX)
+        return BSM_REFUSE("warps and slices come to %d warps; a block has 1, 2, 4 or %d", count, WARPS_MAX);
     const bool fits = BSM_MAX(m, n) <= WARP_SIDE_MAX && m * n <= warp_sums_max(kernel);
     if (l->route != PORTABLE_TENSOR_MEMORY && (m < 8 || n < 16 || !fits))
-        return REFUSE("a warp would take %dx%d; it takes from 8x16 to %dx%d, and here at most %d sums", m, n,
-                      WARP_SIDE_MAX, WARP_SIDE_MAX, warp_sums_max(kernel));
+        return BSM_REFUSE("a warp would take %dx%d; it takes from 8x16 to %dx%d, and here at most %d sums", m, n,
+                          WARP_SIDE_MAX, WARP_SIDE_MAX, warp_sums_max(kernel));
     kernel->threads = 32 * count;
     kernel->registers = 255;
     return BSM_OK;
@@ -135,12 +125,12 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
     lay_out_stage(kernel);
     const int barrier_bytes = l->route == PORTABLE_TENSOR_MEMORY ? 32 : 0;
     const int most = (device->shared_bytes - barrier_bytes) / l->stage_bytes;
-    l->stages = settle(kernel, PORTABLE_STAGES, BSM_MAX(2, BSM_MIN(most, USUAL_STAGES_MAX)));
-    if (l->stages > most) return REFUSE("%d stages do not fit in shared memory; %d do", l->stages, most);
+    l->stages = bsm_settle(kernel, PORTABLE_STAGES, BSM_MAX(2, BSM_MIN(most, USUAL_STAGES_MAX)));
+    if (l->stages > most) return BSM_REFUSE("%d stages do not fit in shared memory; %d do", l->stages, most);
 
     l->sums_pitch = l->tile[1] + 4; // which puts a warp's stores in different banks
     const int sums_bytes = 4 * l->slices * l->tile[0] * l->sums_pitch;
-    if (sums_bytes > device->shared_bytes) return REFUSE("the tile's sums do not fit in shared memory");
+    if (sums_bytes > device->shared_bytes) return BSM_REFUSE("the tile's sums do not fit in shared memory");
     l->barriers_at = BSM_MAX(l->stages * l->stage_bytes, sums_bytes);
     kernel->shared_bytes = l->barriers_at + barrier_bytes;
 
@@ -158,7 +148,7 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     kernel->template_name = kernel->portable.route == PORTABLE_TENSOR_MEMORY ? "sm100/gemm.cu" : "portable/gemm.cu";
     kernel->cluster_size = 1;
-    settle(kernel, PORTABLE_BAND, 8);
+    bsm_settle(kernel, PORTABLE_BAND, 8);
     BSM_TRY(resolve_warps(kernel));
     return resolve_shared_memory(kernel, device);
 }
@@ -170,7 +160,7 @@ static bsm_status resolve_portable(bsm_kernel *kernel, const bsm_device *device)
     int *isa = kernel->config.values[PORTABLE_ISA];
     BSM_TRY(bsm_settle_isa(isa, device));
     if (problem->batch_invariant && (bsm_has_own_families(device) || *isa != bsm_own_isa(device)))
-        return REFUSE("batch_invariant needs the bits of this card's usual family and isa");
+        return BSM_REFUSE("batch_invariant needs the bits of this card's usual family and isa");
 
     if (bsm_is_microscaled(problem->b)) {
         l->route = PORTABLE_DECODED;
@@ -190,13 +180,15 @@ static bool has_like_microscales(const bsm_problem *problem) {
 static bsm_status resolve_sm100(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *problem = &kernel->problem;
     int(*values)[2] = kernel->config.values;
-    if (bsm_capability_of(device) != 100) return REFUSE("sm100_block_scaled runs on sm_100a, not on %s", device->arch);
+    if (bsm_capability_of(device) != 100)
+        return BSM_REFUSE("sm100_block_scaled runs on sm_100a, not on %s", device->arch);
     if (!has_like_microscales(problem) && !problem->pow2_scales)
-        return REFUSE("sm100_block_scaled needs mxfp8, mxfp4 or nvfp4 on both sides, or block scales with pow2_scales");
-    if (problem->batch_invariant) return REFUSE("batch_invariant needs the bits of this card's usual family");
+        return BSM_REFUSE(
+            "sm100_block_scaled needs mxfp8, mxfp4 or nvfp4 on both sides, or block scales with pow2_scales");
+    if (problem->batch_invariant) return BSM_REFUSE("batch_invariant needs the bits of this card's usual family");
     if (values[PORTABLE_TILE][0] < 16 || values[PORTABLE_TILE][1] != TENSOR_LANES)
-        return REFUSE("the tile must be from 16x%d to 256x%d", TENSOR_LANES, TENSOR_LANES);
-    if (values[PORTABLE_STAGES][0] == 2) return REFUSE("sm100_block_scaled needs at least 3 stages");
+        return BSM_REFUSE("the tile must be from 16x%d to 256x%d", TENSOR_LANES, TENSOR_LANES);
+    if (values[PORTABLE_STAGES][0] == 2) return BSM_REFUSE("sm100_block_scaled needs at least 3 stages");
     values[PORTABLE_SLICES][0] = 1;
     values[PORTABLE_WARPS][0] = 2;
     values[PORTABLE_WARPS][1] = 4;
@@ -210,9 +202,10 @@ static bsm_status resolve_sm120(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *problem = &kernel->problem;
     const int capability = bsm_capability_of(device);
     if (capability != 120 && capability != 90)
-        return REFUSE("sm120_block_scaled runs on sm_120a, and for testing on sm_90a, not on %s", device->arch);
-    if (!has_like_microscales(problem)) return REFUSE("sm120_block_scaled needs mxfp8, mxfp4 or nvfp4 on both sides");
-    if (problem->batch_invariant) return REFUSE("batch_invariant needs the bits of this card's usual family");
+        return BSM_REFUSE("sm120_block_scaled runs on sm_120a, and for testing on sm_90a, not on %s", device->arch);
+    if (!has_like_microscales(problem))
+        return BSM_REFUSE("sm120_block_scaled needs mxfp8, mxfp4 or nvfp4 on both sides");
+    if (problem->batch_invariant) return BSM_REFUSE("batch_invariant needs the bits of this card's usual family");
     kernel->config.values[PORTABLE_ISA][0] = BSM_ISA_SM89;
     kernel->portable.route = PORTABLE_BLOCK_SCALED;
     kernel->portable.imitates_mma = capability != 120;

@@ -11,8 +11,6 @@ enum { SM90_LINE_BYTES = 128, SM90_SLAB = 64, SM90_CLUSTER_MAX = 8, SM90_BARRIER
 enum { SM90_HELPER_BLOCKS_MAX = 2047 };
 enum { SM90_DECODED_STEP = 128 }; // the elements of K that are decoded, expanded or folded at a time
 
-#define BSM_REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
-
 typedef enum {
     SM90_TILE,
     SM90_WARPGROUPS,
@@ -53,13 +51,6 @@ void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_w
 // Whether groups may end anywhere, and not just on the tile grid.
 static inline bool bsm_sm90_is_ragged(const bsm_problem *problem) {
     return problem->op == BSM_OP_GROUPED_MASKED || problem->op == BSM_OP_GROUPED_OFFSETS;
-}
-
-// Gives a parameter's value, which becomes `usual` if the config left it open.
-static inline int bsm_sm90_settle(bsm_kernel *kernel, bsm_sm90_slot slot, int usual) {
-    int *value = kernel->config.values[slot];
-    if (*value == BSM_AUTO) *value = usual;
-    return *value;
 }
 
 // A family sets kernel->sm90's `swap` and `teams`, then calls this.

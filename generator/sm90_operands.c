@@ -40,7 +40,7 @@ static const char *against_expansion(const bsm_kernel *kernel) {
 static bsm_status resolve_expansion(bsm_kernel *kernel) {
     const bsm_problem *problem = &kernel->problem;
     bsm_sm90_layout *l = &kernel->sm90;
-    const int expand = bsm_sm90_settle(kernel, SM90_EXPAND, usual_expansion(kernel));
+    const int expand = bsm_settle(kernel, SM90_EXPAND, usual_expansion(kernel));
     l->fold = expand == SM90_EXPAND_FP8;
     l->expands[0] = l->fold || (expand & SM90_EXPAND_A);
     l->expands[1] = l->fold || (expand & SM90_EXPAND_B);
@@ -50,7 +50,7 @@ static bsm_status resolve_expansion(bsm_kernel *kernel) {
 
     if (expand == SM90_EXPAND_NONE) {
         if (l->cluster[1] > 1) return BSM_REFUSE("what decoder warps load cannot be multicast");
-        l->decoder_warps = bsm_sm90_settle(kernel, SM90_DECODERS, l->tile[0] > SM90_SLAB ? 2 : 4);
+        l->decoder_warps = bsm_settle(kernel, SM90_DECODERS, l->tile[0] > SM90_SLAB ? 2 : 4);
         return BSM_OK;
     }
     kernel->template_name = l->fold ? "sm90/folding_gemm.cu" : "sm90/expanding_gemm.cu";

@@ -26,11 +26,7 @@ bsm_sm90_waves bsm_sm90_waves_of(const bsm_kernel *kernel, int64_t m, int reside
     bsm_sm90_waves waves = {.patches_m = bsm_ceil_div(rows, (int64_t)l->tile[0] * l->cluster[0]),
                             .patches_n = bsm_ceil_div(problem->n, (int64_t)l->tile[1] * l->cluster[1]),
                             .steps = (int)bsm_ceil_div(problem->k, l->step_k)};
-    if (problem->op != BSM_OP_GROUPED_OFFSETS || problem->cut == BSM_CUT_K)
-        waves.patches = (problem->alignment ? 1 : problem->groups) * waves.patches_m * waves.patches_n;
-    else // each further group may begin a strip of its own
-        waves.patches = waves.patches_m * waves.patches_n +
-                        (problem->groups - 1) * (problem->cut == BSM_CUT_M ? waves.patches_n : waves.patches_m);
+    waves.patches = bsm_count_tiles(problem, waves.patches_m, waves.patches_n);
     bsm_sm90_spread(kernel, resident_clusters, &waves);
     return waves;
 }
@@ -90,10 +86,9 @@ static void add_maps(const bsm_kernel *kernel, int64_t m, bsm_launch_plan *plan)
     }
 }
 
-// An NVFP4 operand is decoded 2^7 too small.
 static float alpha_of(const bsm_problem *problem, const bsm_operands *operands) {
     if (problem->op == BSM_OP_ADDMM) return operands->alpha;
-    return (problem->a == BSM_FORMAT_NVFP4 ? 128.0f : 1) * (problem->b == BSM_FORMAT_NVFP4 ? 128.0f : 1);
+    return bsm_decoding_factor(problem->a) * bsm_decoding_factor(problem->b);
 }
 
 void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *whole) {

@@ -62,7 +62,7 @@ static bsm_status resolve_tile(bsm_kernel *kernel) {
                           l->swap ? 8 : SM90_SLAB, l->swap ? SM90_SLAB : 8);
     const int slabs = l->rows / SM90_SLAB;
     const bool wants_warps = bsm_is_microscaled(kernel->problem.b) && l->swap && l->columns <= 64; // to decode with
-    l->warpgroups = bsm_sm90_settle(kernel, SM90_WARPGROUPS, l->teams > 1 ? 1 : slabs == 4 && !wants_warps ? 2 : slabs);
+    l->warpgroups = bsm_settle(kernel, SM90_WARPGROUPS, l->teams > 1 ? 1 : slabs == 4 && !wants_warps ? 2 : slabs);
     if (slabs % l->warpgroups)
         return BSM_REFUSE("%d warpgroups cannot share %d rows in slabs of %d", l->warpgroups, l->rows, SM90_SLAB);
     l->piece_columns = bsm_power_of_two_in(l->columns, 64);
@@ -76,7 +76,7 @@ static bsm_status resolve_cluster(bsm_kernel *kernel) {
     if (cluster[0] == BSM_AUTO) cluster[0] = cluster[1] = 1;
     l->cluster[0] = cluster[0];
     l->cluster[1] = cluster[1];
-    l->split = bsm_sm90_settle(kernel, SM90_SPLIT, 1);
+    l->split = bsm_settle(kernel, SM90_SPLIT, 1);
     kernel->cluster_size = cluster[0] * cluster[1] * l->split;
     if (kernel->cluster_size > SM90_CLUSTER_MAX)
         return BSM_REFUSE("cluster and split come to %d blocks; a cluster holds %d", kernel->cluster_size,
@@ -118,11 +118,11 @@ static bool fits(const bsm_kernel *kernel, int mma_n, int at_launch, int availab
 static bsm_status resolve_mma(bsm_kernel *kernel, int at_launch, int available) {
     bsm_sm90_layout *l = &kernel->sm90;
     l->promote = l->scaling[0] != BSM_UNSCALED && !kernel->problem.fast_accum;
-    l->chain = bsm_sm90_settle(kernel, SM90_CHAIN, 1);
+    l->chain = bsm_settle(kernel, SM90_CHAIN, 1);
     if (l->chain > 1 && !l->promote) return BSM_REFUSE("chain is for FP8 sums that are promoted");
     int widest = l->columns;
     while (widest % 16 == 0 && widest > 64 && !fits(kernel, widest, at_launch, available)) widest /= 2;
-    l->mma_n = bsm_sm90_settle(kernel, SM90_MMA_N, widest);
+    l->mma_n = bsm_settle(kernel, SM90_MMA_N, widest);
     if (l->columns % l->mma_n || l->mma_n % (l->k_major[!l->swap] ? 8 : SM90_SLAB))
         return BSM_REFUSE("mma_n=%d does not cut %d columns into whole instructions", l->mma_n, l->columns);
     if (!fits(kernel, l->mma_n, at_launch, available))
@@ -223,7 +223,7 @@ static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
         problem->out != BSM_OUT_FP32 && !problem->unaligned_d && problem->n % 8 == 0 && l->columns % 16 == 0;
     const bool worth_staging = !l->swap || l->columns > 16;
     l->store_slots =
-        bsm_sm90_settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(*l, device) : 0);
+        bsm_settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(*l, device) : 0);
     if (l->store_slots > l->warp_pieces)
         return BSM_REFUSE("store_slots=%d exceeds the %d pieces that a warp stores", l->store_slots, l->warp_pieces);
     if (l->store_slots && !can_stage)
@@ -239,7 +239,7 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
     BSM_TRY(resolve_stores(kernel, device));
     lay_out_up_to_ring(l);
     const int most = bsm_sm90_stages_that_fit(l, device, 1);
-    l->stages = bsm_sm90_settle(kernel, SM90_STAGES, BSM_MAX(2, BSM_MIN(most, USUAL_STAGES_MAX)));
+    l->stages = bsm_settle(kernel, SM90_STAGES, BSM_MAX(2, BSM_MIN(most, USUAL_STAGES_MAX)));
     if (l->stages > most)
         return BSM_REFUSE("%d stages do not fit in shared memory; %d do", l->stages, BSM_MAX(most, 0));
     if (l->decoder_warps > l->stages) return BSM_REFUSE("%d decoders need as many stages", l->decoder_warps);
@@ -272,13 +272,13 @@ static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
     bsm_sm90_layout *l = &kernel->sm90;
     const int blocks = kernel->problem.sm_limit ? kernel->problem.sm_limit : 8 * device->sm_count;
     l->helper_blocks = BSM_MIN(blocks, SM90_HELPER_BLOCKS_MAX - 1);
-    bsm_sm90_settle(kernel, SM90_BAND, bsm_sm90_usual_band(kernel, device));
-    bsm_sm90_settle(kernel, SM90_EVICT, bsm_sm90_usual_evict(kernel));
-    const bool dependent = bsm_sm90_settle(kernel, SM90_PDL, SM90_PDL_LATE) != SM90_PDL_OFF;
+    bsm_settle(kernel, SM90_BAND, bsm_sm90_usual_band(kernel, device));
+    bsm_settle(kernel, SM90_EVICT, bsm_sm90_usual_evict(kernel));
+    const bool dependent = bsm_settle(kernel, SM90_PDL, SM90_PDL_LATE) != SM90_PDL_OFF;
     const bool can_start_early = dependent && !l->gather && !l->expands[1] && !bsm_is_grouped(&kernel->problem);
     // Into L2, the first step gains what there is to gain; more competes with the previous kernel.
     const int usual_prefetch = kernel->problem.constant_b ? l->stages : 1;
-    const int prefetch = bsm_sm90_settle(kernel, SM90_PREFETCH, can_start_early ? usual_prefetch : 0);
+    const int prefetch = bsm_settle(kernel, SM90_PREFETCH, can_start_early ? usual_prefetch : 0);
     if (prefetch && !can_start_early)
         return BSM_REFUSE("prefetch needs dependent launch, and an aligned B that is neither routed nor expanded");
     if (prefetch > l->stages) return BSM_REFUSE("prefetch=%d exceeds the %d stages", prefetch, l->stages);

@@ -5,8 +5,6 @@
 #include "isa.h"
 #include "numbers.h"
 
-#define REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
-
 enum { SM_REGISTERS = 65536, SCALES_IN_A_RUN = 4, SMALL_L1_MAX_BYTES = 2 << 20 };
 
 static const char *const l1_names[] = {"small", "large"};
@@ -46,42 +44,35 @@ int bsm_stream_bytes_per_thread(const bsm_kernel *kernel) {
     return (int)bsm_bytes_of(type, (int64_t)tile[0] * tile[1] / kernel->threads);
 }
 
-// Gives a parameter's value, which becomes `usual` if the config left it open.
-static int settle(bsm_kernel *kernel, bsm_stream_slot slot, int usual) {
-    int *value = kernel->config.values[slot];
-    return *value = *value == BSM_AUTO ? usual : *value;
-}
-
-static bool is_power_of_two(int x) { return (x & (x - 1)) == 0; }
-
 // A block's peak is found among neighbouring threads, or over the whole tile.
 static bsm_status check_blocks(const bsm_problem *problem, const int tile[2], int run) {
     const int rows = bsm_block_rows(problem), columns = bsm_format_of(problem->a)->block_k;
     if (problem->op == BSM_OP_CONVERT_SCALES || columns == BSM_WHOLE) return BSM_OK;
-    if (run > columns) return REFUSE("a run of %d is longer than a block of %d", run, columns);
+    if (run > columns) return BSM_REFUSE("a run of %d is longer than a block of %d", run, columns);
     if (problem->op == BSM_OP_DEQUANTIZE) return BSM_OK;
     if (rows > 1 && (tile[0] != rows || tile[1] != columns))
-        return REFUSE("the tile must be the block, %dx%d", rows, columns);
-    return tile[1] < columns ? REFUSE("the tile is narrower than a block of %d", columns) : BSM_OK;
+        return BSM_REFUSE("the tile must be the block, %dx%d", rows, columns);
+    return tile[1] < columns ? BSM_REFUSE("the tile is narrower than a block of %d", columns) : BSM_OK;
 }
 
 static bsm_status check_tile(const bsm_kernel *kernel, int run) {
     const bsm_problem *problem = &kernel->problem;
     const int *tile = kernel->config.values[STREAM_TILE], threads = kernel->threads;
-    if (tile[0] == BSM_AUTO) return REFUSE("%s needs a tile, as in tile=32x256", kernel->config.family->name);
-    if (!is_power_of_two(tile[0]) || !is_power_of_two(tile[1]) || !is_power_of_two(threads) || !is_power_of_two(run))
-        return REFUSE("the tile's sides, threads and run must be powers of two");
+    if (tile[0] == BSM_AUTO) return BSM_REFUSE("%s needs a tile, as in tile=32x256", kernel->config.family->name);
+    if (!bsm_is_power_of_two(tile[0]) || !bsm_is_power_of_two(tile[1]) || !bsm_is_power_of_two(threads) ||
+        !bsm_is_power_of_two(run))
+        return BSM_REFUSE("the tile's sides, threads and run must be powers of two");
     if (tile[1] < run || (int64_t)tile[0] * tile[1] < threads * run)
-        return REFUSE("the tile is too small to give each of %d threads a run of %d", threads, run);
+        return BSM_REFUSE("the tile is too small to give each of %d threads a run of %d", threads, run);
     if (bsm_stream_goes_along_rows(problem) ? tile[0] > threads : tile[1] / run > threads)
-        return REFUSE("%d threads are too few for this tile's %s", threads,
-                      bsm_stream_goes_along_rows(problem) ? "rows" : "width");
+        return BSM_REFUSE("%d threads are too few for this tile's %s", threads,
+                          bsm_stream_goes_along_rows(problem) ? "rows" : "width");
 
     // A block of 1024 threads, as in a first pass, has 64 registers for each. Bytes loaded one by one take one each.
     const bool is_crowded = threads == 1024 || bsm_takes_two_passes(problem);
     const int most = (is_crowded ? 128 : 256) / (problem->unaligned_ab || problem->k % run ? 2 : 1);
     const int bytes = bsm_stream_bytes_per_thread(kernel);
-    if (bytes > most) return REFUSE("a thread would hold %d bytes of the tile, and has room for %d", bytes, most);
+    if (bytes > most) return BSM_REFUSE("a thread would hold %d bytes of the tile, and has room for %d", bytes, most);
     return check_blocks(problem, tile, run);
 }
 
@@ -98,12 +89,12 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *problem = &kernel->problem;
     const bool moves_scales = problem->op == BSM_OP_CONVERT_SCALES,
                is_small = bsm_problem_bytes(problem) <= SMALL_L1_MAX_BYTES;
-    kernel->threads = settle(kernel, STREAM_THREADS, 256);
-    BSM_TRY(check_tile(kernel, settle(kernel, STREAM_RUN, moves_scales ? SCALES_IN_A_RUN : 16)));
-    kernel->prefers_l1 = settle(kernel, STREAM_L1, is_small || moves_scales ? STREAM_L1_SMALL : STREAM_L1_LARGE);
-    settle(kernel, STREAM_GRID, STREAM_GRID_TILES);
-    settle(kernel, STREAM_PDL, STREAM_PDL_EARLY);
-    settle(kernel, STREAM_EVICT, 0);
+    kernel->threads = bsm_settle(kernel, STREAM_THREADS, 256);
+    BSM_TRY(check_tile(kernel, bsm_settle(kernel, STREAM_RUN, moves_scales ? SCALES_IN_A_RUN : 16)));
+    kernel->prefers_l1 = bsm_settle(kernel, STREAM_L1, is_small || moves_scales ? STREAM_L1_SMALL : STREAM_L1_LARGE);
+    bsm_settle(kernel, STREAM_GRID, STREAM_GRID_TILES);
+    bsm_settle(kernel, STREAM_PDL, STREAM_PDL_EARLY);
+    bsm_settle(kernel, STREAM_EVICT, 0);
 
     kernel->template_name = moves_scales                     ? "convert/convert_scales.cu"
                             : problem->op == BSM_OP_QUANTIZE ? "convert/quantize.cu"

@@ -41,6 +41,12 @@ bool bsm_next_group(bsm_walk *walk, bsm_box *box) {
     return true;
 }
 
+int64_t bsm_count_tiles(const bsm_problem *problem, int64_t down, int64_t across) {
+    if (problem->op == BSM_OP_GROUPED_OFFSETS && problem->cut != BSM_CUT_K) // each group may begin a strip of its own
+        return down * across + (problem->groups - 1) * (problem->cut == BSM_CUT_M ? across : down);
+    return down * across * (problem->alignment ? 1 : problem->groups);
+}
+
 static double bytes_of_operand(const bsm_problem *problem, bsm_side side, int64_t rows, int64_t k) {
     const bsm_operand_info x = bsm_operand_of(problem, side);
     const int64_t scales = x.scaled ? bsm_block_count(rows, x.block_rows) * bsm_block_count(k, x.block_k) : 0;

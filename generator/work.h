@@ -22,6 +22,9 @@ typedef struct {
 bsm_walk bsm_walk_groups(const bsm_problem *problem);
 bool bsm_next_group(bsm_walk *walk, bsm_box *box);
 
+// The tiles of all groups, given how many span M and N. Where the routing decides, the most that there can be.
+int64_t bsm_count_tiles(const bsm_problem *problem, int64_t down, int64_t across);
+
 enum { BSM_CENSUS_CLASSES = 16 };
 
 // A summary of that walk. The groups that are not empty fall into classes by their length along the side that is cut.
