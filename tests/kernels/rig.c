@@ -112,12 +112,12 @@ static void report_hang(int signal_number) {
 }
 
 static void watch(const bsm_kernel *kernel) {
-    enum { PATIENCE_SECONDS = 120 };
+    enum { CARD_SECONDS = 20, EMULATOR_SECONDS = 120 };
     if_hung = (bsm_line){0};
     bsm_line_add(&if_hung, "hung: %s with %s\n", bsm_problem_text(&kernel->problem).text,
                  bsm_config_text(&kernel->config).text);
     signal(SIGALRM, report_hang);
-    alarm(PATIENCE_SECONDS);
+    alarm(is_emulated() ? EMULATOR_SECONDS : CARD_SECONDS);
 }
 
 double expect_right(bsm_workload *workload, const bsm_kernel *kernel) {
