@@ -109,12 +109,12 @@ class Case:
         if p.op == "quantize":
             return lambda: blocksmith.quantize(a.data, p.dtype, rounding=p.options["rounding"]).data
         if p.op == "mm":
-            return partial(blocksmith.mm, a.data, b.data.t(), self.out_dtype)
+            return partial(blocksmith.mm, a.data, b.data.t(), self.out_dtype, out=self.new_output())
         options: dict[str, Any] = {ROUTED_BY[p.op]: self.routing} if p.op in ROUTED_BY else {}
         options |= {"a_scale_layout": a.layout, "b_scale_layout": b.layout, "fast_accum": "fast_accum" in p.options}
         options |= {"expected_m": p.m if p.op == "grouped_masked" else None, "out_dtype": self.out_dtype}
         options["load"] = p.options.get("load", "")
-        return partial(blocksmith.gemm, a.data, b.data, a.scales, b.scales, p.dtype, **options)
+        return partial(blocksmith.gemm, a.data, b.data, a.scales, b.scales, p.dtype, out=self.new_output(), **options)
 
     def error_of(self, result: Tensor) -> float:
         """Its distance from the product of the dequantized operands, relative to that. Codes are compared by angle."""

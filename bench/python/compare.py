@@ -1,4 +1,4 @@
-"""Times blocksmith beside PyTorch's grouped GEMMs, Inductor, DeepGEMM and Humming, and writes the benchmark's CSV."""
+"""Times blocksmith beside PyTorch's GEMMs, Inductor, DeepGEMM and Humming, and writes the benchmark's CSV."""
 
 import argparse
 import csv
@@ -24,7 +24,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("suites", nargs="*", metavar="SUITE", help="the name of a file in bench/suites")
     parser.add_argument("--problem", action="append", default=[], help="a whole problem, as the listings print it")
     parser.add_argument("--cache", default="bench.db")
-    parser.add_argument("--level", default="0")
+    parser.add_argument("--level", help="by default, the pruned search of `blocksmith tune`")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("-o", "--output", type=argparse.FileType("w"), default=sys.stdout)
     arguments = parser.parse_args()

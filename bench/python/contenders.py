@@ -13,6 +13,26 @@ from race import Call
 from torch import Tensor
 
 
+def _column_major(scales: Tensor) -> Tensor:
+    """With each column padded to 16 bytes, as cuBLASLt and DeepGEMM want an activation's scales."""
+    *stack, rows, columns = scales.shape
+    padded = scales.new_zeros((*stack, columns, -(-rows // 4) * 4)).mT
+    padded[..., :rows, :] = scales
+    return padded
+
+
+def torch_scaled_mm(case: Case) -> Call | None:
+    """cuBLASLt's block-scaled GEMM, for which M is padded to a multiple of 4."""
+    p, a, b = case.problem, case.a, case.b
+    if (p.op, p.dtype) != ("scaled_mm", "fp8-block") or a.scales is None or b.scales is None:
+        return None
+    scales = _column_major(a.scales)
+    rows = torch.nn.functional.pad(a.data.view(torch.uint8), (0, 0, 0, len(scales) - p.m)).view(a.data.dtype)
+    out = rows.new_empty((len(rows), p.n), dtype=case.out_dtype)
+    args = rows, b.data.t(), scales, b.scales.t()
+    return lambda: torch._scaled_mm(*args, out_dtype=out.dtype, out=out)[: p.m]
+
+
 def torch_grouped(case: Case) -> Call | None:
     p, a, b = case.problem, case.a, case.b
     if p.op != "grouped_offsets" or p.dtype not in ("bf16", "fp8-row"):
@@ -53,8 +73,7 @@ def deepgemm(case: Case, dependent_launch: bool = False) -> Call | None:
         return None
     library = importlib.import_module("deep_gemm")
     assert case.a.scales is not None
-    *stack, rows, columns = case.a.scales.shape
-    scales = case.a.scales.new_empty((*stack, columns, -(-rows // 4) * 4)).mT[..., :rows, :].copy_(case.a.scales)
+    scales = _column_major(case.a.scales)[..., : case.a.scales.size(-2), :]
     out = case.new_output()
     function, *routing = {
         "scaled_mm": ("fp8_gemm_nt",),
@@ -84,6 +103,7 @@ def humming(case: Case) -> Call | None:
 
 
 PEERS: dict[str, Callable[[Case], Call | None]] = {
+    "torch_scaled_mm": torch_scaled_mm,
     "torch_grouped": torch_grouped,
     "inductor": inductor,
     "deepgemm": deepgemm,
