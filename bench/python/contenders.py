@@ -83,7 +83,8 @@ def deepgemm(case: Case, dependent_launch: bool = False) -> Call | None:
 
     def call() -> Tensor:
         library.set_pdl(dependent_launch)
-        getattr(library, str(function))((case.a.data, scales), (case.b.data, case.b.scales), out, *routing)
+        operands = (case.a.data, scales), (case.b.data, case.b.scales)
+        getattr(library, str(function))(*operands, out, *routing, compiled_dims="nk")  # its fastest form
         return out
 
     return call
