@@ -89,24 +89,37 @@ static void draw_routing(uint64_t *seed, bsm_workload *workload) {
     expect_ok(bsm_workload_route(workload, counts));
 }
 
-static void check_shape(uint64_t *seed, const bsm_kernel *drawn) {
+// Some sizes change the source, so every shape is drawn and ordered before the first is run.
+static bsm_kernel reshape(uint64_t *seed, const bsm_kernel *drawn) {
     bsm_problem problem = drawn->problem;
     bsm_kernel kernel;
     do draw_shape(seed, &problem);
     while (bsm_resolve(&problem, &rig.device, &drawn->config, &kernel) != BSM_OK);
+    return kernel;
+}
 
+// A config from outside the levels may spill, and is then rightly turned down.
+static bool is_turned_down(const bsm_kernel *kernel) {
+    bsm_launcher launcher;
+    if (try_launcher(kernel, &launcher) != BSM_ERROR_COMPILE || !strstr(bsm_last_error(), "ptxas: ")) return false;
+    print_message("not run: %s with %s: %s\n", bsm_problem_text(&kernel->problem).text,
+                  bsm_config_text(&kernel->config).text, bsm_last_error());
+    return true;
+}
+
+static void check_shape(uint64_t *seed, const bsm_kernel *kernel) {
+    const bsm_problem *problem = &kernel->problem;
     bsm_workload_options options = {.seed = below(seed, 1000)};
     options.filler = (bsm_filler)below(seed, 4);
     options.bare_inputs = below(seed, 2);
     options.many_global_scales = below(seed, 2);
-    options.tilt =
-        kernel.problem.a >= BSM_FORMAT_MXFP8 && kernel.problem.a <= BSM_FORMAT_MXFP4 && below(seed, 2) ? 20 : 0;
+    options.tilt = problem->a >= BSM_FORMAT_MXFP8 && problem->a <= BSM_FORMAT_MXFP4 && below(seed, 2) ? 20 : 0;
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) options.padding[role] = below(seed, 2) * below(seed, 40);
-    bsm_workload workload = workload_of(&problem, options);
-    if (bsm_is_grouped(&problem)) draw_routing(seed, &workload);
-    expect_right(&workload, &kernel);
+    bsm_workload workload = workload_of(problem, options);
+    if (bsm_is_grouped(problem)) draw_routing(seed, &workload);
+    expect_right(&workload, kernel);
     void *first = read_output(&workload, NULL);
-    expect_right(&workload, &kernel);
+    expect_right(&workload, kernel);
     expect_output(&workload, first);
     free(first);
     bsm_workload_destroy(&workload);
@@ -121,26 +134,25 @@ static void family_is_right_and_repeatable(void **state) {
     const bsm_family *family = *(const bsm_family *const *)*state;
     const int share = family->is_unproven ? 4 : 1; // it has few formats, and little code of its own
     const int count = (is_emulated() ? EMULATED_KERNELS : CARD_KERNELS) / share;
-    static bsm_kernel kernels[CARD_KERNELS];
+    static bsm_kernel kernels[CARD_KERNELS * SHAPES];
     uint64_t seed = strlen(family->name);
     for (int i = 0; i < count; i++) {
-        kernels[i] = draw_kernel(&seed, family, number_of(family, i));
-        order_kernel(&kernels[i]);
-    }
-    int slow = 0;
-    for (int i = 0; i < count; i++) {
-        bsm_launcher launcher;
-        // A config from outside the levels may spill, and is then rightly turned down.
-        if (try_launcher(&kernels[i], &launcher) == BSM_ERROR_COMPILE && strstr(bsm_last_error(), "ptxas: ")) {
-            print_message("not run: %s with %s: %s\n", bsm_problem_text(&kernels[i].problem).text,
-                          bsm_config_text(&kernels[i].config).text, bsm_last_error());
-            slow++;
-            continue;
+        const bsm_kernel drawn = draw_kernel(&seed, family, number_of(family, i));
+        uint64_t shape_seed = (uint64_t)i;
+        for (int shape = i * SHAPES; shape < (i + 1) * SHAPES; shape++) {
+            kernels[shape] = reshape(&shape_seed, &drawn);
+            order_kernel(&kernels[shape]);
         }
-        seed = (uint64_t)i;
-        for (int shape = 0; shape < SHAPES; shape++) check_shape(&seed, &kernels[i]);
     }
-    assert_in_range(slow, 0, count / 10);
+    int turned_down = 0;
+    for (int i = 0; i < count * SHAPES; i++) {
+        seed = ~(uint64_t)i;
+        if (is_turned_down(&kernels[i]))
+            turned_down++;
+        else
+            check_shape(&seed, &kernels[i]);
+    }
+    assert_in_range(turned_down, 0, count * SHAPES / 10);
 }
 
 static bool runs_here(const bsm_family *family) {
