@@ -31,7 +31,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--batches", nargs="+", type=int, default=[1, 16])
     parser.add_argument("--blocks", type=int, default=8)
     parser.add_argument("--cache", default="bench.db")
-    parser.add_argument("--level", default="0")
+    parser.add_argument("--level", help="by default, the pruned search of `blocksmith tune`")
     parser.add_argument("--retune", action="store_true", help="measure again what the cache already holds")
     return parser.parse_args()
 
