@@ -27,6 +27,7 @@ typedef struct {
     uint32_t box[3];
     int element_bytes;
     int swizzle_bytes; // 0 for none
+    bool reads_ahead;  // a miss brings two lines into L2
 } bsm_map_plan;
 
 enum { BSM_HELPERS_MAX = 2, BSM_LAUNCHES_MAX = 1 + BSM_HELPERS_MAX };

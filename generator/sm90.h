@@ -64,6 +64,7 @@ int bsm_sm90_stages_that_fit(const bsm_sm90_layout *layout, const bsm_device *de
 // What a config that leaves these open gets.
 int bsm_sm90_usual_band(const bsm_kernel *kernel, const bsm_device *device);
 int bsm_sm90_usual_evict(const bsm_kernel *kernel);
+int bsm_sm90_usual_prefetch(const bsm_kernel *kernel);
 
 // The waves that the usual card would run under the expected load, for work with no driver to ask.
 bsm_sm90_waves bsm_sm90_likely_waves(const bsm_kernel *kernel, const bsm_device *device);

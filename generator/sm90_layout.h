@@ -30,6 +30,7 @@ typedef struct {
     int vectors_at, vector_bytes, tile_scales_at[2], bias_at;
     int ring_at, stage_bytes, stages;
     int stage_notes_at, note_bytes, step_scales_at[2];
+    int scale_span, scale_lap_bytes; // of microscales: the steps that are fetched together, and where odd laps' lie
     int barriers_at, roster_bytes;
 } bsm_sm90_layout;
 

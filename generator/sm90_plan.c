@@ -46,7 +46,7 @@ static bsm_schedule schedule_of(const bsm_sm90_waves *waves, bsm_cut cut, int64_
 
 // The box is `box_bytes` wide, which is also the swizzle's span. Half lines of FP4 need no swizzle.
 static void add_map(bsm_launch_plan *plan, const bsm_tensor_map *map, const bsm_view *view,
-                    const bsm_matrix_shape *shape, int box_bytes, int box_lines) {
+                    const bsm_matrix_shape *shape, int box_bytes, int box_lines, bool reads_ahead) {
     const bool by_rows = shape->layout != BSM_COLUMN_MAJOR;
     const int bits = bsm_type_of(shape->type)->bits, bytes = BSM_MAX(bits / 8, 1); // a pair of e2m1 is one element
     const bsm_lines lines = bsm_lines_of(shape);
@@ -63,6 +63,7 @@ static void add_map(bsm_launch_plan *plan, const bsm_tensor_map *map, const bsm_
         .box = {(uint32_t)(box_bytes / bytes), (uint32_t)box_lines, 1},
         .element_bytes = bytes,
         .swizzle_bytes = bits > 4 ? box_bytes : 0,
+        .reads_ahead = reads_ahead,
     };
 }
 
@@ -75,14 +76,16 @@ static void add_maps(const bsm_kernel *kernel, int64_t m, bsm_launch_plan *plan)
         bsm_matrix_shape shape = bsm_shape_of(problem, m, side ? BSM_B : BSM_A);
         shape.type = (bsm_type)l->type[side];
         if (l->expands[side]) shape.columns = args->operands[side].row_stride;
+        // A line that L2 evicts first is often gone before the next step, and is then read twice.
+        const bool reads_ahead = args->operand_policies[side] != BSM_EVICT_FIRST;
         add_map(plan, &args->operand_maps[side], &args->operands[side], &shape,
                 BSM_MIN(l->step_bytes[side], SM90_LINE_BYTES),
-                (l->k_major[side] ? l->tile[side] : SM90_SLAB) / l->cluster[!side]);
+                (l->k_major[side] ? l->tile[side] : SM90_SLAB) / l->cluster[!side], reads_ahead);
     }
     if (l->store_slots) {
         const bsm_matrix_shape shape = bsm_shape_of(problem, m, BSM_D);
         add_map(plan, &args->d_map, &args->d, &shape, 2 * (l->swap ? 16 : l->piece_columns),
-                l->swap ? l->piece_columns : 16);
+                l->swap ? l->piece_columns : 16, true);
     }
 }
 

@@ -94,6 +94,8 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     write_int(source, "STAGE_BYTES", l->stage_bytes);
     write_int(source, "NOTE_BYTES", l->note_bytes);
     write_pair(source, "STEP_SCALES_AT", l->step_scales_at);
+    write_int(source, "SCALE_SPAN", l->scale_span);
+    write_int(source, "SCALE_LAP_BYTES", l->scale_lap_bytes);
     write_int(source, "BARRIER_BYTES", SM90_BARRIER_BYTES);
 }
 

@@ -7,6 +7,7 @@
 enum {
     STAGES_MAX = 32, // one warp initialises their barriers
     USUAL_STAGES_MAX = 16,
+    SCALE_SPAN = 4,
     BLOCKS_MAX = 6,             // on one SM
     LANE_REGISTERS = 512,       // for each lane of an SM's four schedulers
     BOOKKEEPING_REGISTERS = 24, // addresses, counters and the tile
@@ -166,6 +167,17 @@ static int take(int *used, int bytes, int alignment) {
     return at;
 }
 
+// They come in words. A row may start inside one, and its scales come a span of steps ahead.
+static void lay_out_microscales(bsm_kernel *kernel, int *notes) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    const bsm_operand_info x = bsm_operand_of(&kernel->problem, (bsm_side)l->swap);
+    const bool lie_in_rows = x.scale_layout == BSM_ROW_MAJOR;
+    const int bytes = l->rows * (SM90_DECODED_STEP / x.block_k + (lie_in_rows ? 4 : 0));
+    l->scale_span = lie_in_rows ? SCALE_SPAN : 1;
+    l->scale_lap_bytes = lie_in_rows ? bytes : 0;
+    l->step_scales_at[l->swap] = take(notes, bytes + l->scale_lap_bytes, 16);
+}
+
 static void lay_out_scales(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     int notes = 16, vectors = 0; // a stage's notes begin with its two barriers
@@ -175,11 +187,8 @@ static void lay_out_scales(bsm_kernel *kernel) {
         else if (l->scaling[side] != BSM_UNSCALED)
             l->tile_scales_at[side] = take(&vectors, l->scaling[side] == BSM_PER_ROW ? 4 * l->tile[side] : 4, 16);
     }
-    if (l->decode_rows) { // in words, and one more for a row that may start inside one
-        const bsm_operand_info x = bsm_operand_of(&kernel->problem, (bsm_side)l->swap);
-        const int row_bytes = SM90_DECODED_STEP / x.block_k + (x.scale_layout == BSM_ROW_MAJOR ? 4 : 0);
-        l->step_scales_at[l->swap] = take(&notes, l->rows * row_bytes, 16);
-    }
+    l->scale_span = 1;
+    if (l->decode_rows) lay_out_microscales(kernel, &notes);
     if (kernel->problem.bias == BSM_BIAS_VECTOR) l->bias_at = take(&vectors, 4 * l->tile[1], 16);
     l->note_bytes = take(&notes, 0, 16);
     l->vector_bytes = take(&vectors, 0, 16);
@@ -242,6 +251,7 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
     l->stages = bsm_settle(kernel, SM90_STAGES, BSM_MAX(2, BSM_MIN(most, USUAL_STAGES_MAX)));
     if (l->stages > most)
         return BSM_REFUSE("%d stages do not fit in shared memory; %d do", l->stages, BSM_MAX(most, 0));
+    if (l->scale_span - 1 > l->stages) return BSM_REFUSE("microscales that lie in rows need %d stages", SCALE_SPAN - 1);
     if (l->decoder_warps > l->stages) return BSM_REFUSE("%d decoders need as many stages", l->decoder_warps);
     if (l->inbox_in_ring && l->inbox_bytes > l->stages * l->stage_bytes)
         return BSM_REFUSE("the partial sums of split=%d do not fit in %d stages", l->split, l->stages);
@@ -255,6 +265,11 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
 
 // ---- Launch arguments
 
+static bool can_start_early(const bsm_kernel *kernel) {
+    return kernel->config.values[SM90_PDL][0] != SM90_PDL_OFF && !kernel->sm90.gather && !kernel->sm90.expands[1] &&
+           !bsm_is_grouped(&kernel->problem);
+}
+
 // A wave reads the fewest bytes when it covers as many rows of A as of B.
 int bsm_sm90_usual_band(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_sm90_layout *l = &kernel->sm90;
@@ -262,10 +277,19 @@ int bsm_sm90_usual_band(const bsm_kernel *kernel, const bsm_device *device) {
     return 1 << (int)fmax(0, round(log2(side / (l->tile[0] * l->cluster[0]))));
 }
 
-// B need not stay in L2 if one tile covers M.
+// B need not stay in L2 if one tile covers M. But a step takes only half a line of FP4, whose other half must stay.
 int bsm_sm90_usual_evict(const bsm_kernel *kernel) {
-    const int64_t tallest = bsm_census_of(&kernel->problem)->largest[BSM_ALONG_M];
-    return tallest <= BSM_MIN(SM90_SLAB, kernel->sm90.tile[0]) ? SM90_EVICT_B : SM90_EVICT_NONE;
+    const bsm_sm90_layout *l = &kernel->sm90;
+    const bool is_read_once = bsm_census_of(&kernel->problem)->largest[BSM_ALONG_M] <= BSM_MIN(SM90_SLAB, l->tile[0]);
+    const bool pays = l->step_bytes[1] >= SM90_LINE_BYTES && !bsm_is_grouped(&kernel->problem);
+    return is_read_once && pays ? SM90_EVICT_B : SM90_EVICT_NONE;
+}
+
+// Into L2, more than this competes with the previous kernel.
+int bsm_sm90_usual_prefetch(const bsm_kernel *kernel) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    if (!can_start_early(kernel)) return 0;
+    return kernel->problem.constant_b ? l->stages : l->swap && l->columns <= 32 ? BSM_MIN(4, l->stages) : 1;
 }
 
 static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
@@ -274,12 +298,9 @@ static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
     l->helper_blocks = BSM_MIN(blocks, SM90_HELPER_BLOCKS_MAX - 1);
     bsm_settle(kernel, SM90_BAND, bsm_sm90_usual_band(kernel, device));
     bsm_settle(kernel, SM90_EVICT, bsm_sm90_usual_evict(kernel));
-    const bool dependent = bsm_settle(kernel, SM90_PDL, SM90_PDL_LATE) != SM90_PDL_OFF;
-    const bool can_start_early = dependent && !l->gather && !l->expands[1] && !bsm_is_grouped(&kernel->problem);
-    // Into L2, the first step gains what there is to gain; more competes with the previous kernel.
-    const int usual_prefetch = kernel->problem.constant_b ? l->stages : 1;
-    const int prefetch = bsm_settle(kernel, SM90_PREFETCH, can_start_early ? usual_prefetch : 0);
-    if (prefetch && !can_start_early)
+    bsm_settle(kernel, SM90_PDL, SM90_PDL_LATE);
+    const int prefetch = bsm_settle(kernel, SM90_PREFETCH, bsm_sm90_usual_prefetch(kernel));
+    if (prefetch && !can_start_early(kernel))
         return BSM_REFUSE("prefetch needs dependent launch, and an aligned B that is neither routed nor expanded");
     if (prefetch > l->stages) return BSM_REFUSE("prefetch=%d exceeds the %d stages", prefetch, l->stages);
     return BSM_OK;

@@ -32,7 +32,7 @@ static bsm_config with(bsm_config config, bsm_sm90_slot slot, int value) {
 // Parameters that rarely interact are varied one at a time.
 static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, const bsm_config *base, bsm_level level) {
     const int band = kernel->config.values[SM90_BAND][0], evict = kernel->config.values[SM90_EVICT][0];
-    const int decoders = kernel->sm90.decoder_warps;
+    const int decoders = kernel->sm90.decoder_warps, prefetch = kernel->config.values[SM90_PREFETCH][0];
     const bool many_tiles = bsm_census_of(&kernel->problem)->largest[BSM_ALONG_M] > 4 * (int64_t)kernel->sm90.tile[0];
     const struct {
         bsm_sm90_slot slot;
@@ -46,7 +46,7 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
         {SM90_DECODERS, decoders * 2, 2, decoders > 0},
         {SM90_BAND, 1, 3, many_tiles},
         {SM90_BAND, 2 * band, 3, many_tiles},
-        {SM90_PREFETCH, 2, 4, !many_tiles},
+        {SM90_PREFETCH, prefetch > 1 ? 1 : 4, 3, !many_tiles},
         {SM90_PDL, SM90_PDL_OFF, 4, !many_tiles},
         {SM90_STORE_SLOTS, kernel->sm90.warp_pieces, 4, kernel->sm90.store_slots > 0},
         {SM90_STORE_SLOTS, kernel->sm90.store_slots / 2, 5, kernel->sm90.store_slots > 0},

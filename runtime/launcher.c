@@ -91,7 +91,8 @@ static bsm_status encode_map(const bsm_map_plan *map, void *args) {
     BSM_TRY(BSM_CU(TensorMapEncodeTiled, &encoded,
                    map->element_bytes == 1 ? CU_TENSOR_MAP_DATA_TYPE_UINT8 : CU_TENSOR_MAP_DATA_TYPE_UINT16, 3,
                    map->base, map->extents, map->stride_bytes, map->box, every_element, CU_TENSOR_MAP_INTERLEAVE_NONE,
-                   swizzle, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
+                   swizzle, map->reads_ahead ? CU_TENSOR_MAP_L2_PROMOTION_L2_256B : CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+                   CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE));
     memcpy((char *)args + map->offset, &encoded, sizeof encoded);
     return BSM_OK;
 }

@@ -43,6 +43,10 @@ template <Type TYPE, Type SCALE, Type WIDE> struct Run {
 
     u32 words[WORDS], scales;
 
+    // A modest scale of MXFP4 is at most 1, as a weight's usually is. Then it and the 2^126 make one factor.
+    static constexpr bool MAY_BE_MODEST = TYPE == E2M1 && SCALE == E8M0;
+    DEVICE bool is_modest() const { return scales <= 127; }
+
     DEVICE void set_words(int first, const uint4 &four) {
         words[first] = four.x, words[first + 1] = four.y, words[first + 2] = four.z, words[first + 3] = four.w;
     }
@@ -75,7 +79,7 @@ template <Type TYPE, Type SCALE, Type WIDE> struct Run {
         return pack_bf16(one, one);
     }
 
-    DEVICE void decode(int eighth, u32 (&pairs)[4], int term = 0) const {
+    template <bool MODEST = false> DEVICE void decode(int eighth, u32 (&pairs)[4], int term = 0) const {
         const u32 *from = words + eighth * WORDS / 4;
         if constexpr (TYPE == E2M1) place_e2m1<WIDE>(*from, pairs);
 #pragma unroll
@@ -90,8 +94,8 @@ template <Type TYPE, Type SCALE, Type WIDE> struct Run {
                 if (term)
                     pair = pack_bf16(low - __uint_as_float(pair << 16), high - __uint_as_float(pair & 0xFFFF0000));
             }
-            if constexpr (TYPE == E2M1 && SCALE == E8M0) pair = multiply_bf16(pair, twice(e8m0_to_bf16(127 + 126)));
-            if constexpr (SCALES > 0)
+            if constexpr (MAY_BE_MODEST) pair = multiply_bf16(pair, twice((MODEST ? scales : 127) + 126 << 7));
+            if constexpr (SCALES > 0 && !MODEST)
                 pair = WIDE == FP16 ? multiply_fp16(pair, factor(eighth)) : multiply_bf16(pair, factor(eighth));
         }
     }

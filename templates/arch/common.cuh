@@ -20,6 +20,9 @@ DEVICE u32 shared_base() { return __cvta_generic_to_shared(shared_memory()); }
 // Lane 0's value. The shuffle tells the compiler that it may live in a uniform register.
 DEVICE int warp_uniform(int value) { return __shfl_sync(~0u, value, 0); }
 
+// Has `value` computed here and kept, where the compiler would compute it again at each use.
+DEVICE void keep_in_register(u32 &value) { asm("" : "+r"(value)); }
+
 DEVICE float load_shared(u32 from) {
     float v;
     asm volatile("ld.shared.f32 %0, [%1];" : "=f"(v) : "r"(from) : "memory");
@@ -76,6 +79,8 @@ DEVICE void copy_async(u32 to, const void *from, u32 bytes) {
 }
 
 DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+DEVICE void prefetch_into_l2(const void *at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at) : "memory"); }
 
 // ---- Conversions. All round to nearest even, and in a pair the first value lies in the low half.
 

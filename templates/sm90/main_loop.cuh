@@ -5,16 +5,16 @@
 #include "sm90/scale_loaders.cuh"
 
 // wgmma's descriptor for the 32 bytes of K number `quarter`, from `row` on, of a stage with the 128-byte swizzle.
-template <class X> DEVICE u64 describe(u32 stage, u32 row, int quarter) {
+template <class X> DEVICE u64 describe(const Ring &stage, u32 row, int quarter) {
     constexpr u32 EIGHT_LINES = 8 * LINE_BYTES, BOX = SLAB * LINE_BYTES, SWIZZLE_128 = 1u << 30;
     constexpr u32 QUARTER = X::IS_K_MAJOR ? 32 : 16 * LINE_BYTES;
-    const u32 start = ((stage & 0x3FFFF) >> 4) + row * (LINE_BYTES / 16) + (X::AT + quarter * QUARTER) / 16;
+    const u32 start = stage.tiles_for_wgmma() + row * (LINE_BYTES / 16) + (X::AT + quarter * QUARTER) / 16;
     return u64(SWIZZLE_128 | EIGHT_LINES >> 4) << 32 | (start + (BOX >> 4 << 16));
 }
 
 // Issues one step of one slab by one panel. WIDE is for operands that could not be folded.
 template <bool WIDE = false>
-DEVICE void multiply(float (&sum)[MMA_N / 2], u32 stage, u32 row, int panel, bool accumulate) {
+DEVICE void multiply(float (&sum)[MMA_N / 2], const Ring &stage, u32 row, int panel, bool accumulate) {
 #pragma unroll
     for (int quarter = 0; quarter < 4; quarter++) {
         const u64 rows = describe<Rows>(stage, row, quarter),
@@ -43,8 +43,8 @@ DEVICE void sum_directly(Accumulator &sum, Ring &ring, const Seat &seat, int ste
         mma_fence();
 #pragma unroll
         for (int pass = 0; pass < SLABS * PANELS; pass++)
-            multiply<WIDE>(sum.panels[pass / PANELS][pass % PANELS], ring.tiles(), seat.slab_row(pass / PANELS),
-                           pass % PANELS, true);
+            multiply<WIDE>(sum.panels[pass / PANELS][pass % PANELS], ring, seat.slab_row(pass / PANELS), pass % PANELS,
+                           true);
         mma_commit();
         mma_wait<1>(); // one step stays in flight
         if (step > 0) {
@@ -68,8 +68,20 @@ template <class X> DEVICE typename X::Source read_run(const Ring &ring, u32 row,
         const u32 unit = (lane() % 4 * run.WORDS + i) / 4, swizzle = X::ROW_BYTES == LINE_BYTES ? row % 8 : 0;
         run.set_words(i, load_shared_words(ring.tiles() + X::AT + row * X::ROW_BYTES + (unit ^ swizzle) * 16));
     }
-    run.scales = load_shared_bytes<X::Source::SCALES>(ring.notes() + scales_at + lane() % 4 * run.SCALES);
+    run.scales = load_shared_bytes<X::Source::SCALES>(ring.microscales() + scales_at + lane() % 4 * run.SCALES);
     return run;
+}
+
+// Half of a thread's two runs, as the fragments of four wgmmas.
+template <bool MODEST, class Source>
+DEVICE void decode_half(const Source (&runs)[2], int half, u32 (&fragments)[4][4]) {
+#pragma unroll
+    for (int i = 0; i < 4; i++) {
+        u32 pairs[4];
+        runs[i % 2].template decode<MODEST>(2 * half + i / 2, pairs);
+#pragma unroll
+        for (int p = 0; p < 4; p++) fragments[i / 2 * 2 + p / 2][p % 2 * 2 + i % 2] = pairs[p];
+    }
 }
 
 template <class X, class Callback>
@@ -90,13 +102,10 @@ DEVICE void sum_decoding(const Args &args, const Tile &tile, Accumulator &sum, R
             for (int r = 0; r < 2 && half == 0; r++)
                 runs[r] =
                     read_run<X>(ring, rows[r] + slab * SLAB, Microscales::place_of(args, tile, rows[r] + slab * SLAB));
-#pragma unroll
-            for (int i = 0; i < 4; i++) {
-                u32 pairs[4];
-                runs[i % 2].decode(2 * half + i / 2, pairs);
-#pragma unroll
-                for (int p = 0; p < 4; p++) fragments[half][i / 2 * 2 + p / 2][p % 2 * 2 + i % 2] = pairs[p];
-            }
+            if (X::Source::MAY_BE_MODEST && __all_sync(~0u, runs[0].is_modest() && runs[1].is_modest()))
+                decode_half<true>(runs, half, fragments[half]);
+            else
+                decode_half<false>(runs, half, fragments[half]);
 #pragma unroll
             for (int quarter = 0; quarter < 4; quarter++) pin_registers(fragments[half][quarter]);
             mma_fence();
@@ -104,7 +113,7 @@ DEVICE void sum_decoding(const Args &args, const Tile &tile, Accumulator &sum, R
             for (int i = 0; i < 4 * PANELS * Columns::Source::TERMS; i++) {
                 const int quarter = i % 4, panel = i / 4 % PANELS, box = i / 4 / PANELS * 2 + half;
                 mma<WIDE_TYPE>(sum.panels[slab][panel], fragments[half][quarter],
-                               describe<Columns>(ring.tiles(), box * Columns::EXTENT + panel * MMA_N, quarter));
+                               describe<Columns>(ring, box * Columns::EXTENT + panel * MMA_N, quarter));
             }
             mma_commit();
             // This frees the other half's fragments. Several slabs must drain, or ptxas serialises the wgmmas.
@@ -168,18 +177,18 @@ template <int STEPS> DEVICE void promote_steps(Accumulator &sum, Ring &ring, con
     StepScales scales;
     Ring oldest = ring;
 #pragma unroll
-    for (int issued = 0; issued <= LAST + LAG; issued++) {
-        if (issued <= LAST) {
-            const int pass = issued % PASSES;
-            if (pass == 0) ring.wait_until_full();
+    for (int issued = 0, done = -LAG; done <= LAST; issued++, done++) {
+        if (issued <= LAST && issued % PASSES == 0) ring.wait_until_full();
+        // Loads from shared memory queue with the wgmmas, so these go ahead of the next ones.
+        if (BLOCK_SCALED && done >= 0 && done % PASSES == 0) scales.load(oldest.notes(), seat);
+        if (const int pass = issued % PASSES; issued <= LAST) {
             mma_fence();
-            multiply(partial[issued & LAG], ring.tiles(), seat.slab_row(pass / PANELS), pass % PANELS, false);
+            multiply(partial[issued & LAG], ring, seat.slab_row(pass / PANELS), pass % PANELS, false);
             mma_commit();
             if (pass == PASSES - 1) ring.advance();
         }
-        if (const int done = issued - LAG; done >= 0) {
-            const int pass = done % PASSES, slab = pass / PANELS, first = pass % PANELS * (MMA_N / 2);
-            if (BLOCK_SCALED && pass == 0) scales.load(oldest.notes(), seat);
+        if (const int pass = done % PASSES; done >= 0) {
+            const int slab = pass / PANELS, first = pass % PANELS * (MMA_N / 2);
             if (done < LAST)
                 mma_wait<LAG>();
             else
@@ -209,10 +218,12 @@ DEVICE void sum_tile(const Args &args, const Tile &tile, Accumulator &sum, Ring 
     if constexpr (DECODE_ROWS) {
         sum_decoding<Rows>(args, tile, sum, ring, seat, all_issued);
     } else if constexpr (PROMOTE) {
+        // Even with no chain, several steps in a row let ptxas hide each one's barrier among the last one's FMAs.
+        constexpr int IN_A_ROW = CHAIN > 1 ? CHAIN : 4;
 #pragma unroll 1
-        for (; steps >= CHAIN; steps -= CHAIN) promote_steps<CHAIN>(sum, ring, seat);
+        for (; steps >= IN_A_ROW; steps -= IN_A_ROW) promote_steps<IN_A_ROW>(sum, ring, seat);
 #pragma unroll 1
-        for (; CHAIN > 1 && steps > 0; steps--) promote_steps<1>(sum, ring, seat);
+        for (; steps > 0; steps--) promote_steps<1>(sum, ring, seat);
         all_issued();
     } else {
         sum_directly<false>(sum, ring, seat, steps, all_issued);

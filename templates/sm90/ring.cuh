@@ -7,16 +7,29 @@
 // A position in the ring. A stage holds one step of A and B; its notes hold two barriers and the step's scales.
 class Ring {
     const Args &args;
-    u32 stage = 0, parity = 0;
+    u32 stage, parity = 0;
+    u32 offset, notes_at; // found on leaving a stage, so that no wgmma waits for them. The offset counts 16 bytes.
 
     DEVICE u32 empty() const { return notes() + 8; }
 
-  public:
-    DEVICE explicit Ring(const Args &args, u32 stage = 0) : args(args), stage(stage) {}
+    DEVICE void move_to(u32 next) {
+        stage = next;
+        offset = stage * (STAGE_BYTES / 16);
+        notes_at = shared_base() + args.stage_notes_at + stage * NOTE_BYTES;
+        keep_in_register(offset);
+        keep_in_register(notes_at);
+    }
 
-    DEVICE u32 tiles() const { return shared_base() + RING_AT + stage * STAGE_BYTES; }
-    DEVICE u32 notes() const { return shared_base() + args.stage_notes_at + stage * NOTE_BYTES; }
+  public:
+    DEVICE explicit Ring(const Args &args, u32 stage = 0) : args(args) { move_to(stage); }
+
+    DEVICE u32 tiles() const { return shared_base() + RING_AT + 16 * offset; }
+    DEVICE u32 tiles_for_wgmma() const { return (shared_base() + RING_AT & 0x3FFFF) / 16 + offset; }
+    DEVICE u32 notes() const { return notes_at; }
     DEVICE u32 full() const { return notes(); }
+
+    // Microscales that come ahead of their stage have a place for each of two laps.
+    DEVICE u32 microscales() const { return notes() + Rows::SCALES_AT + parity * SCALE_LAP_BYTES; }
 
     DEVICE void init() const {
         barrier_init(full(), (GATHER ? 32 * LOADER_WARPS : 1) + (HAS_STEP_SCALES ? 32 : 0) + (DECODER_WARPS > 0));
@@ -35,17 +48,17 @@ class Ring {
         }
     }
 
-    DEVICE void advance() {
-        if (++stage == args.stages) {
-            stage = 0;
-            parity ^= 1;
-        }
+    // By at most a lap.
+    DEVICE void advance(u32 steps = 1) {
+        const bool wraps = stage + steps >= args.stages;
+        parity ^= wraps;
+        move_to(stage + steps - (wraps ? args.stages : 0));
     }
 
     DEVICE void skip(u32 steps) {
         const u32 laps = (stage + steps) / args.stages;
-        stage += steps - laps * args.stages;
         parity ^= laps & 1;
+        move_to(stage + steps - laps * args.stages);
     }
 };
 

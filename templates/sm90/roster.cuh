@@ -66,6 +66,8 @@ class Roster {
 
     // A whole warp calls this.
     DEVICE void fill() const {
+        for (int group = 8 * lane(); RAGGED && group < args.groups; group += 8 * 32)
+            prefetch_into_l2(args.routing + group);
         wait_for_previous_kernel();
         if constexpr (FOLD) write(STEPS, args.steps << *args.is_wide);
         if constexpr (RAGGED) {

@@ -37,66 +37,81 @@ struct BlockScales {
     ScaleStream<B> b;
 
     DEVICE BlockScales(const Args &args, const Tile &tile) : a(args, tile), b(args, tile) {}
-    DEVICE void copy_step(u32 notes) { a.copy_step(notes), b.copy_step(notes); }
+    DEVICE void prefetch() const {} // they are too few for it to pay
+    DEVICE void copy_step(const Ring &ring, int, int) { a.copy_step(ring.notes()), b.copy_step(ring.notes()); }
 };
 
 // The microscales of rows that are decoded in registers. They are copied in aligned words, so a row that starts
 // inside one takes a word more. Those past K become zeros, for padding may hold NaN.
+//
+// Where they lie in rows, a copy for one step would touch a line of L1 for each lane. So neighbouring lanes take the
+// same row, for a span of steps.
 class Microscales {
     static constexpr Layout LAYOUT = Rows::SCALES_LIE;
     static constexpr int PER_STEP = 4 * Rows::Source::SCALES, WORDS = PER_STEP / 4 + (LAYOUT == ROW_MAJOR);
+    static constexpr int ROWS_AT_ONCE = 32 / SCALE_SPAN;
 
     const u8 *next[Rows::EXTENT / SLAB]; // for a lane's first row of each slab
-    i64 to_second_row;
+    i64 to_next_row;
     int rows_left, skew, bytes_left;
 
-    template <bool NEAR_END> DEVICE void copy_words(u32 notes) const {
+    static DEVICE int own_row() { return lane() / SCALE_SPAN; }
+    static DEVICE int own_step() { return lane() % SCALE_SPAN; }
+
+    // Calls use(place within the step's scales, address, bytes before the end of K) for this lane's words.
+    template <class Use> DEVICE void for_each_word(int rows, Use use) const {
 #pragma unroll
-        for (int row = 0; row < Rows::EXTENT; row += 32) {
+        for (int row = 0; row < Rows::EXTENT; row += ROWS_AT_ONCE) {
+            const u8 *first = next[row / SLAB] + row % SLAB / ROWS_AT_ONCE * to_next_row;
 #pragma unroll
-            for (int word = 0; word < WORDS; word++) {
-                if (row >= rows_left || (4 * word >= PER_STEP && skew == 0)) continue;
-                const u32 to = notes + Rows::SCALES_AT + 4 * ((row + lane()) * WORDS + word);
-                const u8 *from = next[row / SLAB] + (row % SLAB ? to_second_row : 0) + word * SCALE_WORD_STRIDE<LAYOUT>;
-                if constexpr (NEAR_END)
-                    copy_async(to, from, max(0, min(4, bytes_left - 4 * word)));
-                else
-                    copy_async(to, from);
-            }
+            for (int word = 0; word < WORDS; word++)
+                if (row < rows && (4 * word < PER_STEP || skew > 0))
+                    use(4 * ((row + own_row()) * WORDS + word), first + word * SCALE_WORD_STRIDE<LAYOUT>,
+                        bytes_left - 4 * word);
         }
     }
 
   public:
-    // Where a row's scales start within a stage's notes.
+    // Where a row's scales start within the step's.
     static DEVICE u32 place_of(const Args &args, const Tile &tile, u32 row) {
         const bsm_view &view = args.scales[Rows::SIDE];
         const u32 skew =
             LAYOUT == ROW_MAJOR ? (tile.group * u32(view.group_stride) + row * u32(view.row_stride)) % 4 : 0;
-        return Rows::SCALES_AT + row * 4 * WORDS + skew;
+        return row * 4 * WORDS + skew;
     }
 
     DEVICE Microscales(const Args &args, const Tile &tile) {
         const bsm_view &view = args.scales[Rows::SIDE];
-        const int first_row = tile.first[Rows::SIDE] + lane();
-        skew = place_of(args, tile, lane()) % 4;
+        const int first_row = tile.first[Rows::SIDE] + own_row(), first = (tile.first_step + own_step()) * PER_STEP;
+        skew = place_of(args, tile, own_row()) % 4;
 #pragma unroll
         for (int slab = 0; slab < Rows::EXTENT / SLAB; slab++)
             next[slab] = static_cast<const u8 *>(view.data) + tile.group * view.group_stride +
                          first_scale_of<LAYOUT>(first_row + slab * SLAB, view.row_stride) +
-                         scale_past_first<LAYOUT>(tile.first_step * PER_STEP) - skew;
-        to_second_row = first_scale_of<LAYOUT>(32, view.row_stride);
+                         scale_past_first<LAYOUT>(first) - skew;
+        to_next_row = first_scale_of<LAYOUT>(ROWS_AT_ONCE, view.row_stride);
         rows_left = args.sides[Rows::SIDE] - first_row;
-        bytes_left = skew + args.sides[2] / RUN * Rows::Source::SCALES - tile.first_step * PER_STEP;
+        bytes_left = skew + args.sides[2] / RUN * Rows::Source::SCALES - first;
     }
 
-    DEVICE void copy_step(u32 notes) {
+    DEVICE void prefetch() const {
+        for_each_word(bytes_left >= 4 * WORDS ? rows_left : 0, [](u32, const u8 *at, int) { prefetch_into_l2(at); });
+    }
+
+    DEVICE void copy_step(Ring ring, int step, int steps) {
+        if (step % SCALE_SPAN) return;
+        if (SCALE_SPAN > 1) ring.advance(own_step());
+        const u32 to = ring.microscales();
+        const int rows = SCALE_SPAN == 1 || step + own_step() < steps ? rows_left : 0;
         if (bytes_left >= 4 * WORDS)
-            copy_words<false>(notes);
+            for_each_word(rows, [&](u32 place, const u8 *from, int) { copy_async(to + place, from); });
         else
-            copy_words<true>(notes);
+            for_each_word(rows, [&](u32 place, const u8 *from, int bytes) {
+                copy_async(to + place, from, max(0, min(4, bytes)));
+            });
 #pragma unroll
-        for (const u8 *&scales : next) scales += scale_past_first<LAYOUT>(PER_STEP);
-        bytes_left -= PER_STEP;
+        for (const u8 *&scales : next) scales += scale_past_first<LAYOUT>(SCALE_SPAN * PER_STEP);
+        bytes_left -= SCALE_SPAN * PER_STEP;
     }
 };
 
@@ -105,13 +120,14 @@ template <class Scales> DEVICE void load_step_scales(const Args &args) {
     Ring ring(args);
     Tile tile;
     bool has_tile = scheduler.next(tile);
+    if (has_tile && args.prefetch_steps > 0) Scales(args, tile).prefetch();
     wait_for_previous_kernel();
     for (; has_tile; has_tile = scheduler.next(tile)) {
         Scales scales(args, tile);
 #pragma unroll 1
         for (int step = 0; step < tile.steps; step++, ring.advance()) {
             ring.wait_until_empty();
-            scales.copy_step(ring.notes());
+            scales.copy_step(ring, step, tile.steps);
             barrier_arrive_after_copies(ring.full());
         }
     }

@@ -66,6 +66,11 @@ class Scheduler {
         tile.first[1] = (along_n * A::SHARERS + place_along<1>()) * B::EXTENT;
     }
 
+    // A patch belongs to the group of its first row.
+    DEVICE const int *routing_of(const Tile &tile) const {
+        return args.routing + (tile.first[0] - place_along<0>() * A::EXTENT);
+    }
+
     // False if the patch is padding.
     DEVICE bool locate(u32 patch, Tile &tile) const {
         const bsm_schedule &schedule = args.schedule;
@@ -82,15 +87,21 @@ class Scheduler {
         if constexpr (RAGGED) tile.begin = roster.begin_of(tile.group), tile.end = roster.end_of(tile.group);
         if constexpr (TILES_VARY) tile.first[CUT % 2] += origin_of(tile.begin);
         if constexpr (GROUPING != CONTIGUOUS) return true;
-        tile.group = uniform(args.routing[tile.first[0] - place_along<0>() * A::EXTENT]);
+        tile.group = uniform(*routing_of(tile));
         return u32(tile.group) < u32(args.groups);
     }
 
   public:
-    // The routing is the previous kernel's to write.
+    // The routing is the previous kernel's to write, so until that has ended it may come no nearer than L2.
     DEVICE explicit Scheduler(const Args &args, bool has_whole_warp = true)
         : args(args), has_whole_warp(has_whole_warp) {
-        if constexpr (GROUPING == CONTIGUOUS) wait_for_previous_kernel();
+        if constexpr (GROUPING != CONTIGUOUS) return;
+        if (!has_whole_warp && turn < args.schedule.patches) {
+            Tile first;
+            place(turn, args.schedule.patches_m, args.schedule.patches_n, first);
+            prefetch_into_l2(routing_of(first));
+        }
+        wait_for_previous_kernel();
     }
 
     DEVICE bool next(Tile &tile) {

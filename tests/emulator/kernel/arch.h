@@ -115,9 +115,11 @@ template <bool TRANSPOSE> void store_matrices(u32 row, u32 m0, u32 m1, u32 m2, u
 
 // Kernels never overlap, memory is sequentially consistent, and the host compiler sees the accumulators escape.
 inline void let_next_kernel_start() {}
+inline void prefetch_into_l2(const void *) {}
 inline void tensor_fence_before_sync() {}
 inline void tensor_fence_after_sync() {}
 inline void barrier_wait_cluster(u32 barrier, u32 parity) { barrier_wait(barrier, parity); }
+inline void keep_in_register(u32 &) {}
 template <class T, int COUNT> void pin_registers(T (&)[COUNT]) {}
 
 #endif

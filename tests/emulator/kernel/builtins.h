@@ -104,5 +104,6 @@ inline u32 __reduce_max_sync(u32 lanes, u32 value) {
     for (u32 flip = 1; flip < 32; flip *= 2) value = max(value, __shfl_xor_sync(lanes, value, flip));
     return value;
 }
+inline bool __all_sync(u32 lanes, bool holds) { return !__reduce_max_sync(lanes, !holds); }
 
 #endif
