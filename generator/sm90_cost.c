@@ -13,51 +13,55 @@ static const struct {
     double tensor_per_column, operand_per_line; // of one pass: 64 rows, one step
     double intake_per_byte, multicast_saving;
     double pass_wait, promotion_per_column, chained_step, step_wait;
-    double latency;
+    double latency, multicast_latency, stages_in_use;
     double memory_slowness;
     double energy_per_byte; // at the power limit, bytes moved on the chip cost clock speed
-    double tile, staged_output, direct_output, store_round;
-    double split, inbox_per_byte, cluster;
+    double tile, direct_output, store_round, store_piece;
+    double split, inbox_per_byte, cluster, odd_cluster;
     double launch, no_overlap, crowding;
-    double unchained;
+    double unchained, column_scale;
     double decode, decode_wait, decode_overlap, decoder_batch, decoder_line, microscale_row; // of one step
     double helper, helper_slowness, guard, roster;
     double step_norm, total_norm;
 } FIT = {
-    .tensor_per_column = 1.3,
-    .operand_per_line = 0.702,
-    .intake_per_byte = 0.00773,
-    .multicast_saving = 0.0199,
-    .pass_wait = 54,
-    .promotion_per_column = 0.377,
-    .chained_step = 5.99,
-    .step_wait = 1.77,
-    .latency = 717,
-    .memory_slowness = 1.17,
-    .energy_per_byte = 0.00155,
-    .tile = 23.2,
-    .staged_output = 0.0226,
-    .direct_output = 0.164,
-    .store_round = 11.7,
-    .split = 140,
-    .inbox_per_byte = 0.0528,
-    .cluster = 418,
-    .launch = 1740,
-    .no_overlap = 14.7,
-    .crowding = 0.0869,
-    .unchained = 0.109,
-    .decode = 165,
-    .decode_wait = 45,
-    .decode_overlap = 0.376,
-    .decoder_batch = 806,
-    .decoder_line = 3.06,
-    .microscale_row = 0.2,
-    .helper = 1270,
-    .helper_slowness = 1.87,
-    .guard = 991,
-    .roster = 1220,
-    .step_norm = 5.47,
-    .total_norm = 2.91,
+    .tensor_per_column = 1.13,
+    .operand_per_line = 0.617,
+    .intake_per_byte = 0.00797,
+    .multicast_saving = 0.0143,
+    .pass_wait = 48.9,
+    .promotion_per_column = 0.546,
+    .chained_step = 36.1,
+    .step_wait = 1.69,
+    .latency = 758,
+    .multicast_latency = 164,
+    .stages_in_use = 0.648,
+    .memory_slowness = 1.05,
+    .energy_per_byte = 0.00214,
+    .tile = 11.1,
+    .direct_output = 0.0144,
+    .store_round = 63.5,
+    .store_piece = 9.68,
+    .split = 200,
+    .inbox_per_byte = 0.0564,
+    .cluster = 212,
+    .odd_cluster = 0.0479,
+    .launch = 1500,
+    .no_overlap = 216,
+    .crowding = 0.0832,
+    .unchained = 0.022,
+    .column_scale = 0.539,
+    .decode = 151,
+    .decode_wait = 29.7,
+    .decode_overlap = 0.528,
+    .decoder_batch = 670,
+    .decoder_line = 4.79,
+    .microscale_row = 0.222,
+    .helper = 1280,
+    .helper_slowness = 1.96,
+    .guard = 1060,
+    .roster = 1660,
+    .step_norm = 5.58,
+    .total_norm = 1.76,
 };
 
 // Measured in pairs of configs that differ in nothing else.
@@ -72,12 +76,12 @@ typedef struct {
     bool splits;
 } forecast;
 
-// A cluster cannot span groups of SMs, and those differ in size: most have 18, and one is left with far fewer.
+// A cluster's blocks take different SMs of one group. Most groups have 18, and one is left with far fewer.
 static int resident_clusters(const bsm_kernel *kernel, const bsm_device *device, int blocks_per_sm) {
     int clusters = 0;
     for (int left = device->sm_count, group; left > 0; left -= group) {
         group = BSM_MIN(left, left > 48 ? 18 : 16);
-        clusters += group * blocks_per_sm / kernel->cluster_size;
+        clusters += group / kernel->cluster_size * blocks_per_sm;
     }
     return BSM_MAX(clusters, 1);
 }
@@ -142,13 +146,18 @@ static double step_time(const forecast *f) {
     double waits = own_passes * pass + FIT.step_wait;
     if (unchained) waits += own_passes * (FIT.pass_wait + FIT.promotion_per_column * l->mma_n);
     if (l->chain > 1) waits += FIT.chained_step;
+    if (l->scaling[0] == BSM_PER_BLOCK && l->scale_granule[!l->swap] == 1) { // each sum needs a product of its own
+        tensor += FIT.column_scale * slabs * l->columns;
+        waits += FIT.column_scale * slabs * l->columns / l->warpgroups;
+    }
     if (l->decode_rows) {
         const double decode = FIT.decode * slabs + (l->decoder_warps ? FIT.decoder_line * l->columns : 0);
         tensor = fmax(tensor, decode) + FIT.decode_overlap * fmin(tensor, decode);
         intake += FIT.microscale_row * l->rows;
         waits = fmax(waits + (FIT.decode + FIT.decode_wait) * slabs / l->warpgroups, decoder_time(f->kernel));
     }
-    const double latency = (FIT.latency + passes * pass) / l->stages;
+    const double trip = FIT.latency + (l->cluster[0] * l->cluster[1] > 1 ? FIT.multicast_latency : 0) + passes * pass;
+    const double latency = trip / (l->stages - FIT.stages_in_use);
     return norm(f->sharing * norm(tensor, intake, FIT.step_norm), norm(waits, latency, FIT.step_norm), FIT.step_norm);
 }
 
@@ -163,10 +172,10 @@ static double time_before_gemm(const bsm_kernel *kernel, const bsm_device *devic
            (bsm_is_grouped(&kernel->problem) ? FIT.roster : 0);
 }
 
+// TMA takes about as long over a narrow piece as over a wide one.
 static double epilogue_time(const bsm_sm90_layout *l) {
-    const double outputs = l->rows * l->columns;
-    if (!l->store_slots) return FIT.tile + FIT.direct_output * outputs;
-    return FIT.tile + FIT.staged_output * outputs +
+    if (!l->store_slots) return FIT.tile + FIT.direct_output * l->rows * l->columns;
+    return FIT.tile + FIT.store_piece * 4 * l->warpgroups * l->warp_pieces +
            FIT.store_round * (double)bsm_ceil_div(l->warp_pieces, l->store_slots);
 }
 
@@ -189,7 +198,7 @@ static double launch_argument_factor(const bsm_kernel *kernel, const bsm_device 
     const int(*values)[2] = kernel->config.values;
     double factor = values[SM90_PDL][0] == SM90_PDL_EARLY ? EARLY_RELEASE : 1;
     if (values[SM90_PREFETCH][0] == 0) factor *= NO_PREFETCH;
-    if (values[SM90_PREFETCH][0] > 1 && !kernel->problem.constant_b) factor *= UNUSUAL_CHOICE;
+    if (values[SM90_PREFETCH][0] != bsm_sm90_usual_prefetch(kernel)) factor *= UNUSUAL_CHOICE;
     if (values[SM90_EVICT][0] != bsm_sm90_usual_evict(kernel)) factor *= UNUSUAL_CHOICE;
     if (values[SM90_BAND][0] != bsm_sm90_usual_band(kernel, device)) factor *= UNUSUAL_CHOICE;
     return factor;
@@ -209,6 +218,7 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) 
     const double epilogue = epilogue_time(l);
     const bool epilogues_hide = l->teams > 1 || f.sharing > 1;
     double work = steps * step_time(&f) + (epilogues_hide ? 0 : (f.tiles - 1) * epilogue);
+    if (kernel->cluster_size > 1 && kernel->cluster_size % 2) work *= 1 + FIT.odd_cluster;
     const double bytes = bsm_problem_bytes(problem) + expanded_bytes(kernel);
     const double memory = 1e3 * FIT.memory_slowness * bytes / device->memory_bytes_per_us;
     const double reduction = f.splits ? FIT.split + FIT.inbox_per_byte * l->inbox_bytes : 0;
