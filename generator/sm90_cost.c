@@ -77,19 +77,13 @@ typedef struct {
 } forecast;
 
 // A cluster's blocks take different SMs of one group. Most groups have 18, and one is left with far fewer.
-static int resident_clusters(const bsm_kernel *kernel, const bsm_device *device, int blocks_per_sm) {
+static int clusters_side_by_side(const bsm_kernel *kernel, const bsm_device *device) {
     int clusters = 0;
     for (int left = device->sm_count, group; left > 0; left -= group) {
         group = BSM_MIN(left, left > 48 ? 18 : 16);
-        clusters += group / kernel->cluster_size * blocks_per_sm;
+        clusters += group / kernel->cluster_size;
     }
     return BSM_MAX(clusters, 1);
-}
-
-static int blocks_on_busiest_sm(const bsm_kernel *kernel, const bsm_device *device, int64_t clusters) {
-    int blocks = 1;
-    while (resident_clusters(kernel, device, blocks) < clusters) blocks++;
-    return blocks;
 }
 
 static void count_routed_work(const bsm_kernel *kernel, bsm_sm90_waves *waves) {
@@ -107,7 +101,7 @@ static void count_routed_work(const bsm_kernel *kernel, bsm_sm90_waves *waves) {
 }
 
 bsm_sm90_waves bsm_sm90_likely_waves(const bsm_kernel *kernel, const bsm_device *device) {
-    const int clusters = resident_clusters(kernel, device, kernel->blocks_per_sm);
+    const int clusters = clusters_side_by_side(kernel, device) * kernel->blocks_per_sm;
     bsm_sm90_waves waves = bsm_sm90_waves_of(kernel, kernel->problem.m, clusters);
     if (bsm_is_grouped(&kernel->problem)) {
         count_routed_work(kernel, &waves);
@@ -209,7 +203,7 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) 
     const bsm_sm90_layout *l = &kernel->sm90;
     forecast f = {.kernel = kernel, .l = l, .waves = bsm_sm90_likely_waves(kernel, device)};
     if (f.waves.patches == 0) return 0;
-    f.sharing = blocks_on_busiest_sm(kernel, device, f.waves.clusters);
+    f.sharing = (double)bsm_ceil_div(f.waves.clusters, clusters_side_by_side(kernel, device));
     f.splits = f.waves.whole_patches < f.waves.patches;
     const double whole_tiles = (double)bsm_ceil_div(f.waves.whole_patches, f.waves.clusters * l->split);
     f.tiles = whole_tiles + f.splits;
