@@ -81,6 +81,39 @@ TEST(every_problem_has_a_choice) {
     }
 }
 
+TEST(a_card_of_any_size_has_a_choice) {
+    const bsm_problem problem = problem_of("scaled_mm fp8-block 16x512x7168");
+    bsm_device device = h100();
+    for (device.sm_count = 1; device.sm_count < 256; device.sm_count *= 2) {
+        bsm_kernel kernel;
+        expect_ok(bsm_model_choice(&problem, &device, &kernel));
+        assert_true(kernel.estimate_us > 0 && kernel.estimate_us < 1e4);
+    }
+}
+
+static bsm_line filled_in(const char *problem_text) {
+    const bsm_problem problem = problem_of("%s", problem_text);
+    const bsm_device device = h100();
+    const bsm_kernel kernel = kernel_of(&problem, &device, "sm90_swap tile=16x128");
+    return bsm_config_text(&kernel.config);
+}
+
+TEST(only_whole_lines_that_are_read_once_are_evicted_first) {
+    expect_in(filled_in("scaled_mm fp8-block 16x4096x7168").text, "evict=b");
+    expect_in(filled_in("scaled_mm fp8-block 32x4096x7168").text, "evict=none");
+    expect_in(filled_in("scaled_mm nvfp4 16x4096x7168").text, "evict=none");
+}
+
+TEST(microscales_in_rows_need_a_ring_as_long_as_their_span) {
+    const bsm_problem in_rows = problem_of("scaled_mm nvfp4 16x512x512");
+    const bsm_problem tiled = problem_of("scaled_mm nvfp4 16x512x512 b_scales=128x4");
+    const char *config = "sm90_swap tile=16x128 expand=a stages=2";
+    const bsm_device device = h100();
+    bsm_kernel kernel;
+    expect_error(try_resolve(&in_rows, &device, config, &kernel), BSM_ERROR_UNSUPPORTED, "need 3 stages");
+    expect_ok(try_resolve(&tiled, &device, config, &kernel));
+}
+
 TEST(hoppers_levels_hold_only_its_own_families) {
     static const char *const problems[] = {"scaled_mm nvfp4 64x512x512", "quantize mxfp8 64x0x512"};
     const bsm_device device = h100();
@@ -110,6 +143,9 @@ int main(void) {
         cmocka_unit_test(raising_a_digit_only_adds_candidates),
         cmocka_unit_test(level_2222_has_odd_widths_stage_counts_swap_and_split),
         cmocka_unit_test(every_problem_has_a_choice),
+        cmocka_unit_test(a_card_of_any_size_has_a_choice),
+        cmocka_unit_test(only_whole_lines_that_are_read_once_are_evicted_first),
+        cmocka_unit_test(microscales_in_rows_need_a_ring_as_long_as_their_span),
         cmocka_unit_test(hoppers_levels_hold_only_its_own_families),
         cmocka_unit_test(a_wrong_level_or_card_is_named),
     };
