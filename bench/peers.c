@@ -25,7 +25,7 @@ static bsm_problem in_bf16(const bsm_problem *scaled) {
                          .op = scaled->bias == BSM_BIAS_NONE ? BSM_OP_MM : BSM_OP_ADDMM,
                          .a = BSM_FORMAT_BF16,
                          .b = BSM_FORMAT_BF16,
-                         .out = BSM_OUT_BF16,
+                         .out = BSM_TYPE_BF16,
                          .bias = scaled->bias};
 }
 

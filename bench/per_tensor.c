@@ -24,7 +24,7 @@ static bsm_status add_problems(bsm_bench *bench) {
         problem.m = FIRST_BATCH * FIRST_LENGTH << size;
         problem.k = HIDDEN_SIZE;
         if (!problem.a) problem.a = BSM_FORMAT_FP8_TENSOR;
-        if (!problem.input) problem.input = BSM_OUT_FP16;
+        if (!problem.input) problem.input = BSM_TYPE_FP16;
         BSM_TRY(bsm_problem_finish(&problem));
         BSM_TRY(bsm_problem_list_add(&bench->request.problems, &problem));
     }

@@ -65,12 +65,12 @@ typedef enum bsm_format {
     BSM_FORMAT_NVFP4 = 12  /* e2m1 likewise; an e4m3 scale for each 16, and a global scale */
 } bsm_format;
 
-typedef enum bsm_output {
-    BSM_OUT_DEFAULT = 0, /* fp16 for fp16 operands, else bf16 */
-    BSM_OUT_BF16 = 1,
-    BSM_OUT_FP16 = 2,
-    BSM_OUT_FP32 = 3
-} bsm_output;
+typedef enum bsm_data_type {
+    BSM_TYPE_DEFAULT = 0, /* fp16 for fp16 operands, else bf16 */
+    BSM_TYPE_BF16 = 1,
+    BSM_TYPE_FP16 = 2,
+    BSM_TYPE_FP32 = 3
+} bsm_data_type;
 
 /* How a matrix of [rows, columns] lies in memory. For operands and their scales, the columns run along K. */
 typedef enum bsm_layout {
@@ -135,7 +135,7 @@ typedef struct bsm_problem {
     int64_t groups;  /* of bmm and the grouped ops; 0 means 1 */
     bsm_op op;
     bsm_format a, b; /* b defaults to a */
-    bsm_output out;
+    bsm_data_type out;
     bsm_layout a_layout, b_layout;
     bsm_layout a_scales, b_scales; /* matters only if there are several scales along K */
     bsm_bias bias;
@@ -152,7 +152,7 @@ typedef struct bsm_problem {
     int32_t batch_invariant; /* 1: a row's bits depend on neither M nor the other rows, whichever kernel serves it */
 
     /* Of the conversions. They also take a_layout, a_scales, unaligned_ab (for A), unaligned_d and sm_limit. */
-    bsm_output input;    /* quantize: A's type; 0 means bf16. What dequantize writes is `out`. */
+    bsm_data_type input; /* quantize: A's type; 0 means bf16. What dequantize writes is `out`. */
     bsm_layout d_layout; /* row-major or shuffled, which needs an m that is a multiple of 32 */
     bsm_layout d_scales;
     bsm_rounding rounding;

@@ -51,7 +51,7 @@ static void fill_defaults(bsm_problem *p) {
     if (kind & (BY_TENSOR | BY_ROW)) p->d_scales = BSM_ROW_MAJOR;
     if (!mixes_rows(p)) p->batch_invariant = 0; // every kernel is, so one key will do
     if (p->op != BSM_OP_QUANTIZE) return;
-    if (!p->input) p->input = BSM_OUT_BF16;
+    if (!p->input) p->input = BSM_TYPE_BF16;
     if (!p->rounding)
         p->rounding = kind == MX ? BSM_ROUND_FLOOR : kind == NVFP4 ? BSM_ROUND_TORCHAO : BSM_ROUND_RECIPROCAL;
     if (p->rounding == BSM_ROUND_FLASHINFER) p->pow2_scales = 1;

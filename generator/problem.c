@@ -17,7 +17,8 @@ static const char *const op_names[BSM_OP_END] = {
     [BSM_OP_DEQUANTIZE] = "dequantize",
     [BSM_OP_CONVERT_SCALES] = "convert_scales",
 };
-static const char *const output_names[] = {[BSM_OUT_BF16] = "bf16", [BSM_OUT_FP16] = "fp16", [BSM_OUT_FP32] = "fp32"};
+static const char *const output_names[] = {
+    [BSM_TYPE_BF16] = "bf16", [BSM_TYPE_FP16] = "fp16", [BSM_TYPE_FP32] = "fp32"};
 static const char *const d_layout_names[] = {[BSM_ROW_MAJOR] = "row", [BSM_SHUFFLED] = "shuffled"};
 static const char *const layout_names[] = {
     [BSM_ROW_MAJOR] = "row", [BSM_COLUMN_MAJOR] = "column", [BSM_SHUFFLED] = "shuffled"};
@@ -229,8 +230,8 @@ bsm_line bsm_problem_key(const bsm_problem *problem) { return text_with_m(proble
 
 // ---- What follows from a problem
 
-bsm_type bsm_wide_type(bsm_output name) {
-    return name == BSM_OUT_FP32 ? BSM_FP32 : name == BSM_OUT_FP16 ? BSM_FP16 : BSM_BF16;
+bsm_type bsm_wide_type(bsm_data_type name) {
+    return name == BSM_TYPE_FP32 ? BSM_FP32 : name == BSM_TYPE_FP16 ? BSM_FP16 : BSM_BF16;
 }
 
 bsm_type bsm_output_type(const bsm_problem *problem) { return bsm_wide_type(problem->out); }

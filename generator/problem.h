@@ -53,7 +53,7 @@ bool bsm_is_empty(const bsm_problem *problem);      // so that it needs no kerne
 double bsm_problem_flops(const bsm_problem *problem);
 double bsm_problem_bytes(const bsm_problem *problem); // with each operand read once and the output written once
 
-bsm_type bsm_wide_type(bsm_output name);
+bsm_type bsm_wide_type(bsm_data_type name);
 bsm_type bsm_output_type(const bsm_problem *problem);
 
 // One operand of a problem, so that code is written once for A and B.

@@ -41,7 +41,7 @@ static void fill_defaults(bsm_problem *p) {
     if (!p->op) p->op = usual_op(p);
     if (!p->groups) p->groups = 1;
     if (!p->out && (!bsm_is_conversion(p) || p->op == BSM_OP_DEQUANTIZE))
-        p->out = p->a == BSM_FORMAT_FP16 ? BSM_OUT_FP16 : BSM_OUT_BF16;
+        p->out = p->a == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16;
     if (!p->bias) p->bias = p->op == BSM_OP_ADDMM ? BSM_BIAS_VECTOR : BSM_BIAS_NONE;
     if (!p->alignment && p->op == BSM_OP_GROUPED_CONTIGUOUS) p->alignment = 128;
 

@@ -229,7 +229,7 @@ static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
     // A TMA store writes whole 16-byte units, even past the end of a row.
     const bsm_problem *problem = &kernel->problem;
     const bool can_stage =
-        problem->out != BSM_OUT_FP32 && !problem->unaligned_d && problem->n % 8 == 0 && l->columns % 16 == 0;
+        problem->out != BSM_TYPE_FP32 && !problem->unaligned_d && problem->n % 8 == 0 && l->columns % 16 == 0;
     const bool worth_staging = !l->swap || l->columns > 16;
     l->store_slots =
         bsm_settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(*l, device) : 0);

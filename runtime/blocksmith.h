@@ -26,7 +26,7 @@ typedef enum bsm_origin {
     BSM_ORIGIN_NEAREST_M = 2,  /* the winner for a neighbouring M on this kind of card */
     BSM_ORIGIN_OTHER_CARD = 3, /* a winner on another card of this architecture */
     BSM_ORIGIN_UNMEASURED = 4, /* the cost model's choice, stored by `tune --arch` */
-    BSM_ORIGIN_MODEL = 5       /* the cost model's choice, made now */
+    BSM_ORIGIN_COST_MODEL = 5  /* the cost model's choice, made now */
 } bsm_origin;
 
 typedef struct bsm_open_options {

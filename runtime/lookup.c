@@ -149,7 +149,7 @@ static bsm_status ask_model(const bsm_lookup *lookup, const bsm_problem *problem
     for (int64_t first = problem->m, last = 8; first <= max_m; last *= 2) {
         if (last < first) continue;
         asked.m = BSM_MIN(last, max_m);
-        bsm_rung rung = {.first_m = first, .last_m = asked.m, .tuned_m = asked.m, .origin = BSM_ORIGIN_MODEL};
+        bsm_rung rung = {.first_m = first, .last_m = asked.m, .tuned_m = asked.m, .origin = BSM_ORIGIN_COST_MODEL};
         BSM_TRY(bsm_model_choice(&asked, lookup->device, &rung.kernel));
         BSM_TRY(bsm_kernel_key(&rung.kernel, &rung.key));
         bool usable = false;
@@ -175,11 +175,11 @@ static bsm_status forbidden(const bsm_lookup *lookup, const bsm_problem *problem
 }
 
 static bsm_status fill_ladder(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_ladder *ladder) {
-    const bsm_origin last_origin = lookup->last_origin ? lookup->last_origin : BSM_ORIGIN_MODEL;
+    const bsm_origin last_origin = lookup->last_origin ? lookup->last_origin : BSM_ORIGIN_COST_MODEL;
     BSM_TRY(find_winners(lookup, problem, ladder));
     if (ladder->count == 0)
-        return last_origin == BSM_ORIGIN_MODEL ? ask_model(lookup, problem, max_m, ladder)
-                                               : forbidden(lookup, problem, problem->m);
+        return last_origin == BSM_ORIGIN_COST_MODEL ? ask_model(lookup, problem, max_m, ladder)
+                                                    : forbidden(lookup, problem, problem->m);
     share_out(ladder, problem->m, max_m);
     for (const bsm_rung *rung = ladder->rungs; rung < ladder->rungs + ladder->count; rung++) {
         if (bsm_rung_origin(rung, rung->first_m) > last_origin) return forbidden(lookup, problem, rung->first_m);
@@ -223,7 +223,7 @@ const char *bsm_origin_name(bsm_origin origin) {
     static const char *const names[] = {
         [BSM_ORIGIN_EXACT] = "exact",           [BSM_ORIGIN_NEAREST_M] = "nearest M",
         [BSM_ORIGIN_OTHER_CARD] = "other card", [BSM_ORIGIN_UNMEASURED] = "unmeasured",
-        [BSM_ORIGIN_MODEL] = "cost model",
+        [BSM_ORIGIN_COST_MODEL] = "cost model",
     };
     return names[origin];
 }

@@ -101,7 +101,7 @@ static bsm_status load_best_available(preparation *p) {
 static bsm_status read_request(const bsm_problem *problem, const bsm_prepare_options *how, bsm_gemm *gemm) {
     BSM_TRY(BSM_ADOPT(problem, &gemm->problem, histogram));
     BSM_TRY(bsm_problem_finish(&gemm->problem));
-    if ((unsigned)how->last_origin > BSM_ORIGIN_MODEL)
+    if ((unsigned)how->last_origin > BSM_ORIGIN_COST_MODEL)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "options.last_origin is %d, which is no bsm_origin", (int)how->last_origin);
     gemm->max_m = how->max_m ? how->max_m : problem->m;
     if (gemm->max_m < problem->m)

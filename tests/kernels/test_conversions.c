@@ -53,7 +53,7 @@ static bsm_space formulas(void) {
                                .k = 256,
                                .a = (bsm_format)(BSM_FORMAT_END - 1 - i % BSM_FORMAT_END),
                                .rounding = (bsm_rounding)(1 + i / BSM_FORMAT_END % BSM_ROUND_TORCHAO_CUDA),
-                               .input = (bsm_output)(BSM_OUT_FP32 - space.count % 3)};
+                               .input = (bsm_data_type)(BSM_TYPE_FP32 - space.count % 3)};
         const int flags = i / BSM_FORMAT_END / BSM_ROUND_TORCHAO_CUDA;
         problem.static_scale = flags & 1;
         problem.pow2_scales = flags >> 1 & 1;

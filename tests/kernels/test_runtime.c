@@ -67,7 +67,7 @@ TEST(the_model_serves_an_empty_cache_and_its_cubin_is_kept) {
     for (int run = 0; run < 2; run++) {
         bsm_gemm *gemm = prepared(path.text, &problem, (bsm_prepare_options){0});
         const bsm_choice choice = choice_at(gemm, 5);
-        assert_int_equal(choice.origin, BSM_ORIGIN_MODEL);
+        assert_int_equal(choice.origin, BSM_ORIGIN_COST_MODEL);
         assert_int_equal(choice.compiled, run == 0);
         assert_true(choice.time_us == 0);
         expect_serves(gemm, problem);

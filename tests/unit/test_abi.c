@@ -161,10 +161,10 @@ static void constants_keep_their_values(void **state) {
         VALUE(BSM_FORMAT_MXFP8_E5M2, 10),
         VALUE(BSM_FORMAT_MXFP4, 11),
         VALUE(BSM_FORMAT_NVFP4, 12),
-        VALUE(BSM_OUT_DEFAULT, 0),
-        VALUE(BSM_OUT_BF16, 1),
-        VALUE(BSM_OUT_FP16, 2),
-        VALUE(BSM_OUT_FP32, 3),
+        VALUE(BSM_TYPE_DEFAULT, 0),
+        VALUE(BSM_TYPE_BF16, 1),
+        VALUE(BSM_TYPE_FP16, 2),
+        VALUE(BSM_TYPE_FP32, 3),
         VALUE(BSM_ROW_MAJOR, 0),
         VALUE(BSM_COLUMN_MAJOR, 1),
         VALUE(BSM_SHUFFLED, 2),
@@ -199,7 +199,7 @@ static void constants_keep_their_values(void **state) {
         VALUE(BSM_ORIGIN_NEAREST_M, 2),
         VALUE(BSM_ORIGIN_OTHER_CARD, 3),
         VALUE(BSM_ORIGIN_UNMEASURED, 4),
-        VALUE(BSM_ORIGIN_MODEL, 5),
+        VALUE(BSM_ORIGIN_COST_MODEL, 5),
     };
     expect_kept(values, COUNT(values));
 }

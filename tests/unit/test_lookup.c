@@ -130,7 +130,7 @@ TEST(steps_come_in_order_and_can_be_forbidden) {
                  [BSM_ORIGIN_OTHER_CARD] = {16, "theirs"},
                  [BSM_ORIGIN_UNMEASURED] = {16, ""}};
     bsm_store *store = open_store(CACHE, true);
-    for (bsm_origin origin = BSM_ORIGIN_MODEL; origin > BSM_ORIGIN_EXACT; origin--) {
+    for (bsm_origin origin = BSM_ORIGIN_COST_MODEL; origin > BSM_ORIGIN_EXACT; origin--) {
         assert_int_equal(origin_of(store, layer(16)), origin);
         bsm_ladder ladder;
         expect_error(look_up(store, (bsm_lookup){.last_origin = origin - 1}, layer(16), 16, &ladder),

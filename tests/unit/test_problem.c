@@ -55,7 +55,7 @@ TEST(a_wrong_problem_is_named) {
     bsm_problem problem;
     for (int i = 0; i < BSM_COUNT(cases); i++)
         expect_error(bsm_problem_parse(cases[i][0], &problem), BSM_ERROR_ARGUMENT, cases[i][1]);
-    problem = (bsm_problem){.a = BSM_FORMAT_BF16, .out = (bsm_output)77};
+    problem = (bsm_problem){.a = BSM_FORMAT_BF16, .out = (bsm_data_type)77};
     expect_error(bsm_problem_finish(&problem), BSM_ERROR_ARGUMENT, "out is 77");
     problem = (bsm_problem){.m = 1};
     expect_error(bsm_problem_finish(&problem), BSM_ERROR_ARGUMENT, "no dtype");

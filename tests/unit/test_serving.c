@@ -146,7 +146,7 @@ static bool fall_back_with_one_warning(int rank) {
     REQUIRE(serve("cut.db", options, &choice) == BSM_OK && choice.origin == BSM_ORIGIN_EXACT);
     REQUIRE(strcmp(warnings.text, "[cache 'cut.db' is damaged; res]") == 0);
     options.shipped = NULL;
-    REQUIRE(serve("cut.db", options, &choice) == BSM_OK && choice.origin == BSM_ORIGIN_MODEL);
+    REQUIRE(serve("cut.db", options, &choice) == BSM_OK && choice.origin == BSM_ORIGIN_COST_MODEL);
     return true;
 }
 

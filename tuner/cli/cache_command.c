@@ -124,7 +124,7 @@ static bsm_status explain_problem(void *context, const bsm_problem *problem) {
     const bsm_lookup lookup = {.stores = &run->store,
                                .store_count = run->store != NULL,
                                .device = &run->device,
-                               .last_origin = BSM_ORIGIN_MODEL};
+                               .last_origin = BSM_ORIGIN_COST_MODEL};
     bsm_ladder ladder = {0};
     BSM_TRY(bsm_look_up(&lookup, problem, problem->m, &ladder));
     const bsm_rung *rung = &ladder.rungs[0]; // one M has one rung

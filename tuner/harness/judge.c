@@ -99,17 +99,17 @@ static bsm_status judge(bsm_workload *w, size_t workspace_bytes, bsm_judgement *
     BSM_TRY(bsm_workload_compute_reference(w));
     if (bsm_is_conversion(&w->problem)) return bsm_exact_judge(w, workspace_bytes, judgement);
     const bsm_workload_part *d = &w->parts[BSM_D];
-    const bsm_output out = w->problem.out;
+    const bsm_data_type out = w->problem.out;
     bsm_compare_args args = {.d = d->array,
                              .guard_bytes = (int64_t)d->guard_bytes,
                              .span_bytes = (int64_t)(d->set_bytes - d->guard_bytes),
                              .past_workspace = workspace_bytes ? bsm_pointer_to(w->workspace + workspace_bytes) : NULL,
                              .expected = bsm_pointer_to(w->judgement + VERDICT_BYTES),
                              .first_row = w->options.first_judged_row,
-                             .rounding = 0x1p-22f + (out == BSM_OUT_BF16   ? 0x1p-8f
-                                                     : out == BSM_OUT_FP16 ? 0x1p-11f
-                                                                           : 0),
-                             .tiniest = out == BSM_OUT_FP16 ? 0x1p-25f : 0x1p-126f,
+                             .rounding = 0x1p-22f + (out == BSM_TYPE_BF16   ? 0x1p-8f
+                                                     : out == BSM_TYPE_FP16 ? 0x1p-11f
+                                                                            : 0),
+                             .tiniest = out == BSM_TYPE_FP16 ? 0x1p-25f : 0x1p-126f,
                              .verdict = bsm_pointer_to(w->judgement)};
     bsm_verdict verdict = {.first_wrong = UINT64_MAX};
     CUstream stream = w->harness->stream;

@@ -39,7 +39,7 @@ static bsm_status make_layer(const bsm_weight *weight, const bsm_deployment *dep
     bsm_problem *p = &layer->problem;
     p->a = weight->a ? weight->a : plain;
     p->b = weight->b ? weight->b : plain;
-    if (!p->out) p->out = weight->fp32_out ? BSM_OUT_FP32 : plain == BSM_FORMAT_FP16 ? BSM_OUT_FP16 : BSM_OUT_BF16;
+    if (!p->out) p->out = weight->fp32_out ? BSM_TYPE_FP32 : plain == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16;
     if (!p->bias && weight->has_bias) p->bias = BSM_BIAS_VECTOR;
     keep_fields_of_format(p);
     keep_fields_of_op(weight, p);
