@@ -10,28 +10,42 @@ const char *bsm_version(void) { return BSM_VERSION; }
 
 bsm_status bsm_parse_problem(const char *text, bsm_problem *problem) {
     BSM_REQUIRE(text);
-    BSM_REQUIRE(problem);
-    const size_t size = problem->size;
-    if (size < sizeof *problem || size > STRUCT_BYTES_MAX)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "problem.size is %zu; set it to the struct's sizeof", size);
     bsm_problem parsed;
     BSM_TRY(bsm_problem_parse(text, &parsed));
-    memset(problem, 0, size);
-    *problem = parsed;
-    problem->size = size;
-    return BSM_OK;
+    return bsm_hand_back("problem", &parsed, sizeof parsed, problem, BSM_FIRST_PROBLEM_BYTES, BSM_KEEP_ALL);
+}
+
+static inline bsm_status read_size(const char *name, const void *theirs, size_t first_size, size_t *size) {
+    if (!theirs) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is NULL", name);
+    *size = *(const size_t *)theirs;
+    if (*size >= first_size && *size <= STRUCT_BYTES_MAX) return BSM_OK;
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.size is %zu; set it to the struct's sizeof", name, *size);
+}
+
+static inline bool is_zero_between(const void *bytes, size_t first, size_t end) {
+    for (size_t i = first; i < end; i++)
+        if (((const char *)bytes)[i]) return false;
+    return true;
 }
 
 bsm_status bsm_adopt(const char *name, const void *theirs, void *ours, size_t our_size, size_t first_size) {
-    if (!theirs) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is NULL", name);
-    const size_t size = *(const size_t *)theirs;
-    if (size < first_size || size > STRUCT_BYTES_MAX)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.size is %zu; set it to the struct's sizeof", name, size);
-    for (size_t i = our_size; i < size; i++)
-        if (((const char *)theirs)[i])
-            return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s sets a field that blocksmith " BSM_VERSION " does not have",
-                            name);
+    size_t size = 0;
+    BSM_TRY(read_size(name, theirs, first_size, &size));
+    if (!is_zero_between(theirs, our_size, size))
+        return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s sets a field that blocksmith " BSM_VERSION " does not have", name);
     memset(ours, 0, our_size);
     memcpy(ours, theirs, BSM_MIN(size, our_size));
+    return BSM_OK;
+}
+
+bsm_status bsm_hand_back(const char *name, const void *ours, size_t our_size, void *theirs, size_t first_size,
+                         bsm_surplus surplus) {
+    size_t size = 0;
+    BSM_TRY(read_size(name, theirs, first_size, &size));
+    if (surplus == BSM_KEEP_ALL && !is_zero_between(ours, size, our_size))
+        return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s needs a field that this program's blocksmith.h does not have", name);
+    memset(theirs, 0, size);
+    memcpy(theirs, ours, BSM_MIN(size, our_size));
+    *(size_t *)theirs = size;
     return BSM_OK;
 }

@@ -33,13 +33,27 @@ struct bsm_gemm {
     size_t workspace_bytes;
 };
 
+// The public structs' sizes in the first release, which are the least that a program can pass. They never change.
+enum {
+    BSM_FIRST_PROBLEM_BYTES = 160,
+    BSM_FIRST_OPERANDS_BYTES = 240,
+    BSM_FIRST_OPEN_OPTIONS_BYTES = 48,
+    BSM_FIRST_PREPARE_OPTIONS_BYTES = 24,
+    BSM_FIRST_CHOICE_BYTES = 40,
+};
+
 // Copies a caller's struct that starts with its size. Fields that the caller does not know become zero; fields that
-// this version does not know must be zero. `first_size` is the struct's size in the first release.
+// this version does not know must be zero.
 bsm_status bsm_adopt(const char *name, const void *theirs, void *ours, size_t our_size, size_t first_size);
 
-#define BSM_ADOPT(theirs, ours, first_release_ends_with)                                                               \
-    bsm_adopt(#theirs, theirs, ours, sizeof *(ours),                                                                   \
-              offsetof(__typeof__(*(ours)), first_release_ends_with) + sizeof(ours)->first_release_ends_with)
+#define BSM_ADOPT(theirs, ours, first_size) bsm_adopt(#theirs, theirs, ours, sizeof *(ours), first_size)
+
+// What becomes of the fields that an older program has no room for: they are dropped, or else they must be zero.
+typedef enum { BSM_DROP_UNKNOWN, BSM_KEEP_ALL } bsm_surplus;
+
+// Fills a caller's struct, which keeps its size. Fields that this version does not know become zero.
+bsm_status bsm_hand_back(const char *name, const void *ours, size_t our_size, void *theirs, size_t first_size,
+                         bsm_surplus surplus);
 
 #define BSM_REQUIRE(pointer)                                                                                           \
     do {                                                                                                               \

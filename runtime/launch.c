@@ -1,9 +1,7 @@
 // The calls on a prepared problem. None of them allocates, locks or waits.
 #include "handles.h"
-#include "numbers.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 static bsm_status find_rung(const bsm_gemm *gemm, int64_t m, int *index) {
     *index = bsm_ladder_find(&gemm->ladder, m);
@@ -16,20 +14,15 @@ static bsm_status find_rung(const bsm_gemm *gemm, int64_t m, int *index) {
 
 bsm_status bsm_describe(const bsm_gemm *gemm, int64_t m, bsm_choice *choice) {
     BSM_REQUIRE(gemm);
-    BSM_REQUIRE(choice);
-    if (choice->size < offsetof(bsm_choice, compiled) + sizeof choice->compiled)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "choice.size is %zu; set it to the struct's sizeof", choice->size);
     int index = 0;
     BSM_TRY(find_rung(gemm, m, &index));
     const bsm_rung *rung = &gemm->ladder.rungs[index];
-    const bsm_choice answer = {.size = choice->size,
-                               .config = gemm->loaded[index].config.text,
+    const bsm_choice answer = {.config = gemm->loaded[index].config.text,
                                .tuned_m = rung->tuned_m,
                                .time_us = rung->time_us,
                                .origin = bsm_rung_origin(rung, m),
                                .compiled = gemm->loaded[index].compiled};
-    memcpy(choice, &answer, BSM_MIN(choice->size, sizeof answer));
-    return BSM_OK;
+    return bsm_hand_back("choice", &answer, sizeof answer, choice, BSM_FIRST_CHOICE_BYTES, BSM_DROP_UNKNOWN);
 }
 
 size_t bsm_workspace_bytes(const bsm_gemm *gemm) { return gemm ? gemm->workspace_bytes : 0; }
@@ -37,7 +30,7 @@ size_t bsm_workspace_bytes(const bsm_gemm *gemm) { return gemm ? gemm->workspace
 bsm_status bsm_launch(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream) {
     BSM_REQUIRE(gemm);
     bsm_operands ours;
-    BSM_TRY(BSM_ADOPT(operands, &ours, routing));
+    BSM_TRY(BSM_ADOPT(operands, &ours, BSM_FIRST_OPERANDS_BYTES));
     bsm_problem problem = gemm->problem;
     problem.m = ours.m;
     if (ours.m >= 0 && bsm_is_empty(&problem)) return BSM_OK;

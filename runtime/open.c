@@ -42,7 +42,7 @@ bsm_status bsm_open(const char *path, const bsm_open_options *options, bsm_cache
     BSM_REQUIRE(cache);
     *cache = NULL;
     bsm_open_options how = {0};
-    if (options) BSM_TRY(BSM_ADOPT(options, &how, writable));
+    if (options) BSM_TRY(BSM_ADOPT(options, &how, BSM_FIRST_OPEN_OPTIONS_BYTES));
     bsm_cache *opened = calloc(1, sizeof *opened);
     if (!opened) return BSM_OUT_OF_MEMORY();
     pthread_mutex_init(&opened->lock, NULL);

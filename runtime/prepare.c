@@ -99,7 +99,7 @@ static bsm_status load_best_available(preparation *p) {
 }
 
 static bsm_status read_request(const bsm_problem *problem, const bsm_prepare_options *how, bsm_gemm *gemm) {
-    BSM_TRY(BSM_ADOPT(problem, &gemm->problem, histogram));
+    BSM_TRY(BSM_ADOPT(problem, &gemm->problem, BSM_FIRST_PROBLEM_BYTES));
     BSM_TRY(bsm_problem_finish(&gemm->problem));
     if ((unsigned)how->last_origin > BSM_ORIGIN_COST_MODEL)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "options.last_origin is %d, which is no bsm_origin", (int)how->last_origin);
@@ -116,7 +116,7 @@ static bsm_status read_request(const bsm_problem *problem, const bsm_prepare_opt
 static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_prepare_options *options,
                           bsm_gemm *gemm) {
     bsm_prepare_options how = {0};
-    if (options) BSM_TRY(BSM_ADOPT(options, &how, no_compile));
+    if (options) BSM_TRY(BSM_ADOPT(options, &how, BSM_FIRST_PREPARE_OPTIONS_BYTES));
     BSM_TRY(read_request(problem, &how, gemm));
     bsm_problem largest = gemm->problem;
     largest.m = gemm->max_m;

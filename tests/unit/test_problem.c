@@ -2,6 +2,7 @@
 #include "../expect.h"
 
 #include "blocksmith.h"
+#include "handles.h"
 #include "harness/statistics.h"
 #include "operands.h"
 
@@ -180,6 +181,22 @@ TEST(the_api_reads_a_problem_into_a_struct_of_any_later_size) {
     expect_error(bsm_parse_problem("mm bf16 1x1x1", &(bsm_problem){0}), BSM_ERROR_ARGUMENT, "problem.size is 0");
 }
 
+// As when a later library, whose struct has grown, answers a program of today.
+TEST(an_older_programs_struct_is_filled_but_never_overrun) {
+    struct {
+        size_t size;
+        int64_t known, later;
+    } ours = {sizeof ours, 5, 0}, theirs = {16, 0, -1};
+    expect_ok(bsm_hand_back("it", &ours, sizeof ours, &theirs, 16, BSM_KEEP_ALL));
+    assert_true(theirs.size == 16 && theirs.known == 5 && theirs.later == -1);
+    ours.known = ours.later = 6;
+    expect_error(bsm_hand_back("it", &ours, sizeof ours, &theirs, 16, BSM_KEEP_ALL), BSM_ERROR_UNSUPPORTED,
+                 "needs a field");
+    assert_int_equal(theirs.known, 5);
+    expect_ok(bsm_hand_back("it", &ours, sizeof ours, &theirs, 16, BSM_DROP_UNKNOWN));
+    assert_true(theirs.size == 16 && theirs.known == 6 && theirs.later == -1);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spellings_of_a_problem_share_one_text),
@@ -189,6 +206,7 @@ int main(void) {
         cmocka_unit_test(damaged_text_is_refused_or_reads_back_the_same),
         cmocka_unit_test(a_wrong_operand_is_named),
         cmocka_unit_test(the_api_reads_a_problem_into_a_struct_of_any_later_size),
+        cmocka_unit_test(an_older_programs_struct_is_filled_but_never_overrun),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
