@@ -30,6 +30,7 @@ libblocksmith = shared_library(
   link_args: export_only_api,
   link_depends: 'exports.map',
   version: meson.project_version(),
+  soversion: '0', # the API only grows, so the soname must not follow the version
   install: true,
 )
 

@@ -27,6 +27,34 @@ TEST(spellings_of_a_problem_share_one_text) {
     assert_string_equal(bsm_problem_key(&problem).text, "bmm bf16 Mx2x3 out=bf16 groups=8");
 }
 
+// So are the order of the options and the name of every value. Texts are only ever added here.
+TEST(every_option_keeps_its_place_and_its_names) {
+    static const char *const keys[] = {
+        "addmm bf16 1x2x3 out=fp32 a_layout=column b_layout=column bias=matrix unaligned_ab=1 unaligned_d=1 "
+        "constant_b=1 sm_limit=7 batch_invariant=1",
+        "scaled_mm fp8-tensor:fp8-row-e5m2 1x2x3 out=fp16 bias=vector fast_accum=1 unaligned_ab=1",
+        "scaled_mm mxfp8-e5m2:mxfp4 1x32x32 out=bf16 b_layout=shuffled a_scales=8x4 b_scales=128x4 bias=vector",
+        "grouped_masked mxfp8 1x32x32 out=bf16 groups=2 a_scales=128x4 sm_limit=7 capacity=8 load=skewed",
+        "grouped_contiguous fp8-block 1x2x3 out=bf16 groups=2 sm_limit=7 alignment=128 load=ramp pow2_scales=1",
+        "grouped_offsets fp16 1x2x3 out=fp16 groups=2 sm_limit=7 cut=n histogram=3/1 batch_invariant=1",
+        "quantize nvfp4 32x0x32 sm_limit=7 input=fp32 d_layout=shuffled d_scales=8x4 rounding=torchao_cuda "
+        "static_scale=1 inverse_global=1",
+        "dequantize nvfp4 32x0x32 out=bf16 a_layout=shuffled a_scales=8x4 inverse_global=1",
+        "convert_scales fp8-1x128 1x0x32 d_scales=column",
+    };
+    for (int i = 0; i < BSM_COUNT(keys); i++) expect_canonical(keys[i], keys[i]);
+
+    // A default is part of the key, so changing one would orphan what was tuned.
+    expect_canonical("quantize fp8-row 1x0x32", "quantize fp8-row 1x0x32 input=bf16 rounding=reciprocal");
+    expect_canonical("quantize mxfp4 1x0x32", "quantize mxfp4 1x0x32 input=bf16 rounding=floor");
+    expect_canonical("quantize nvfp4 1x0x32", "quantize nvfp4 1x0x32 input=bf16 rounding=torchao");
+    expect_canonical("grouped_contiguous bf16 1x2x3", "grouped_contiguous bf16 1x2x3 out=bf16 alignment=128");
+    static const char *const roundings[] = {"reciprocal", "divide",   "vllm",  "sglang", "deepgemm", "deepseek",
+                                            "flashinfer", "inductor", "floor", "ceil",   "even",     "rceil"};
+    for (int i = 0; i < BSM_COUNT(roundings); i++)
+        assert_string_equal(bsm_rounding_name((bsm_rounding)(i + 1)), roundings[i]);
+}
+
 TEST(a_wrong_problem_is_named) {
     static const char *const cases[][2] = {
         {"scaled_mm fp8-block", "OP DTYPE MxNxK"},
@@ -200,6 +228,7 @@ TEST(an_older_programs_struct_is_filled_but_never_overrun) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spellings_of_a_problem_share_one_text),
+        cmocka_unit_test(every_option_keeps_its_place_and_its_names),
         cmocka_unit_test(a_wrong_problem_is_named),
         cmocka_unit_test(a_wrong_or_refused_config_is_named),
         cmocka_unit_test(a_ragged_n_is_never_stored_by_tma),
