@@ -73,6 +73,7 @@ bool bsm_store_open(const char *path, bool writable, bsm_store **store) {
     bsm_store *opened = calloc(1, sizeof *opened + path_bytes);
     if (!opened) return bsm_store_fail(path, "cannot be opened: out of memory");
     memcpy(opened->path, path, path_bytes);
+    opened->opener = getpid();
     opened->writable = writable;
 
     if (!connect_to_file(opened) || !bsm_schema_check_header(opened) || !distrust_file(opened) ||
@@ -86,9 +87,21 @@ bool bsm_store_open(const char *path, bool writable, bsm_store **store) {
 
 void bsm_store_close(bsm_store *store) {
     if (!store) return;
-    for (sqlite3_stmt *kept; store->db && (kept = sqlite3_next_stmt(store->db, NULL));) sqlite3_finalize(kept);
-    sqlite3_close(store->db);
+    // Closing an inherited connection could roll back the parent's transaction, so a child abandons it.
+    if (store->db && store->opener == getpid()) {
+        for (sqlite3_stmt *kept; (kept = sqlite3_next_stmt(store->db, NULL));) sqlite3_finalize(kept);
+        sqlite3_close(store->db);
+    }
     free(store);
+}
+
+bool bsm_store_reopen_if_inherited(bsm_store **store) {
+    if ((*store)->opener == getpid()) return true;
+    bsm_store *own = NULL;
+    if (!bsm_store_open(sqlite3_db_filename((*store)->db, "main"), (*store)->writable, &own)) return false;
+    bsm_store_close(*store);
+    *store = own;
+    return true;
 }
 
 bool bsm_store_summarize(bsm_store *store, bsm_store_summary *summary) {

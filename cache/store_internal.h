@@ -5,6 +5,7 @@
 #include "upkeep.h"
 
 #include <sqlite3.h>
+#include <sys/types.h>
 
 enum {
     BSM_MAX_CUBIN_BYTES = 32 << 20,
@@ -14,6 +15,7 @@ enum {
 
 struct bsm_store {
     sqlite3 *db;
+    pid_t opener; // the one process that may use or close `db`
     bool writable;
     bsm_key_today *key_today; // behind the SQL function of that name
     char path[];              // as the caller spelled it, for messages

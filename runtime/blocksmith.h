@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* Tuned kernels in one or more files. Threads and contexts may share it. */
+/* Tuned kernels in one or more files. Threads and contexts may share it, and a forked child may go on with it. */
 typedef struct bsm_cache bsm_cache;
 
 /* A problem's kernels, loaded into one CUDA context. It never changes, so threads and streams may share it. */

@@ -74,10 +74,16 @@ static void unload(bsm_gemm *gemm) {
     gemm->ladder = (bsm_ladder){0};
 }
 
+static bsm_status look_up(const preparation *p) {
+    for (int i = 0; i < p->cache->store_count; i++)
+        BSM_TRY(bsm_store_status(bsm_store_reopen_if_inherited(&p->cache->stores[i])));
+    return bsm_look_up(&p->lookup, &p->gemm->problem, p->gemm->max_m, &p->gemm->ladder);
+}
+
 static bsm_status load_ladder(const preparation *p) {
     bsm_gemm *gemm = p->gemm;
     pthread_mutex_lock(&p->cache->lock);
-    const bsm_status status = bsm_look_up(&p->lookup, &gemm->problem, gemm->max_m, &gemm->ladder);
+    const bsm_status status = look_up(p);
     pthread_mutex_unlock(&p->cache->lock);
     BSM_TRY(status);
     gemm->loaded = calloc((size_t)BSM_MAX(gemm->ladder.count, 1), sizeof *gemm->loaded);

@@ -159,6 +159,42 @@ TEST(a_truncated_cache_can_be_passed_over) {
     assert_true(stat("cut.db", &cut) == 0 && cut.st_size == 5000);
 }
 
+// ---- A server that opens its cache, and then forks
+
+static bsm_cache *inherited_cache;
+static bsm_store *inherited_store;
+
+static bool serve_from_the_inherited_cache(int rank) {
+    (void)rank;
+    bsm_choice choice;
+    REQUIRE(chdir("/") == 0);
+    REQUIRE(prepare_in(inherited_cache, 8, (bsm_prepare_options){.no_compile = 1}, &choice) == BSM_OK);
+    bsm_close(inherited_cache);
+    return choice.origin == BSM_ORIGIN_EXACT;
+}
+
+// The parent's connection has the file that was replaced, so only one of the child's own finds the cubin.
+TEST(a_forked_child_makes_its_own_connection) {
+    make_warm_cache();
+    make_cold_cache("served.db");
+    expect_ok(bsm_open("served.db", NULL, &inherited_cache));
+    assert_int_equal(rename(CACHE, "served.db"), 0);
+    assert_int_equal(race(4, serve_from_the_inherited_cache), 4);
+    bsm_close(inherited_cache);
+}
+
+static bool close_the_inherited_store(int rank) { return (void)rank, bsm_store_close(inherited_store), true; }
+
+TEST(a_forked_child_leaves_its_parents_transaction_alone) {
+    inherited_store = open_store(CACHE, true);
+    assert_ok(bsm_store_begin(inherited_store));
+    put(inherited_store, BSM_WINNERS, measured(1, "config", 5));
+    assert_int_equal(race(1, close_the_inherited_store), 1);
+    assert_int_equal(access(CACHE "-journal", F_OK), 0);
+    assert_ok(bsm_store_commit(inherited_store));
+    bsm_store_close(inherited_store);
+}
+
 // ---- Ranks that race on a cold cache
 
 enum { RANKS = 16, ROUNDS = 50 };
@@ -298,6 +334,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         STORE_TEST(a_read_only_cache_serves_64_strangers_even_while_a_writer_holds_its_lock),
         STORE_TEST(a_truncated_cache_can_be_passed_over),
+        STORE_TEST(a_forked_child_makes_its_own_connection),
+        STORE_TEST(a_forked_child_leaves_its_parents_transaction_alone),
         STORE_TEST(sixteen_ranks_all_get_a_kernel_from_a_cold_cache),
         STORE_TEST(a_failed_or_killed_publisher_stops_nobody),
         STORE_TEST(servers_log_each_miss_once_in_a_form_that_the_tuner_reads),
