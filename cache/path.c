@@ -8,7 +8,7 @@
 #include <sys/stat.h>
 
 static const char *nonempty_variable(const char *name) {
-    const char *value = getenv(name);
+    const char *value = secure_getenv(name);
     return value && value[0] ? value : NULL;
 }
 

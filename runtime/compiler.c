@@ -1,5 +1,6 @@
 #include "compiler.h"
 
+#include "driver.h"
 #include "numbers.h"
 
 #include <dlfcn.h>
@@ -33,21 +34,26 @@ static struct {
     char message[BSM_MESSAGE_MAX];
 } nvrtc;
 
-static void *open_usual_places(void) {
-    const char *home = getenv("CUDA_HOME");
+static void *open_usual_places(int major) {
     const struct {
         const char *root, *folder;
-    } places[] = {{"", ""}, {home, "/lib64/"}, {"/usr/local/cuda", "/lib64/"}, {BSM_NVRTC_DIR, "/"}};
-    for (int major = 13; major >= 12; major--) {
-        for (int i = 0; i < BSM_COUNT(places); i++) {
-            if (i > 0 && !(places[i].root && *places[i].root)) continue;
-            char path[PATH_MAX];
-            snprintf(path, sizeof path, "%s%slibnvrtc.so.%d", places[i].root, places[i].folder, major);
-            void *library = dlopen(path, RTLD_NOW);
-            if (library) return library;
-        }
+    } places[] = {
+        {"", ""}, {secure_getenv("CUDA_HOME"), "/lib64/"}, {"/usr/local/cuda", "/lib64/"}, {BSM_NVRTC_DIR, "/"}};
+    void *library = NULL;
+    for (int i = 0; i < BSM_COUNT(places) && !library; i++) {
+        if (i > 0 && !(places[i].root && *places[i].root)) continue;
+        char path[PATH_MAX];
+        snprintf(path, sizeof path, "%s%slibnvrtc.so.%d", places[i].root, places[i].folder, major);
+        library = dlopen(path, RTLD_NOW);
     }
-    return NULL;
+    return library;
+}
+
+// A driver cannot load the cubins of a later major release. They are still of use to a cache for other machines.
+static void *open_best_release(void) {
+    const bool driver_is_12 = bsm_driver_version() / 1000 == 12;
+    void *library = open_usual_places(driver_is_12 ? 12 : 13);
+    return library ? library : open_usual_places(driver_is_12 ? 13 : 12);
 }
 
 // NVRTC looks for its builtins on the system's path only, which a wheel's folder is not on. If they are missing
@@ -62,8 +68,8 @@ static void preload_builtins(const bsm_compiler_info *info) {
 }
 
 static bsm_status load(void) {
-    const char *chosen = getenv("BLOCKSMITH_NVRTC");
-    void *library = chosen && *chosen ? dlopen(chosen, RTLD_NOW) : open_usual_places();
+    const char *chosen = secure_getenv("BLOCKSMITH_NVRTC");
+    void *library = chosen && *chosen ? dlopen(chosen, RTLD_NOW) : open_best_release();
     if (!library)
         return BSM_FAIL(BSM_ERROR_NO_COMPILER,
                         "NVRTC is missing (%s); install the CUDA toolkit or the nvidia-cuda-nvrtc wheel, and set "

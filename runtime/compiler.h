@@ -10,7 +10,8 @@ typedef struct {
     int major, minor;
 } bsm_compiler_info;
 
-// Opens $BLOCKSMITH_NVRTC if that is set, else the first NVRTC found. A failure names the remedy. `info` may be NULL.
+// Opens $BLOCKSMITH_NVRTC if that is set, else the NVRTC that suits the driver. A failure names the remedy.
+// `info` may be NULL.
 bsm_status bsm_compiler_load(bsm_compiler_info *info);
 
 // Needs no NVRTC.

@@ -41,8 +41,18 @@ static bsm_status find_functions(void *library) {
     return BSM_OK;
 }
 
+static void *open_library(void) { return dlopen("libcuda.so.1", RTLD_NOW); }
+
+int bsm_driver_version(void) {
+    void *library = open_library();
+    const PFN_cuDriverGetVersion_v2020 ask =
+        library ? (PFN_cuDriverGetVersion_v2020)dlsym(library, "cuDriverGetVersion") : NULL;
+    int version = 0;
+    return ask && ask(&version) == CUDA_SUCCESS ? version : 0;
+}
+
 static bsm_status load(void) {
-    void *library = dlopen("libcuda.so.1", RTLD_NOW);
+    void *library = open_library();
     if (!library)
         return BSM_FAIL(BSM_ERROR_NO_DRIVER,
                         "no CUDA driver (%s); install NVIDIA's driver, or give the container access to the GPU",

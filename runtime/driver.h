@@ -64,6 +64,9 @@ extern bsm_driver bsm_cu;
 // Opens libcuda.so.1 and initialises it, once. A failure names what is missing, and the remedy.
 bsm_status bsm_driver_load(void);
 
+// Such as 12040, or 0 with no driver. It does not initialise the driver.
+int bsm_driver_version(void);
+
 bsm_status bsm_driver_status(CUresult result, const char *function);
 
 // BSM_CU(MemAlloc, &pointer, bytes) calls cuMemAlloc and gives a bsm_status.

@@ -181,6 +181,21 @@ test_a_missing_compiler_is_named() {
     expect 0 emit "${offline[@]}"
 }
 
+test_the_nvrtc_of_the_drivers_release_comes_first() {
+    expect 0 doctor --format csv
+    local nvrtc major
+    nvrtc=$(sed -nE 's/^nvrtc,ok,"[0-9.]+, (.*)"$/\1/p' out)
+    mkdir lib
+    ln -s "$(dirname "$nvrtc")"/libnvrtc-builtins.so.* lib
+    for major in 12 13; do ln -s "$nvrtc" "lib/libnvrtc.so.$major"; done
+    for major in 12 13; do
+        echo "int cuDriverGetVersion(int *version) { *version = ${major}040; return 0; }" |
+            "${CC:-cc}" -shared -fPIC -x c - -o lib/libcuda.so.1
+        BLOCKSMITH_NVRTC='' LD_LIBRARY_PATH=$PWD/lib expect 0 doctor
+        has out "^nvrtc +ok .*$PWD/lib/libnvrtc.so.$major"
+    done
+}
+
 # A wheel is NVRTC and its builtins in a folder of their own, with no headers and no programs.
 test_nvrtc_alone_is_enough_and_missing_builtins_are_named() {
     expect 0 doctor --format csv
