@@ -101,9 +101,16 @@ bsm_status bsm_compiler_load(bsm_compiler_info *info) {
 
 bsm_cubin_key bsm_source_key(const char *source, const char *arch) { return bsm_cubin_key_of(source, LANGUAGE, arch); }
 
-static nvrtcResult run(nvrtcProgram program, const char *arch) {
+typedef struct {
+    nvrtcProgram program;
+    const char *arch;
+    nvrtcResult result;
+} compilation;
+
+static void *run(void *context) {
+    compilation *job = context;
     char target[32];
-    snprintf(target, sizeof target, "-arch=%s", arch);
+    snprintf(target, sizeof target, "-arch=%s", job->arch);
     const struct {
         const char *text;
         int since; // 100 x major + minor
@@ -120,7 +127,22 @@ static nvrtcResult run(nvrtcProgram program, const char *arch) {
     int count = 0;
     for (int i = 0; i < BSM_COUNT(known); i++)
         if (100 * nvrtc.info.major + nvrtc.info.minor >= known[i].since) options[count++] = known[i].text;
-    return nvrtc.CompileProgram(program, count, options);
+    job->result = nvrtc.CompileProgram(job->program, count, options);
+    return NULL;
+}
+
+// NVRTC recurses deeply, and the caller may be a fibre or a thread with a small stack.
+static bsm_status run_on_a_large_stack(compilation *job) {
+    enum { STACK_BYTES = 32 << 20 };
+    pthread_t thread;
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    const int error = pthread_create(&thread, &attributes, run, job);
+    pthread_attr_destroy(&attributes);
+    if (error) return BSM_FAIL(BSM_ERROR_MEMORY, "cannot start a thread for NVRTC: %s", strerror(error));
+    pthread_join(thread, NULL);
+    return BSM_OK;
 }
 
 // ptxas reports these as mere information, though each costs a large share of the speed.
@@ -165,7 +187,9 @@ bsm_status bsm_compile(const char *source, const char *arch, bsm_cubin *cubin) {
     nvrtcProgram program = NULL;
     const nvrtcResult created = nvrtc.CreateProgram(&program, source, "blocksmith.cu", 0, NULL, NULL);
     if (created != NVRTC_SUCCESS) return BSM_FAIL(BSM_ERROR_COMPILE, "NVRTC: %s", nvrtc.GetErrorString(created));
-    bsm_status status = judge(program, run(program, arch));
+    compilation job = {.program = program, .arch = arch};
+    bsm_status status = run_on_a_large_stack(&job);
+    if (status == BSM_OK) status = judge(program, job.result);
     if (status == BSM_OK) status = take_cubin(program, cubin);
     nvrtc.DestroyProgram(&program);
     return status;

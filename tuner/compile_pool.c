@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { JOBS_MAX = 256, STACK_BYTES = 32 << 20 };
+enum { JOBS_MAX = 256 };
 
 typedef enum { DROPPED, FORESEEN, ORDERED, STARTED, DONE } build_state;
 
@@ -108,11 +108,7 @@ void bsm_pool_close(bsm_compile_pool *pool) {
 
 // Threads start as work comes, so a run that finds everything in the cache starts none.
 static bsm_status add_thread(bsm_compile_pool *pool) {
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    const int error = pthread_create(&pool->threads[pool->thread_count], &attributes, compile_builds, pool);
-    pthread_attr_destroy(&attributes);
+    const int error = pthread_create(&pool->threads[pool->thread_count], NULL, compile_builds, pool);
     pool->thread_count += !error;
     return pool->thread_count ? BSM_OK : BSM_FAIL(BSM_ERROR_MEMORY, "cannot start a thread: %s", strerror(error));
 }

@@ -6,6 +6,8 @@
 #include "emit.h"
 #include "lookup.h"
 
+#include <pthread.h>
+
 enum { SAMPLES_MAX = 64 };
 
 // The first level-0 candidate of each family, for problems of every kind and size.
@@ -119,6 +121,33 @@ TEST(the_harness_compiles_cleanly) {
     free(source);
 }
 
+// NVRTC needs over 512 KB of stack for this source.
+static void *compile_deep_expression(void *status) {
+    enum { DEPTH = 200 };
+    bsm_buffer source = {0};
+    bsm_buffer_add(&source, "__global__ void deep(int *p) { *p = ");
+    for (int i = 0; i < DEPTH; i++) bsm_buffer_add(&source, "(");
+    for (int i = 0; i < DEPTH; i++) bsm_buffer_add(&source, "%s + 1)", i ? "" : "*p");
+    bsm_buffer_add(&source, "; }");
+    bsm_cubin cubin;
+    *(bsm_status *)status = bsm_compile(source.text, "sm_90a", &cubin);
+    free(cubin.image);
+    free(source.text);
+    return NULL;
+}
+
+TEST(a_thread_with_a_small_stack_can_compile) {
+    bsm_status status = BSM_ERROR_COMPILE;
+    pthread_t thread;
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    assert_int_equal(pthread_attr_setstacksize(&small, 256 << 10), 0);
+    assert_int_equal(pthread_create(&thread, &small, compile_deep_expression, &status), 0);
+    pthread_join(thread, NULL);
+    pthread_attr_destroy(&small);
+    assert_int_equal(status, BSM_OK);
+}
+
 static void expect_turned_down(const char *honest, const char *planted, const char *cause) {
     const bsm_problem problem = problem_of("scaled_mm fp8-block 128x128x128");
     const bsm_device device = h100();
@@ -144,6 +173,7 @@ int main(void) {
         cmocka_unit_test(level_0_compiles_cleanly_in_every_family),
         cmocka_unit_test(level_0_compiles_cleanly_beyond_hopper),
         cmocka_unit_test(the_harness_compiles_cleanly),
+        cmocka_unit_test(a_thread_with_a_small_stack_can_compile),
         cmocka_unit_test(a_spill_is_turned_down),
         cmocka_unit_test(serialised_wgmma_is_turned_down),
     };
