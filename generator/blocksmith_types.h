@@ -1,7 +1,8 @@
 /* The plain data of blocksmith's API. Programs include blocksmith.h, which includes this.
  *
  * A struct that starts with `size` may gain fields at its end. Set `size` to its sizeof and leave what you do not
- * name zero, as a designated initialiser does: zero is always the default. */
+ * name zero, as a designated initialiser does: zero is always the default. An enum may gain values, so treat a status
+ * that you do not know as a failure. */
 #ifndef BLOCKSMITH_TYPES_H
 #define BLOCKSMITH_TYPES_H
 
@@ -27,7 +28,8 @@ typedef enum bsm_status {
     BSM_ERROR_MEMORY = 9
 } bsm_status;
 
-/* Why this thread's latest failed call failed. The text stays valid until its next failure. */
+/* Why this thread's last call failed, if it did. The thread's next call may change the text, even if it succeeds.
+ * The text is for people; programs should go by the status. */
 BSM_API const char *bsm_last_error(void);
 
 /* A GEMM computes D[m, n] from A[m, k] and B[n, k]. A conversion makes D[m, k] of A[m, k], and its n is 0. */
@@ -65,8 +67,9 @@ typedef enum bsm_format {
     BSM_FORMAT_NVFP4 = 12  /* e2m1 likewise; an e4m3 scale for each 16, and a global scale */
 } bsm_format;
 
+/* The type of elements that are not quantized. */
 typedef enum bsm_data_type {
-    BSM_TYPE_DEFAULT = 0, /* fp16 for fp16 operands, else bf16 */
+    BSM_TYPE_DEFAULT = 0, /* fp16 for a GEMM whose A is fp16, else bf16 */
     BSM_TYPE_BF16 = 1,
     BSM_TYPE_FP16 = 2,
     BSM_TYPE_FP32 = 3
@@ -133,7 +136,7 @@ typedef struct bsm_problem {
     size_t size;
     int64_t m, n, k; /* k counts elements. For grouped_masked, m is the rows expected in each group. */
     int64_t groups;  /* of bmm and the grouped ops; 0 means 1 */
-    bsm_op op;
+    bsm_op op;       /* 0 means scaled_mm for formats with scales; else bmm with groups, or mm */
     bsm_format a, b; /* b defaults to a */
     bsm_data_type out;
     bsm_layout a_layout, b_layout;
@@ -163,7 +166,7 @@ typedef struct bsm_problem {
 
 /* A matrix in device memory. Strides count elements, also where two share a byte. */
 typedef struct bsm_matrix {
-    const void *data;
+    const void *data;     /* const so that inputs need no cast; outputs are written through it */
     int64_t stride;       /* from row to row, or from column to column if it is column-major; unused if tiled */
     int64_t group_stride; /* from one matrix of a batch to the next; 0 repeats an input */
 } bsm_matrix;
@@ -176,7 +179,7 @@ typedef struct bsm_operands {
     bsm_matrix a_scales, b_scales; /* [ceil(rows / block rows), ceil(k / block columns)] */
     bsm_matrix c;
     bsm_matrix d;      /* the output, row-major: the only one that a GEMM writes */
-    float alpha, beta; /* addmm only. Both are taken as given, and C is not read if beta is 0. */
+    float alpha, beta; /* addmm only, which needs both: 0 is taken as given. C is not read if beta is 0. */
     void *workspace;   /* on a multiple of 16 bytes; its contents on entry never matter */
     size_t workspace_bytes;
     /* NVFP4: an fp32 factor of the product, or NULL for 1. With a stride of 1, each row of B has its own. In a

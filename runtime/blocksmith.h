@@ -1,6 +1,6 @@
 /* blocksmith's runtime: open a cache, prepare a problem, launch it.
  *
- * Every call returns a status, and bsm_last_error() says why it failed. The library never prints, exits or aborts.
+ * A call that can fail returns a status, and bsm_last_error() says why. The library never prints, exits or aborts.
  * The caller owns the CUDA context, the stream and all device memory. */
 #ifndef BLOCKSMITH_H
 #define BLOCKSMITH_H
@@ -14,7 +14,8 @@ extern "C" {
 /* Tuned kernels in one or more files. Threads and contexts may share it, and a forked child may go on with it. */
 typedef struct bsm_cache bsm_cache;
 
-/* A problem's kernels, loaded into one CUDA context. It never changes, so threads and streams may share it. */
+/* The kernels of a GEMM or a conversion, loaded into one CUDA context. It never changes, so threads and streams may
+ * share it. */
 typedef struct bsm_gemm bsm_gemm;
 
 /* cudaStream_t and CUstream are both this type. NULL is the legacy default stream. */
@@ -37,8 +38,8 @@ typedef struct bsm_open_options {
      * NULL means $BLOCKSMITH_MISS_LOG, if that is set. */
     const char *miss_log;
     /* If set, a file that cannot be used does not fail bsm_open, which says why here, once, and goes on without it. */
-    void (*on_unusable_file)(void *context, const char *message);
-    void *context;
+    void (*on_unusable_file)(void *user_data, const char *message);
+    void *user_data; /* passed to on_unusable_file */
 } bsm_open_options;
 
 typedef struct bsm_prepare_options {
@@ -48,7 +49,7 @@ typedef struct bsm_prepare_options {
     int32_t no_compile;     /* 1: use stored cubins only, and never open NVRTC */
 } bsm_prepare_options;
 
-/* The kernel that serves one M. */
+/* The kernel that serves one M. A later release may choose or spell a config differently. */
 typedef struct bsm_choice {
     size_t size;
     const char *config; /* valid until bsm_release */
@@ -77,7 +78,8 @@ BSM_API void bsm_close(bsm_cache *cache);
 BSM_API bsm_status bsm_prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_prepare_options *options,
                                bsm_gemm **gemm);
 
-/* Unloads the kernels. Their launches must have ended, and no graph may still hold them. NULL is ignored. */
+/* Unloads the kernels. Their launches must have ended, and no graph may still hold them. Call it before their context
+ * is destroyed or reset. NULL is ignored. */
 BSM_API void bsm_release(bsm_gemm *gemm);
 
 /* Says which kernel serves `m`, and where it came from. Set choice->size first. */

@@ -24,7 +24,7 @@ static bsm_status add_default_store(bsm_cache *cache) {
 
 static bsm_status tolerate(const bsm_open_options *how, bsm_status status) {
     if (status != BSM_ERROR_CACHE || !how->on_unusable_file) return status;
-    how->on_unusable_file(how->context, bsm_last_error());
+    how->on_unusable_file(how->user_data, bsm_last_error());
     return BSM_OK;
 }
 

@@ -78,7 +78,7 @@ static const field fields[] = {
     FIELD(bsm_open_options, writable, 16, 8),
     FIELD(bsm_open_options, miss_log, 24, 8),
     FIELD(bsm_open_options, on_unusable_file, 32, 8),
-    FIELD(bsm_open_options, context, 40, 8),
+    FIELD(bsm_open_options, user_data, 40, 8),
     FIELD(bsm_prepare_options, size, 0, 8),
     FIELD(bsm_prepare_options, max_m, 8, 8),
     FIELD(bsm_prepare_options, last_origin, 16, 4),

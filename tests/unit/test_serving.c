@@ -142,7 +142,7 @@ static bool fall_back_with_one_warning(int rank) {
     bsm_open_options options = {.shipped = CACHE, .writable = 1};
     REQUIRE(serve("cut.db", options, &choice) == BSM_ERROR_CACHE);
     options.on_unusable_file = add_warning;
-    options.context = &warnings;
+    options.user_data = &warnings;
     REQUIRE(serve("cut.db", options, &choice) == BSM_OK && choice.origin == BSM_ORIGIN_EXACT);
     REQUIRE(strcmp(warnings.text, "[cache 'cut.db' is damaged; res]") == 0);
     options.shipped = NULL;
