@@ -49,16 +49,12 @@ static void start_row(study *s, const bsm_problem *problem, const char *contende
     bsm_table_rates(&s->listing, problem, score->timing.time_us);
 }
 
-static void add_blanks(study *s, int count) {
-    while (count-- > 0) bsm_table_blank(&s->listing);
-}
-
 // Above zero we are faster, and a loss counts as much as a win.
 static void add_edge(study *s, double speedup) { bsm_table_number(&s->listing, 100 * (speedup - 1), 1); }
 
 static void list_rival(study *s, const bsm_problem *problem, const bsm_score *rival) {
     start_row(s, problem, bsm_peer_names[bsm_rival_for(problem)], rival);
-    add_blanks(s, 4);
+    bsm_table_blanks(&s->listing, 4);
     bsm_table_text(&s->listing, rival->text.text);
 }
 
@@ -72,7 +68,7 @@ static void list_level(study *s, const bsm_problem *problem, int index, const bs
     bsm_table_number(&s->listing, cost->seconds, 1);
     bsm_table_integer(&s->listing, cost->candidates);
     bsm_table_text(&s->listing, ours->text.text);
-    add_blanks(s, 1);
+    bsm_table_blank(&s->listing);
 }
 
 static void list_total(study *s, int index) {
@@ -81,10 +77,10 @@ static void list_total(study *s, int index) {
     bsm_line_add(&note, "the geometric mean of %d edges, and the sum of the tuning times", total->speedup.count);
     bsm_table_text(&s->listing, "all problems");
     bsm_table_text(&s->listing, level_label(s, index).text);
-    add_blanks(s, 4);
+    bsm_table_blanks(&s->listing, 4);
     add_edge(s, bsm_mean_of(&total->speedup));
     bsm_table_number(&s->listing, total->tuning_s, 1);
-    add_blanks(s, 2);
+    bsm_table_blanks(&s->listing, 2);
     bsm_table_text(&s->listing, note.text);
 }
 

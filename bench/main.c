@@ -3,9 +3,7 @@
 
 #include "numbers.h"
 #include "scripts.h"
-#include "tune.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -53,8 +51,8 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_bench *bench) {
          {"suite", "NAME", "a suite; the words before the first flag are suites too", bsm_set_another, &bench->suites,
           .repeats = true}},
         {SUITES,
-         {"output", "FILE.csv", "or -o: also write the times here, after every problem", bsm_set_text,
-          .target = (void *)&bench->output}},
+         {"output", "FILE.csv", "also write the times here, after every problem", bsm_set_text,
+          .target = (void *)&bench->output, .letter = 'o'}},
         {LEVELS,
          {"level", "LEVEL", "a level to tune from cold; may be repeated", bsm_set_another, &bench->levels,
           .repeats = true}},
@@ -88,12 +86,10 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_bench *bench) {
     bsm_add_format_flag(flags, &request->format);
 }
 
-static bsm_status parse(bsm_flags *flags, unsigned takes, bsm_bench *bench, int count, char **arguments) {
+static bsm_status parse(bsm_flags *flags, unsigned takes, bsm_bench *bench, int count, char *const *arguments) {
     const bsm_flag suite = {"suite", .target = &bench->suites};
     for (; takes & SUITES && count > 0 && arguments[0][0] != '-'; count--)
         BSM_TRY(bsm_set_another(&suite, *arguments++));
-    for (int i = 0; i < count; i++)
-        if (!strcmp(arguments[i], "-o")) arguments[i] = "--output";
     return bsm_flags_parse(flags, count, arguments);
 }
 
@@ -106,7 +102,7 @@ static void print_help(const command *chosen, const bsm_flags *flags) {
     for (int i = 0; i < BSM_COUNT(commands); i++) printf("  %-10s  %s\n", commands[i].name, commands[i].summary);
 }
 
-static int run(const command *chosen, int count, char **arguments) {
+static int run(const command *chosen, int count, char *const *arguments) {
     bsm_flags flags = {0};
     bsm_bench bench = {.request.cache = DEFAULT_CACHE};
     add_flags(&flags, chosen->takes, &bench);
@@ -131,16 +127,10 @@ static int run(const command *chosen, int count, char **arguments) {
     return exit_status;
 }
 
-static int dispatch(int count, char **arguments) {
+static int dispatch(int count, char *const *arguments) {
     for (int i = 0; i < BSM_COUNT(commands) && count > 0; i++)
         if (!strcmp(arguments[0], commands[i].name)) return run(&commands[i], count - 1, arguments + 1);
     return run(&commands[0], count, arguments);
 }
 
-int main(int argc, char **argv) {
-    if (argc > 1 && !strcmp(argv[1], BSM_WORKER_COMMAND)) return bsm_worker_main();
-    const int exit_status = dispatch(argc - 1, argv + 1);
-    if (fflush(stdout) == 0 && !ferror(stdout)) return exit_status;
-    bsm_note("cannot write to standard output: %s", strerror(errno));
-    return BSM_MAX(exit_status, 1);
-}
+int main(int argc, char **argv) { return bsm_main(argc, argv, dispatch); }

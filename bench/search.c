@@ -75,7 +75,7 @@ static bsm_status race_problem(void *context, const bsm_problem *problem) {
         bsm_table_text(&s->listing, ways[way].name);
         bsm_table_time(&s->listing, ours[way].timing.time_us, ours[way].timing.spread_us);
         bsm_table_number(&s->listing, 100 * (slowdown - 1), 1);
-        for (int i = 0; i < 3; i++) bsm_table_blank(&s->listing);
+        bsm_table_blanks(&s->listing, 3);
         bsm_table_text(&s->listing, ours[way].text.text);
     }
     return BSM_OK;

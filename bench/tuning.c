@@ -45,7 +45,7 @@ static bsm_status open_session(session *run, const bsm_request *request, const c
 
 static void close_session(const session *run) {
     bsm_tuner_close(run->tuner);
-    if (run->store) bsm_store_close(run->store);
+    bsm_store_close(run->store);
 }
 
 static bsm_status tune_problem(void *context, const bsm_problem *problem) {

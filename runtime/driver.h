@@ -10,7 +10,6 @@
 // Each function with the version of its signature. The second group serves the tuner, the tests and the benchmarks.
 #define BSM_DRIVER_FUNCTIONS(X)                                                                                        \
     X(Init, 2000)                                                                                                      \
-    X(DriverGetVersion, 2020)                                                                                          \
     X(GetErrorName, 6000)                                                                                              \
     X(DeviceGet, 2000)                                                                                                 \
     X(DeviceGetCount, 2000)                                                                                            \

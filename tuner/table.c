@@ -64,6 +64,10 @@ static void add_cell(bsm_table *table, const char *text, bool numeric) {
 
 void bsm_table_blank(bsm_table *table) { add_cell(table, NULL, false); }
 
+void bsm_table_blanks(bsm_table *table, int count) {
+    while (count-- > 0) bsm_table_blank(table);
+}
+
 void bsm_table_text(bsm_table *table, const char *text) { add_cell(table, text && *text ? text : NULL, false); }
 
 void bsm_table_number(bsm_table *table, double value, int decimals) {

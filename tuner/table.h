@@ -25,6 +25,7 @@ typedef struct {
 
 // A blank cell is null in JSON. The aligned table leaves out a column that has nothing else.
 void bsm_table_blank(bsm_table *table);
+void bsm_table_blanks(bsm_table *table, int count);
 void bsm_table_text(bsm_table *table, const char *text);             // NULL or empty is blank
 void bsm_table_number(bsm_table *table, double value, int decimals); // NaN or infinity is blank
 void bsm_table_integer(bsm_table *table, int64_t value);

@@ -46,7 +46,7 @@ int bsm_command_cache_ls(const bsm_request *request) {
     if (status != BSM_OK) return bsm_report(status);
     status = visit(store, BSM_WINNERS, (bsm_result_filter){.m = -1}, list_winner, &listing);
     if (store && status == BSM_OK && listing.count == 0) bsm_note("the cache holds no winners");
-    if (store) bsm_store_close(store);
+    bsm_store_close(store);
     return bsm_finish_listing(request, &listing, bsm_report(status));
 }
 
@@ -143,6 +143,6 @@ int bsm_command_cache_explain(const bsm_request *request) {
     if (status != BSM_OK) return bsm_report(status);
 
     const int exit_status = bsm_for_each_problem(request, explain_problem, &run);
-    if (run.store) bsm_store_close(run.store);
+    bsm_store_close(run.store);
     return bsm_finish_listing(request, &run.listing, exit_status);
 }

@@ -45,7 +45,7 @@ typedef struct {
 
 static void add_fact(report *r, const char *subject, const char *detail) {
     bsm_table_text(&r->rows, subject);
-    for (int i = 0; i < 3; i++) bsm_table_blank(&r->rows);
+    bsm_table_blanks(&r->rows, 3);
     bsm_table_text(&r->rows, detail);
 }
 
@@ -60,14 +60,13 @@ static void add_counts(report *r, const char *subject, const char *family, int p
 static bsm_status describe_machine(report *r) {
     const bsm_device *device = bsm_tuner_device(r->tuner);
     bsm_compiler_info compiler;
-    int driver = 0;
+    const int driver = r->request->arch ? 0 : bsm_driver_version();
     BSM_TRY(bsm_compiler_load(&compiler));
     bsm_line card = {0}, software = {0};
     bsm_line_add(&card, "%s, %s, %d KiB of shared memory", *device->card ? device->card : "none", device->arch,
                  device->shared_bytes >> 10);
     bsm_line_add(&software, "blocksmith %s, NVRTC %d.%d", bsm_version(), compiler.major, compiler.minor);
-    if (!r->request->arch && bsm_driver_load() == BSM_OK && BSM_CU(DriverGetVersion, &driver) == BSM_OK)
-        bsm_line_add(&software, ", a driver for CUDA %d.%d", driver / 1000, driver % 1000 / 10);
+    if (driver) bsm_line_add(&software, ", a driver for CUDA %d.%d", driver / 1000, driver % 1000 / 10);
     add_fact(r, "card", card.text);
     add_fact(r, "software", software.text);
     return BSM_OK;

@@ -3,12 +3,22 @@
 #include "driver.h"
 #include "file.h"
 #include "lookup.h"
+#include "numbers.h"
+#include "tune.h"
 
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+int bsm_main(int argc, char *const *argv, bsm_dispatcher *dispatch) {
+    if (argc > 1 && !strcmp(argv[1], BSM_WORKER_COMMAND)) return bsm_worker_main();
+    const int exit_status = dispatch(argc - 1, argv + 1);
+    if (fflush(stdout) == 0 && !ferror(stdout)) return exit_status;
+    bsm_note("cannot write to standard output: %s", strerror(errno));
+    return BSM_MAX(exit_status, 1);
+}
 
 int bsm_report(bsm_status status) {
     if (status != BSM_OK) bsm_note("%s", bsm_last_error());

@@ -38,7 +38,11 @@ bsm_command bsm_command_tune, bsm_command_check, bsm_command_check_card, bsm_com
     bsm_command_cache_retune, bsm_command_cache_prune, bsm_command_report, bsm_command_doctor;
 
 // Runs the command that the arguments name. They start after the program's name.
-int bsm_cli_main(int count, char *const *arguments);
+typedef int bsm_dispatcher(int count, char *const *arguments);
+bsm_dispatcher bsm_cli_dispatch;
+
+// The main() of a program that tunes: it is also its own worker, and fails if its output was lost.
+int bsm_main(int argc, char *const *argv, bsm_dispatcher *dispatch);
 
 // Notes a failure's message, and returns the exit status.
 int bsm_report(bsm_status status);

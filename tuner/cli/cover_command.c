@@ -79,7 +79,7 @@ static void list_served(survey *run, const bsm_ladder *ladder) {
 static void list_gap(survey *run, const char *status, const char *remedy) {
     run->gaps++;
     bsm_table_text(&run->listing, status);
-    for (int i = 0; i < 4; i++) bsm_table_blank(&run->listing);
+    bsm_table_blanks(&run->listing, 4);
     bsm_table_text(&run->listing, remedy);
 }
 

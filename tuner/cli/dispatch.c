@@ -5,7 +5,6 @@
 #include "numbers.h"
 #include "problem_flags.h"
 
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -197,7 +196,7 @@ static int run(const command *chosen, int count, char *const *arguments) {
     return exit_status;
 }
 
-static int dispatch(int count, char *const *arguments) {
+int bsm_cli_dispatch(int count, char *const *arguments) {
     if (count > 0 && !strcmp(arguments[0], "--version")) {
         printf("blocksmith %s\n", bsm_version());
         return 0;
@@ -223,11 +222,4 @@ static int dispatch(int count, char *const *arguments) {
     else
         print_overview(group, stderr);
     return bsm_exit_status(BSM_ERROR_ARGUMENT);
-}
-
-int bsm_cli_main(int count, char *const *arguments) {
-    const int exit_status = dispatch(count, arguments);
-    if (fflush(stdout) == 0 && !ferror(stdout)) return exit_status;
-    bsm_note("cannot write to standard output: %s", strerror(errno));
-    return BSM_MAX(exit_status, 1);
 }

@@ -53,9 +53,9 @@ static bool examine_gpu(bsm_table *findings, int ordinal) {
 
 // Returns whether any GPU is usable.
 static bool examine_driver(bsm_table *findings) {
-    int version = 0, count = 0;
-    if (bsm_driver_load() != BSM_OK || BSM_CU(DriverGetVersion, &version) != BSM_OK ||
-        BSM_CU(DeviceGetCount, &count) != BSM_OK)
+    const int version = bsm_driver_version();
+    int count = 0;
+    if (bsm_driver_load() != BSM_OK || BSM_CU(DeviceGetCount, &count) != BSM_OK)
         add_finding(findings, "driver", "missing", "%s", bsm_last_error());
     else
         add_finding(findings, "driver", "ok", "CUDA %d.%d", version / 1000, version % 1000 / 10);

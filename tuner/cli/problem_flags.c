@@ -29,7 +29,7 @@ static bsm_status read_shapes_file(const char *path, const bsm_draft *defaults, 
     return status;
 }
 
-bsm_status bsm_read_sweep_file(const char *path, const bsm_draft *defaults, bsm_problem_list *list) {
+static bsm_status read_sweep_file(const char *path, const bsm_draft *defaults, bsm_problem_list *list) {
     bsm_script script;
     BSM_TRY(bsm_script_load(path, &script));
     const bsm_status status = bsm_script_sweep(&script, defaults, list);
@@ -45,7 +45,7 @@ typedef struct {
 static const source sources[] = {
     {"shape", "MxNxK", "one shape, such as 16x4096x7168", read_shape},
     {"shapes", "FILE.csv", "one problem in each row, under a header that names m, n and k", read_shapes_file},
-    {"sweep", "FILE.lua", "a Lua script that returns problems", bsm_read_sweep_file},
+    {"sweep", "FILE.lua", "a Lua script that returns problems", read_sweep_file},
     {"problem", "TEXT", "a whole problem, such as \"scaled_mm fp8-block 16x4096x7168 out=fp32\"", read_canonical_text},
 };
 

@@ -18,7 +18,4 @@ void bsm_problem_flags_free(bsm_problem_flags *given);
 // Adds the problems of every source to the list, in order. It is an error if there is no source.
 bsm_status bsm_read_problems(bsm_problem_flags *given, bsm_problem_list *list);
 
-// Loads and runs one sweep script.
-bsm_status bsm_read_sweep_file(const char *path, const bsm_draft *defaults, bsm_problem_list *list);
-
 #endif

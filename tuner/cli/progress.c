@@ -1,18 +1,13 @@
 #include "progress.h"
 
+#include "harness/statistics.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <sys/ioctl.h>
-#include <time.h>
 #include <unistd.h>
 
 #define ERASE_LINE "\r\x1b[K"
-
-static double now_s(void) {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
-}
 
 static int terminal_columns(void) {
     struct winsize size;
@@ -31,7 +26,7 @@ static void add_time_left(bsm_line *line, double elapsed_s, double fraction_done
 }
 
 bsm_progress bsm_progress_start(int task_count) {
-    return (bsm_progress){.on_terminal = isatty(STDERR_FILENO), .started_s = now_s(), .task_count = task_count};
+    return (bsm_progress){.on_terminal = isatty(STDERR_FILENO), .started_s = bsm_seconds(), .task_count = task_count};
 }
 
 void bsm_progress_task(bsm_progress *progress, int task, const char *label) {
@@ -41,7 +36,7 @@ void bsm_progress_task(bsm_progress *progress, int task, const char *label) {
 }
 
 void bsm_progress_step(bsm_progress *progress, int done, int total) {
-    const double redraw_s = 0.1, now = now_s();
+    const double redraw_s = 0.1, now = bsm_seconds();
     if (!progress->on_terminal || (progress->drawn && done < total && now - progress->drawn_s < redraw_s)) return;
 
     bsm_line line = {0};

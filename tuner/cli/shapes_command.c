@@ -49,7 +49,7 @@ static bsm_status list_problems(const bsm_request *request, bsm_table *listing, 
         const int before = listed->count;
         BSM_TRY(bsm_problem_list_add(listed, &request->problems.problems[i]));
         if (listed->count == before) continue;
-        for (int blank = 0; blank < 3; blank++) bsm_table_blank(listing);
+        bsm_table_blanks(listing, 3);
         list_fields(listing, &request->problems.problems[i]);
     }
     return BSM_OK;
