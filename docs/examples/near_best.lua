@@ -9,4 +9,7 @@ local near_best = filter(candidates, function(config)
     return estimate(config) <= 1.15 * best
 end)
 
+-- A level's configs have every parameter set. This one depends on pdl, so have it chosen again.
+for _, config in ipairs(near_best) do config.prefetch = nil end
+
 return product(near_best, { pdl = { "off", "early", "late" } })

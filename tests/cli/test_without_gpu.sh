@@ -87,6 +87,7 @@ test_the_examples_run() {
         expect 0 space --arch sm_90a --dtype fp8-block --shape 16x2112x7168 --shape 1024x2112x7168 \
             --space "$examples/$space.lua" --format csv
         equal "$(column problem | uniq | wc -l)" 2
+        [[ $space != near_best ]] || has out pdl=off
     done
     expect 0 space --arch sm_90a --sweep "$examples/deepseek_sweep.lua" --config "$small" --format csv
     equal "$(column problem | wc -l)" 36

@@ -79,9 +79,9 @@ void bsm_add_problem_flags(bsm_flags *flags, bsm_problem_flags *given) {
                                     bsm_format_names, .choice_count = BSM_FORMAT_END});
     for (int i = 0; i < bsm_problem_option_count; i++) {
         const bsm_problem_option *option = &bsm_problem_options[i];
-        bsm_flags_add(flags,
-                      (bsm_flag){option->name, bsm_option_is_flag(option) ? NULL : "N", option->help, set_default,
-                                 given, option->choices, .choice_count = option->choices ? (int)option->max + 1 : 0});
+        const char *value = bsm_option_is_flag(option) ? NULL : bsm_option_is_list(option) ? "N/N/..." : "N";
+        bsm_flags_add(flags, (bsm_flag){option->name, value, option->help, set_default, given, option->choices,
+                                        .choice_count = option->choices ? (int)option->max + 1 : 0});
     }
 }
 
