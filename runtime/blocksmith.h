@@ -49,7 +49,7 @@ typedef struct bsm_prepare_options {
     int32_t no_compile;     /* 1: use stored cubins only, and never open NVRTC */
 } bsm_prepare_options;
 
-/* The kernel that serves one M. A later release may choose or spell a config differently. */
+/* The kernel that serves one M. A later release may add parameters to its config. */
 typedef struct bsm_choice {
     size_t size;
     const char *config; /* valid until bsm_release */
