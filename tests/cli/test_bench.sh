@@ -24,7 +24,7 @@ test_compare_tunes_judges_and_races() {
 test_every_suite_is_built_in() {
     local suite
     expect 0 "${layer[@]}" "${one[@]}"
-    for suite in block-decode:12 block-mid:12 block-prefill:12 dense:11 fp8:24 other-models:12 small-m:60 \
+    for suite in block-decode:12 block-mid:12 block-prefill:12 dense:11 fp8:24 other-models:20 small-m:60 \
         mx:6 nvfp4-decode:24 nvfp4-prefill:32 grouped:12 masked:16 offsets:4 expert-decode:3 flashinfer:120 \
         quantize:4 one-pass:7; do
         expect 1 "${suite%:*}" --cache bench.db --no-tune --no-peers
