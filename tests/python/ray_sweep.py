@@ -47,5 +47,7 @@ try:
         cluster.tune(problems, cache, workers=1, patience=0.2)
     with pytest.raises(RuntimeError, match=r"some problems were not tuned(?s:.*)fp16"):
         cluster.tune([*problems, "mm fp16 512x8x512"], cache, arch="sm_90a", space=folder / "space.lua")
+    (row,) = cluster.tune(problems[0], folder / "one.db", arch="sm_90a", level=0)
+    assert row["problem"] == problems[0]
 finally:
     ray.shutdown()

@@ -122,7 +122,7 @@ def test_ops_run_on_the_current_stream():
 @pytest.mark.gpu
 def test_a_graph_follows_new_data_and_new_offsets():
     input, ends = x.clone(), offs.clone()
-    layer = blocksmith.Linear("nvfp4", b4.data, b4.scales)  # whose quantizer needs a workspace
+    layer = blocksmith.Linear(b4.data, b4.scales, "nvfp4")  # whose quantizer needs a workspace
 
     def step(rows):
         return layer(input[:rows]), blocksmith.grouped_mm(input, stack.mT, ends)

@@ -77,10 +77,10 @@ def test_a_faulty_checkpoint_is_named():
 
 def test_casts_and_state_dicts_keep_the_bits():
     w = operand("fp8-block", N, K)
-    layer = Linear("fp8-block", w.data, w.scales, bias=normal(N)).half().cpu()
+    layer = Linear(w.data, w.scales, "fp8-block", bias=normal(N)).half().cpu()
     assert layer.bias.dtype == torch.float16
     assert (layer.weight.dtype, layer.scales.dtype) == (w.data.dtype, torch.float32)
-    other = Linear("fp8-block", torch.empty_like(w.data), torch.empty_like(w.scales), bias=normal(N))
+    other = Linear(torch.empty_like(w.data), torch.empty_like(w.scales), "fp8-block", bias=normal(N))
     other.load_state_dict(layer.state_dict())
     assert same_bits(other.weight, w.data) and same_bits(other.scales, w.scales)
 

@@ -2,7 +2,7 @@ import pytest
 import torch
 
 import blocksmith
-from reference import assert_product, integers, normal, operand, scalar, tiled
+from reference import assert_product, decode, integers, normal, operand, scalar, tiled
 
 M, N, K = 24, 256, 256
 
@@ -39,6 +39,14 @@ def test_one_row_of_scales_keeps_the_layout_that_its_strides_show():
         for scale_a in a.scales, a.scales.as_strided((1, 2), (1, 1)):
             assert_product(blocksmith.scaled_mm(a.data, b.data.t(), scale_a, b.scales.t()), a.values, b.values)
     assert ["a_scales=column" in problem for problem in problems] == [False, True]
+
+
+def test_gemm_takes_the_layout_that_quantize_was_given():
+    a, b = blocksmith.quantize(normal(M, K), "fp8-1x128", scale_layout="column"), operand("fp8-block", N, K)
+    with blocksmith.record() as problems:
+        result = blocksmith.gemm(a.data, b.data, a.scales, b.scales, "fp8-block", a_scale_layout="column")
+    assert problems == [f"scaled_mm fp8-block {M}x{N}x{K} out=bf16 a_scales=column"]
+    assert_product(result, decode(a.data, a.scales, "fp8-1x128"), b.values)
 
 
 @pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4"])

@@ -35,9 +35,9 @@ class Linear(nn.Module):
 
     def __init__(
         self,
-        format: str,
         weight: Tensor,
         scales: Tensor,
+        format: str,
         *,
         global_scale: Tensor | None = None,
         input_scale: Tensor | None = None,
@@ -75,12 +75,12 @@ class Linear(nn.Module):
         weight, scales, global_scale = quantize(
             linear.weight.detach(), weight_format.name, rounding=_rounding(weight_format.name)
         )
-        return cls(format, weight, scales, global_scale=global_scale, bias=linear.bias)
+        return cls(weight, scales, format, global_scale=global_scale, bias=linear.bias)
 
     @classmethod
     def from_checkpoint(
         cls,
-        tensors: Mapping[str, Tensor],
+        checkpoint: Mapping[str, Tensor],
         name: str = "",
         format: str | None = None,
         *,
@@ -95,7 +95,7 @@ class Linear(nn.Module):
             dtype: Of the inputs to come.
         """
         check_choice("dtype", dtype, FLOAT_NAMES)
-        stored = read_layer(tensors, name and f"{name}.")
+        stored = read_layer(checkpoint, name and f"{name}.")
         if format is None and stored.format.endswith("fp4"):
             check_choice("dtype", dtype, [torch.bfloat16, torch.float16])
             format = f"{FLOAT_NAMES[dtype]}:{stored.format}"
@@ -105,9 +105,9 @@ class Linear(nn.Module):
         if weight_format.name != stored.format:
             raise ValueError(f"format is {format}, but the checkpoint's weight is {stored.format}")
         layer = cls(
-            format or stored.format,
             stored.weight,
             stored.scales,
+            format or stored.format,
             global_scale=stored.global_scale,
             input_scale=stored.input_scale if input_format.name in ("fp8-tensor", "nvfp4") else None,
             bias=stored.bias,
@@ -156,9 +156,9 @@ class Linear(nn.Module):
         return self
 
 
-def _rounding(format: str) -> str:
+def _rounding(format: str) -> str | None:
     """The OCP's own rule for MX, which is the default, clips the largest element of many blocks."""
-    return "rceil" if format.startswith("mxfp8") else "even" if format == "mxfp4" else ""
+    return "rceil" if format.startswith("mxfp8") else "even" if format == "mxfp4" else None
 
 
 def swap_linears(

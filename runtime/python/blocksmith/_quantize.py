@@ -29,7 +29,7 @@ def quantize(
     *,
     scale: Tensor | None = None,
     scale_layout: str = "linear",
-    rounding: str = "",
+    rounding: str | None = None,
     pow2_scales: bool = False,
     inverse_global: bool = False,
     shuffled: bool = False,
@@ -40,11 +40,13 @@ def quantize(
         format: Here "fp8-block" has a scale for each 128x128, as weights do. Activations take "fp8-1x128".
         scale: One float32: the scale of fp8-tensor or the global scale of nvfp4, if it is not to be computed.
         scale_layout: "linear"; for float32 block scales "column"; for microscales "128x4" or "8x4".
-        rounding: Whose formula to follow, such as "deepgemm", "rceil" or "sglang".
+        rounding: Whose formula to follow, such as "deepgemm", "rceil" or "sglang". By default "reciprocal" for
+            float32 scales, "floor" for MX and "torchao" for NVFP4.
         pow2_scales: Round float32 scales up to powers of two.
         inverse_global: The global scale divides (2688 / amax), as in SGLang. Otherwise it multiplies.
         shuffled: Write the rows and their scales in TensorRT-LLM's order.
     """
+    rounding = "" if rounding is None else rounding
     options = format, scale_layout, rounding, scale is not None, pow2_scales, inverse_global, shuffled
     data, *computed = quantize_op(input, scale, *options, None, None)
     found = computed if scale is None else [*computed, scale]
@@ -63,9 +65,8 @@ def dequantize(
     out_dtype: torch.dtype = torch.bfloat16,
 ) -> Tensor:
     """The values that the result of `quantize` stands for."""
-    layout = "linear" if scale_layout == "column" else scale_layout  # the strides say which
     return cast(
-        Tensor, _dequantize(data, scales, global_scale, format, layout, inverse_global, shuffled, out_dtype, None)
+        Tensor, _dequantize(data, scales, global_scale, format, scale_layout, inverse_global, shuffled, out_dtype, None)
     )
 
 
@@ -149,7 +150,7 @@ def _plan_quantize(
     scale_view = _one_scale("scale", scale)
     if len(outputs) > 1:
         tensor = outputs[1].flatten(0, -2) if outputs[1].dim() > 2 else outputs[1]
-        d_scales = scales("out_scales", tensor, format, d, "linear" if layout == "column" else layout)
+        d_scales = scales("out_scales", tensor, format, d, layout)
     else:
         d_scales = scale_view
     options: dict[str, str | int] = {

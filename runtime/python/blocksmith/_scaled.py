@@ -45,7 +45,7 @@ def gemm(
     counts: Tensor | None = None,
     offsets: Tensor | None = None,
     expected_m: int | None = None,
-    load: str = "",
+    load: str | None = None,
     shuffled_b: bool = False,
     constant_b: bool = False,
     fast_accum: bool = False,
@@ -57,14 +57,16 @@ def gemm(
 
     Args:
         format: Such as "fp8-block", "nvfp4" or "bf16:mxfp4". A 16-bit operand's scales are None.
-        a_scale_layout, b_scale_layout: "linear", or for microscales "128x4" or "8x4".
+        a_scale_layout, b_scale_layout: The scale_layout that `quantize` was given. Float32 scales need none, as their
+            strides tell.
         global_scale: NVFP4's float32 factor of the product: one, one for each expert, or one for each row of b.
         bias: [N] in the result's type, or [G, N] for experts.
         indices: int32 [M]: each row's expert, or -1. An expert's rows start on a multiple of 128.
         counts: int32 [G]: how many rows count in each matrix of a[G, M, K].
         offsets: int32 [G]: where each expert's rows end.
         expected_m: With counts, their usual size. It guides the choice of kernel.
-        load: How the rows spread over the experts, which guides it too: "ramp", "skewed", or as in "60/4/1/0".
+        load: How the rows spread over the experts, which guides it too: "even" (the default), "ramp", "skewed",
+            or proportions such as "60/4/1/0".
         shuffled_b: b and its scales lie in TensorRT-LLM's order.
         constant_b: A promise that no kernel that may still be running writes b, which may then load early.
         batch_invariant: A row's bits depend on neither M nor the other rows.
@@ -217,7 +219,7 @@ def _plan_gemm(
     a_scale_layout: str,
     b_scale_layout: str,
     expected_m: int | None,
-    load: str,
+    load: str | None,
     shuffled_b: bool,
     constant_b: bool,
     fast_accum: bool,
@@ -271,8 +273,8 @@ def _plan_gemm(
         constant_b=int(constant_b),
         fast_accum=int(fast_accum),
         batch_invariant=int(batch_invariant),
-        load=load if load.isalpha() else "",
-        histogram="" if load.isalpha() else load,
+        load=load if load and load.isalpha() else "",
+        histogram=load if load and not load.isalpha() else "",
     )
     routing_at = 6 if indices is not None else 7 if counts is not None else 8
     return lambda *args: product(args[0], args[1], args[-1], *args[2:6], args[routing_at])
@@ -299,7 +301,7 @@ _gemm = Op(
     "gemm",
     "Tensor a, Tensor b, Tensor? a_scales, Tensor? b_scales, Tensor? bias, Tensor? global_scale, Tensor? indices, "
     "Tensor? counts, Tensor? offsets, str format, str a_scale_layout, str b_scale_layout, SymInt? expected_m, "
-    "str load, bool shuffled_b, bool constant_b, bool fast_accum, bool batch_invariant, ScalarType? out_dtype",
+    "str? load, bool shuffled_b, bool constant_b, bool fast_accum, bool batch_invariant, ScalarType? out_dtype",
     _plan_gemm,
     _fake_gemm,
 )

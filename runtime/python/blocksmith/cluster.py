@@ -60,7 +60,7 @@ class _Worker:
 
 
 def tune(
-    problems: Iterable[str],
+    problems: Iterable[str] | str,
     cache: PathName,
     *,
     level: int | str | None = None,
@@ -80,7 +80,7 @@ def tune(
     """
     if not ray.is_initialized():
         raise RuntimeError("call ray.init() first")
-    problems = list(dict.fromkeys(problems))
+    problems = [problems] if isinstance(problems, str) else list(dict.fromkeys(problems))
     if not problems:
         raise ValueError("problems is empty")
     if workers is None:
