@@ -1,9 +1,13 @@
-"""A problem's text, turned into tensors and into blocksmith's call on them."""
+"""A problem's text, turned into tensors and into blocksmith's call on them.
+
+PyTorch alone makes and decodes the operands, so no kernel of ours is compiled for them, and none checks itself.
+"""
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import torch
@@ -11,10 +15,12 @@ from race import Call
 from torch import Tensor
 
 import blocksmith
+from blocksmith._formats import E2M1_PAIR, FORMATS, TILE_ROWS, Format, operand_formats, tiled_shape
 
 FLOATS = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp32": torch.float32}
 ROUTED_BY = {"grouped_contiguous": "indices", "grouped_masked": "counts", "grouped_offsets": "offsets"}
 _UNDERSTOOD = {"out", "input", "rounding", "groups", "capacity", "a_scales", "b_scales", "fast_accum"}
+_E2M1 = (0, 0.5, 1, 1.5, 2, 3, 4, 6)
 
 
 @dataclass(frozen=True)
@@ -31,8 +37,9 @@ class Problem:
         op, dtype, shape, *words = text.split()
         m, n, k = map(int, shape.split("x"))
         options = dict(word.split("=") for word in words)
-        unknown = [word for word in words if word.split("=")[0] not in _UNDERSTOOD]
-        if op not in ("mm", "scaled_mm", "quantize", *ROUTED_BY) or set(unknown) - {"alignment=128", "load=ramp"}:
+        unknown = {word for word in words if word.split("=")[0] not in _UNDERSTOOD}
+        unknown -= {"alignment=128", "load=ramp", "bias=vector" if op == "addmm" else ""}
+        if op not in ("mm", "addmm", "scaled_mm", "quantize", *ROUTED_BY) or unknown:
             raise ValueError(f"this benchmark cannot make the operands of {text}")
         return Problem(op, dtype, m, n, k, options)
 
@@ -52,30 +59,68 @@ class Problem:
         return [self.m if self.op == "grouped_masked" else self.rows_per_group] * self.groups
 
 
-@dataclass(frozen=True)
+def _random_codes(format: Format, device: str, rows: int, k: int) -> Tensor:
+    """As bytes. The format's largest value lies about as far out as a block's largest element does."""
+    values = torch.randn(rows, k, device=device)
+    if format.element != E2M1_PAIR:
+        largest = torch.finfo(format.element).max
+        return values.mul_(largest / 3).clamp_(-largest, largest).to(format.element).view(torch.uint8)
+    midpoints = values.new_tensor([(low + high) / 2 for low, high in itertools.pairwise(_E2M1)])
+    codes = torch.bucketize(values.abs().mul_(_E2M1[-1] / 2.5), midpoints, out_int32=True) + 8 * (values < 0)
+    return (codes[:, ::2] + 16 * codes[:, 1::2]).to(torch.uint8)
+
+
+def _laid_out(scales: Tensor, layout: str) -> Tensor:
+    if layout == "column":
+        return scales.new_empty(scales.mT.shape).mT.copy_(scales)
+    if layout not in TILE_ROWS:
+        return scales
+    *stack, rows, columns = scales.shape
+    padded = scales.new_zeros((*stack, *tiled_shape(rows, columns, layout)), dtype=torch.uint8)
+    padded[..., :rows, :columns] = scales.view(torch.uint8)
+    lanes = min(32, TILE_ROWS[layout])
+    tiles = padded.view(-1, TILE_ROWS[layout] // lanes, lanes, padded.size(-1) // 4, 4)
+    return tiles.transpose(1, 3).reshape(padded.shape).view(scales.dtype)
+
+
 class Operand:
-    data: Tensor
-    scales: Tensor | None
-    format: str
-    layout: str
+    """A random matrix, or a stack of them."""
 
-    @staticmethod
-    def random(format: str, layout: str, device: str, *shape: int) -> Operand:
-        values = torch.randn(shape, dtype=FLOATS.get(format, torch.bfloat16), device=device)
-        if format in FLOATS:
-            return Operand(values, None, format, "linear")
-        tiles = layout if layout in ("128x4", "8x4") else "linear"
-        unit = torch.ones(1, device=device) if format == "nvfp4" else None
-        data, scales, _ = blocksmith.quantize(values, format, scale=unit, scale_layout=tiles)
-        if layout == "column":
-            scales = scales.new_empty(scales.mT.shape).mT.copy_(scales)
-        return Operand(data, scales, format, tiles)
+    def __init__(self, format: Format, layout: str, device: str, *shape: int) -> None:
+        self.format = format
+        self.layout = layout if layout in TILE_ROWS else "linear"
+        self.scales: Tensor | None = None
+        if format.scale is None:
+            self.data = torch.randn(shape, dtype=format.element, device=device)
+            return
+        *stack, rows, k = shape
+        codes = torch.empty((*stack, rows, k // format.per_item), dtype=torch.uint8, device=device)
+        for matrix in codes if stack else [codes]:  # a whole stack in fp32 could take tens of GB
+            matrix.copy_(_random_codes(format, device, rows, k))
+        self.data = codes if format.element == E2M1_PAIR else codes.view(format.element)
+        unit = 2.5 / _E2M1[-1] if format.element == E2M1_PAIR else 3 / torch.finfo(format.element).max
+        factors = torch.empty((*stack, *format.scale_shape(rows, k)), device=device).uniform_(unit / 2, unit * 2)
+        if format.scale == torch.float8_e8m0fnu:
+            exponents = factors.view(torch.int32) >> 23
+            scales, self._factors = exponents.to(torch.uint8).view(format.scale), (exponents << 23).view(torch.float32)
+        else:
+            scales = factors.to(format.scale)
+            self._factors = scales.float()
+        self.scales = _laid_out(scales, layout)
 
-    def values(self) -> Tensor:
+    def values(self, group: int = 0) -> Tensor:
+        """Of one matrix, in fp32."""
+        data = self.data[group] if self.data.dim() == 3 else self.data
         if self.scales is None:
-            return self.data.float()
-        scales = self.scales.contiguous()
-        return blocksmith.dequantize(self.data, scales, self.format, scale_layout=self.layout, out_dtype=torch.float32)
+            return data.float()
+        if self.format.element == E2M1_PAIR:
+            table = torch.tensor([*_E2M1, *(-value for value in _E2M1)], device=data.device)
+            data = table[torch.stack([data & 15, data >> 4], -1).flatten(1).int()]
+        factors = self._factors[group] if self.data.dim() == 3 else self._factors
+        for dimension, block in enumerate((self.format.block_rows, self.format.block_columns)):
+            if block > 1:
+                factors = factors.repeat_interleave(block, dimension).narrow(dimension, 0, data.size(dimension))
+        return data.float() * factors
 
 
 class Case:
@@ -84,18 +129,19 @@ class Case:
     def __init__(self, problem: Problem, device: str) -> None:
         self.problem = p = problem
         if p.op == "quantize":
-            self.a = self.b = Operand.random(p.options["input"], "", device, p.m, p.k)
+            source = FORMATS.get(p.options["input"], Format("fp32", torch.float32))
+            self.a = self.b = Operand(source, "", device, p.m, p.k)
             return
-        a_format, _, b_format = p.dtype.partition(":")
+        a_format, b_format = operand_formats(p.dtype)
         rows = (p.groups, p.rows_per_group) if p.op == "grouped_masked" else (p.rows_per_group * p.groups,)
         stack = (p.groups,) if p.op in ROUTED_BY else ()
-        a_layout, b_layout = p.options.get("a_scales", ""), p.options.get("b_scales", "")
-        self.a = Operand.random(a_format.replace("block", "1x128"), a_layout, device, *rows, p.k)
-        self.b = Operand.random(b_format or a_format, b_layout, device, *stack, p.n, p.k)
+        self.a = Operand(a_format, p.options.get("a_scales", ""), device, *rows, p.k)
+        self.b = Operand(b_format, p.options.get("b_scales", ""), device, *stack, p.n, p.k)
         self.out_dtype = FLOATS[p.options["out"]]
-        counts = torch.tensor(p.counts, device=device)
-        indices = torch.repeat_interleave(counts)
-        self.routing = {"grouped_contiguous": indices, "grouped_masked": counts}.get(p.op, counts.cumsum(0)).int()
+        self.bias = torch.randn(p.n, dtype=self.out_dtype, device=device) if p.op == "addmm" else None
+        counts = torch.tensor(p.counts)
+        routing = torch.repeat_interleave(counts) if p.op == "grouped_contiguous" else counts
+        self.routing = (counts.cumsum(0) if p.op == "grouped_offsets" else routing).to(device, torch.int32)
 
     @property
     def bytes(self) -> int:
@@ -110,18 +156,27 @@ class Case:
             return lambda: blocksmith.quantize(a.data, p.dtype, rounding=p.options["rounding"]).data
         if p.op == "mm":
             return partial(blocksmith.mm, a.data, b.data.t(), self.out_dtype, out=self.new_output())
+        if self.bias is not None:
+            return partial(blocksmith.addmm, self.bias, a.data, b.data.t(), self.out_dtype, out=self.new_output())
         options: dict[str, Any] = {ROUTED_BY[p.op]: self.routing} if p.op in ROUTED_BY else {}
         options |= {"a_scale_layout": a.layout, "b_scale_layout": b.layout, "fast_accum": "fast_accum" in p.options}
         options |= {"expected_m": p.m if p.op == "grouped_masked" else None, "out_dtype": self.out_dtype}
-        options["load"] = p.options.get("load", "")
+        options["load"] = p.options.get("load")
         return partial(blocksmith.gemm, a.data, b.data, a.scales, b.scales, p.dtype, out=self.new_output(), **options)
+
+    @cached_property
+    def _expected(self) -> Tensor:
+        """The rows that count, group after group."""
+        p = self.problem
+        is_stacked = self.a.data.dim() == 3
+        a = [self.a.values(group) for group in range(p.groups)] if is_stacked else self.a.values().chunk(p.groups)
+        product = torch.cat([a[group][:count] @ self.b.values(group).t() for group, count in enumerate(p.counts)])
+        return product if self.bias is None else product + self.bias
 
     def error_of(self, result: Tensor) -> float:
         """Its distance from the product of the dequantized operands, relative to that. Codes are compared by angle."""
         p = self.problem
         if p.op == "quantize":
             return 1 - torch.cosine_similarity(result[:256].float().flatten(), self.a.data[:256].flatten(), 0).item()
-        a, b = self.a.values().view(p.groups, -1, p.k), self.b.values().view(p.groups, p.n, p.k)
-        counted = torch.arange(a.size(1), device=a.device) < torch.tensor(p.counts, device=a.device)[:, None]
-        exact = (a @ b.mT)[counted]
-        return float((result.view(p.groups, -1, p.n)[counted] - exact).norm() / exact.norm())
+        counted = [rows[:count] for rows, count in zip(result.view(p.groups, -1, p.n), p.counts, strict=True)]
+        return float((torch.cat(counted) - self._expected).norm() / self._expected.norm())

@@ -2,21 +2,34 @@
 
 import argparse
 import csv
+import importlib.util
+import logging
+import multiprocessing
+import os
+import re
 import sys
 import time
+from collections.abc import Iterable, Iterator
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from contextlib import contextmanager, suppress
+from logging.handlers import BufferingHandler
 from pathlib import Path
 
 import torch
 from cases import Case, Problem
-from contenders import PEERS
+from contenders import PEERS, deepgemm
 from race import Call, race
 
 import blocksmith
+from blocksmith import _tune
 
 SUITES = Path(__file__).parents[1] / "suites"
-COLUMNS = ["op", "dtype", "groups", "m", "n", "k", "fast_accum", "us", *PEERS, "tuning_s", "inductor_tuning_s"]
+COLUMNS = ["suite", "op", "dtype", "groups", "m", "n", "k", "fast_accum", "us", *PEERS]
+COLUMNS += ["tuning_s", "inductor_tuning_s", "config", "note", "problem", "card"]
 ERROR_MAX = 2**-7
 CYCLED_BYTES = 250e6  # five times L2, so that weights come from memory
+
+Row = dict[str, object]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -25,6 +38,10 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--problem", action="append", default=[], help="a whole problem, as the listings print it")
     parser.add_argument("--cache", default="bench.db")
     parser.add_argument("--level", help="by default, the pruned search of `blocksmith tune`")
+    parser.add_argument("--no-tune", action="store_true", help="time what the cache holds")
+    parser.add_argument("--skip-peer", action="append", default=[], choices=PEERS, help="may be repeated")
+    jobs = min(12, len(os.sched_getaffinity(0)))
+    parser.add_argument("--jobs", type=int, default=jobs, help="processes that compile DeepGEMM's kernels; 0 for none")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("-o", "--output", type=argparse.FileType("w"), default=sys.stdout)
     arguments = parser.parse_args()
@@ -33,11 +50,58 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def note(problem: str, message: object) -> None:
-    print(f"{problem}: {message}", file=sys.stderr)
+def list_problems(suites: Iterable[str], texts: Iterable[str]) -> list[tuple[str, str]]:
+    """Each problem's suite and canonical text."""
+    sources = [(suite, f"--sweep={SUITES / suite}.lua") for suite in suites]
+    sources += [("custom", f"--problem={text}") for text in texts]
+    flags = ["--arch", "sm_90a", "--level", "0"]  # only the problems are wanted, which are the same on every card
+    listed = ((suite, row["problem"]) for suite, source in sources for row in _tune.run(["space", source, *flags]))
+    return list(dict.fromkeys(listed))
 
 
-def peer_calls(text: str, name: str, cases: list[Case], row: dict[str, object]) -> list[Call]:
+def note(row: Row, message: str) -> None:
+    print(f"{row['problem']}: {message}", file=sys.stderr)
+    row["note"] = f"{row['note']}; {message}" if "note" in row else message
+
+
+def call_deepgemm(text: str, device: str) -> None:
+    if call := deepgemm(Case(Problem.parse(text), device)):
+        call()
+
+
+def precompile_deepgemm(texts: list[str], device: str, jobs: int) -> None:
+    """It runs nvcc for seconds on each new shape, one at a time, and keeps the cubins on disk for every process."""
+    texts = [text for text in texts if " fp8-block " in text]
+    if jobs < 1 or not texts or not importlib.util.find_spec("deep_gemm"):
+        return
+    spawn = multiprocessing.get_context("spawn")
+    # A failure here comes again in the race, which reports it.
+    with suppress(BrokenExecutor), ProcessPoolExecutor(min(jobs, len(texts)), spawn) as pool:
+        for text in texts:
+            pool.submit(call_deepgemm, text, device)
+
+
+@contextmanager
+def noting_kernel(row: Row) -> Iterator[None]:
+    """Takes the config from the package's log, which tells what really ran."""
+    log, handler = logging.getLogger("blocksmith"), BufferingHandler(sys.maxsize)
+    level = log.level
+    log.setLevel(logging.DEBUG)
+    log.addHandler(handler)
+    try:
+        with blocksmith.record():  # so that a problem that has run before is logged again
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(level)
+    for record in handler.buffer:
+        if found := re.fullmatch(r".* runs (.*) \((.*)\)", record.getMessage()):
+            row["config"] = found[1]
+            if not found[2].startswith("exact"):
+                note(row, f"not tuned ({found[2]})")
+
+
+def peer_calls(name: str, cases: list[Case], row: Row) -> list[Call]:
     """One for each case, or none if the peer does not compute the problem, is missing or refuses it."""
     try:
         first = PEERS[name](cases[0])
@@ -49,47 +113,69 @@ def peer_calls(text: str, name: str, cases: list[Case], row: dict[str, object]) 
             row["inductor_tuning_s"] = round(time.perf_counter() - start, 1)
         assert isinstance(result, torch.Tensor)
         if not (error := cases[0].error_of(result)) <= ERROR_MAX:
-            note(text, f"{name} is off by {error:.2g}")
+            note(row, f"{name} is off by {error:.2g}")
         return [first, *(call for case in cases[1:] if (call := PEERS[name](case)))]
     except Exception as error:  # a peer may fail in any way
-        note(text, f"no time for {name}: {error!r:.300}")
+        note(row, f"no time for {name}: {error!r:.300}")
         return []
 
 
-def compare(text: str, device: str) -> dict[str, object]:
+def compare(text: str, device: str, peers: list[str]) -> Row:
     p = Problem.parse(text)
+    row: Row = {"problem": text, "op": p.op, "dtype": p.dtype, "groups": p.groups, "m": p.rows_per_group, "n": p.n}
+    row |= {"k": p.k, "fast_accum": int("fast_accum" in p.options)}
     cases = [Case(p, device)]
     cases += [Case(p, device) for _ in range(min(255, int(CYCLED_BYTES / cases[0].bytes)))]
-    result = cases[0].ours()()
+    with noting_kernel(row):
+        result = cases[0].ours()()
     assert isinstance(result, torch.Tensor)
     if not (error := cases[0].error_of(result)) <= ERROR_MAX:
         raise RuntimeError(f"blocksmith is off by {error:.2g}")
 
-    row: dict[str, object] = {"op": p.op, "dtype": p.dtype, "groups": p.groups, "m": p.rows_per_group, "n": p.n}
-    row |= {"k": p.k, "fast_accum": int("fast_accum" in p.options)}
-    torch.compiler.reset()
-    contenders = {"us": [case.ours() for case in cases]} | {name: peer_calls(text, name, cases, row) for name in PEERS}
-    least_calls = 6 if 2 * sum(p.counts) * p.n * p.k > 1e11 else 32
+    if p.op in ("mm", "quantize"):
+        torch.compiler.reset()  # or Inductor's function would reach its limit of shapes, and run eagerly
+    contenders = {"us": [case.ours() for case in cases]} | {name: peer_calls(name, cases, row) for name in peers}
+    is_long = cases[0].bytes > 300e6 if p.op == "quantize" else 2 * sum(p.counts) * p.n * p.k > 1e11
+    least_calls = 6 if is_long else 32
     times = race({name: calls * -(-least_calls // len(calls)) for name, calls in contenders.items() if calls})
     return row | {name: round(us, 2) for name, us in times.items()}
+
+
+def card_name(device: str) -> str:
+    """As `./run bench` writes it."""
+    if torch.device(device).type != "cuda":
+        return device
+    card = torch.cuda.get_device_properties(device)
+    return f"{card.name} ({card.multi_processor_count} SMs)"
 
 
 @torch.no_grad()
 def main() -> int:
     arguments = parse_arguments()
-    problems = [*(SUITES / f"{suite}.lua" for suite in arguments.suites), *arguments.problem]
-    tuned = blocksmith.tune(problems, cache=arguments.cache, level=arguments.level)
+    problems = list_problems(arguments.suites, arguments.problem)
+    texts = list(dict.fromkeys(text for _, text in problems))
+    peers = [name for name in PEERS if name not in arguments.skip_peer]
+    tuning_s = {}
+    if arguments.no_tune:
+        blocksmith.use_cache(arguments.cache)
+    else:
+        winners = blocksmith.tune(texts, cache=arguments.cache, level=arguments.level)
+        tuning_s = {winner["problem"]: winner["seconds"] for winner in winners if not winner["resumed"]}
+    if {"deepgemm", "deepgemm_pdl"} & set(peers):
+        precompile_deepgemm(texts, arguments.device, arguments.jobs)
+
     writer = csv.DictWriter(arguments.output, COLUMNS)
     writer.writeheader()
-    failures = 0
-    for winner in tuned:
+    card, failures = card_name(arguments.device), 0
+    for suite, text in problems:
         try:
-            row = compare(winner["problem"], arguments.device)
-            writer.writerow(row | {"tuning_s": "" if winner["resumed"] else winner["seconds"]})
-            arguments.output.flush()
-        except (RuntimeError, ValueError) as error:
-            note(winner["problem"], error)
+            row = compare(text, arguments.device, peers)
+        except Exception as error:  # the other problems are still worth their times
+            print(f"{text}: {error!r}", file=sys.stderr)
             failures += 1
+            continue
+        writer.writerow(row | {"suite": suite, "tuning_s": tuning_s.get(text), "card": card})
+        arguments.output.flush()
     return 1 if failures else 0
 
 

@@ -22,15 +22,36 @@ def _column_major(scales: Tensor) -> Tensor:
 
 
 def torch_scaled_mm(case: Case) -> Call | None:
-    """cuBLASLt's block-scaled GEMM, for which M is padded to a multiple of 4."""
+    """cuBLASLt on the same recipe. With block scales, M is padded to a multiple of 4."""
     p, a, b = case.problem, case.a, case.b
-    if (p.op, p.dtype) != ("scaled_mm", "fp8-block") or a.scales is None or b.scales is None:
+    if p.op != "scaled_mm" or a.scales is None or b.scales is None:
+        return None
+    if p.dtype in ("fp8-tensor", "fp8-row"):
+        options: dict[str, Any] = {"out_dtype": case.out_dtype, "use_fast_accum": "fast_accum" in p.options}
+        operands = a.data, b.data.t(), a.scales, b.scales.view(1, -1)
+        return functools.partial(torch._scaled_mm, *operands, out=case.new_output(), **options)
+    if p.dtype != "fp8-block":
         return None
     scales = _column_major(a.scales)
     rows = torch.nn.functional.pad(a.data.view(torch.uint8), (0, 0, 0, len(scales) - p.m)).view(a.data.dtype)
     out = rows.new_empty((len(rows), p.n), dtype=case.out_dtype)
     args = rows, b.data.t(), scales, b.scales.t()
     return lambda: torch._scaled_mm(*args, out_dtype=out.dtype, out=out)[: p.m]
+
+
+def cublas_16(case: Case) -> Call | None:
+    """A 16-bit problem itself. Microscales, which cuBLASLt refuses on Hopper, are dequantized ahead of time."""
+    p = case.problem
+    if p.op in ("mm", "addmm"):
+        a, b = case.a.data, case.b.data
+    elif p.op == "scaled_mm" and case.b.format.scale != torch.float32:
+        a, b = case.a.values().bfloat16(), case.b.values().bfloat16()
+    else:
+        return None
+    out = a.new_empty((p.m, p.n))
+    if case.bias is None:
+        return functools.partial(torch.mm, a, b.t(), out=out)
+    return functools.partial(torch.addmm, case.bias, a, b.t(), out=out)
 
 
 def torch_grouped(case: Case) -> Call | None:
@@ -55,8 +76,8 @@ def _mm(a: Tensor, b: Tensor) -> Tensor:
 
 def inductor(case: Case) -> Call | None:
     """For mm, the best of its Triton templates."""
-    torch.compiler.config.force_disable_caches = True  # so that the first call's time is all of its tuning
     p = case.problem
+    torch.compiler.config.force_disable_caches = p.op == "mm"  # so that the first call's time is all of its tuning
     if (p.op, p.dtype) == ("quantize", "fp8-tensor"):
         compiled = torch.compile(_quantize_per_tensor, dynamic=False)
         return functools.partial(compiled, case.a.data)
@@ -105,6 +126,7 @@ def humming(case: Case) -> Call | None:
 
 PEERS: dict[str, Callable[[Case], Call | None]] = {
     "torch_scaled_mm": torch_scaled_mm,
+    "cublas_16": cublas_16,
     "torch_grouped": torch_grouped,
     "inductor": inductor,
     "deepgemm": deepgemm,
