@@ -16,4 +16,6 @@ def test_the_manuals_examples_run(own_cache, tmp_path, monkeypatch):
     exec(source, names)
     exact = names["x"].double() @ names["linear"].weight.double().t()
     assert torch.cosine_similarity(names["y"].double(), exact).min() > 0.99
+    assert torch.allclose(names["y4"].double().norm(), exact.norm(), rtol=0.05)
+    assert torch.cosine_similarity(names["y4"].double(), exact).min() > 0.98
     assert (tmp_path / "tuned.db").exists()
