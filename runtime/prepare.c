@@ -3,6 +3,7 @@
 #include "handles.h"
 #include "miss_log.h"
 #include "numbers.h"
+#include "space.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -61,6 +62,23 @@ static bsm_status load_rung(const preparation *p, int index) {
     return bsm_launcher_init(&loaded->launcher, &rung->kernel, loaded->module, p->lookup.device);
 }
 
+// The cost model cannot know which kernels ptxas will turn down, so the rest of its shortlist stands by.
+static bsm_status load_rung_or_stand_in(const preparation *p, int index) {
+    bsm_rung *rung = &p->gemm->ladder.rungs[index];
+    bsm_status status = load_rung(p, index);
+    if (status != BSM_ERROR_COMPILE || rung->origin != BSM_ORIGIN_COST_MODEL) return status;
+    bsm_space shortlist = {0};
+    BSM_TRY(bsm_space_of_level(&rung->kernel.problem, p->lookup.device, (bsm_level){0}, &shortlist));
+    for (int i = bsm_first_proven(&shortlist) + 1; status == BSM_ERROR_COMPILE && i < shortlist.count; i++) {
+        if (shortlist.kernels[i].config.family->is_unproven) continue;
+        rung->kernel = shortlist.kernels[i];
+        status = bsm_kernel_key(&rung->kernel, &rung->key);
+        if (status == BSM_OK) status = load_rung(p, index);
+    }
+    bsm_space_free(&shortlist);
+    return status;
+}
+
 static void unload(bsm_gemm *gemm) {
     CUcontext context = NULL;
     if (gemm->loaded && bsm_cu.CtxPushCurrent(gemm->context) == CUDA_SUCCESS) {
@@ -88,7 +106,7 @@ static bsm_status load_ladder(const preparation *p) {
     BSM_TRY(status);
     gemm->loaded = calloc((size_t)BSM_MAX(gemm->ladder.count, 1), sizeof *gemm->loaded);
     if (!gemm->loaded) return BSM_OUT_OF_MEMORY();
-    for (int i = 0; i < gemm->ladder.count; i++) BSM_TRY(load_rung(p, i));
+    for (int i = 0; i < gemm->ladder.count; i++) BSM_TRY(load_rung_or_stand_in(p, i));
     return BSM_OK;
 }
 

@@ -75,6 +75,22 @@ TEST(the_model_serves_an_empty_cache_and_its_cubin_is_kept) {
     }
 }
 
+TEST(the_models_next_choice_stands_in_for_one_that_does_not_compile) {
+    if (!is_emulated()) skip(); // a real NVRTC cannot be told to fail
+    const bsm_problem problem = layer(5);
+    bsm_kernel first;
+    expect_ok(bsm_model_choice(&problem, &rig.device, &first));
+    bsm_line tile = {0};
+    bsm_line_add(&tile, "TILE[] = {%d, %d}", first.sm90.tile[0], first.sm90.tile[1]);
+    setenv("BSM_EMULATOR_REJECT", tile.text, 1);
+    bsm_gemm *gemm = prepared(scratch_file().text, &problem, (bsm_prepare_options){0});
+    unsetenv("BSM_EMULATOR_REJECT");
+    assert_int_equal(choice_at(gemm, 5).origin, BSM_ORIGIN_COST_MODEL);
+    assert_string_not_equal(choice_at(gemm, 5).config, bsm_config_text(&first.config).text);
+    expect_serves(gemm, problem);
+    bsm_release(gemm);
+}
+
 // ---- Threads and capture
 
 typedef struct {
@@ -324,6 +340,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(borrowed_winners_are_right_and_say_so),
         cmocka_unit_test(the_model_serves_an_empty_cache_and_its_cubin_is_kept),
+        cmocka_unit_test(the_models_next_choice_stands_in_for_one_that_does_not_compile),
         cmocka_unit_test(a_new_m_launches_under_capture),
         cmocka_unit_test(a_new_m_launches_under_capture_from_another_thread),
         cmocka_unit_test(every_repeat_gives_the_same_bits),
