@@ -29,6 +29,7 @@ template_files = files(
   'portable/software_block_scale.cuh',
   'portable/software_fp8.cuh',
   'portable_args.h',
+  'routing.cuh',
   'runs.cuh',
   'scale_layouts.cuh',
   'sm100/gemm.cu',

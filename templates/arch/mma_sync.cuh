@@ -4,9 +4,10 @@
 #ifndef BSM_ARCH_MMA_SYNC_CUH
 #define BSM_ARCH_MMA_SYNC_CUH
 
-// Starts a copy of 16 bytes from global to shared memory. It reads the first `bytes`, and writes zeros for the rest.
-DEVICE void copy_unit_async(u32 to, const void *from, u32 bytes) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
+// Starts a copy of 16 bytes from global to shared memory, or of zeros if they do not exist.
+DEVICE void copy_unit_async(u32 to, const void *from, bool exists) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0)
+                 : "memory");
 }
 
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }

@@ -43,14 +43,15 @@ template <class X> class Elements {
         // The shuffle permutes a row's bits, so it can be taken of each term of a sum whose terms share none.
         const auto source = [&](int below) { return from + X::stored_row(below) * pitch; };
         const auto count = [&](int below) { return below >= first_line && below < lines ? end : 0; };
-        if (GATHER || begin > 0) {
+        const bool is_cut_short = X::BITS > 4 && end % X::UNIT; // the rest of it may lie past the allocation
+        if (GATHER || begin > 0 || is_cut_short) {
 #pragma unroll 1
             for (int below = 0; below < X::LINES; below += PASS)
                 gather(stage + X::unit_at(line + below, unit), source(below), begin, count(below));
         } else {
 #pragma unroll
             for (int below = 0; below < X::LINES; below += PASS)
-                copy_unit_async(stage + X::unit_at(line + below, unit), source(below), count(below) * X::BITS / 8u);
+                copy_unit_async(stage + X::unit_at(line + below, unit), source(below), count(below) > 0);
         }
     }
 };

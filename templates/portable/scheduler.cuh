@@ -1,20 +1,14 @@
 // Which tiles a block computes. Every warp runs its own copy, and all copies agree.
 //
 // Blocks are persistent. They walk along N through bands of a few tiles of M, so that one wave reads few distinct rows
-// of A and B. Whatever the routing holds, the groups that come of it are in order and inside the matrices.
+// of A and B.
 #ifndef BSM_PORTABLE_SCHEDULER_CUH
 #define BSM_PORTABLE_SCHEDULER_CUH
 
 #include "portable/operands.cuh"
+#include "routing.cuh"
 
-// Groups that end anywhere along the side CUT. Along M or N, that makes the number of tiles vary.
-constexpr bool RAGGED = GROUPING == MASKED || GROUPING == OFFSETS, TILES_VARY = RAGGED && CUT < 2;
-
-// Along a contiguous side, copies and stores start on a multiple of 16 bytes.
-DEVICE int origin_of(int begin) {
-    constexpr int UNIT = CUT == 2 ? A::UNIT : CUT == 1 || !A::IS_K_MAJOR ? 8 : 1;
-    return begin & -UNIT;
-}
+constexpr bool TILES_VARY = RAGGED && CUT < 2; // with the routing
 
 struct Tile {
     int group;
@@ -31,16 +25,6 @@ class Roster {
     int first_group = 0, last_end = 0;
     u32 strips_before = 0;
 
-    // Each lane gets what `combine` makes of the values up to its own.
-    template <class T, class Combine> static DEVICE T scan(T value, Combine combine) {
-#pragma unroll
-        for (int distance = 1; distance < 32; distance *= 2) {
-            const T earlier = __shfl_up_sync(~0u, value, distance);
-            if (lane() >= distance) value = combine(earlier, value);
-        }
-        return value;
-    }
-
   public:
     struct Strips {
         u32 first, count;
@@ -48,26 +32,21 @@ class Roster {
 
     // Gives the tile the group that holds `strip`, which never goes back. The count is 0 if no group does.
     DEVICE Strips find(const Args &args, u32 strip, Tile &tile) {
-        constexpr int WIDTH = TILE[CUT % 2];
 #pragma unroll 1
         for (; first_group < args.groups; first_group += 32) {
             const bool exists = first_group + int(lane()) < args.groups;
-            int begin = 0, end = exists ? max(0, min(args.routing[first_group + lane()], args.sides[CUT])) : 0;
-            if constexpr (GROUPING == OFFSETS) {
-                end = max(last_end, scan(end, [](int a, int b) { return max(a, b); }));
-                begin = __shfl_up_sync(~0u, end, 1);
-                if (lane() == 0) begin = last_end;
-            }
-            const u32 count = CUT == 2 ? exists : begin == end ? 0 : u32(end - origin_of(begin) + WIDTH - 1) / WIDTH;
+            int next_end = last_end;
+            const Span span = span_of(exists ? args.routing[first_group + lane()] : 0, args.sides[CUT], next_end);
+            const u32 count = CUT == 2 ? exists : span.strips(TILE[CUT % 2]);
             const u32 past = strips_before + scan(count, [](u32 a, u32 b) { return a + b; });
             const u32 holder = __reduce_max_sync(~0u, past <= strip ? lane() + 1 : 0);
             if (holder < 32) {
                 tile.group = first_group + holder;
-                tile.begin = __shfl_sync(~0u, begin, holder);
-                tile.end = __shfl_sync(~0u, end, holder);
+                tile.begin = __shfl_sync(~0u, span.begin, holder);
+                tile.end = __shfl_sync(~0u, span.end, holder);
                 return {__shfl_sync(~0u, past - count, holder), __shfl_sync(~0u, count, holder)};
             }
-            last_end = __shfl_sync(~0u, end, 31);
+            last_end = next_end;
             strips_before = __shfl_sync(~0u, past, 31);
         }
         return {};

@@ -75,7 +75,7 @@ u8 *shared_memory();
 u32 shared_base();
 void copy_async(u32 to, const void *from, u32 bytes = 4);
 void wait_for_copies();
-void copy_unit_async(u32 to, const void *from, u32 bytes);
+void copy_unit_async(u32 to, const void *from, bool exists);
 void commit_copies();
 u32 pack_bf16(float low, float high);
 u32 pack_fp16(float low, float high);

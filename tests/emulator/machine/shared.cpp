@@ -102,7 +102,7 @@ static void start_copy(u32 to, const void *from, u32 size, u32 bytes) {
 }
 
 void arch::copy_async(u32 to, const void *from, u32 bytes) { start_copy(to, from, 4, bytes); }
-void arch::copy_unit_async(u32 to, const void *from, u32 bytes) { start_copy(to, from, 16, bytes); }
+void arch::copy_unit_async(u32 to, const void *from, bool exists) { start_copy(to, from, 16, exists ? 16 : 0); }
 
 static void land_copies(size_t count) {
     for (; self->copies_landed < count; self->block->inbound_copies--) {
