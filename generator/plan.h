@@ -39,7 +39,7 @@ typedef struct {
         bsm_convert_args convert;
         bsm_portable_args portable;
     } args;
-    bsm_map_plan maps[3];
+    bsm_map_plan maps[5];
     int map_count;
     unsigned blocks;
     bool dependent; // may start before the previous kernel has ended

@@ -8,8 +8,8 @@
 extern const bsm_family bsm_sm90_cooperative, bsm_sm90_pingpong, bsm_sm90_swap;
 
 enum { SM90_LINE_BYTES = 128, SM90_SLAB = 64, SM90_CLUSTER_MAX = 8, SM90_BARRIER_BYTES = 80 };
-enum { SM90_HELPER_BLOCKS_MAX = 2047 };
-enum { SM90_DECODED_STEP = 128 }; // the elements of K that are decoded, expanded or folded at a time
+enum { SM90_RESERVED_SHARED_BYTES = 1024 }; // by the system, for each block
+enum { SM90_DECODED_STEP = 128 };           // the elements of K that are decoded, expanded or folded at a time
 
 typedef enum {
     SM90_TILE,
@@ -21,6 +21,7 @@ typedef enum {
     SM90_STORE_SLOTS,
     SM90_EXPAND,
     SM90_DECODERS,
+    SM90_TILES,
     // The rest are launch arguments, so configs that differ only in them share a cubin.
     SM90_STAGES,
     SM90_BAND,
@@ -31,6 +32,7 @@ typedef enum {
 } bsm_sm90_slot;
 
 enum { SM90_PDL_OFF, SM90_PDL_EARLY, SM90_PDL_LATE };
+enum { SM90_TILES_PACKED, SM90_TILES_FIXED };
 enum { SM90_EVICT_NONE, SM90_EVICT_B };
 enum { SM90_EXPAND_NONE, SM90_EXPAND_A, SM90_EXPAND_B, SM90_EXPAND_BOTH, SM90_EXPAND_FP8 };
 
@@ -56,7 +58,9 @@ static inline bool bsm_sm90_is_ragged(const bsm_problem *problem) {
 // A family sets kernel->sm90's `swap` and `teams`, then calls this.
 bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device);
 
-bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel); // a part of that
+// Parts of that
+bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel);
+void bsm_sm90_resolve_helpers(bsm_kernel *kernel, const bsm_device *device);
 
 // The most stages with which this many blocks fit on one SM.
 int bsm_sm90_stages_that_fit(const bsm_sm90_layout *layout, const bsm_device *device, int blocks);

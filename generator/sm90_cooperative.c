@@ -3,13 +3,11 @@
 #include "sm90.h"
 
 static const bsm_param *const params[] = {
-    &bsm_sm90_params[SM90_TILE],        &bsm_sm90_params[SM90_WARPGROUPS],
-    &bsm_sm90_params[SM90_MMA_N],       &bsm_sm90_params[SM90_CHAIN],
-    &bsm_sm90_params[SM90_CLUSTER],     &bsm_sm90_params[SM90_SPLIT],
-    &bsm_sm90_params[SM90_STORE_SLOTS], &bsm_sm90_params[SM90_EXPAND],
-    &bsm_sm90_params[SM90_STAGES],      &bsm_sm90_params[SM90_BAND],
-    &bsm_sm90_params[SM90_PDL],         &bsm_sm90_params[SM90_PREFETCH],
-    &bsm_sm90_params[SM90_EVICT],       NULL,
+    &bsm_sm90_params[SM90_TILE],        &bsm_sm90_params[SM90_WARPGROUPS], &bsm_sm90_params[SM90_MMA_N],
+    &bsm_sm90_params[SM90_CHAIN],       &bsm_sm90_params[SM90_CLUSTER],    &bsm_sm90_params[SM90_SPLIT],
+    &bsm_sm90_params[SM90_STORE_SLOTS], &bsm_sm90_params[SM90_EXPAND],     &bsm_sm90_params[SM90_TILES],
+    &bsm_sm90_params[SM90_STAGES],      &bsm_sm90_params[SM90_BAND],       &bsm_sm90_params[SM90_PDL],
+    &bsm_sm90_params[SM90_PREFETCH],    &bsm_sm90_params[SM90_EVICT],      NULL,
 };
 
 static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {

@@ -8,7 +8,7 @@ typedef enum { BSM_UNSCALED, BSM_PER_TENSOR, BSM_PER_ROW, BSM_PER_BLOCK } bsm_sc
 
 typedef struct {
     // The work. `rows` and `columns` are the tile as wgmma sees it.
-    int tile[2], cluster[2], split;
+    int tile[2], cluster[2], split, fixed_tiles;
     int swap, rows, columns;
     int teams, warpgroups; // in a team
     int mma_n, chain, promote;
@@ -21,7 +21,7 @@ typedef struct {
 
     // The warps
     int loader_warps, decoder_warps;         // of operands; scales and vectors have one more each
-    int helper_blocks;                       // as many as fill the GPU
+    int helper_blocks[2];                    // the most that each may have
     int loader_registers, compute_registers; // after setmaxnreg; 0 if it is not needed
     int blocks_by_registers;
 

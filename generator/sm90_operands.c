@@ -57,7 +57,7 @@ static bsm_status resolve_expansion(bsm_kernel *kernel) {
     if (l->fold)
         kernel->helpers[kernel->helper_count++] = (bsm_helper){"blocksmith_fold", BSM_EXPAND_THREADS, sizeof(float)};
     kernel->helpers[kernel->helper_count++] =
-        (bsm_helper){"blocksmith_expand", BSM_EXPAND_THREADS, BSM_EXPAND_SHARED_BYTES};
+        (bsm_helper){l->fold ? "blocksmith_guard" : "blocksmith_expand", BSM_EXPAND_THREADS, BSM_EXPAND_SHARED_BYTES};
     return BSM_OK;
 }
 

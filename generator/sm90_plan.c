@@ -9,8 +9,7 @@ void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_w
     if (kernel->problem.sm_limit) clusters = BSM_MIN(clusters, kernel->problem.sm_limit / kernel->cluster_size);
 
     // Cards differ in how many clusters they hold. One too few must cost a second short wave, and not the split.
-    if (!kernel->problem.sm_limit && !bsm_sm90_is_ragged(&kernel->problem) && split > 3 &&
-        waves->patches <= 2 * clusters)
+    if (!kernel->problem.sm_limit && !kernel->sm90.roster_bytes && split > 3 && waves->patches <= 2 * clusters)
         clusters *= 2;
 
     // A cluster takes `split` whole patches in each full wave. The last wave is split if one patch each covers it.
@@ -67,25 +66,69 @@ static void add_map(bsm_launch_plan *plan, const bsm_tensor_map *map, const bsm_
     };
 }
 
+static bool is_off_the_grid(const bsm_problem *problem, bsm_side side) {
+    return problem->op == BSM_OP_GROUPED_OFFSETS && (int)problem->cut == (int)side;
+}
+
+// The rows that the loads cover. If they end inside a slice, that takes a map more, which a few rows are not worth.
+static int64_t loaded_rows_of(const bsm_kernel *kernel, bsm_side side, int64_t rows, int lines) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    if (!l->k_major[side] || is_off_the_grid(&kernel->problem, side))
+        return bsm_round_up(rows + (int64_t)l->tile[side] * l->cluster[side], lines);
+    const int64_t whole = bsm_round_up(rows, lines);
+    return whole > lines && whole - rows < 8 ? whole : rows;
+}
+
+static void add_operand_maps(const bsm_kernel *kernel, int64_t m, bsm_side side, bsm_launch_plan *plan) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    bsm_launch_args *args = &plan->args.gemm;
+    bsm_matrix_shape shape = bsm_shape_of(&kernel->problem, m, side ? BSM_B : BSM_A);
+    shape.type = (bsm_type)l->type[side];
+    if (l->expands[side]) shape.columns = args->operands[side].row_stride;
+    const int lines = (l->k_major[side] ? l->tile[side] : SM90_SLAB) / l->cluster[!side];
+    const int width = BSM_MIN(l->step_bytes[side], SM90_LINE_BYTES);
+    // A line that L2 evicts first is often gone before the next step, and is then read twice.
+    const bool reads_ahead = args->operand_policies[side] != BSM_EVICT_FIRST;
+
+    const int rows = args->loaded_rows[side] = (int)loaded_rows_of(kernel, side, shape.rows, lines);
+    const bsm_tensor_map *maps = args->operand_maps[side];
+    if (rows >= lines) add_map(plan, &maps[0], &args->operands[side], &shape, width, lines, reads_ahead);
+    if (rows % lines) add_map(plan, &maps[1], &args->operands[side], &shape, width, rows % lines, reads_ahead);
+}
+
 static void add_maps(const bsm_kernel *kernel, int64_t m, bsm_launch_plan *plan) {
     const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
     const bsm_launch_args *args = &plan->args.gemm;
-    for (int side = 0; side < 2 && !l->gather && problem->k > 0; side++) {
-        if (side == BSM_SIDE_A && l->decoder_warps) continue;
-        bsm_matrix_shape shape = bsm_shape_of(problem, m, side ? BSM_B : BSM_A);
-        shape.type = (bsm_type)l->type[side];
-        if (l->expands[side]) shape.columns = args->operands[side].row_stride;
-        // A line that L2 evicts first is often gone before the next step, and is then read twice.
-        const bool reads_ahead = args->operand_policies[side] != BSM_EVICT_FIRST;
-        add_map(plan, &args->operand_maps[side], &args->operands[side], &shape,
-                BSM_MIN(l->step_bytes[side], SM90_LINE_BYTES),
-                (l->k_major[side] ? l->tile[side] : SM90_SLAB) / l->cluster[!side], reads_ahead);
+    if (!l->gather && problem->k > 0) {
+        if (!l->decoder_warps) add_operand_maps(kernel, m, BSM_SIDE_A, plan);
+        add_operand_maps(kernel, m, BSM_SIDE_B, plan);
     }
     if (l->store_slots) {
         const bsm_matrix_shape shape = bsm_shape_of(problem, m, BSM_D);
         add_map(plan, &args->d_map, &args->d, &shape, 2 * (l->swap ? 16 : l->piece_columns),
                 l->swap ? l->piece_columns : 16, true);
+    }
+}
+
+static bool is_aligned_column(const bsm_kernel *kernel, const bsm_launch_args *args, bsm_side side) {
+    const bsm_view *scales = &args->scales[side];
+    const int64_t strides = scales->group_stride | (args->steps > 1 ? scales->column_stride : 0);
+    return scales->row_stride == 1 && (uintptr_t)scales->data % 16 == 0 && strides % 4 == 0 &&
+           !is_off_the_grid(&kernel->problem, side);
+}
+
+static void share_out_block_scales(const bsm_kernel *kernel, bsm_launch_args *args) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    args->bulk_scales = l->tile[0] * l->tile[1] >= 128 * 128; // measured: smaller tiles lose by it
+    for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++)
+        args->bulk_scales &= l->scale_rows[side] > 1 || is_aligned_column(kernel, args, side);
+    args->scale_lanes = 1;
+    for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
+        const int rows = BSM_MIN(args->sides[side], l->tile[side]), granule = l->scale_granule[side];
+        const bool in_bulk = args->bulk_scales && l->scale_rows[side] == 1;
+        const int lanes = in_bulk ? args->sides[side] % 4 : (rows + granule - 1) / granule;
+        args->scale_lanes = BSM_MAX(args->scale_lanes, BSM_MIN(lanes, 32));
     }
 }
 
@@ -124,6 +167,7 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int r
                     problem->b == BSM_FORMAT_NVFP4 ? bsm_view_of(problem, operands, BSM_GLOBAL_SCALE) : scales[1]},
         .routing = operands->routing,
     };
+    if (l->scaling[BSM_SIDE_A] == BSM_PER_BLOCK) share_out_block_scales(kernel, &plan->args.gemm);
     plan->blocks = (unsigned)(waves.clusters * kernel->cluster_size);
     plan->dependent = pdl != SM90_PDL_OFF;
     plan->map_count = 0;

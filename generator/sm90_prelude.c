@@ -64,6 +64,7 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     write_pair(source, "CLUSTER", l->cluster);
     write_bool(source, "SWAP", l->swap);
     write_int(source, "SPLIT", l->split);
+    write_bool(source, "FIXED_TILES", l->fixed_tiles);
     write_int(source, "TEAMS", l->teams);
     write_int(source, "TEAM_WARPGROUPS", l->warpgroups);
     write_int(source, "MMA_N", l->mma_n);

@@ -12,13 +12,13 @@ enum {
     LANE_REGISTERS = 512,       // for each lane of an SM's four schedulers
     BOOKKEEPING_REGISTERS = 24, // addresses, counters and the tile
     FRAGMENT_REGISTERS = 32,    // a step of a slab, decoded
-    RESERVED_SHARED_BYTES = 1024,
     SWIZZLE_ALIGNMENT = 1024,
     OWN_INBOX_MAX_BYTES = 16 << 10,
     STORE_SLOTS_MAX_BYTES = 32 << 10,
 };
 
 static const char *const pdl_names[] = {"off", "early", "late"};
+static const char *const tiles_names[] = {"packed", "fixed"};
 static const char *const evict_names[] = {"none", "b"};
 static const char *const expand_names[] = {"none", "a", "b", "both", "fp8"};
 
@@ -33,6 +33,8 @@ const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
     {"expand", "which microscaled operands go to 16 bits in the workspace; fp8 folds both", SM90_EXPAND, 1, 0,
      SM90_EXPAND_FP8, expand_names},
     {"decoders", "warps that decode A, with expand=none", SM90_DECODERS, 1, 1, 8, NULL},
+    {"tiles", "of a masked op: those that have rows, or all that there is room for", SM90_TILES, 1, 0, SM90_TILES_FIXED,
+     tiles_names},
     {"stages", "steps of K in shared memory", SM90_STAGES, 1, 2, STAGES_MAX, NULL},
     {"band", "clusters along M that walk along N together", SM90_BAND, 1, 1, 1024, NULL},
     {"pdl", "dependent launch, and when the next kernel may start", SM90_PDL, 1, 0, SM90_PDL_LATE, pdl_names},
@@ -91,6 +93,16 @@ static bsm_status resolve_cluster(bsm_kernel *kernel) {
     return BSM_OK;
 }
 
+static bsm_status resolve_roster(bsm_kernel *kernel) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    if (kernel->problem.op == BSM_OP_GROUPED_MASKED)
+        l->fixed_tiles = bsm_settle(kernel, SM90_TILES, SM90_TILES_PACKED) == SM90_TILES_FIXED;
+    else if (kernel->config.values[SM90_TILES][0] != BSM_AUTO)
+        return BSM_REFUSE("tiles is for grouped_masked");
+    if (bsm_sm90_is_ragged(&kernel->problem) && !l->fixed_tiles) l->roster_bytes = 8 + 8 * (int)kernel->problem.groups;
+    return BSM_OK;
+}
+
 // ---- Registers
 
 static int registers_needed(const bsm_kernel *kernel, int mma_n) {
@@ -104,6 +116,18 @@ static int registers_needed(const bsm_kernel *kernel, int mma_n) {
     const int epilogue = 16 + (kernel->problem.bias == BSM_BIAS_MATRIX ? l->piece_columns / 2 : 0);
     const int splitting = l->split > 1 ? 12 : 0;
     return slabs_of(l) * l->columns / 2 + BSM_MAX(main_loop, epilogue) + splitting + roster + BOOKKEEPING_REGISTERS;
+}
+
+// With little to spare, ptxas spills or schedules badly. A narrow decoding kernel has so few sums that no other phase
+// comes near its main loop.
+static int registers_wanted(const bsm_kernel *kernel) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    if (l->decode_rows && l->columns <= 16 && slabs_of(l) == 1) {
+        const bool lie_in_rows = bsm_operand_of(&kernel->problem, (bsm_side)l->swap).scale_layout == BSM_ROW_MAJOR;
+        return l->columns / 2 + FRAGMENT_REGISTERS + l->step_bytes[l->swap] / 8 + BOOKKEEPING_REGISTERS +
+               (lie_in_rows || bsm_is_grouped(&kernel->problem) ? 16 : 0);
+    }
+    return BSM_MAX(registers_needed(kernel, l->mma_n) + 16, l->gather ? 96 : 56);
 }
 
 static int registers_per_thread(int warps) {
@@ -146,8 +170,7 @@ static bsm_status resolve_warps(bsm_kernel *kernel) {
     const int grown = BSM_MAX(even_share, BSM_MIN(248, spare));
     BSM_TRY(resolve_mma(kernel, even_share, grown));
 
-    // With little to spare, ptxas spills or schedules badly.
-    const int wanted = (int)bsm_round_up(BSM_MAX(registers_needed(kernel, l->mma_n) + 16, l->gather ? 96 : 56), 8);
+    const int wanted = (int)bsm_round_up(registers_wanted(kernel), 8);
     if (wanted > even_share && grown > even_share) {
         l->loader_registers = kept;
         l->compute_registers = grown;
@@ -209,19 +232,24 @@ static void lay_out_up_to_ring(bsm_sm90_layout *l) {
 }
 
 int bsm_sm90_stages_that_fit(const bsm_sm90_layout *l, const bsm_device *device, int blocks) {
-    const int budget = (device->shared_bytes + RESERVED_SHARED_BYTES) / blocks - RESERVED_SHARED_BYTES;
+    const int budget = (device->shared_bytes + SM90_RESERVED_SHARED_BYTES) / blocks - SM90_RESERVED_SHARED_BYTES;
     return (budget - l->ring_at - SM90_BARRIER_BYTES - l->roster_bytes) / (l->stage_bytes + l->note_bytes);
 }
 
-// Enough slots for the whole tile, short of costing a shallow ring a stage.
-static int usual_store_slots(bsm_sm90_layout l, const bsm_device *device) {
-    l.store_slots = 1;
+static int stages_beside(bsm_sm90_layout l, const bsm_device *device, int store_slots) {
+    l.store_slots = store_slots;
     lay_out_up_to_ring(&l);
-    const int stages = BSM_MIN(4, bsm_sm90_stages_that_fit(&l, device, 1));
-    for (l.store_slots = BSM_MIN(l.warp_pieces, STORE_SLOTS_MAX_BYTES / store_slot_bytes(&l));; l.store_slots--) {
-        lay_out_up_to_ring(&l);
-        if (bsm_sm90_stages_that_fit(&l, device, 1) >= stages) return l.store_slots;
-    }
+    return bsm_sm90_stages_that_fit(&l, device, 1);
+}
+
+// Enough slots for the whole tile. They may cost a deep ring some stages, but only up to a limit, and a shallow one
+// none.
+static int usual_store_slots(const bsm_sm90_layout *l, const bsm_device *device) {
+    const int within_limit = BSM_MIN(l->warp_pieces, STORE_SLOTS_MAX_BYTES / store_slot_bytes(l));
+    const int stages = BSM_MAX(BSM_MIN(4, stages_beside(*l, device, 1)), stages_beside(*l, device, within_limit));
+    int slots = l->warp_pieces;
+    while (stages_beside(*l, device, slots) < stages) slots--;
+    return slots;
 }
 
 static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
@@ -232,7 +260,7 @@ static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
         problem->out != BSM_TYPE_FP32 && !problem->unaligned_d && problem->n % 8 == 0 && l->columns % 16 == 0;
     const bool worth_staging = !l->swap || l->columns > 16;
     l->store_slots =
-        bsm_settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(*l, device) : 0);
+        bsm_settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(l, device) : 0);
     if (l->store_slots > l->warp_pieces)
         return BSM_REFUSE("store_slots=%d exceeds the %d pieces that a warp stores", l->store_slots, l->warp_pieces);
     if (l->store_slots && !can_stage)
@@ -243,7 +271,6 @@ static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
 
 static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *device) {
     bsm_sm90_layout *l = &kernel->sm90;
-    l->roster_bytes = 16 + (bsm_sm90_is_ragged(&kernel->problem) ? 8 * (int)kernel->problem.groups : 0);
     lay_out_scales(kernel);
     BSM_TRY(resolve_stores(kernel, device));
     lay_out_up_to_ring(l);
@@ -258,7 +285,8 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
     l->stage_notes_at = l->ring_at + l->stages * l->stage_bytes;
     l->barriers_at = l->stage_notes_at + l->stages * l->note_bytes;
     kernel->shared_bytes = l->barriers_at + SM90_BARRIER_BYTES + l->roster_bytes;
-    const int blocks = (device->shared_bytes + RESERVED_SHARED_BYTES) / (kernel->shared_bytes + RESERVED_SHARED_BYTES);
+    const int blocks =
+        (device->shared_bytes + SM90_RESERVED_SHARED_BYTES) / (kernel->shared_bytes + SM90_RESERVED_SHARED_BYTES);
     kernel->blocks_per_sm = BSM_MIN(blocks, l->blocks_by_registers);
     return BSM_OK;
 }
@@ -294,8 +322,6 @@ int bsm_sm90_usual_prefetch(const bsm_kernel *kernel) {
 
 static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
     bsm_sm90_layout *l = &kernel->sm90;
-    const int blocks = kernel->problem.sm_limit ? kernel->problem.sm_limit : 8 * device->sm_count;
-    l->helper_blocks = BSM_MIN(blocks, SM90_HELPER_BLOCKS_MAX - 1);
     bsm_settle(kernel, SM90_BAND, bsm_sm90_usual_band(kernel, device));
     bsm_settle(kernel, SM90_EVICT, bsm_sm90_usual_evict(kernel));
     bsm_settle(kernel, SM90_PDL, SM90_PDL_LATE);
@@ -309,8 +335,10 @@ static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
 bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device) {
     BSM_TRY(resolve_tile(kernel));
     BSM_TRY(resolve_cluster(kernel));
+    BSM_TRY(resolve_roster(kernel));
     BSM_TRY(bsm_sm90_resolve_operands(kernel));
     BSM_TRY(resolve_warps(kernel));
     BSM_TRY(resolve_shared_memory(kernel, device));
+    bsm_sm90_resolve_helpers(kernel, device);
     return resolve_launch(kernel, device);
 }

@@ -15,6 +15,8 @@ bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     for (int side = 0; side < 2; side++)
         if (l->cluster[side] > 1 && (int64_t)l->tile[side] * (l->cluster[side] - 1) >= largest[side]) return true;
     if (l->split > 1 && (waves.whole_patches == waves.patches || waves.steps < 2 * l->split)) return true;
+    // With many tiles for each SM, the few that have rows may all fall to the same one.
+    if (l->fixed_tiles && waves.patches * l->cluster[0] * l->cluster[1] > 4 * (int64_t)device->sm_count) return true;
     if (l->teams > 1 && waves.patches <= waves.clusters) return true;
     return waves.steps < l->chain * l->split && l->chain > 1;
 }
@@ -32,7 +34,7 @@ static bsm_config with(bsm_config config, bsm_sm90_slot slot, int value) {
 // Parameters that rarely interact are varied one at a time.
 static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, const bsm_config *base, bsm_level level) {
     const int band = kernel->config.values[SM90_BAND][0], evict = kernel->config.values[SM90_EVICT][0];
-    const int decoders = kernel->sm90.decoder_warps, prefetch = kernel->config.values[SM90_PREFETCH][0];
+    const int prefetch = kernel->config.values[SM90_PREFETCH][0];
     const bool many_tiles = bsm_census_of(&kernel->problem)->largest[BSM_ALONG_M] > 4 * (int64_t)kernel->sm90.tile[0];
     const struct {
         bsm_sm90_slot slot;
@@ -42,8 +44,6 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
         {SM90_PDL, SM90_PDL_EARLY, 2, !many_tiles},
         {SM90_PREFETCH, 0, 3, !many_tiles},
         {SM90_EVICT, !evict, 3, true},
-        {SM90_DECODERS, decoders / 2, 2, decoders > 1},
-        {SM90_DECODERS, decoders * 2, 2, decoders > 0},
         {SM90_BAND, 1, 3, many_tiles},
         {SM90_BAND, 2 * band, 3, many_tiles},
         {SM90_PREFETCH, prefetch > 1 ? 1 : 4, 3, !many_tiles},
@@ -58,19 +58,38 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
     }
 }
 
-// Fewer stages let several blocks share an SM, of this kernel or of the next one.
-static void offer_stage_counts(bsm_enumeration *e, const bsm_device *device, const bsm_config *config,
-                               bsm_level level) {
-    bsm_kernel deepest, kernel;
-    if (!bsm_offer(e, config, level, &deepest)) return;
-    offer_refinements(e, &deepest, config, level);
+// Fewer stages let several blocks share an SM, of this kernel or of the next one. They also shorten memory's queue,
+// in which decoders and microscales wait. False if the config is refused.
+static bool offer_stage_counts(bsm_enumeration *e, const bsm_device *device, const bsm_config *config, bsm_level level,
+                               bsm_kernel *deepest) {
+    if (!bsm_offer(e, config, level, deepest)) return false;
+    offer_refinements(e, deepest, config, level);
     level = with_schedules(level, 2);
-    for (int blocks = 2; blocks <= BSM_MIN(4, deepest.sm90.blocks_by_registers); blocks++) {
-        const int stages = bsm_sm90_stages_that_fit(&deepest.sm90, device, blocks);
+    const int most_blocks = deepest->sm90.decode_rows ? 4 : BSM_MIN(4, deepest->sm90.blocks_by_registers);
+    for (int blocks = 2; blocks <= most_blocks; blocks++) {
+        const int stages = bsm_sm90_stages_that_fit(&deepest->sm90, device, blocks);
         const bsm_config shallow = with(*config, SM90_STAGES, stages);
-        if (stages >= 3 && stages < deepest.sm90.stages && bsm_offer(e, &shallow, level, &kernel))
+        bsm_kernel kernel;
+        if (stages >= (blocks > deepest->sm90.blocks_by_registers ? 5 : 3) && stages < deepest->sm90.stages &&
+            bsm_offer(e, &shallow, level, &kernel))
             offer_refinements(e, &kernel, &shallow, level);
     }
+    return true;
+}
+
+// Both change how many blocks fit on an SM, so each value gets its own stage counts.
+static void offer_decoders_and_tiles(bsm_enumeration *e, const bsm_device *device, const bsm_config *config,
+                                     bsm_level level) {
+    bsm_kernel usual, other;
+    if (!offer_stage_counts(e, device, config, level, &usual)) return;
+    static const int decoder_counts[] = {2, 4, 8};
+    for (int i = 0; usual.sm90.decoder_warps && i < BSM_COUNT(decoder_counts); i++) {
+        const bsm_config changed = with(*config, SM90_DECODERS, decoder_counts[i]);
+        offer_stage_counts(e, device, &changed, with_schedules(level, 2), &other);
+    }
+    const bsm_config fixed = with(*config, SM90_TILES, SM90_TILES_FIXED);
+    if (usual.problem.op == BSM_OP_GROUPED_MASKED)
+        offer_stage_counts(e, device, &fixed, with_schedules(level, 1), &other);
 }
 
 static void offer_main_loops(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
@@ -82,7 +101,7 @@ static void offer_main_loops(bsm_enumeration *e, const bsm_device *device, bsm_c
     for (int i = 0; i < BSM_COUNT(loops); i++) {
         if (is_microscaled == (loops[i].expand == BSM_AUTO)) continue;
         config = with(with(config, SM90_EXPAND, loops[i].expand), SM90_CHAIN, loops[i].chain);
-        offer_stage_counts(e, device, &config, level);
+        offer_decoders_and_tiles(e, device, &config, level);
     }
 }
 

@@ -30,9 +30,12 @@ typedef struct {
 } bsm_schedule;
 
 typedef struct {
-    bsm_tensor_map operand_maps[2], d_map;
+    bsm_tensor_map operand_maps[2][2], d_map; // for whole slices of each operand, and for a shorter last one
     bsm_schedule schedule;
-    int sides[3]; // M, N and K
+    int sides[3];       // M, N and K
+    int loaded_rows[2]; // of A and B. If they end inside a slice, that has the shorter box.
+    int scale_lanes;    // that copy a step's scales one by one
+    int bulk_scales;    // whether those of single rows come by TMA instead, but for a last few
     int steps, groups;
     unsigned stages;
     unsigned stage_notes_at; // each stage's barriers and scales, which lie behind the ring
@@ -46,10 +49,11 @@ typedef struct {
     bsm_view scales[2];  // those that change along K
     bsm_view factors[2]; // and those that do not
     const int *routing;
-    const unsigned *is_wide; // whether the operands could not be folded, and were expanded to 16 bits
+    const int *is_wide; // whether the operands could not be folded, and were expanded to 16 bits
 } bsm_launch_args;
 
 enum { BSM_EXPAND_THREADS = 256, BSM_EXPAND_SHARED_BYTES = 64 * BSM_EXPAND_THREADS };
+enum { BSM_VERDICTS = 2048 };
 
 // An operand on its way into the workspace, where each row has 256 bytes for each step of 128 elements.
 typedef struct {
@@ -62,7 +66,8 @@ typedef struct {
 
 typedef struct {
     bsm_expansion operands[2];
-    unsigned *is_wide; // followed by each block's own verdict
+    unsigned char *verdicts; // whether each block of the fold gave up, repeated to fill BSM_VERDICTS
+    int *is_wide;            // whether any did
     unsigned k, steps;
     int release_early;
 } bsm_expand_args;

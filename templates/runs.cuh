@@ -73,7 +73,8 @@ template <Type TYPE, Type SCALE, Type WIDE> struct Run {
         const u32 both = e4m3_to_fp16(scales);
         if constexpr (WIDE == FP16) {
             const u32 raised = multiply_fp16(both, twice(0x5800));
-            return eighth < 2 ? repeat_half<0>(raised) : repeat_half<1>(raised);
+            const u16 own = eighth < 2 ? half_of<0>(raised) : half_of<1>(raised);
+            return pair_of(own, own);
         }
         const float one = widen_fp16(both >> eighth / 2 * 16) * 0x1p119f;
         return pack_bf16(one, one);

@@ -338,7 +338,3 @@ bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm
     outcome->seconds = bsm_seconds() - tuner->started;
     return status;
 }
-
-bsm_status bsm_tuner_tune(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome) {
-    return bsm_tuner_run(tuner, &(bsm_assignment){.space = space}, outcome);
-}

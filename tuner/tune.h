@@ -57,9 +57,6 @@ typedef struct {
 // A tuning fails if no candidate passes.
 bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm_outcome *outcome);
 
-// Times every candidate, however long that takes.
-bsm_status bsm_tuner_tune(bsm_tuner *tuner, const bsm_space *space, bsm_outcome *outcome);
-
 #define BSM_WORKER_COMMAND "--worker"
 int bsm_worker_main(void);
 

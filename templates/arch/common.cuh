@@ -127,11 +127,16 @@ template <u32 MASK> DEVICE u32 select_bits(u32 ones, u32 zeros) {
     return ones;
 }
 
-// One half of a pair, twice. In this form it costs a multiplication nothing.
-template <int HALF> DEVICE u32 repeat_half(u32 pair) {
+// In these forms, taking a pair apart and putting it together cost a conversion or a multiplication nothing.
+template <int HALF> DEVICE u16 half_of(u32 pair) {
     u16 halves[2];
     asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
-    asm("mov.b32 %0, {%1, %1};" : "=r"(pair) : "h"(halves[HALF]));
+    return halves[HALF];
+}
+
+DEVICE u32 pair_of(u16 low, u16 high) {
+    u32 pair;
+    asm("mov.b32 %0, {%1, %2};" : "=r"(pair) : "h"(low), "h"(high));
     return pair;
 }
 

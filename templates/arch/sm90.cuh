@@ -84,6 +84,14 @@ DEVICE void store_remote(u32 to, float x, float y, float z, float w, u32 barrier
                  : "memory");
 }
 
+// TMA without a map. The addresses and the size are multiples of 16.
+DEVICE void copy_bulk(u32 to, const void *from, u32 bytes, u32 barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
+                 :
+                 : "r"(to), "l"(from), "r"(bytes), "r"(barrier)
+                 : "memory");
+}
+
 // ---- TMA, on tensor maps of rank 3. `x` is the contiguous coordinate, `policy` an L2 eviction policy.
 
 DEVICE void tma_prefetch_map(const void *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }

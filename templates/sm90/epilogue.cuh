@@ -30,7 +30,7 @@ struct Piece {
 
     // Whether TMA may store it, which stops only at the edges of D.
     DEVICE bool is_inside_group(const Tile &tile) const {
-        if constexpr (!TILES_VARY) return true;
+        if constexpr (!RAGGED || CUT == 2) return true;
         const int first = tile.first[CUT % 2] + (CUT == Rows::SIDE ? row : column);
         return first >= tile.begin && first + (CUT == Rows::SIDE ? 16 : PIECE_COLUMNS) <= tile.end;
     }

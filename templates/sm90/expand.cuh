@@ -13,21 +13,11 @@ template <class X, class Work> DEVICE void in_own_warps(const bsm_expand_args &a
     if (block < x.blocks) work(block * EXPAND_WARPS + threadIdx.x / 32, x.blocks * EXPAND_WARPS);
 }
 
-// By default the GEMM starts once our inputs are ready, so that it prefetches while we work and not before.
+// By default the next kernel starts once our inputs are ready, so that it prefetches while we work and not before.
 DEVICE void follow_previous_kernel(const bsm_expand_args &args) {
     if (args.release_early) let_next_kernel_start();
     wait_for_previous_kernel();
     let_next_kernel_start();
-}
-
-DEVICE bool any_in_block(bool own) {
-    if (threadIdx.x == 0) store_shared(shared_base(), 0);
-    __syncthreads();
-    if (own) store_shared(shared_base(), 1);
-    __syncthreads();
-    const bool any = load_shared(shared_base()) != 0;
-    __syncthreads();
-    return any;
 }
 
 // ---- To 16 bits, exactly
@@ -73,22 +63,6 @@ template <class X> DEVICE void expand(const bsm_expand_args &args) {
             __syncwarp();
         }
     });
-}
-
-// Behind blocksmith_fold it is the guard, and works only if a block of that kernel gave up.
-extern "C" __global__
-__launch_bounds__(BSM_EXPAND_THREADS) void blocksmith_expand(const __grid_constant__ bsm_expand_args args) {
-    follow_previous_kernel(args);
-    if constexpr (FOLD) {
-        u32 is_wide = 0;
-        for (u32 block = threadIdx.x; block < gridDim.x; block += BSM_EXPAND_THREADS)
-            is_wide |= args.is_wide[1 + block];
-        is_wide = any_in_block(is_wide);
-        if (blockIdx.x == 0 && threadIdx.x == 0) *args.is_wide = is_wide;
-        if (!is_wide) return;
-    }
-    if constexpr (EXPANDS[0]) expand<A>(args);
-    if constexpr (EXPANDS[1]) expand<B>(args);
 }
 
 #endif

@@ -1,4 +1,5 @@
 // MX operands for the FP8 tensor cores: a row keeps its largest scale, and the others are folded into the codes.
+// If any row's scales span too much for that, a guard expands both operands to 16 bits instead.
 #ifndef BSM_SM90_FOLD_CUH
 #define BSM_SM90_FOLD_CUH
 
@@ -28,78 +29,120 @@ template <Type TYPE> struct HalfBlock {
         return TYPE != E5M2 || !(carries & 0x80808080);
     }
 
-    DEVICE uint4 lowered(int binades) const {
-        const u32 factor = twice((15 + HEADROOM - binades) << 10);
+    DEVICE uint4 lowered(u32 binades) const {
+        const u32 factor = twice((15 + HEADROOM - min(binades, u32(REACH))) << 10);
         const auto narrow = [&](u32 first, u32 second) {
             first = multiply_fp16(first, factor), second = multiply_fp16(second, factor);
-            return TYPE == E5M2 ? __byte_perm(fp16_to_e5m2(first), fp16_to_e5m2(second), 0x5410)
-                                : __byte_perm(fp16_to_e4m3(first), fp16_to_e4m3(second), 0x5410);
+            return TYPE == E5M2 ? pair_of(fp16_to_e5m2(first), fp16_to_e5m2(second))
+                                : pair_of(fp16_to_e4m3(first), fp16_to_e4m3(second));
         };
         u32 folded[4];
 #pragma unroll
-        for (int i = 0; i < WORDS; i++) {
-            if constexpr (TYPE == E2M1) {
-                u32 pairs[4];
-                place_e2m1<FP16>(words[i], pairs);
-#pragma unroll
-                for (u32 &pair : pairs) pair = multiply_fp16(pair, twice((15 + 14) << 10));
-                const u32 first = narrow(pairs[0], pairs[1]), second = narrow(pairs[2], pairs[3]);
-                folded[2 * i] = __byte_perm(first, second, 0x6420),
-                           folded[2 * i + 1] = __byte_perm(first, second, 0x7531);
+        for (int i = 0; i < 4; i++) {
+            const u32 word = words[i * WORDS / 4];
+            if constexpr (TYPE == E2M1) { // a code picks one of eight magnitudes, as a byte permutation does
+                const u32 small = narrow(0x38000000, 0x3E003C00), large = narrow(0x42004000, 0x46004400);
+                const u32 magnitudes = __byte_perm(small, large, (word & 0x77777777) >> i % 2 * 16);
+                folded[i] = select_bits<0x80808080>(__byte_perm(word << 4, word, i % 2 ? 0x7362 : 0x5140), magnitudes);
             } else {
-                folded[i] = narrow(fp8_to_fp16<TYPE>(words[i]), fp8_to_fp16<TYPE>(words[i] >> 16));
+                folded[i] = narrow(fp8_to_fp16<TYPE>(half_of<0>(word)), fp8_to_fp16<TYPE>(half_of<1>(word)));
             }
         }
         return {folded[0], folded[1], folded[2], folded[3]};
     }
 };
 
-// A warp folds one row. False if it cannot.
-template <class X> DEVICE bool fold_row(const bsm_expand_args &args, u32 row) {
-    using Half = HalfBlock<SOURCE_TYPE[X::SIDE]>;
-    constexpr int BATCH = 4;
-    const bsm_expansion &x = args.operands[X::SIDE];
-    const u8 *scales =
-        static_cast<const u8 *>(x.scales.data) + first_scale_of<X::SCALES_LIE>(X::stored_row(row), x.scales.row_stride);
-    const Half *from = static_cast<const Half *>(x.elements.data) + (X::stored_row(row) * x.elements.row_stride >> 4);
-    uint4 *to = static_cast<uint4 *>(x.expanded) + u64(row) * args.steps * 16;
-
-    Half halves[BATCH];
-    const auto load = [&](u32 first) {
-#pragma unroll
-        for (u32 i = 0, half = first + lane(); i < BATCH; i++, half += 32)
-            halves[i] = half < args.k / 16 ? from[half] : Half{};
-    };
-    load(0); // beside the scales
-    u32 largest = 0;
-#pragma unroll 4
-    for (u32 block = lane(); block < args.k / RUN; block += 32)
-        largest = max(largest, u32(scales[scale_past_first<X::SCALES_LIE>(block)]));
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2)
-        largest = max(largest, __shfl_xor_sync(~0u, largest, distance));
-    if (lane() == 0) x.factors[row] = __uint_as_float(e8m0_to_bf16(largest) << 16) / (1 << Half::HEADROOM);
-
-    bool fits = true;
-    for (u32 first = 0; first < args.steps * 8; first += 32 * BATCH) {
-        if (first > 0) load(first);
-        u32 binades[BATCH];
-#pragma unroll
-        for (u32 i = 0, half = first + lane(); i < BATCH; i++, half += 32)
-            binades[i] = half < args.k / 16 ? largest - scales[scale_past_first<X::SCALES_LIE>(half / 2)] : 0;
-#pragma unroll
-        for (u32 i = 0, half = first + lane(); i < BATCH; i++, half += 32) {
-            fits &= (binades[i] <= Half::REACH || halves[i].is_zero()) && halves[i].is_finite();
-            if (half < args.steps * 8) to[half] = halves[i].lowered(min(binades[i], u32(Half::REACH)));
-        }
-    }
-    return fits || largest == 255; // a NaN factor gives the row all that it needs
+DEVICE bool any_in_block(bool own) {
+    if (threadIdx.x == 0) store_shared(shared_base(), 0);
+    __syncthreads();
+    if (own) store_shared(shared_base(), 1);
+    __syncthreads();
+    const bool any = load_shared(shared_base()) != 0;
+    __syncthreads();
+    return any;
 }
 
+// ---- The fold
+
+// A warp folds a row in batches, each lane taking one half block of every 32.
+template <class X> class RowFolder {
+    using Half = HalfBlock<SOURCE_TYPE[X::SIDE]>;
+    static constexpr int BATCH = 4, SCALE_STRIDE = 4 * SCALE_WORD_STRIDE<X::SCALES_LIE>; // over those 32
+
+    const Half *from;
+    const u8 *scales_from;
+    uint4 *to;
+    int left, padding; // halves from this lane's next one on; and the zeros that fill the last step
+    Half halves[BATCH];
+    u32 scales[BATCH];
+
+    DEVICE u32 scale_at(int i) const { return 32 * i < left ? scales_from[SCALE_STRIDE * i] : 0; }
+
+    DEVICE void load() {
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) halves[i] = 32 * i < left ? from[32 * i] : Half{}, scales[i] = scale_at(i);
+    }
+
+    // The first batch has its scales with it. The others' are read twice, here many at once.
+    DEVICE u32 largest_scale() const {
+        constexpr int AT_ONCE = 3 * BATCH;
+        u32 largest = 0;
+#pragma unroll 1
+        for (int first = BATCH; 32 * first < left; first += AT_ONCE) {
+#pragma unroll
+            for (int i = 0; i < AT_ONCE; i++) largest = max(largest, scale_at(first + i));
+        }
+#pragma unroll
+        for (u32 scale : scales) largest = max(largest, scale);
+        return __reduce_max_sync(~0u, largest);
+    }
+
+    DEVICE bool fits_under(u32 largest) const {
+        u32 smallest = largest;
+        bool fits = true;
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) smallest = min(smallest, scales[i]), fits &= halves[i].is_finite();
+        if (largest - smallest <= Half::REACH) return fits;
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) fits &= largest - scales[i] <= Half::REACH || halves[i].is_zero();
+        return fits;
+    }
+
+  public:
+    DEVICE RowFolder(const bsm_expand_args &args, u32 row) {
+        const bsm_expansion &x = args.operands[X::SIDE];
+        from = static_cast<const Half *>(x.elements.data) + (X::stored_row(row) * x.elements.row_stride >> 4) + lane();
+        scales_from = static_cast<const u8 *>(x.scales.data) + scale_past_first<X::SCALES_LIE>(lane() / 2) +
+                      first_scale_of<X::SCALES_LIE>(X::stored_row(row), x.scales.row_stride);
+        to = static_cast<uint4 *>(x.expanded) + u64(row) * args.steps * 16 + lane();
+        left = args.k / 16 - lane();
+        padding = args.steps * 8 - args.k / 16;
+    }
+
+    // Some lanes give false if the row cannot be folded.
+    DEVICE bool fold(float *factor) {
+        load();
+        const u32 largest = largest_scale();
+        if (lane() == 0) *factor = __uint_as_float(e8m0_to_bf16(largest) << 16) / (1 << Half::HEADROOM);
+        bool fits = true;
+#pragma unroll 1
+        for (;; load()) {
+#pragma unroll
+            for (int i = 0; i < BATCH; i++)
+                if (32 * i < left + padding) to[32 * i] = halves[i].lowered(largest - scales[i]);
+            fits &= fits_under(largest);
+            from += 32 * BATCH, to += 32 * BATCH, scales_from += SCALE_STRIDE * BATCH, left -= 32 * BATCH;
+            if (left + padding <= 0) return fits || largest == 255; // a NaN factor gives the row all that it needs
+        }
+    }
+};
+
 template <class X> DEVICE bool fold(const bsm_expand_args &args) {
+    const bsm_expansion &x = args.operands[X::SIDE];
     bool fits = true;
     in_own_warps<X>(args, [&](u32 warp, u32 warps) {
-        for (u32 row = warp; row < args.operands[X::SIDE].rows; row += warps) fits &= fold_row<X>(args, row);
+#pragma unroll 1
+        for (u32 row = warp; row < x.rows; row += warps) fits &= RowFolder<X>(args, row).fold(x.factors + row);
     });
     return fits;
 }
@@ -108,7 +151,20 @@ extern "C" __global__
 __launch_bounds__(BSM_EXPAND_THREADS) void blocksmith_fold(const __grid_constant__ bsm_expand_args args) {
     follow_previous_kernel(args);
     const bool is_wide = any_in_block(!(fold<A>(args) & fold<B>(args)));
-    if (threadIdx.x == 0) args.is_wide[1 + blockIdx.x] = is_wide;
+#pragma unroll 1
+    for (u32 slot = blockIdx.x + threadIdx.x * gridDim.x; slot < BSM_VERDICTS; slot += BSM_EXPAND_THREADS * gridDim.x)
+        args.verdicts[slot] = is_wide;
+}
+
+// ---- The guard
+
+extern "C" __global__
+__launch_bounds__(BSM_EXPAND_THREADS) void blocksmith_guard(const __grid_constant__ bsm_expand_args args) {
+    static_assert(BSM_VERDICTS == sizeof(u64) * BSM_EXPAND_THREADS);
+    follow_previous_kernel(args);
+    const bool is_wide = any_in_block(reinterpret_cast<const u64 *>(args.verdicts)[threadIdx.x] != 0);
+    if (blockIdx.x == 0 && threadIdx.x == 0) *args.is_wide = is_wide;
+    if (is_wide) expand<A>(args), expand<B>(args);
 }
 
 #endif

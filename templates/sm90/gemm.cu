@@ -8,9 +8,10 @@ DEVICE void compute(const Args &args, u32 warp) {
     Scheduler scheduler(args);
     Ring ring(args);
     Epilogue epilogue(args, seat);
+    scheduler.advance();
     wait_for_previous_kernel();
-    u32 count = 0, trims = 0;
-    for (Tile tile; scheduler.next(tile); count++) {
+    for (u32 count = 0, trims = 0; scheduler.has_tile; scheduler.advance(), count++) {
+        const Tile &tile = scheduler.tile;
         if (count % TEAMS != seat.team) {
             ring.skip(tile.steps);
             continue;
@@ -33,19 +34,24 @@ DEVICE void compute(const Args &args, u32 warp) {
     epilogue.wait_for_slots();
 }
 
-DEVICE void load(const Args &args, int warp) {
+DEVICE void load(const Args &args, Scheduler &scheduler, int warp) {
     if (warp < LOADER_WARPS) {
         if constexpr (GATHER)
-            gather_operands(args, 32 * warp + lane());
+            gather_operands(args, scheduler, 32 * warp + lane());
         else if (elect_one())
-            load_operands(args);
+            load_operands(args, scheduler);
     } else if (HAS_STEP_SCALES && warp == LOADER_WARPS) {
-        if constexpr (BLOCK_SCALED) load_step_scales<BlockScales>(args);
-        if constexpr (DECODE_ROWS) load_step_scales<Microscales>(args);
+        if constexpr (BLOCK_SCALED) {
+            if (args.bulk_scales)
+                load_block_scales<true>(args, scheduler);
+            else
+                load_block_scales<false>(args, scheduler);
+        }
+        if constexpr (DECODE_ROWS) load_microscales(args, scheduler);
     } else if (HAS_VECTORS && warp == LOADER_WARPS + HAS_STEP_SCALES) {
-        load_vectors(args);
+        load_vectors(args, scheduler);
     } else if constexpr (DECODER_WARPS > 0) {
-        decode_columns<Columns>(args, warp - (LOADER_WARPS + HAS_STEP_SCALES + HAS_VECTORS));
+        decode_columns<Columns>(args, scheduler, warp - (LOADER_WARPS + HAS_STEP_SCALES + HAS_VECTORS));
     }
 }
 
@@ -53,13 +59,12 @@ extern "C" __global__ __launch_bounds__(THREADS,
                                         BLOCKS_PER_SM) void blocksmith_gemm(const __grid_constant__ Args args) {
     const int warp = warp_uniform(threadIdx.x / 32);
     if (warp == COMPUTE_WARPS && elect_one()) {
-        if (!GATHER && args.steps > 0) {
-            tma_prefetch_map(&args.operand_maps[1]);
-            if (DECODER_WARPS == 0) tma_prefetch_map(&args.operand_maps[0]);
-        }
+        if (!GATHER && args.steps > 0) TmaSlice<B>::prefetch_maps(args), TmaSlice<A>::prefetch_maps(args);
         if (STORE_SLOTS > 0) tma_prefetch_map(&args.d_map);
     }
+    Scheduler scheduler(args); // of the loading warps
     if (warp < COMPUTE_WARPS && elect_one()) init_barriers(args, warp);
+    if (warp >= COMPUTE_WARPS && Scheduler::STARTS_AT_ONCE) scheduler.advance();
     if (HAS_ROSTER && warp == 0) Roster(args).fill();
     __syncthreads();
     if (args.release_early) let_next_kernel_start();
@@ -73,6 +78,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
         compute(args, warp);
     } else {
         if constexpr (LOADER_REGISTERS > 0) shrink_registers<LOADER_REGISTERS>();
-        load(args, warp - COMPUTE_WARPS);
+        if (!Scheduler::STARTS_AT_ONCE) scheduler.advance();
+        load(args, scheduler, warp - COMPUTE_WARPS);
     }
 }

@@ -7,12 +7,24 @@
 // ---- Operands by TMA
 
 // Blocks that share a tile each fetch a slice of its lines, and multicast that to the others.
-template <class X> struct TmaSlice {
+//
+// TMA takes several times longer to zero a row past the edge than to load one. So the slice at the edge has a shorter
+// box. Those past it load the first rows instead, as each block must still pace its sharers. What lies in rows past
+// the edge reaches only outputs that are never stored.
+template <class X> class TmaSlice {
     // A transposed operand has K for its lines, and comes as one box for each 64 of its rows.
     static constexpr int WIDTH = X::ROW_BYTES < LINE_BYTES ? X::ROW_BYTES : LINE_BYTES;
     static constexpr int BOX_LINES = X::IS_K_MAJOR ? X::EXTENT : SLAB, LINES = BOX_LINES / X::SHARERS;
-    static constexpr int BYTES = DECODER_WARPS > 0 && X::SIDE == Columns::SIDE ? 0 : X::EXTENT *X::ROW_BYTES;
-    static constexpr int BOXES = BYTES / (BOX_LINES * WIDTH);
+    static constexpr int ROW_BYTES = DECODER_WARPS > 0 && X::SIDE == Columns::SIDE ? 0 : X::ROW_BYTES;
+    static constexpr int BOXES = X::EXTENT * ROW_BYTES / (BOX_LINES * WIDTH);
+
+    const Args &args;
+    const Tile &tile;
+    const int rows_left;
+    u32 map_at; // in bytes from the first map
+
+    static DEVICE int first_line() { return place_along<1 - X::SIDE>() * LINES; }
+    static DEVICE u32 short_lines(const Args &args) { return u32(args.loaded_rows[X::SIDE]) % LINES; }
 
     static DEVICE u16 sharers() {
         u32 ranks = 0;
@@ -21,22 +33,42 @@ template <class X> struct TmaSlice {
         return ranks << first_rank_of_patch();
     }
 
-    // Calls use(offset within the stage, x, y, z) for each box.
-    template <class Use> static DEVICE void for_each_box(const Args &args, const Tile &tile, int step, Use use) {
-        const int line = place_along<1 - X::SIDE>() * LINES, k = tile.k_of<X>(step);
+    // Calls use(map, offset within the stage, x, y, z) for each box.
+    template <class Use> DEVICE void for_each_box(int step, Use use) const {
+        const int line = first_line(), k = tile.k_of<X>(step);
         const int group = args.operands[X::SIDE].group_stride ? tile.group : 0;
+        const int row = X::IS_K_MAJOR && rows_left <= line ? -line : tile.first[X::SIDE];
+        const void *map = reinterpret_cast<const u8 *>(args.operand_maps[X::SIDE]) + map_at;
 #pragma unroll
         for (int box = 0; box < BOXES; box++) {
-            const int row = tile.first[X::SIDE], along = box * WIDTH / X::ELEMENT_BYTES;
-            use(X::AT + (box * BOX_LINES + line) * WIDTH, (X::IS_K_MAJOR ? k : row) + along,
+            const int along = box * WIDTH / X::ELEMENT_BYTES;
+            use(map, X::AT + (box * BOX_LINES + line) * WIDTH, (X::IS_K_MAJOR ? k : row) + along,
                 (X::IS_K_MAJOR ? row : k) + line, group);
         }
     }
 
-    static DEVICE void load(const Args &args, const Tile &tile, int step, const Ring &ring) {
-        const void *map = &args.operand_maps[X::SIDE];
+  public:
+    DEVICE TmaSlice(const Args &args, const Tile &tile)
+        : args(args), tile(tile), rows_left(args.loaded_rows[X::SIDE] - tile.first[X::SIDE]) {
+        map_at = rows_left - first_line() < LINES && short_lines(args) > 0 ? sizeof(bsm_tensor_map) : 0;
+        keep_in_register(map_at);
+    }
+
+    static DEVICE void prefetch_maps(const Args &args) {
+        if (BOXES > 0 && args.loaded_rows[X::SIDE] >= LINES) tma_prefetch_map(&args.operand_maps[X::SIDE][0]);
+        if (BOXES > 0 && short_lines(args) > 0) tma_prefetch_map(&args.operand_maps[X::SIDE][1]);
+    }
+
+    // That all sharers' slices bring in one step.
+    DEVICE u32 bytes() const {
+        const u32 short_slices =
+            short_lines(args) > 0 ? X::SHARERS - u32(max(0, min(rows_left, X::EXTENT))) / LINES : 0;
+        return (X::EXTENT - short_slices * (LINES - short_lines(args))) * ROW_BYTES;
+    }
+
+    DEVICE void load(int step, const Ring &ring) const {
         const u64 policy = args.operand_policies[X::SIDE];
-        for_each_box(args, tile, step, [&](u32 offset, int x, int y, int z) {
+        for_each_box(step, [&](const void *map, u32 offset, int x, int y, int z) {
             if constexpr (X::SHARERS > 1)
                 tma_multicast(ring.tiles() + offset, map, x, y, z, ring.full(), policy, sharers());
             else
@@ -44,41 +76,42 @@ template <class X> struct TmaSlice {
         });
     }
 
-    static DEVICE void prefetch(const Args &args, const Tile &tile, int step) {
-        for_each_box(args, tile, step,
-                     [&](u32, int x, int y, int z) { tma_prefetch(&args.operand_maps[X::SIDE], x, y, z); });
+    DEVICE void prefetch(int step) const {
+        for_each_box(step, [](const void *map, u32, int x, int y, int z) { tma_prefetch(map, x, y, z); });
     }
 };
 
 // Starts on B while the previous kernel still runs, and returns how many steps of it are already in the ring.
 // L2 is where that kernel's writes land, so fetching into it is always safe.
 DEVICE int start_on_b(const Args &args, const Tile &tile) {
+    const TmaSlice<B> b(args, tile);
     const int steps = min(args.prefetch_steps, tile.steps);
 #pragma unroll 1
     for (int step = 0; step < steps; step++) {
         if (args.constant_b)
-            TmaSlice<B>::load(args, tile, step, Ring(args, step));
+            b.load(step, Ring(args, step));
         else
-            TmaSlice<B>::prefetch(args, tile, step);
+            b.prefetch(step);
     }
     return args.constant_b ? steps : 0;
 }
 
 // One thread calls this.
-DEVICE void load_operands(const Args &args) {
-    Scheduler scheduler(args, false);
+DEVICE void load_operands(const Args &args, Scheduler &scheduler) {
+    const Tile &tile = scheduler.tile;
+    scheduler.leave_to_one_thread();
     Ring ring(args);
-    Tile tile;
-    bool has_tile = scheduler.next(tile);
-    int started = has_tile ? start_on_b(args, tile) : 0;
+    int started = scheduler.has_tile ? start_on_b(args, tile) : 0;
     wait_for_previous_kernel();
-    for (; has_tile; has_tile = scheduler.next(tile), started = 0) {
+    for (; scheduler.has_tile; scheduler.advance(), started = 0) {
+        const TmaSlice<A> a(args, tile);
+        const TmaSlice<B> b(args, tile);
 #pragma unroll 1
         for (int step = 0; step < tile.steps; step++, ring.advance()) {
             ring.wait_until_empty();
-            barrier_arrive_expecting(ring.full(), TmaSlice<A>::BYTES + TmaSlice<B>::BYTES);
-            if (step >= started) TmaSlice<B>::load(args, tile, step, ring);
-            TmaSlice<A>::load(args, tile, step, ring);
+            barrier_arrive_expecting(ring.full(), a.bytes() + b.bytes());
+            if (step >= started) b.load(step, ring);
+            a.load(step, ring);
         }
     }
     let_next_kernel_start();
@@ -114,11 +147,11 @@ template <class X> DEVICE void gather(const Args &args, const Tile &tile, int st
     }
 }
 
-DEVICE void gather_operands(const Args &args, int thread) {
-    Scheduler scheduler(args);
+DEVICE void gather_operands(const Args &args, Scheduler &scheduler, int thread) {
+    const Tile &tile = scheduler.tile;
     Ring ring(args);
     wait_for_previous_kernel();
-    for (Tile tile; scheduler.next(tile);) {
+    for (; scheduler.has_tile; scheduler.advance()) {
         for (int step = 0; step < tile.steps; step++, ring.advance()) {
             ring.wait_until_empty();
             gather<A>(args, tile, step, ring.tiles(), thread);
@@ -166,12 +199,12 @@ template <class X> DEVICE void decode_step(const Args &args, const Tile &tile, i
 }
 
 // Warps take steps in turns, and load before they wait, so that their latencies overlap.
-template <class X> DEVICE void decode_columns(const Args &args, int warp) {
-    Scheduler scheduler(args);
+template <class X> DEVICE void decode_columns(const Args &args, Scheduler &scheduler, int warp) {
+    const Tile &tile = scheduler.tile;
     Ring ring(args);
     wait_for_previous_kernel();
     int until_turn = warp;
-    for (Tile tile; scheduler.next(tile);) {
+    for (; scheduler.has_tile; scheduler.advance()) {
         for (int step = 0; step < tile.steps; step++, ring.advance()) {
             if (until_turn-- > 0) continue;
             until_turn = DECODER_WARPS - 1;

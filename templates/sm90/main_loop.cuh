@@ -58,8 +58,8 @@ DEVICE void sum_directly(Accumulator &sum, Ring &ring, const Seat &seat, int ste
 
 // ---- Decoding the rows in registers
 //
-// Each thread takes one run from each of its two rows of a slab. Half of it is decoded while the half before
-// multiplies.
+// Each thread takes one run from each of its two rows of a slab. That makes eight wgmmas, which go in bursts, each
+// decoded while the one before multiplies.
 
 template <class X> DEVICE typename X::Source read_run(const Ring &ring, u32 row, u32 scales_at) {
     typename X::Source run;
@@ -72,52 +72,68 @@ template <class X> DEVICE typename X::Source read_run(const Ring &ring, u32 row,
     return run;
 }
 
-// Half of a thread's two runs, as the fragments of four wgmmas.
+// Wide columns leave room for too few warpgroups to hide each other's decoding. Their bursts are shorter, and they
+// read each run before the last burst of the one before.
+constexpr bool READS_AHEAD = Columns::EXTENT >= 128 && TEAM_WARPGROUPS <= 2;
+constexpr int BURST = READS_AHEAD ? 2 : 4;
+
+// A part of a thread's two runs, as the fragments of BURST wgmmas.
 template <bool MODEST, class Source>
-DEVICE void decode_half(const Source (&runs)[2], int half, u32 (&fragments)[4][4]) {
+DEVICE void decode_burst(const Source (&runs)[2], int burst, u32 (&fragments)[BURST][4]) {
 #pragma unroll
-    for (int i = 0; i < 4; i++) {
+    for (int i = 0; i < 2 * BURST; i++) {
+        const int row = i % 2, number = burst * BURST + i / 2;
         u32 pairs[4];
-        runs[i % 2].template decode<MODEST>(2 * half + i / 2, pairs);
-#pragma unroll
-        for (int p = 0; p < 4; p++) fragments[i / 2 * 2 + p / 2][p % 2 * 2 + i % 2] = pairs[p];
+        runs[row].template decode<MODEST>(number / 2, pairs);
+        fragments[i / 2][row] = pairs[number % 2 * 2], fragments[i / 2][2 + row] = pairs[number % 2 * 2 + 1];
     }
 }
 
 template <class X, class Callback>
 DEVICE void sum_decoding(const Args &args, const Tile &tile, Accumulator &sum, Ring &ring, const Seat &seat,
                          Callback all_issued) {
+    constexpr int BURSTS = 8 / BURST, PASSES = SLABS * BURSTS;
     const u32 rows[2] = {X::stored_row(seat.warp_row(0) + lane() / 4),
                          X::stored_row(seat.warp_row(0) + lane() / 4 + 8)};
-    u32 fragments[2][4][4];
+    u32 fragments[2][BURST][4];
+    typename X::Source runs[2];
+    const auto read_runs = [&](int slab) {
+        if (slab == 0) ring.wait_until_full();
+#pragma unroll
+        for (int r = 0; r < 2; r++)
+            runs[r] =
+                read_run<X>(ring, rows[r] + slab * SLAB, Microscales::place_of(args, tile, rows[r] + slab * SLAB));
+    };
     Ring oldest = ring;
+    if (READS_AHEAD && tile.steps > 0) read_runs(0);
 #pragma unroll 1
-    for (int step = 0; step < tile.steps; step++, ring.advance()) {
-        ring.wait_until_full();
-        typename X::Source runs[2];
+    for (int step = 0; step < tile.steps; step++) {
+        const Ring stage = ring;
 #pragma unroll
-        for (int pass = 0; pass < 2 * SLABS; pass++) {
-            const int slab = pass / 2, half = pass % 2;
-#pragma unroll
-            for (int r = 0; r < 2 && half == 0; r++)
-                runs[r] =
-                    read_run<X>(ring, rows[r] + slab * SLAB, Microscales::place_of(args, tile, rows[r] + slab * SLAB));
+        for (int pass = 0; pass < PASSES; pass++) {
+            const int slab = pass / BURSTS, burst = pass % BURSTS;
+            auto &own = fragments[pass % 2];
+            if (!READS_AHEAD && burst == 0) read_runs(slab);
             if (X::Source::MAY_BE_MODEST && __all_sync(~0u, runs[0].is_modest() && runs[1].is_modest()))
-                decode_half<true>(runs, half, fragments[half]);
+                decode_burst<true>(runs, burst, own);
             else
-                decode_half<false>(runs, half, fragments[half]);
+                decode_burst<false>(runs, burst, own);
 #pragma unroll
-            for (int quarter = 0; quarter < 4; quarter++) pin_registers(fragments[half][quarter]);
+            for (int i = 0; i < BURST; i++) pin_registers(own[i]);
+            if (pass == PASSES - 1) ring.advance();
+            if (READS_AHEAD && burst == BURSTS - 1 && (pass < PASSES - 1 || step + 1 < tile.steps))
+                read_runs((slab + 1) % SLABS);
             mma_fence();
 #pragma unroll
-            for (int i = 0; i < 4 * PANELS * Columns::Source::TERMS; i++) {
-                const int quarter = i % 4, panel = i / 4 % PANELS, box = i / 4 / PANELS * 2 + half;
-                mma<WIDE_TYPE>(sum.panels[slab][panel], fragments[half][quarter],
-                               describe<Columns>(ring, box * Columns::EXTENT + panel * MMA_N, quarter));
+            for (int i = 0; i < BURST * PANELS * Columns::Source::TERMS; i++) {
+                const int number = burst * BURST + i % BURST, panel = i / BURST % PANELS;
+                const int box = i / BURST / PANELS * 2 + number / 4;
+                mma<WIDE_TYPE>(sum.panels[slab][panel], own[i % BURST],
+                               describe<Columns>(stage, box * Columns::EXTENT + panel * MMA_N, number % 4));
             }
             mma_commit();
-            // This frees the other half's fragments. Several slabs must drain, or ptxas serialises the wgmmas.
-            if (SLABS > 1 && pass == 2 * SLABS - 1)
+            // This frees the other fragments. Several slabs may have to drain, or ptxas serialises the wgmmas.
+            if (SLABS > 1 && !READS_AHEAD && pass == PASSES - 1)
                 mma_wait<0>();
             else
                 mma_wait<1>();
@@ -214,7 +230,7 @@ DEVICE void sum_tile(const Args &args, const Tile &tile, Accumulator &sum, Ring 
                      Callback all_issued) {
     int steps = tile.steps;
     if constexpr (FOLD)
-        if (Roster(args).is_wide()) return sum_directly<FOLD>(sum, ring, seat, steps, all_issued);
+        if (tile.is_wide) return sum_directly<FOLD>(sum, ring, seat, steps, all_issued);
     if constexpr (DECODE_ROWS) {
         sum_decoding<Rows>(args, tile, sum, ring, seat, all_issued);
     } else if constexpr (PROMOTE) {

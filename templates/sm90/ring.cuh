@@ -32,7 +32,8 @@ class Ring {
     DEVICE u32 microscales() const { return notes() + Rows::SCALES_AT + parity * SCALE_LAP_BYTES; }
 
     DEVICE void init() const {
-        barrier_init(full(), (GATHER ? 32 * LOADER_WARPS : 1) + (HAS_STEP_SCALES ? 32 : 0) + (DECODER_WARPS > 0));
+        const u32 of_scales = BLOCK_SCALED ? args.scale_lanes + args.bulk_scales : 32 * DECODE_ROWS;
+        barrier_init(full(), (GATHER ? 32 * LOADER_WARPS : 1) + of_scales + (DECODER_WARPS > 0));
         barrier_init(empty(), TEAM_WARPS * PATCH_BLOCKS);
     }
 

@@ -6,40 +6,57 @@
 
 // ---- A step's scales
 
-// A lane's share of one operand's scales. Four-byte copies take any strides, where TMA would need aligned columns.
+// A lane's share of one operand's scales. Four-byte copies take any strides, but they and their arrivals get in the
+// way of wgmma's reads. So an aligned column of scales comes by TMA, and only lanes that may copy arrive.
 // Rows past the edge keep stale scales, which reach only outputs that are never stored.
-template <class X> class ScaleStream {
-    static constexpr int COUNT = X::EXTENT / X::GRANULE, ROUNDS = (COUNT + 31) / 32;
+template <class X, bool ALIGNED> class ScaleStream {
+    static constexpr bool IN_BULK = ALIGNED && X::BLOCK_ROWS == 1;
+    static constexpr int ROUNDS = IN_BULK ? 1 : (X::EXTENT / X::GRANULE + 31) / 32;
     static_assert(ROUNDS == 1 || X::BLOCK_ROWS == 1, "later rounds are found by adding rows");
 
     const bsm_view &view;
     const float *next;
-    int rows_left;
+    int bulk_rows, rows_left; // from this lane's first after those
 
   public:
     DEVICE ScaleStream(const Args &args, const Tile &tile) : view(args.scales[X::SIDE]) {
-        const int row = tile.first[X::SIDE] + lane() * X::GRANULE;
+        const int rows = min(args.sides[X::SIDE] - tile.first[X::SIDE], X::EXTENT);
+        bulk_rows = IN_BULK ? max(rows, 0) & -4 : 0;
+        const int own = bulk_rows + lane() * X::GRANULE;
         next = static_cast<const float *>(view.data) + tile.group * view.group_stride +
-               u32(row) / X::BLOCK_ROWS * view.row_stride + tile.first_step * view.column_stride;
-        rows_left = min(args.sides[X::SIDE], tile.first[X::SIDE] + X::EXTENT) - row;
+               u32(tile.first[X::SIDE] + own) / X::BLOCK_ROWS * view.row_stride + tile.first_step * view.column_stride;
+        rows_left = rows - own;
     }
 
-    DEVICE void copy_step(u32 notes) {
+    DEVICE u32 bulk_bytes() const { return 4 * bulk_rows; }
+
+    DEVICE void copy_step(const Ring &ring) {
+        const u32 to = ring.notes() + X::SCALES_AT;
+        if (lane() == 0 && bulk_rows > 0) copy_bulk(to, next - bulk_rows, bulk_bytes(), ring.full());
 #pragma unroll
         for (int i = 0; i < 32 * ROUNDS; i += 32)
-            if (i < rows_left) copy_async(notes + X::SCALES_AT + 4 * (i + lane()), next + i * view.row_stride);
+            if (i < rows_left) copy_async(to + bulk_bytes() + 4 * (i + lane()), next + i * view.row_stride);
         next += view.column_stride;
     }
 };
 
-struct BlockScales {
-    ScaleStream<A> a;
-    ScaleStream<B> b;
-
-    DEVICE BlockScales(const Args &args, const Tile &tile) : a(args, tile), b(args, tile) {}
-    DEVICE void prefetch() const {} // they are too few for it to pay
-    DEVICE void copy_step(const Ring &ring, int, int) { a.copy_step(ring.notes()), b.copy_step(ring.notes()); }
-};
+template <bool ALIGNED> DEVICE void load_block_scales(const Args &args, Scheduler &scheduler) {
+    Ring ring(args);
+    wait_for_previous_kernel();
+    for (; scheduler.has_tile; scheduler.advance()) {
+        ScaleStream<A, ALIGNED> a(args, scheduler.tile);
+        ScaleStream<B, ALIGNED> b(args, scheduler.tile);
+#pragma unroll 1
+        for (int step = 0; step < scheduler.tile.steps && lane() < args.scale_lanes; step++, ring.advance()) {
+            ring.wait_until_empty();
+            if (ALIGNED && lane() == 0) barrier_arrive_expecting(ring.full(), a.bulk_bytes() + b.bulk_bytes());
+            a.copy_step(ring);
+            b.copy_step(ring);
+            barrier_arrive_after_copies(ring.full());
+        }
+    }
+    wait_for_copies();
+}
 
 // The microscales of rows that are decoded in registers. They are copied in aligned words, so a row that starts
 // inside one takes a word more. Those past K become zeros, for padding may hold NaN.
@@ -115,19 +132,16 @@ class Microscales {
     }
 };
 
-template <class Scales> DEVICE void load_step_scales(const Args &args) {
-    Scheduler scheduler(args);
+DEVICE void load_microscales(const Args &args, Scheduler &scheduler) {
     Ring ring(args);
-    Tile tile;
-    bool has_tile = scheduler.next(tile);
-    if (has_tile && args.prefetch_steps > 0) Scales(args, tile).prefetch();
-    wait_for_previous_kernel();
-    for (; has_tile; has_tile = scheduler.next(tile)) {
-        Scales scales(args, tile);
+    for (bool is_first = true; scheduler.has_tile; scheduler.advance(), is_first = false) {
+        Microscales scales(args, scheduler.tile);
+        if (is_first && args.prefetch_steps > 0) scales.prefetch();
+        wait_for_previous_kernel();
 #pragma unroll 1
-        for (int step = 0; step < tile.steps; step++, ring.advance()) {
+        for (int step = 0; step < scheduler.tile.steps; step++, ring.advance()) {
             ring.wait_until_empty();
-            scales.copy_step(ring, step, tile.steps);
+            scales.copy_step(ring, step, scheduler.tile.steps);
             barrier_arrive_after_copies(ring.full());
         }
     }
@@ -166,11 +180,10 @@ DEVICE void copy_bias(const Args &args, const Tile &tile, u32 vectors) {
         if (n < count) store_shared(vectors + BIAS_AT + 4 * n, args.beta * bias[i]);
 }
 
-DEVICE void load_vectors(const Args &args) {
-    Scheduler scheduler(args);
+DEVICE void load_vectors(const Args &args, Scheduler &scheduler) {
+    const Tile &tile = scheduler.tile;
     wait_for_previous_kernel();
-    int count = 0;
-    for (Tile tile; scheduler.next(tile); count++) {
+    for (int count = 0; scheduler.has_tile; scheduler.advance(), count++) {
         const int team = count % TEAMS;
         barrier_wait(barrier_of(args, VECTORS_EMPTY, team), (count / TEAMS & 1) ^ 1);
         copy_factors<A>(args, tile, vectors_of(team));

@@ -14,6 +14,7 @@ struct Tile {
     int begin, end; // of a ragged group, along the side CUT
     int first_step, steps;
     bool is_split;
+    bool is_wide; // its MX operands could not be folded
 
     template <class X> DEVICE int k_of(int step) const {
         return (CUT == 2 ? origin_of(begin) : 0) + (first_step + step) * X::STEP_K;
@@ -48,14 +49,14 @@ DEVICE u32 divide(u32 &x, const bsm_divisor &by, bool varies, u32 value) {
 
 class Scheduler {
     const Args &args;
-    const bool has_whole_warp; // and not one elected thread
+    bool has_whole_warp = true;
     u32 turn = blockIdx.x / PATCH_BLOCKS;
 
     // If ptxas cannot see that lanes agree on these, wgmma's descriptors leave the uniform registers.
     DEVICE int uniform(int value) const { return has_whole_warp ? warp_uniform(value) : value; }
 
     // `patch` counts within a group of `down` by `across` patches.
-    DEVICE void place(u32 patch, u32 down, u32 across, Tile &tile) const {
+    DEVICE void place(u32 patch, u32 down, u32 across) {
         const bsm_schedule &schedule = args.schedule;
         const u32 height = schedule.band.value;
         const u32 band = divide(patch, schedule.per_band, CUT == 1, height * across), top = band * height;
@@ -67,58 +68,69 @@ class Scheduler {
     }
 
     // A patch belongs to the group of its first row.
-    DEVICE const int *routing_of(const Tile &tile) const {
-        return args.routing + (tile.first[0] - place_along<0>() * A::EXTENT);
+    DEVICE int first_row_of_patch() const { return tile.first[0] - place_along<0>() * A::EXTENT; }
+
+    // The routing is the previous kernel's to write, so until that has ended it may come no nearer than L2. Prefetches
+    // of one line queue up, so only one thread of a block asks.
+    DEVICE int read_routing(int index) const {
+        if (threadIdx.x == 32 * COMPUTE_WARPS && turn < 2 * (gridDim.x / PATCH_BLOCKS))
+            prefetch_into_l2(args.routing + index);
+        wait_for_previous_kernel();
+        return uniform(args.routing[index]);
     }
 
     // False if the patch is padding.
-    DEVICE bool locate(u32 patch, Tile &tile) const {
+    DEVICE bool locate(u32 patch) {
         const bsm_schedule &schedule = args.schedule;
         const Roster roster(args);
         u32 patches[2] = {schedule.patches_m, schedule.patches_n};
-        tile.group = GROUPING == BATCH || CUT == 2 ? divide(patch, schedule.per_group) : 0;
+        tile.group = GROUPING == BATCH || CUT == 2 || FIXED_TILES ? divide(patch, schedule.per_group) : 0;
         if constexpr (TILES_VARY) {
             u32 rest = patch;
             tile.group = roster.group_with(divide(rest, schedule.per_strip));
             patch -= roster.strips_before(tile.group) * schedule.per_strip.value;
             patches[CUT % 2] = roster.strips_before(tile.group + 1) - roster.strips_before(tile.group);
         }
-        place(patch, patches[0], patches[1], tile);
+        place(patch, patches[0], patches[1]);
+        if constexpr (FIXED_TILES) {
+            tile.begin = 0, tile.end = min(read_routing(tile.group), args.sides[0]);
+            return first_row_of_patch() < tile.end;
+        }
         if constexpr (RAGGED) tile.begin = roster.begin_of(tile.group), tile.end = roster.end_of(tile.group);
         if constexpr (TILES_VARY) tile.first[CUT % 2] += origin_of(tile.begin);
         if constexpr (GROUPING != CONTIGUOUS) return true;
-        tile.group = uniform(*routing_of(tile));
+        tile.group = read_routing(first_row_of_patch());
         return u32(tile.group) < u32(args.groups);
     }
 
   public:
-    // The routing is the previous kernel's to write, so until that has ended it may come no nearer than L2.
-    DEVICE explicit Scheduler(const Args &args, bool has_whole_warp = true)
-        : args(args), has_whole_warp(has_whole_warp) {
-        if constexpr (GROUPING != CONTIGUOUS) return;
-        if (!has_whole_warp && turn < args.schedule.patches) {
-            Tile first;
-            place(turn, args.schedule.patches_m, args.schedule.patches_n, first);
-            prefetch_into_l2(routing_of(first));
-        }
-        wait_for_previous_kernel();
-    }
+    // Whether the first tile can be found before the block's barrier. It would otherwise hold that up, or need it.
+    static constexpr bool STARTS_AT_ONCE = (GROUPING == UNGROUPED || GROUPING == BATCH) && !FOLD;
 
-    DEVICE bool next(Tile &tile) {
+    Tile tile;
+    bool has_tile;
+
+    DEVICE explicit Scheduler(const Args &args) : args(args) {}
+
+    DEVICE void leave_to_one_thread() { has_whole_warp = false; }
+
+    DEVICE void advance() {
         const Roster roster(args);
         for (;;) {
             const u32 whole = roster.whole_patches();
             tile.is_split = SPLIT > 1 && turn >= whole;
             const u32 patch = tile.is_split ? whole + (turn - whole) / SPLIT : turn;
             turn += gridDim.x / PATCH_BLOCKS;
-            if (patch >= roster.patches()) return false;
-            if (locate(patch, tile)) break;
+            has_tile = patch < roster.patches();
+            if (!has_tile) return;
+            if (locate(patch)) break;
         }
-        const u32 steps = CUT == 2 ? strips_of<A::STEP_K>(tile.begin, tile.end) : roster.steps();
+        if (FOLD) wait_for_previous_kernel();
+        tile.is_wide = FOLD && uniform(*args.is_wide);
+        const u32 steps = CUT == 2 ? Span{tile.begin, tile.end}.strips(A::STEP_K) : args.steps << tile.is_wide;
         tile.first_step = tile.is_split ? part_of_k() * steps / SPLIT : 0;
         tile.steps = tile.is_split ? (part_of_k() + 1) * steps / SPLIT - tile.first_step : steps;
         if (SPLIT > 1) tile.steps = uniform(tile.steps);
-        return true;
     }
 };
 

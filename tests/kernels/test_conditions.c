@@ -12,7 +12,7 @@ enum { SPINNERS_MAX = 256 };
 static bsm_config winner_of(bsm_tuner *tuner, const bsm_problem *problem) {
     bsm_space space = space_of(problem, &rig.device, "0");
     bsm_outcome outcome;
-    expect_ok(bsm_tuner_tune(tuner, &space, &outcome));
+    expect_ok(bsm_tuner_run(tuner, &(bsm_assignment){.space = &space}, &outcome));
     bsm_space_free(&space);
     return outcome.winner;
 }

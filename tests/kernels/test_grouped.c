@@ -7,15 +7,16 @@ enum { EXPERTS = 8 };
 
 static const char *const LAYERS[] = {
     "grouped_contiguous fp8-block 512x512x256 groups=8",
-    "grouped_masked fp8-block 32x512x256 groups=8 capacity=160",
+    "grouped_masked fp8-block 32x512x256 groups=8 capacity=160 a_scales=column",
     "grouped_offsets fp8-block 160x512x256 groups=8",
 };
 
-// On the emulator, where each kernel costs a second, one that swaps the operands and one that does not, or a portable
-// one.
+// On the emulator, where each kernel costs a second, one that swaps the operands, one that does not and one with fixed
+// tiles; or a portable one.
 static bsm_space kernels_of(const bsm_problem *problem) {
     static const char *const configs[] = {"sm90_swap tile=16x128 split=2", "sm90_cooperative tile=128x64",
-                                          "portable tile=32x64", "sm100_block_scaled tile=16x128"};
+                                          "sm90_cooperative tile=64x64 cluster=2x1 tiles=fixed", "portable tile=32x64",
+                                          "sm100_block_scaled tile=16x128"};
     bsm_space space = is_emulated() ? (bsm_space){0} : candidates_of(problem, "0");
     for (int i = 0; i < BSM_COUNT(configs); i++) {
         bsm_kernel kernel;

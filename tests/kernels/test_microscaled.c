@@ -4,11 +4,15 @@
 #include <math.h>
 
 // One config for each way of decoding an operand.
-static const char *const ROUTES[] = {
-    "sm90_swap tile=32x128 expand=none",       "sm90_swap tile=64x128 expand=a",
-    "sm90_cooperative tile=128x64 expand=b",   "sm90_cooperative tile=128x64 expand=both",
-    "sm90_cooperative tile=128x64 expand=fp8", "portable tile=64x64 isa=sm80",
-    "sm100_block_scaled tile=256x128",         "sm120_block_scaled tile=64x64"};
+static const char *const ROUTES[] = {"sm90_swap tile=32x128 expand=none",
+                                     "sm90_swap tile=128x256 expand=a",
+                                     "sm90_swap tile=64x128 expand=a",
+                                     "sm90_cooperative tile=128x64 expand=b",
+                                     "sm90_cooperative tile=128x64 expand=both",
+                                     "sm90_cooperative tile=128x64 expand=fp8",
+                                     "portable tile=64x64 isa=sm80",
+                                     "sm100_block_scaled tile=256x128",
+                                     "sm120_block_scaled tile=64x64"};
 
 static bsm_space routes_of(const bsm_problem *problem) {
     bsm_space space = {0};
@@ -170,6 +174,43 @@ TEST(scales_may_span_80_binades_within_a_row) {
     }
 }
 
+static bool guard_steps_in(const bsm_workload *workload, const bsm_kernel *kernel) {
+    const bsm_launcher launcher = launcher_of(kernel);
+    const bsm_operands operands = bsm_workload_operands(workload, 0);
+    bsm_encoded_call call;
+    expect_ok(bsm_launcher_encode(&launcher, &operands, rig.stream, &call));
+    expect_ok(bsm_launcher_enqueue(&launcher, &call));
+    int is_wide = -1;
+    const CUdeviceptr verdict = (CUdeviceptr)call.plan.launches[0].args.expand.is_wide;
+    expect_ok(BSM_CU(MemcpyDtoHAsync, &is_wide, verdict, sizeof is_wide, rig.stream));
+    expect_ok(BSM_CU(StreamSynchronize, rig.stream));
+    return is_wide;
+}
+
+// The fold takes a row in batches, and looks ahead through its scales in larger ones.
+TEST(one_scale_anywhere_in_a_long_row_decides_on_folding) {
+    enum { K = 8352, BLOCKS = K / 32, USUAL = 120 };
+    static const int places[] = {0, 63, 64, 255, 256, BLOCKS - 1};
+    static const struct {
+        const char *dtype;
+        int reach;
+    } formats[] = {{"mxfp8", 8}, {"mxfp4", 14}};
+    for (int i = 0; i < BSM_COUNT(formats) * BSM_COUNT(places) * 2; i++) {
+        const int too_far = i % 2, place = places[i / 2 % BSM_COUNT(places)], f = i / 2 / BSM_COUNT(places);
+        const bsm_problem problem = problem_of("scaled_mm %s 1x8x%d out=fp32", formats[f].dtype, K);
+        bsm_kernel kernel;
+        if (!try_tested(&problem, "sm90_cooperative tile=128x64 expand=fp8", &kernel)) skip();
+        uint8_t scales[BLOCKS];
+        memset(scales, USUAL, sizeof scales);
+        scales[place] = (uint8_t)(USUAL + formats[f].reach + too_far);
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+        upload(&workload, BSM_A_SCALES, scales, sizeof scales);
+        expect_right(&workload, &kernel);
+        assert_int_equal(guard_steps_in(&workload, &kernel), too_far);
+        bsm_workload_destroy(&workload);
+    }
+}
+
 static void expect_filler_changes_nothing(const bsm_kernel *kernel) {
     void *expected = NULL;
     for (bsm_filler filler = BSM_PAD_FF; filler <= BSM_PAD_RANDOM; filler++) {
@@ -264,6 +305,11 @@ TEST(offsets_past_2_to_the_31_work) {
 TEST(each_schedule_loops_over_tiles) {
     const bsm_problem problem = problem_of("scaled_mm mxfp4 131x520x672 out=fp32 sm_limit=6");
     check_candidates(&problem, NULL, (bsm_workload_options){.bare_inputs = true});
+    bsm_space routes = routes_of(&problem);
+    bsm_workload workload = workload_of(&problem, (bsm_workload_options){.bare_inputs = true});
+    for (int i = 0; i < routes.count; i++) expect_right(&workload, &routes.kernels[i]);
+    bsm_workload_destroy(&workload);
+    bsm_space_free(&routes);
 }
 
 int main(int argc, char **argv) {
@@ -273,6 +319,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(nan_and_infinity_reach_their_own_row_only),
         cmocka_unit_test(each_row_of_b_may_have_its_own_global_scale),
         cmocka_unit_test(scales_may_span_80_binades_within_a_row),
+        cmocka_unit_test(one_scale_anywhere_in_a_long_row_decides_on_folding),
         cmocka_unit_test(padding_never_reaches_a_real_row),
         cmocka_unit_test(weights_alone_may_be_quantized),
         cmocka_unit_test(block_scales_may_be_promised_as_powers_of_two),

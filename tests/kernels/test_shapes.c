@@ -15,6 +15,19 @@ TEST(last_partial_tile_gets_its_own_scale) {
     }
 }
 
+// Aligned columns of scales come by TMA, and their last rows one by one.
+TEST(columns_of_scales_may_be_aligned_and_end_anywhere) {
+    static const char *const dtypes[] = {"fp8-block", "fp8-1x128"};
+    for (int i = 0; i < 8; i++) {
+        const int m = 128 + i % 4, n = 203 - i % 4;
+        const bsm_problem problem =
+            problem_of("scaled_mm %s %dx%dx384 a_scales=column b_scales=column", dtypes[i / 4], m, n);
+        check_candidates(
+            &problem, NULL,
+            (bsm_workload_options){.bare_inputs = true, .padding = {[BSM_A_SCALES] = -m & 3, [BSM_B_SCALES] = -n & 3}});
+    }
+}
+
 // The levels pick small tiles for small problems, so this asks them about real layers and runs the answer on others.
 TEST(real_layers_candidates_pass_on_ragged_shapes) {
     skip_if_emulated("hundreds of kernels");
@@ -231,8 +244,10 @@ TEST(a_batch_invariant_rows_bits_depend_on_no_m_and_no_config) {
 
 // Small enough for compute-sanitizer, and with several tiles for each block.
 TEST(each_schedule_loops_over_tiles) {
-    const bsm_problem problem = problem_of("scaled_mm fp8-block 515x840x700 sm_limit=6");
-    check_candidates(&problem, NULL, (bsm_workload_options){.bare_inputs = true});
+    const bsm_problem by_rows = problem_of("scaled_mm fp8-block 515x840x700 sm_limit=6");
+    const bsm_problem by_columns = problem_of("scaled_mm fp8-block 267x520x300 a_scales=column sm_limit=6");
+    check_candidates(&by_rows, NULL, (bsm_workload_options){.bare_inputs = true});
+    check_candidates(&by_columns, NULL, (bsm_workload_options){.bare_inputs = true, .padding[BSM_A_SCALES] = 1});
 }
 
 int main(int argc, char **argv) {
@@ -240,6 +255,7 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_schedule_loops_over_tiles),
         cmocka_unit_test(last_partial_tile_gets_its_own_scale),
+        cmocka_unit_test(columns_of_scales_may_be_aligned_and_end_anywhere),
         cmocka_unit_test(real_layers_candidates_pass_on_ragged_shapes),
         cmocka_unit_test(row_strides_change_no_bit),
         cmocka_unit_test(empty_k_gives_zeros_or_the_bias),

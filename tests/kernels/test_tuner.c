@@ -57,7 +57,7 @@ static bsm_store *open_store(const char *path) {
 static bsm_status try_tune(bsm_tuner_options options, const bsm_space *space, bsm_outcome *outcome) {
     bsm_tuner *tuner = NULL;
     expect_ok(bsm_tuner_open(&options, &tuner));
-    const bsm_status status = bsm_tuner_tune(tuner, space, outcome);
+    const bsm_status status = bsm_tuner_run(tuner, &(bsm_assignment){.space = space}, outcome);
     bsm_tuner_close(tuner);
     return status;
 }
@@ -119,7 +119,7 @@ static void expect_exactly_these_fail(const bsm_problem *problem, const saboteur
 TEST(a_wrong_candidate_never_wins) {
     static const saboteur saboteurs[] = {
         {16, STORE, "", "check", "outputs are wrong"},
-        {24, ": roster.steps();", ": roster.steps() - 1;", "check", "outputs are wrong"},
+        {24, "args.steps << tile.is_wide;", "args.steps - 1;", "check", "outputs are wrong"},
         {32, "columns[i] = four.x,", "columns[i] = 1.0f / 140,", "check", "outputs are wrong"},
         {40, "return below(i) < m_left", "return below(i) <= m_left", "check", "outside the output"},
         {48, STORE, "if (tile.first[0] < 192) epilogue.store(tile, sum);", "check", "at M=261"},

@@ -114,6 +114,42 @@ TEST(microscales_in_rows_need_a_ring_as_long_as_their_span) {
     expect_ok(try_resolve(&tiled, &device, config, &kernel));
 }
 
+static bool level_holds(const char *problem_text, const char *first, const char *second) {
+    const bsm_problem problem = problem_of("%s", problem_text);
+    const bsm_device device = h100();
+    bsm_space space = {0};
+    expect_ok(bsm_whole_level(&problem, &device, (bsm_level){2, 2, 2, 2}, &space));
+    bool holds = false;
+    for (int i = 0; i < space.count; i++) {
+        const bsm_line config = bsm_config_text(&space.kernels[i].config);
+        holds |= strstr(config.text, first) && strstr(config.text, second);
+    }
+    bsm_space_free(&space);
+    return holds;
+}
+
+TEST(decoding_is_offered_shallow_rings_and_a_small_masked_op_fixed_tiles) {
+    assert_true(level_holds("scaled_mm nvfp4 16x4608x7168 b_scales=128x4", "tile=16x128", "decoders=4 stages=8"));
+    assert_true(level_holds("grouped_masked fp8-block 32x128x512 groups=8 capacity=256", "tile=64x64", "tiles=fixed"));
+    assert_false(level_holds("grouped_masked fp8-block 32x4096x512 groups=64 capacity=256", "tile=", "tiles=fixed"));
+}
+
+// TMA is slow over rows that do not exist.
+TEST(no_box_reaches_far_past_the_last_row) {
+    const bsm_device device = h100();
+    for (int m = 1; m <= 300; m++) {
+        const bsm_problem problem = problem_of("mm bf16 %dx256x256", m);
+        const bsm_kernel kernel = kernel_of(&problem, &device, "sm90_cooperative tile=128x128 cluster=1x2");
+        bsm_plan plan;
+        kernel.config.family->plan(&kernel, &(bsm_operands){.m = m}, 66, &plan);
+        const bsm_launch_plan *launch = &plan.launches[0];
+        const int rows = launch->args.gemm.loaded_rows[BSM_SIDE_A];
+        assert_in_range(rows, m, m < 64 ? m : m + 7);
+        assert_int_equal(launch->map_count, 2 + (rows >= 64) + (rows % 64 > 0));
+        if (rows % 64) assert_int_equal(launch->maps[rows >= 64].box[1], rows % 64);
+    }
+}
+
 TEST(hoppers_levels_hold_only_its_own_families) {
     static const char *const problems[] = {"scaled_mm nvfp4 64x512x512", "quantize mxfp8 64x0x512"};
     const bsm_device device = h100();
@@ -146,6 +182,8 @@ int main(void) {
         cmocka_unit_test(a_card_of_any_size_has_a_choice),
         cmocka_unit_test(only_whole_lines_that_are_read_once_are_evicted_first),
         cmocka_unit_test(microscales_in_rows_need_a_ring_as_long_as_their_span),
+        cmocka_unit_test(decoding_is_offered_shallow_rings_and_a_small_masked_op_fixed_tiles),
+        cmocka_unit_test(no_box_reaches_far_past_the_last_row),
         cmocka_unit_test(hoppers_levels_hold_only_its_own_families),
         cmocka_unit_test(a_wrong_level_or_card_is_named),
     };

@@ -85,7 +85,8 @@ template <bool TRANSPOSE, int COUNT> void load_matrices(u32 (&m)[COUNT], u32 row
 template <int PENDING> void wait_for_copy_groups() { emulator::wait_for_committed_copies(PENDING); }
 
 template <u32 MASK> u32 select_bits(u32 ones, u32 zeros) { return (ones & MASK) | (zeros & ~MASK); }
-template <int HALF> u32 repeat_half(u32 pair) { return (pair >> 16 * HALF & 0xFFFF) * 0x10001; }
+template <int HALF> u16 half_of(u32 pair) { return u16(pair >> 16 * HALF); }
+inline u32 pair_of(u16 low, u16 high) { return low | u32(high) << 16; }
 inline int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
 inline float load_shared(u32 from) { return emulator::load<float>(from); }
 inline float2 load_shared2(u32 from) { return emulator::load<float2>(from); }
