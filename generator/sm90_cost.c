@@ -8,7 +8,7 @@
 
 #include <math.h>
 
-// Times are in nanoseconds. The values are a least-squares fit to the tuner's measurements on an H200.
+// Times are in nanoseconds. The values are a least-squares fit to the tuner's measurements on an H100.
 static const struct {
     double tensor_per_column, operand_per_line; // of one pass: 64 rows, one step
     double intake_per_byte, multicast_saving;
@@ -21,47 +21,51 @@ static const struct {
     double launch, no_overlap, crowding;
     double unchained, column_scale;
     double decode, decode_wait, decode_overlap, decoder_batch, decoder_line, microscale_row; // of one step
-    double helper, helper_slowness, guard, roster;
+    double queue, decoder_queue;
+    double helper, helper_slowness, guard, routing, roster;
     double step_norm, total_norm;
 } FIT = {
-    .tensor_per_column = 1.13,
-    .operand_per_line = 0.617,
-    .intake_per_byte = 0.00797,
-    .multicast_saving = 0.0143,
-    .pass_wait = 48.9,
-    .promotion_per_column = 0.546,
-    .chained_step = 36.1,
+    .tensor_per_column = 0.885,
+    .operand_per_line = 0.511,
+    .intake_per_byte = 0.00839,
+    .multicast_saving = 0.0136,
+    .pass_wait = 43,
+    .promotion_per_column = 0.582,
+    .chained_step = 37,
     .step_wait = 1.69,
-    .latency = 758,
-    .multicast_latency = 164,
-    .stages_in_use = 0.648,
-    .memory_slowness = 1.05,
-    .energy_per_byte = 0.00214,
-    .tile = 11.1,
-    .direct_output = 0.0144,
-    .store_round = 63.5,
-    .store_piece = 9.68,
-    .split = 200,
-    .inbox_per_byte = 0.0564,
-    .cluster = 212,
-    .odd_cluster = 0.0479,
-    .launch = 1500,
-    .no_overlap = 216,
-    .crowding = 0.0832,
-    .unchained = 0.022,
-    .column_scale = 0.539,
-    .decode = 151,
-    .decode_wait = 29.7,
-    .decode_overlap = 0.528,
-    .decoder_batch = 670,
-    .decoder_line = 4.79,
-    .microscale_row = 0.222,
-    .helper = 1280,
-    .helper_slowness = 1.96,
-    .guard = 1060,
-    .roster = 1660,
-    .step_norm = 5.58,
-    .total_norm = 1.76,
+    .latency = 637,
+    .multicast_latency = 252,
+    .stages_in_use = 0.771,
+    .memory_slowness = 1.11,
+    .energy_per_byte = 0.00192,
+    .tile = 9.44,
+    .direct_output = 0.104,
+    .store_round = 50.1,
+    .store_piece = 12.4,
+    .split = 178,
+    .inbox_per_byte = 0.0513,
+    .cluster = 113,
+    .odd_cluster = 0.0173,
+    .launch = 1550,
+    .no_overlap = 82,
+    .crowding = 0.0469,
+    .unchained = 0.0286,
+    .column_scale = 0.668,
+    .decode = 128,
+    .decode_wait = 29.8,
+    .decode_overlap = 0.679,
+    .decoder_batch = 604,
+    .decoder_line = 4.88,
+    .microscale_row = 0.0914,
+    .queue = 0.36,
+    .decoder_queue = 0.0314,
+    .helper = 1550,
+    .helper_slowness = 1.44,
+    .guard = 972,
+    .routing = 709,
+    .roster = 631,
+    .step_norm = 5.14,
+    .total_norm = 2.3,
 };
 
 // Measured in pairs of configs that differ in nothing else.
@@ -74,6 +78,7 @@ typedef struct {
     double sharing; // blocks on the busiest SM
     double tiles;   // of the busiest block
     bool splits;
+    double queue; // how long memory takes over all that the rings may ask for at once
 } forecast;
 
 // A cluster's blocks take different SMs of one group. Most groups have 18, and one is left with far fewer.
@@ -103,7 +108,7 @@ static void count_routed_work(const bsm_kernel *kernel, bsm_sm90_waves *waves) {
 bsm_sm90_waves bsm_sm90_likely_waves(const bsm_kernel *kernel, const bsm_device *device) {
     const int clusters = clusters_side_by_side(kernel, device) * kernel->blocks_per_sm;
     bsm_sm90_waves waves = bsm_sm90_waves_of(kernel, kernel->problem.m, clusters);
-    if (bsm_is_grouped(&kernel->problem)) {
+    if (bsm_is_grouped(&kernel->problem) && !kernel->sm90.fixed_tiles) {
         count_routed_work(kernel, &waves);
         bsm_sm90_spread(kernel, clusters, &waves);
     }
@@ -118,11 +123,12 @@ static double pass_time(const bsm_sm90_layout *l) {
 }
 
 // Decoder warps wait for memory once for each batch of rows that they can hold.
-static double decoder_time(const bsm_kernel *kernel) {
-    const bsm_sm90_layout *l = &kernel->sm90;
+static double decoder_time(const forecast *f) {
+    const bsm_sm90_layout *l = f->l;
     if (!l->decoder_warps) return 0;
-    const int batch = bsm_power_of_two_in(l->columns, bsm_format_of(kernel->problem.a)->element == BSM_E2M1 ? 32 : 16);
-    return FIT.decoder_batch * l->columns / batch / l->decoder_warps;
+    const int batch =
+        bsm_power_of_two_in(l->columns, bsm_format_of(f->kernel->problem.a)->element == BSM_E2M1 ? 32 : 16);
+    return (FIT.decoder_batch + FIT.decoder_queue * f->queue) * l->columns / batch / l->decoder_warps;
 }
 
 static double step_time(const forecast *f) {
@@ -148,7 +154,7 @@ static double step_time(const forecast *f) {
         const double decode = FIT.decode * slabs + (l->decoder_warps ? FIT.decoder_line * l->columns : 0);
         tensor = fmax(tensor, decode) + FIT.decode_overlap * fmin(tensor, decode);
         intake += FIT.microscale_row * l->rows;
-        waits = fmax(waits + (FIT.decode + FIT.decode_wait) * slabs / l->warpgroups, decoder_time(f->kernel));
+        waits = fmax(waits + (FIT.decode + FIT.decode_wait) * slabs / l->warpgroups, decoder_time(f));
     }
     const double trip = FIT.latency + (l->cluster[0] * l->cluster[1] > 1 ? FIT.multicast_latency : 0) + passes * pass;
     const double latency = trip / (l->stages - FIT.stages_in_use);
@@ -160,10 +166,11 @@ static double expanded_bytes(const bsm_kernel *kernel) {
     return (double)bsm_sm90_workspace_bytes(kernel, kernel->problem.m) / (kernel->sm90.fold ? 2 : 1);
 }
 
-static double time_before_gemm(const bsm_kernel *kernel, const bsm_device *device) {
-    const double traffic = 1e3 * FIT.helper_slowness * expanded_bytes(kernel) / device->memory_bytes_per_us;
-    return (kernel->helper_count ? FIT.helper + traffic : 0) + (kernel->sm90.fold ? FIT.guard + traffic / 2 : 0) +
-           (bsm_is_grouped(&kernel->problem) ? FIT.roster : 0);
+static double time_before_first_step(const forecast *f, const bsm_device *device) {
+    const double traffic = 1e3 * FIT.helper_slowness * expanded_bytes(f->kernel) / device->memory_bytes_per_us;
+    return (f->kernel->helper_count ? FIT.helper + traffic : 0) + (f->l->fold ? FIT.guard + traffic / 2 : 0) +
+           (f->l->decode_rows ? FIT.queue * f->queue : 0) + (bsm_is_grouped(&f->kernel->problem) ? FIT.routing : 0) +
+           (f->l->roster_bytes ? FIT.roster : 0);
 }
 
 // TMA takes about as long over a narrow piece as over a wide one.
@@ -209,6 +216,8 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) 
     f.tiles = whole_tiles + f.splits;
 
     const double steps = whole_tiles * f.waves.steps + f.splits * (double)bsm_ceil_div(f.waves.steps, l->split);
+    const double asked = fmin(l->stages, steps) * l->rows * l->step_bytes[l->swap] * kernel->cluster_size;
+    f.queue = 1e3 * asked * (double)f.waves.clusters / device->memory_bytes_per_us;
     const double epilogue = epilogue_time(l);
     const bool epilogues_hide = l->teams > 1 || f.sharing > 1;
     double work = steps * step_time(&f) + (epilogues_hide ? 0 : (f.tiles - 1) * epilogue);
@@ -217,5 +226,5 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) 
     const double memory = 1e3 * FIT.memory_slowness * bytes / device->memory_bytes_per_us;
     const double reduction = f.splits ? FIT.split + FIT.inbox_per_byte * l->inbox_bytes : 0;
     const double total = launch_time(&f) + norm(work, memory, FIT.total_norm) * crowding(&f) + reduction + epilogue;
-    return (time_before_gemm(kernel, device) + total) * launch_argument_factor(kernel, device) / 1e3;
+    return (time_before_first_step(&f, device) + total) * launch_argument_factor(kernel, device) / 1e3;
 }
