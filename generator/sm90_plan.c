@@ -70,7 +70,8 @@ static bool is_off_the_grid(const bsm_problem *problem, bsm_side side) {
     return problem->op == BSM_OP_GROUPED_OFFSETS && (int)problem->cut == (int)side;
 }
 
-// The rows that the loads cover. If they end inside a slice, that takes a map more, which a few rows are not worth.
+// Rows that end inside a slice take a map more, which a few missing ones are not worth. Where slices are no fixed runs
+// of rows, the end is put past every tile, and TMA fills in zeros.
 static int64_t loaded_rows_of(const bsm_kernel *kernel, bsm_side side, int64_t rows, int lines) {
     const bsm_sm90_layout *l = &kernel->sm90;
     if (!l->k_major[side] || is_off_the_grid(&kernel->problem, side))

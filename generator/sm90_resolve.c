@@ -5,7 +5,7 @@
 #include <math.h>
 
 enum {
-    STAGES_MAX = 32, // one warp initialises their barriers
+    STAGES_MAX = 32,
     USUAL_STAGES_MAX = 16,
     SCALE_SPAN = 4,
     BLOCKS_MAX = 6,             // on one SM

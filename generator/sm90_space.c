@@ -59,7 +59,7 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
 }
 
 // Fewer stages let several blocks share an SM, of this kernel or of the next one. They also shorten memory's queue,
-// in which decoders and microscales wait. False if the config is refused.
+// in which decoders and microscales wait. False if the config is refused, or not in the level.
 static bool offer_stage_counts(bsm_enumeration *e, const bsm_device *device, const bsm_config *config, bsm_level level,
                                bsm_kernel *deepest) {
     if (!bsm_offer(e, config, level, deepest)) return false;

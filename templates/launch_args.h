@@ -33,7 +33,7 @@ typedef struct {
     bsm_tensor_map operand_maps[2][2], d_map; // for whole slices of each operand, and for a shorter last one
     bsm_schedule schedule;
     int sides[3];       // M, N and K
-    int loaded_rows[2]; // of A and B. If they end inside a slice, that has the shorter box.
+    int loaded_rows[2]; // of A and B; the slice in which they end has the shorter box
     int scale_lanes;    // that copy a step's scales one by one
     int bulk_scales;    // whether those of single rows come by TMA instead, but for a last few
     int steps, groups;

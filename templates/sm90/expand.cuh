@@ -1,4 +1,4 @@
-// The kernels that run ahead of a GEMM and rewrite microscaled operands in its workspace.
+// Rewriting microscaled operands in the workspace, for the kernels that run ahead of a GEMM.
 #ifndef BSM_SM90_EXPAND_CUH
 #define BSM_SM90_EXPAND_CUH
 

@@ -76,7 +76,7 @@ template <class X> class RowFolder {
     Half halves[BATCH];
     u32 scales[BATCH];
 
-    DEVICE u32 scale_at(int i) const { return 32 * i < left ? scales_from[SCALE_STRIDE * i] : 0; }
+    DEVICE u32 scale_at(int i) const { return 32 * i < left ? scales_from[i64(SCALE_STRIDE) * i] : 0; }
 
     DEVICE void load() {
 #pragma unroll

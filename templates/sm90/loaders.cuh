@@ -15,8 +15,8 @@ template <class X> class TmaSlice {
     // A transposed operand has K for its lines, and comes as one box for each 64 of its rows.
     static constexpr int WIDTH = X::ROW_BYTES < LINE_BYTES ? X::ROW_BYTES : LINE_BYTES;
     static constexpr int BOX_LINES = X::IS_K_MAJOR ? X::EXTENT : SLAB, LINES = BOX_LINES / X::SHARERS;
-    static constexpr int ROW_BYTES = DECODER_WARPS > 0 && X::SIDE == Columns::SIDE ? 0 : X::ROW_BYTES;
-    static constexpr int BOXES = X::EXTENT * ROW_BYTES / (BOX_LINES * WIDTH);
+    static constexpr int LOADED_ROW_BYTES = DECODER_WARPS > 0 && X::SIDE == Columns::SIDE ? 0 : X::ROW_BYTES;
+    static constexpr int BOXES = X::EXTENT * LOADED_ROW_BYTES / (BOX_LINES * WIDTH);
 
     const Args &args;
     const Tile &tile;
@@ -63,7 +63,7 @@ template <class X> class TmaSlice {
     DEVICE u32 bytes() const {
         const u32 short_slices =
             short_lines(args) > 0 ? X::SHARERS - u32(max(0, min(rows_left, X::EXTENT))) / LINES : 0;
-        return (X::EXTENT - short_slices * (LINES - short_lines(args))) * ROW_BYTES;
+        return (X::EXTENT - short_slices * (LINES - short_lines(args))) * LOADED_ROW_BYTES;
     }
 
     DEVICE void load(int step, const Ring &ring) const {

@@ -16,7 +16,8 @@ template <class X, bool ALIGNED> class ScaleStream {
 
     const bsm_view &view;
     const float *next;
-    int bulk_rows, rows_left; // from this lane's first after those
+    int bulk_rows;
+    int rows_left; // from this lane's first row on, which lies behind those
 
   public:
     DEVICE ScaleStream(const Args &args, const Tile &tile) : view(args.scales[X::SIDE]) {

@@ -92,15 +92,17 @@ class Scheduler {
             patches[CUT % 2] = roster.strips_before(tile.group + 1) - roster.strips_before(tile.group);
         }
         place(patch, patches[0], patches[1]);
+        if constexpr (HAS_ROSTER) tile.begin = roster.begin_of(tile.group), tile.end = roster.end_of(tile.group);
+        if constexpr (TILES_VARY) tile.first[CUT % 2] += origin_of(tile.begin);
         if constexpr (FIXED_TILES) {
             tile.begin = 0, tile.end = min(read_routing(tile.group), args.sides[0]);
             return first_row_of_patch() < tile.end;
+        } else if constexpr (GROUPING == CONTIGUOUS) {
+            tile.group = read_routing(first_row_of_patch());
+            return u32(tile.group) < u32(args.groups);
+        } else {
+            return true;
         }
-        if constexpr (RAGGED) tile.begin = roster.begin_of(tile.group), tile.end = roster.end_of(tile.group);
-        if constexpr (TILES_VARY) tile.first[CUT % 2] += origin_of(tile.begin);
-        if constexpr (GROUPING != CONTIGUOUS) return true;
-        tile.group = read_routing(first_row_of_patch());
-        return u32(tile.group) < u32(args.groups);
     }
 
   public:

@@ -153,6 +153,8 @@ TEST(an_expert_past_2_to_the_31_works) {
 TEST(each_schedule_loops_over_tiles) {
     const bsm_problem problem = problem_of("grouped_offsets fp8-block 515x328x400 groups=5 load=ramp sm_limit=6");
     check_candidates(&problem, NULL, (bsm_workload_options){.bare_inputs = true});
+    bsm_workload masked = routed(LAYERS[1], (int64_t[]){160, 0, 5, 64, 129, 0, 1, 77});
+    expect_all_right(&masked);
 }
 
 int main(int argc, char **argv) {

@@ -301,9 +301,8 @@ TEST(offsets_past_2_to_the_31_work) {
     }
 }
 
-// Small enough for compute-sanitizer, and with several tiles for each block.
-TEST(each_schedule_loops_over_tiles) {
-    const bsm_problem problem = problem_of("scaled_mm mxfp4 131x520x672 out=fp32 sm_limit=6");
+static void expect_every_route_right(const char *problem_text) {
+    const bsm_problem problem = problem_of("%s", problem_text);
     check_candidates(&problem, NULL, (bsm_workload_options){.bare_inputs = true});
     bsm_space routes = routes_of(&problem);
     bsm_workload workload = workload_of(&problem, (bsm_workload_options){.bare_inputs = true});
@@ -311,6 +310,11 @@ TEST(each_schedule_loops_over_tiles) {
     bsm_workload_destroy(&workload);
     bsm_space_free(&routes);
 }
+
+TEST(a_buffer_of_scales_may_end_inside_a_word) { expect_every_route_right("scaled_mm mxfp4 131x67x160 out=fp32"); }
+
+// Small enough for compute-sanitizer, and with several tiles for each block.
+TEST(each_schedule_loops_over_tiles) { expect_every_route_right("scaled_mm mxfp4 132x520x672 out=fp32 sm_limit=6"); }
 
 int main(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
@@ -324,6 +328,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(weights_alone_may_be_quantized),
         cmocka_unit_test(block_scales_may_be_promised_as_powers_of_two),
         cmocka_unit_test(empty_k_gives_zeros),
+        cmocka_unit_test(a_buffer_of_scales_may_end_inside_a_word),
         cmocka_unit_test(each_schedule_loops_over_tiles),
         cmocka_unit_test(offsets_past_2_to_the_31_work),
     };

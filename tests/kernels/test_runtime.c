@@ -83,12 +83,15 @@ TEST(the_models_next_choice_stands_in_for_one_that_does_not_compile) {
     bsm_line tile = {0};
     bsm_line_add(&tile, "TILE[] = {%d, %d}", first.sm90.tile[0], first.sm90.tile[1]);
     setenv("BSM_EMULATOR_REJECT", tile.text, 1);
-    bsm_gemm *gemm = prepared(scratch_file().text, &problem, (bsm_prepare_options){0});
-    unsetenv("BSM_EMULATOR_REJECT");
-    assert_int_equal(choice_at(gemm, 5).origin, BSM_ORIGIN_COST_MODEL);
-    assert_string_not_equal(choice_at(gemm, 5).config, bsm_config_text(&first.config).text);
-    expect_serves(gemm, problem);
-    bsm_release(gemm);
+    const bsm_line path = scratch_file();
+    for (int no_compile = 0; no_compile < 2; no_compile++) {
+        bsm_gemm *gemm = prepared(path.text, &problem, (bsm_prepare_options){.no_compile = no_compile});
+        unsetenv("BSM_EMULATOR_REJECT");
+        assert_int_equal(choice_at(gemm, 5).origin, BSM_ORIGIN_COST_MODEL);
+        assert_string_not_equal(choice_at(gemm, 5).config, bsm_config_text(&first.config).text);
+        expect_serves(gemm, problem);
+        bsm_release(gemm);
+    }
 }
 
 // ---- Threads and capture
