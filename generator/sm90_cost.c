@@ -71,6 +71,9 @@ static const struct {
 // Measured in pairs of configs that differ in nothing else.
 static const double SERIAL_LAUNCH = 750, EARLY_RELEASE = 1.01, NO_PREFETCH = 1.015, UNUSUAL_CHOICE = 1.005;
 
+// Counted in the disassembly, against the usual decoding.
+static const double IN_ORDER_INSTRUCTIONS = 1.5;
+
 typedef struct {
     const bsm_kernel *kernel;
     const bsm_sm90_layout *l;
@@ -151,10 +154,11 @@ static double step_time(const forecast *f) {
         waits += FIT.column_scale * slabs * l->columns / l->warpgroups;
     }
     if (l->decode_rows) {
-        const double decode = FIT.decode * slabs + (l->decoder_warps ? FIT.decoder_line * l->columns : 0);
+        const double per_slab = FIT.decode * (l->decode_in_order ? IN_ORDER_INSTRUCTIONS : 1);
+        const double decode = per_slab * slabs + (l->decoder_warps ? FIT.decoder_line * l->columns : 0);
         tensor = fmax(tensor, decode) + FIT.decode_overlap * fmin(tensor, decode);
         intake += FIT.microscale_row * l->rows;
-        waits = fmax(waits + (FIT.decode + FIT.decode_wait) * slabs / l->warpgroups, decoder_time(f));
+        waits = fmax(waits + (per_slab + FIT.decode_wait) * slabs / l->warpgroups, decoder_time(f));
     }
     const double trip = FIT.latency + (l->cluster[0] * l->cluster[1] > 1 ? FIT.multicast_latency : 0) + passes * pass;
     const double latency = trip / (l->stages - FIT.stages_in_use);

@@ -15,6 +15,7 @@ typedef struct {
     int gather, k_major[2];
     int type[2], step_bytes[2], step_k; // of a row in shared memory; and the elements of K in a step
     int expands[2], fold, decode_rows;  // of microscaled problems, as is wide_type
+    int decode_in_order;                // of K, so that the columns need no rewriting
     int wide_type;
     int scaling[2], scale_rows[2], scale_granule[2];
     int piece_columns, warp_pieces, store_slots;

@@ -37,6 +37,19 @@ static const char *against_expansion(const bsm_kernel *kernel) {
     return NULL;
 }
 
+static bsm_status resolve_decoders(bsm_kernel *kernel) {
+    const bsm_problem *problem = &kernel->problem;
+    bsm_sm90_layout *l = &kernel->sm90;
+    l->decoder_warps = bsm_settle(kernel, SM90_DECODERS, l->tile[0] > SM90_SLAB ? 2 : 4);
+    l->decode_in_order = l->decoder_warps == 0;
+    if (l->decoder_warps) return l->cluster[1] > 1 ? BSM_REFUSE("what decoder warps load cannot be multicast") : BSM_OK;
+    if ((int)bsm_format_of(problem->a)->element != l->wide_type || bsm_format_of(problem->b)->element != BSM_E2M1)
+        return BSM_REFUSE("decoders=0 needs bf16 beside FP4, or fp16 beside NVFP4");
+    return problem->batch_invariant
+               ? BSM_REFUSE("batch_invariant allows only one order of K, and decoders=0 has another")
+               : BSM_OK;
+}
+
 static bsm_status resolve_expansion(bsm_kernel *kernel) {
     const bsm_problem *problem = &kernel->problem;
     bsm_sm90_layout *l = &kernel->sm90;
@@ -48,11 +61,7 @@ static bsm_status resolve_expansion(bsm_kernel *kernel) {
     const char *rule = against_expansion(kernel);
     if (rule) return BSM_REFUSE("%s", rule);
 
-    if (expand == SM90_EXPAND_NONE) {
-        if (l->cluster[1] > 1) return BSM_REFUSE("what decoder warps load cannot be multicast");
-        l->decoder_warps = bsm_settle(kernel, SM90_DECODERS, l->tile[0] > SM90_SLAB ? 2 : 4);
-        return BSM_OK;
-    }
+    if (expand == SM90_EXPAND_NONE) return resolve_decoders(kernel);
     kernel->template_name = l->fold ? "sm90/folding_gemm.cu" : "sm90/expanding_gemm.cu";
     if (l->fold)
         kernel->helpers[kernel->helper_count++] = (bsm_helper){"blocksmith_fold", BSM_EXPAND_THREADS, sizeof(float)};
@@ -109,7 +118,7 @@ bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel) {
         BSM_TRY(resolve_expansion(kernel));
     else if (kernel->config.values[SM90_EXPAND][0] != BSM_AUTO)
         return BSM_REFUSE("expand is for microscaled formats");
-    if (!l->decoder_warps && kernel->config.values[SM90_DECODERS][0] != BSM_AUTO)
+    if (!l->decoder_warps && !l->decode_in_order && kernel->config.values[SM90_DECODERS][0] != BSM_AUTO)
         return BSM_REFUSE("decoders are for microscaled formats with expand=none");
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
         resolve_form(kernel, side);

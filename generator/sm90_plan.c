@@ -43,7 +43,7 @@ static bsm_schedule schedule_of(const bsm_sm90_waves *waves, bsm_cut cut, int64_
                           .last_band = bsm_divisor_of((waves->patches_m - 1) % band + 1)};
 }
 
-// The box is `box_bytes` wide, which is also the swizzle's span. Half lines of FP4 need no swizzle.
+// The box is `box_bytes` wide, which is also the swizzle's span.
 static void add_map(bsm_launch_plan *plan, const bsm_tensor_map *map, const bsm_view *view,
                     const bsm_matrix_shape *shape, int box_bytes, int box_lines, bool reads_ahead) {
     const bool by_rows = shape->layout != BSM_COLUMN_MAJOR;
@@ -61,7 +61,7 @@ static void add_map(bsm_launch_plan *plan, const bsm_tensor_map *map, const bsm_
                          (uint64_t)((view->group_stride ? view->group_stride : stride) * bits / 8)},
         .box = {(uint32_t)(box_bytes / bytes), (uint32_t)box_lines, 1},
         .element_bytes = bytes,
-        .swizzle_bytes = bits > 4 ? box_bytes : 0,
+        .swizzle_bytes = box_bytes,
         .reads_ahead = reads_ahead,
     };
 }
@@ -93,8 +93,12 @@ static void add_operand_maps(const bsm_kernel *kernel, int64_t m, bsm_side side,
 
     const int rows = args->loaded_rows[side] = (int)loaded_rows_of(kernel, side, shape.rows, lines);
     const bsm_tensor_map *maps = args->operand_maps[side];
+    const int first_map = plan->map_count;
     if (rows >= lines) add_map(plan, &maps[0], &args->operands[side], &shape, width, lines, reads_ahead);
     if (rows % lines) add_map(plan, &maps[1], &args->operands[side], &shape, width, rows % lines, reads_ahead);
+    // Four threads that read half a line of FP4 together need no swizzle.
+    for (int i = first_map; i < plan->map_count && width < SM90_LINE_BYTES && !l->decode_in_order; i++)
+        plan->maps[i].swizzle_bytes = 0;
 }
 
 static void add_maps(const bsm_kernel *kernel, int64_t m, bsm_launch_plan *plan) {

@@ -32,7 +32,7 @@ const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
     {"store_slots", "a warp's buffers for TMA stores; 0 stores from registers", SM90_STORE_SLOTS, 1, 0, 32, NULL},
     {"expand", "which microscaled operands go to 16 bits in the workspace; fp8 folds both", SM90_EXPAND, 1, 0,
      SM90_EXPAND_FP8, expand_names},
-    {"decoders", "warps that decode A, with expand=none", SM90_DECODERS, 1, 1, 8, NULL},
+    {"decoders", "warps that decode A, with expand=none; 0 takes a 16-bit A as it is", SM90_DECODERS, 1, 0, 8, NULL},
     {"tiles", "of a masked op: those that have rows, or all that there is room for", SM90_TILES, 1, 0, SM90_TILES_FIXED,
      tiles_names},
     {"stages", "steps of K in shared memory", SM90_STAGES, 1, 2, STAGES_MAX, NULL},
@@ -110,7 +110,8 @@ static int registers_needed(const bsm_kernel *kernel, int mma_n) {
     const int granule = l->scale_granule[!l->swap];
     const int column_scales = granule == 1 ? l->columns / 4 : l->columns / granule;
     const int scales = l->scaling[0] == BSM_PER_BLOCK ? 2 * slabs_of(l) + column_scales : 0;
-    const int decoding = l->decode_rows ? FRAGMENT_REGISTERS + l->step_bytes[l->swap] / 8 + 8 : 0;
+    const int decoding =
+        l->decode_rows ? FRAGMENT_REGISTERS + l->step_bytes[l->swap] / 8 + 8 + 8 * l->decode_in_order : 0;
     const int main_loop = l->promote ? (l->chain > 1 ? 2 : 1) * mma_n / 2 + scales : decoding;
     const int roster = bsm_sm90_is_ragged(&kernel->problem) || l->fold ? 4 : 0;
     const int epilogue = 16 + (kernel->problem.bias == BSM_BIAS_MATRIX ? l->piece_columns / 2 : 0);
@@ -122,7 +123,7 @@ static int registers_needed(const bsm_kernel *kernel, int mma_n) {
 // comes near its main loop.
 static int registers_wanted(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
-    if (l->decode_rows && l->columns <= 16 && slabs_of(l) == 1) {
+    if (l->decode_rows && !l->decode_in_order && l->columns <= 16 && slabs_of(l) == 1) {
         const bool lie_in_rows = bsm_operand_of(&kernel->problem, (bsm_side)l->swap).scale_layout == BSM_ROW_MAJOR;
         return l->columns / 2 + FRAGMENT_REGISTERS + l->step_bytes[l->swap] / 8 + BOOKKEEPING_REGISTERS +
                (lie_in_rows || bsm_is_grouped(&kernel->problem) ? 16 : 0);

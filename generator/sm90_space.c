@@ -59,37 +59,34 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
 }
 
 // Fewer stages let several blocks share an SM, of this kernel or of the next one. They also shorten memory's queue,
-// in which decoders and microscales wait. False if the config is refused, or not in the level.
-static bool offer_stage_counts(bsm_enumeration *e, const bsm_device *device, const bsm_config *config, bsm_level level,
-                               bsm_kernel *deepest) {
-    if (!bsm_offer(e, config, level, deepest)) return false;
-    offer_refinements(e, deepest, config, level);
+// in which decoders and microscales wait.
+static void offer_stage_counts(bsm_enumeration *e, const bsm_device *device, const bsm_config *config,
+                               bsm_level level) {
+    bsm_kernel deepest, kernel;
+    if (!bsm_offer(e, config, level, &deepest)) return;
+    offer_refinements(e, &deepest, config, level);
     level = with_schedules(level, 2);
-    const int most_blocks = deepest->sm90.decode_rows ? 4 : BSM_MIN(4, deepest->sm90.blocks_by_registers);
-    for (int blocks = 2; blocks <= most_blocks; blocks++) {
-        const int stages = bsm_sm90_stages_that_fit(&deepest->sm90, device, blocks);
+    const int by_registers = deepest.sm90.blocks_by_registers;
+    for (int blocks = 2; blocks <= 4 && (blocks <= by_registers || deepest.sm90.decode_rows); blocks++) {
+        const int stages = bsm_sm90_stages_that_fit(&deepest.sm90, device, blocks);
         const bsm_config shallow = with(*config, SM90_STAGES, stages);
-        bsm_kernel kernel;
-        if (stages >= (blocks > deepest->sm90.blocks_by_registers ? 5 : 3) && stages < deepest->sm90.stages &&
-            bsm_offer(e, &shallow, level, &kernel))
-            offer_refinements(e, &kernel, &shallow, level);
+        const bool is_useful = stages >= (blocks <= by_registers ? 3 : 5) && stages < deepest.sm90.stages;
+        if (is_useful && bsm_offer(e, &shallow, level, &kernel)) offer_refinements(e, &kernel, &shallow, level);
     }
-    return true;
 }
 
-// Both change how many blocks fit on an SM, so each value gets its own stage counts.
+// Each number of decoders, and each way to lay out tiles, gets its own stage counts.
 static void offer_decoders_and_tiles(bsm_enumeration *e, const bsm_device *device, const bsm_config *config,
                                      bsm_level level) {
-    bsm_kernel usual, other;
-    if (!offer_stage_counts(e, device, config, level, &usual)) return;
-    static const int decoder_counts[] = {2, 4, 8};
-    for (int i = 0; usual.sm90.decoder_warps && i < BSM_COUNT(decoder_counts); i++) {
+    static const int decoder_counts[] = {0, 2, 4, 8};
+    offer_stage_counts(e, device, config, level);
+    for (int i = 0; config->values[SM90_EXPAND][0] == SM90_EXPAND_NONE && i < BSM_COUNT(decoder_counts); i++) {
         const bsm_config changed = with(*config, SM90_DECODERS, decoder_counts[i]);
-        offer_stage_counts(e, device, &changed, with_schedules(level, 2), &other);
+        offer_stage_counts(e, device, &changed, with_schedules(level, decoder_counts[i] ? 2 : 0));
     }
     const bsm_config fixed = with(*config, SM90_TILES, SM90_TILES_FIXED);
-    if (usual.problem.op == BSM_OP_GROUPED_MASKED)
-        offer_stage_counts(e, device, &fixed, with_schedules(level, 1), &other);
+    if (bsm_enumerated_problem(e)->op == BSM_OP_GROUPED_MASKED)
+        offer_stage_counts(e, device, &fixed, with_schedules(level, 1));
 }
 
 static void offer_main_loops(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {

@@ -46,6 +46,7 @@ template_files = files(
   'sm90/ragged.cuh',
   'sm90/ring.cuh',
   'sm90/roster.cuh',
+  'sm90/row_codes.cuh',
   'sm90/scale_loaders.cuh',
   'sm90/scheduler.cuh',
   'sm90/split_k.cuh',

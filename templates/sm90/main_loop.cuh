@@ -2,6 +2,7 @@
 #ifndef BSM_SM90_MAIN_LOOP_CUH
 #define BSM_SM90_MAIN_LOOP_CUH
 
+#include "sm90/row_codes.cuh"
 #include "sm90/scale_loaders.cuh"
 
 // wgmma's descriptor for the 32 bytes of K number `quarter`, from `row` on, of a stage with the 128-byte swizzle.
@@ -61,25 +62,14 @@ DEVICE void sum_directly(Accumulator &sum, Ring &ring, const Seat &seat, int ste
 // Each thread takes one run from each of its two rows of a slab. That makes eight wgmmas, which go in bursts, each
 // decoded while the one before multiplies.
 
-template <class X> DEVICE typename X::Source read_run(const Ring &ring, u32 row, u32 scales_at) {
-    typename X::Source run;
-#pragma unroll
-    for (int i = 0; i < run.WORDS; i += 4) {
-        const u32 unit = (lane() % 4 * run.WORDS + i) / 4, swizzle = X::ROW_BYTES == LINE_BYTES ? row % 8 : 0;
-        run.set_words(i, load_shared_words(ring.tiles() + X::AT + row * X::ROW_BYTES + (unit ^ swizzle) * 16));
-    }
-    run.scales = load_shared_bytes<X::Source::SCALES>(ring.microscales() + scales_at + lane() % 4 * run.SCALES);
-    return run;
-}
-
 // Wide columns leave room for too few warpgroups to hide each other's decoding. Their bursts are shorter, and they
 // read each run before the last burst of the one before.
 constexpr bool READS_AHEAD = Columns::EXTENT >= 128 && TEAM_WARPGROUPS <= 2;
 constexpr int BURST = READS_AHEAD ? 2 : 4;
 
 // A part of a thread's two runs, as the fragments of BURST wgmmas.
-template <bool MODEST, class Source>
-DEVICE void decode_burst(const Source (&runs)[2], int burst, u32 (&fragments)[BURST][4]) {
+template <bool MODEST, class Codes>
+DEVICE void decode_burst(const Codes (&runs)[2], int burst, u32 (&fragments)[BURST][4]) {
 #pragma unroll
     for (int i = 0; i < 2 * BURST; i++) {
         const int row = i % 2, number = burst * BURST + i / 2;
@@ -96,13 +86,12 @@ DEVICE void sum_decoding(const Args &args, const Tile &tile, Accumulator &sum, R
     const u32 rows[2] = {X::stored_row(seat.warp_row(0) + lane() / 4),
                          X::stored_row(seat.warp_row(0) + lane() / 4 + 8)};
     u32 fragments[2][BURST][4];
-    typename X::Source runs[2];
+    RowCodes<X, DECODE_IN_ORDER> runs[2];
     const auto read_runs = [&](int slab) {
         if (slab == 0) ring.wait_until_full();
 #pragma unroll
         for (int r = 0; r < 2; r++)
-            runs[r] =
-                read_run<X>(ring, rows[r] + slab * SLAB, Microscales::place_of(args, tile, rows[r] + slab * SLAB));
+            runs[r].read(ring, rows[r] + slab * SLAB, Microscales::place_of(args, tile, rows[r] + slab * SLAB));
     };
     Ring oldest = ring;
     if (READS_AHEAD && tile.steps > 0) read_runs(0);

@@ -1,6 +1,8 @@
 // NVFP4 and the MX formats, by every route to the tensor cores.
 #include "rig.h"
 
+#include "isa.h"
+
 #include <math.h>
 
 // One config for each way of decoding an operand.
@@ -249,6 +251,24 @@ TEST(weights_alone_may_be_quantized) {
     }
 }
 
+TEST(a_16_bit_a_may_come_as_it_is) {
+    static const char *const problems[] = {"bf16:mxfp4 131x200x480", "bf16:nvfp4 21x200x416 b_scales=128x4",
+                                           "fp16:nvfp4 37x224x352 b_layout=shuffled b_scales=128x4"};
+    static const char *const configs[] = {"sm90_swap tile=16x64 split=2 decoders=0",
+                                          "sm90_swap tile=128x128 cluster=1x2 expand=none decoders=0"};
+    for (int i = 0; i < BSM_COUNT(problems) * BSM_COUNT(configs); i++) {
+        const bsm_problem problem = problem_of("scaled_mm %s out=fp32", problems[i / 2]);
+        if (tests_portable() || !bsm_has_own_families(&rig.device)) skip();
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, configs[i % 2]);
+        assert_int_equal(bsm_workspace_of(&kernel, problem.m), 0);
+        expect_filler_changes_nothing(&kernel);
+        bsm_workload workload =
+            workload_of(&problem, (bsm_workload_options){.bare_inputs = true, .tilt = i < 2 ? 20 : 0});
+        expect_right(&workload, &kernel);
+        bsm_workload_destroy(&workload);
+    }
+}
+
 static void expect_only_first_row_nan(const bsm_workload *workload, const bsm_kernel *kernel) {
     const bsm_launcher launcher = launcher_of(kernel);
     const bsm_operands operands = bsm_workload_operands(workload, 0);
@@ -326,6 +346,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(one_scale_anywhere_in_a_long_row_decides_on_folding),
         cmocka_unit_test(padding_never_reaches_a_real_row),
         cmocka_unit_test(weights_alone_may_be_quantized),
+        cmocka_unit_test(a_16_bit_a_may_come_as_it_is),
         cmocka_unit_test(block_scales_may_be_promised_as_powers_of_two),
         cmocka_unit_test(empty_k_gives_zeros),
         cmocka_unit_test(a_buffer_of_scales_may_end_inside_a_word),
