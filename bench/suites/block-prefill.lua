@@ -5,4 +5,9 @@ local weights = { -- DeepSeek-V3's
     { n = 7168, k = 16384 }, { n = 4096, k = 7168 }, { n = 7168, k = 2048 },
 }
 
-return product(weights, { dtype = "fp8-block", a_scales = "column", m = { 512, 4096 } })
+-- Short problems come first, as a long one leaves the card's clock low for the next.
+local problems = product(weights, { dtype = "fp8-block", a_scales = "column", m = 512 })
+for _, long in ipairs(product(problems, { m = 4096 })) do
+    table.insert(problems, long)
+end
+return problems
