@@ -78,6 +78,21 @@ DEVICE void copy_async(u32 to, const void *from, u32 bytes) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 
+// The same two, if `wanted`. Behind a branch, ptxas would put three loads from shared memory before each copy.
+DEVICE void copy_async_if(bool wanted, u32 to, const void *from) {
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4;}"
+                 :
+                 : "r"(to), "l"(from), "r"(int(wanted))
+                 : "memory");
+}
+
+DEVICE void copy_async_if(bool wanted, u32 to, const void *from, u32 bytes) {
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.ca.shared.global [%0], [%1], 4, %2;}"
+                 :
+                 : "r"(to), "l"(from), "r"(bytes), "r"(int(wanted))
+                 : "memory");
+}
+
 DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 DEVICE void prefetch_into_l2(const void *at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at) : "memory"); }

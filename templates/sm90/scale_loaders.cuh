@@ -76,16 +76,19 @@ class Microscales {
     static DEVICE int own_row() { return lane() / SCALE_SPAN; }
     static DEVICE int own_step() { return lane() % SCALE_SPAN; }
 
-    // Calls use(place within the step's scales, address, bytes before the end of K) for this lane's words.
+    // Calls use(whether it exists, place within the step's scales, address, bytes before the end of K) for this lane's
+    // words.
     template <class Use> DEVICE void for_each_word(int rows, Use use) const {
 #pragma unroll
-        for (int row = 0; row < Rows::EXTENT; row += ROWS_AT_ONCE) {
-            const u8 *first = next[row / SLAB] + row % SLAB / ROWS_AT_ONCE * to_next_row;
+        for (int slab = 0; slab < Rows::EXTENT / SLAB; slab++) {
+            const u8 *first = next[slab];
 #pragma unroll
-            for (int word = 0; word < WORDS; word++)
-                if (row < rows && (4 * word < PER_STEP || skew > 0))
-                    use(4 * ((row + own_row()) * WORDS + word), first + word * SCALE_WORD_STRIDE<LAYOUT>,
-                        bytes_left - 4 * word);
+            for (int row = slab * SLAB; row < (slab + 1) * SLAB; row += ROWS_AT_ONCE, first += to_next_row) {
+#pragma unroll
+                for (int word = 0; word < WORDS; word++)
+                    use(row < rows && (4 * word < PER_STEP || skew > 0), 4 * ((row + own_row()) * WORDS + word),
+                        first + word * SCALE_WORD_STRIDE<LAYOUT>, bytes_left - 4 * word);
+            }
         }
     }
 
@@ -113,7 +116,11 @@ class Microscales {
     }
 
     DEVICE void prefetch() const {
-        for_each_word(bytes_left >= 4 * WORDS ? rows_left : 0, [](u32, const u8 *at, int) { prefetch_into_l2(at); });
+        const int rows = bytes_left >= 4 * WORDS && own_step() == 0 ? rows_left : 0;
+        for_each_word(rows, [&](bool exists, u32, const u8 *at, int bytes) {
+            if (exists && (LAYOUT != ROW_MAJOR || bytes == bytes_left))
+                prefetch_into_l2(at); // a row's first word will do
+        });
     }
 
     DEVICE void copy_step(Ring ring, int step, int steps) {
@@ -122,10 +129,11 @@ class Microscales {
         const u32 to = ring.microscales();
         const int rows = SCALE_SPAN == 1 || step + own_step() < steps ? rows_left : 0;
         if (bytes_left >= 4 * WORDS)
-            for_each_word(rows, [&](u32 place, const u8 *from, int) { copy_async(to + place, from); });
+            for_each_word(
+                rows, [&](bool exists, u32 place, const u8 *from, int) { copy_async_if(exists, to + place, from); });
         else
-            for_each_word(rows, [&](u32 place, const u8 *from, int bytes) {
-                copy_async(to + place, from, max(0, min(4, bytes)));
+            for_each_word(rows, [&](bool exists, u32 place, const u8 *from, int bytes) {
+                copy_async_if(exists, to + place, from, max(0, min(4, bytes)));
             });
 #pragma unroll
         for (const u8 *&scales : next) scales += scale_past_first<LAYOUT>(SCALE_SPAN * PER_STEP);
