@@ -6,8 +6,5 @@ local weights = { -- DeepSeek-V3's
 }
 
 -- Short problems come first, as a long one leaves the card's clock low for the next.
-local problems = product(weights, { dtype = "fp8-block", a_scales = "column", m = 512 })
-for _, long in ipairs(product(problems, { m = 4096 })) do
-    table.insert(problems, long)
-end
-return problems
+local short = product(weights, { dtype = "fp8-block", a_scales = "column", m = 512 })
+return { short, product(short, { m = 4096 }) }

@@ -7,9 +7,7 @@ local weights = { -- DeepSeek-R1's, at TP 4 and at TP 8
 
 -- Short problems come first, as a long one leaves the card's clock low for the next.
 local problems = {}
-for _, m in ipairs { 256, 1024, 4096, 16384 } do
-    for _, problem in ipairs(product(weights, { dtype = "nvfp4", a_scales = "128x4", b_scales = "128x4", m = m })) do
-        table.insert(problems, problem)
-    end
+for i, m in ipairs { 256, 1024, 4096, 16384 } do
+    problems[i] = product(weights, { dtype = "nvfp4", a_scales = "128x4", b_scales = "128x4", m = m })
 end
 return problems
