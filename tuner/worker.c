@@ -47,7 +47,7 @@ static bsm_status take_problem(worker *w, const bsm_question *request) {
     const int sets = request->rounds ? bsm_timing_sets(&request->problem, &w->harness.device) : 1;
     BSM_TRY(bsm_workload_create(&w->harness, &request->problem, &(bsm_workload_options){.sets = sets}, &w->exact));
     BSM_TRY(bsm_workload_create(&w->harness, &ragged, &(bsm_workload_options){.seed = 1}, &w->ragged));
-    w->race.workload = w->paced.workload = &w->exact;
+    w->race = w->paced = (bsm_race){.workload = &w->exact, .levels_rounds = true};
     // The references must not count against the first candidate's deadline.
     BSM_TRY(bsm_workload_compute_reference(&w->exact));
     return bsm_workload_compute_reference(&w->ragged);

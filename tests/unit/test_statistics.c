@@ -37,11 +37,23 @@ TEST(impossible_samples_are_discarded) {
     assert_int_equal(bsm_pick_winner(timings, 1, -1), -1);
 }
 
+TEST(a_step_of_the_clock_in_the_middle_round_picks_no_winner) {
+    double samples[][BSM_FULL_ROUNDS] = {{102, 102, 122.4}, {100, 120, 120}};
+    assert_true(bsm_timing_of(samples[0], 3).time_us < bsm_timing_of(samples[1], 3).time_us);
+    bsm_level_rounds(samples, 2, 3);
+    assert_true(fabs(bsm_timing_of(samples[0], 3).time_us / bsm_timing_of(samples[1], 3).time_us - 1.02) < 1e-9);
+
+    double broken[][BSM_FULL_ROUNDS] = {{1, 0, 3}, {4, 5, 6}};
+    bsm_level_rounds(broken, 2, 3);
+    assert_true(bsm_timing_of(broken[0], 3).time_us == 2 && bsm_timing_of(broken[1], 3).time_us == 5);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_incumbent_stays_among_equals),
         cmocka_unit_test(a_tenth_faster_takes_over),
         cmocka_unit_test(impossible_samples_are_discarded),
+        cmocka_unit_test(a_step_of_the_clock_in_the_middle_round_picks_no_winner),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

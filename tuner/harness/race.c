@@ -86,6 +86,7 @@ bsm_status bsm_race_run(const bsm_race *race, int rounds, bsm_timing *timings) {
             samples[i][round] = 1e3 * milliseconds / race->contenders[i].calls;
         }
     }
+    if (race->levels_rounds) bsm_level_rounds(samples, race->count, rounds);
     for (int i = 0; i < race->count; i++) timings[i] = bsm_timing_of(samples[i], rounds);
     return BSM_OK;
 }

@@ -20,6 +20,7 @@ typedef struct {
 typedef struct {
     const bsm_workload *workload; // of the next contender to enter; all must share one harness
     int calls_max;                // 0, or a limit that shortens its graph at the cost of precision
+    bool levels_rounds;           // see bsm_level_rounds(); the benchmarks' method does not
     bsm_contender contenders[BSM_CONTENDERS_MAX];
     int count;
 } bsm_race;

@@ -22,6 +22,20 @@ bsm_timing bsm_timing_of(const double *samples, int count) {
     return (bsm_timing){quantile(sorted, kept, 0.5), quantile(sorted, kept, 0.75) - quantile(sorted, kept, 0.25), kept};
 }
 
+void bsm_level_rounds(double samples[][BSM_FULL_ROUNDS], int contenders, int rounds) {
+    if (contenders < 2) return;
+    double paces[BSM_FULL_ROUNDS] = {0};
+    for (int round = 0; round < rounds; round++) {
+        double log_sum = 0;
+        for (int i = 0; i < contenders; i++) log_sum += log(samples[i][round]);
+        paces[round] = exp(log_sum / contenders);
+        if (!isnormal(paces[round])) return; // a sample is no time
+    }
+    const double usual = bsm_timing_of(paces, rounds).time_us;
+    for (int i = 0; i < contenders; i++)
+        for (int round = 0; round < rounds; round++) samples[i][round] *= usual / paces[round];
+}
+
 int bsm_pick_winner(const bsm_timing *timings, int count, int incumbent) {
     int best = -1;
     for (int i = 0; i < count; i++)

@@ -15,6 +15,10 @@ typedef struct {
 // Takes up to BSM_FULL_ROUNDS samples, and discards those that are not positive and finite.
 bsm_timing bsm_timing_of(const double *samples, int count);
 
+// A card at its power limit changes its clock between rounds. This scales each round to the median one's pace, so that
+// the contenders' medians do not fall on different sides of such a step.
+void bsm_level_rounds(double samples[][BSM_FULL_ROUNDS], int contenders, int rounds);
+
 // The fastest, unless it beats `incumbent` (-1 for none) by no more than their noise. -1 if none has a time.
 int bsm_pick_winner(const bsm_timing *timings, int count, int incumbent);
 
