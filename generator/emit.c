@@ -11,7 +11,7 @@ static const char PRELUDE[] = "prelude.cuh"; // the one include that is written,
 typedef struct {
     bsm_buffer source;
     const char *prelude;
-    uint64_t included; // a bit for each template
+    bool included[BSM_TEMPLATES_MAX];
 } emitter;
 
 static bsm_status expand(emitter *e, const char *text);
@@ -24,8 +24,8 @@ static bsm_status include(emitter *e, const char *name) { // NOLINT(misc-no-recu
     }
     for (int i = 0; !text && bsm_templates[i].name; i++) {
         if (strcmp(bsm_templates[i].name, name) != 0) continue;
-        text = e->included >> i & 1 ? "" : bsm_templates[i].text;
-        e->included |= (uint64_t)1 << i;
+        text = e->included[i] ? "" : bsm_templates[i].text;
+        e->included[i] = true;
     }
     if (!text) return BSM_FAIL(BSM_ERROR_COMPILE, "there is no template '%s'", name);
     return expand(e, text);

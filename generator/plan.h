@@ -10,9 +10,6 @@
 #include <stddef.h>
 #include <stdint.h>
 
-// What PTX's createpolicy gives for a whole range.
-static const uint64_t BSM_EVICT_NORMAL = 0x1000000000000000, BSM_EVICT_FIRST = 0x12F0000000000000;
-
 static inline bsm_divisor bsm_divisor_of(int64_t value) {
     const unsigned shift = 31 + (value > 1 ? 64 - (unsigned)__builtin_clzll((uint64_t)value - 1) : 0);
     return (bsm_divisor){(unsigned)value, (unsigned)((((int64_t)1 << shift) + value - 1) / value), shift};
@@ -30,7 +27,7 @@ typedef struct {
     bool reads_ahead;  // a miss brings two lines into L2
 } bsm_map_plan;
 
-enum { BSM_HELPERS_MAX = 2, BSM_LAUNCHES_MAX = 1 + BSM_HELPERS_MAX };
+enum { BSM_HELPERS_MAX = 1, BSM_LAUNCHES_MAX = 1 + BSM_HELPERS_MAX };
 
 typedef struct {
     union {

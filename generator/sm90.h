@@ -7,7 +7,7 @@
 
 extern const bsm_family bsm_sm90_cooperative, bsm_sm90_pingpong, bsm_sm90_swap;
 
-enum { SM90_LINE_BYTES = 128, SM90_SLAB = 64, SM90_CLUSTER_MAX = 8, SM90_BARRIER_BYTES = 80 };
+enum { SM90_LINE_BYTES = 128, SM90_SLAB = 64, SM90_CLUSTER_MAX = 8, SM90_BARRIER_BYTES = 96 };
 enum { SM90_RESERVED_SHARED_BYTES = 1024 }; // by the system, for each block
 enum { SM90_DECODED_STEP = 128 };           // the elements of K that are decoded, expanded or folded at a time
 
@@ -60,7 +60,7 @@ bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device);
 
 // Parts of that
 bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel);
-void bsm_sm90_resolve_helpers(bsm_kernel *kernel, const bsm_device *device);
+void bsm_sm90_resolve_helper(bsm_kernel *kernel, const bsm_device *device);
 
 // The most stages with which this many blocks fit on one SM.
 int bsm_sm90_stages_that_fit(const bsm_sm90_layout *layout, const bsm_device *device, int blocks);
@@ -78,7 +78,7 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
 size_t bsm_sm90_workspace_bytes(const bsm_kernel *kernel, int64_t m);
 void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *whole);
-// Plans the helpers that fill the workspace, and points the GEMM's arguments at what they write.
+// Plans the helper that fills the workspace, and points the GEMM's arguments at what it writes.
 void bsm_sm90_plan_expansion(const bsm_kernel *kernel, const bsm_operands *operands, bsm_plan *plan);
 
 // Offers a tile with each cluster shape, split and variant. `level` is the lowest that holds the tile.

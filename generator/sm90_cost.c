@@ -20,9 +20,12 @@ static const struct {
     double split, inbox_per_byte, cluster, odd_cluster;
     double launch, no_overlap, crowding;
     double unchained, column_scale;
-    double decode, decode_wait, decode_overlap, decoder_batch, decoder_line, microscale_row; // of one step
-    double queue, decoder_queue;
-    double helper, helper_slowness, guard, routing, roster;
+    double decode, decode_in_order, decode_wait, decode_overlap, decoder_wait, decoder_row, decoder_line,
+        microscale_row; // of one step
+    double halves_fetch, decoded_tile, shallow_decode, expanded_pass;
+    double queue, decoder_queue, decoder_start;
+    double helper, helper_slowness, fold, fold_slowness, routing, roster;
+    double cached_workspace, workspace_reach;
     double step_norm, total_norm;
 } FIT = {
     .tensor_per_column = 0.885,
@@ -51,28 +54,35 @@ static const struct {
     .crowding = 0.0469,
     .unchained = 0.0286,
     .column_scale = 0.668,
-    .decode = 128,
-    .decode_wait = 29.8,
-    .decode_overlap = 0.679,
-    .decoder_batch = 604,
-    .decoder_line = 4.88,
-    .microscale_row = 0.0914,
-    .queue = 0.36,
-    .decoder_queue = 0.0314,
-    .helper = 1550,
-    .helper_slowness = 1.44,
-    .guard = 972,
+    .decode = 120,
+    .decode_in_order = 171,
+    .decode_wait = 49.6,
+    .decode_overlap = 0.891,
+    .decoder_wait = 386,
+    .decoder_row = 11.4,
+    .decoder_line = 2.62,
+    .microscale_row = 0.0616,
+    .halves_fetch = 0.79,
+    .decoded_tile = 30,
+    .shallow_decode = 162,
+    .expanded_pass = 1.28,
+    .queue = 0.467,
+    .decoder_queue = 0.0653,
+    .decoder_start = 2.82,
+    .helper = 1470,
+    .helper_slowness = 1.73,
+    .fold = 565,
+    .fold_slowness = 4.23,
     .routing = 709,
     .roster = 631,
+    .cached_workspace = 0.352,
+    .workspace_reach = 0.554,
     .step_norm = 5.14,
     .total_norm = 2.3,
 };
 
 // Measured in pairs of configs that differ in nothing else.
 static const double SERIAL_LAUNCH = 750, EARLY_RELEASE = 1.01, NO_PREFETCH = 1.015, UNUSUAL_CHOICE = 1.005;
-
-// Counted in the disassembly, against the usual decoding.
-static const double IN_ORDER_INSTRUCTIONS = 1.5;
 
 typedef struct {
     const bsm_kernel *kernel;
@@ -125,13 +135,12 @@ static double pass_time(const bsm_sm90_layout *l) {
     return fmax(FIT.tensor_per_column * l->mma_n, FIT.operand_per_line * lines);
 }
 
-// Decoder warps wait for memory once for each batch of rows that they can hold.
+// A crew of decoders waits for memory once for each of its steps.
 static double decoder_time(const forecast *f) {
     const bsm_sm90_layout *l = f->l;
-    if (!l->decoder_warps) return 0;
-    const int batch =
-        bsm_power_of_two_in(l->columns, bsm_format_of(f->kernel->problem.a)->element == BSM_E2M1 ? 32 : 16);
-    return (FIT.decoder_batch + FIT.decoder_queue * f->queue) * l->columns / batch / l->decoder_warps;
+    if (!l->decoder_crews) return 0;
+    return (FIT.decoder_wait + FIT.decoder_row * l->columns / l->decoder_crew + FIT.decoder_queue * f->queue) /
+           l->decoder_crews;
 }
 
 static double step_time(const forecast *f) {
@@ -143,8 +152,11 @@ static double step_time(const forecast *f) {
         (double)l->tile[0] * l->step_bytes[0] / l->cluster[1] + (double)l->tile[1] * l->step_bytes[1] / l->cluster[0];
     const double bytes = l->stage_bytes - FIT.multicast_saving * (l->stage_bytes - fetched);
     const bool unchained = l->promote && l->chain == 1;
-    double tensor = passes * pass * (1 + FIT.unchained * unchained) + FIT.energy_per_byte * fetched;
-    double intake = FIT.intake_per_byte * bytes * (l->gather ? 8 : 1);
+    const bool is_expanded = l->expands[1] && !l->decode_rows && !l->fold;
+    const double fetching = l->halves ? FIT.halves_fetch : 1;
+    double tensor = passes * pass * (1 + FIT.unchained * unchained) * (is_expanded ? FIT.expanded_pass : 1) +
+                    FIT.energy_per_byte * fetched * fetching;
+    double intake = FIT.intake_per_byte * bytes * (l->gather ? 8 : fetching);
 
     double waits = own_passes * pass + FIT.step_wait;
     if (unchained) waits += own_passes * (FIT.pass_wait + FIT.promotion_per_column * l->mma_n);
@@ -154,27 +166,33 @@ static double step_time(const forecast *f) {
         waits += FIT.column_scale * slabs * l->columns / l->warpgroups;
     }
     if (l->decode_rows) {
-        const double per_slab = FIT.decode * (l->decode_in_order ? IN_ORDER_INSTRUCTIONS : 1);
-        const double decode = per_slab * slabs + (l->decoder_warps ? FIT.decoder_line * l->columns : 0);
+        const double per_slab = l->decode_in_order ? FIT.decode_in_order : FIT.decode;
+        const double decode = per_slab * slabs + (l->decoder_crews ? FIT.decoder_line * l->columns : 0);
         tensor = fmax(tensor, decode) + FIT.decode_overlap * fmin(tensor, decode);
+        if (l->stages == 2) tensor += FIT.shallow_decode;
         intake += FIT.microscale_row * l->rows;
         waits = fmax(waits + (per_slab + FIT.decode_wait) * slabs / l->warpgroups, decoder_time(f));
     }
-    const double trip = FIT.latency + (l->cluster[0] * l->cluster[1] > 1 ? FIT.multicast_latency : 0) + passes * pass;
-    const double latency = trip / (l->stages - FIT.stages_in_use);
+    const double parts = 1 + l->halves;
+    const double trip =
+        FIT.latency + (l->cluster[0] * l->cluster[1] > 1 ? FIT.multicast_latency : 0) + passes * pass / parts;
+    const double latency = trip / (l->stages - FIT.stages_in_use / parts);
     return norm(f->sharing * norm(tensor, intake, FIT.step_norm), norm(waits, latency, FIT.step_norm), FIT.step_norm);
 }
 
-// What the helpers write to the workspace, and the GEMM reads back.
-static double expanded_bytes(const bsm_kernel *kernel) {
-    return (double)bsm_sm90_workspace_bytes(kernel, kernel->problem.m) / (kernel->sm90.fold ? 2 : 1);
+// What the helper writes to the workspace, and the GEMM reads back. It counts for less while L2 can hold it.
+static double expanded_bytes(const bsm_kernel *kernel, const bsm_device *device) {
+    const double bytes = (double)bsm_sm90_workspace_bytes(kernel, kernel->problem.m) / (kernel->sm90.fold ? 2 : 1);
+    return bytes * fmin(1, FIT.cached_workspace + bytes / (FIT.workspace_reach * (double)device->l2_bytes));
 }
 
 static double time_before_first_step(const forecast *f, const bsm_device *device) {
-    const double traffic = 1e3 * FIT.helper_slowness * expanded_bytes(f->kernel) / device->memory_bytes_per_us;
-    return (f->kernel->helper_count ? FIT.helper + traffic : 0) + (f->l->fold ? FIT.guard + traffic / 2 : 0) +
-           (f->l->decode_rows ? FIT.queue * f->queue : 0) + (bsm_is_grouped(&f->kernel->problem) ? FIT.routing : 0) +
-           (f->l->roster_bytes ? FIT.roster : 0);
+    const double slowness = f->l->fold ? FIT.fold_slowness : FIT.helper_slowness;
+    const double traffic = 1e3 * slowness * expanded_bytes(f->kernel, device) / device->memory_bytes_per_us;
+    return (f->kernel->helper_count ? FIT.helper + traffic : 0) + (f->l->fold ? FIT.fold : 0) +
+           (f->l->decode_rows ? FIT.queue * f->queue : 0) +
+           (f->l->decoder_crews ? FIT.decoder_start * f->l->columns : 0) +
+           (bsm_is_grouped(&f->kernel->problem) ? FIT.routing : 0) + (f->l->roster_bytes ? FIT.roster : 0);
 }
 
 // TMA takes about as long over a narrow piece as over a wide one.
@@ -225,8 +243,9 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) 
     const double epilogue = epilogue_time(l);
     const bool epilogues_hide = l->teams > 1 || f.sharing > 1;
     double work = steps * step_time(&f) + (epilogues_hide ? 0 : (f.tiles - 1) * epilogue);
+    if (l->decode_rows) work += FIT.decoded_tile * (f.tiles - 1); // the tensor cores wait for each one's first burst
     if (kernel->cluster_size > 1 && kernel->cluster_size % 2) work *= 1 + FIT.odd_cluster;
-    const double bytes = bsm_problem_bytes(problem) + expanded_bytes(kernel);
+    const double bytes = bsm_problem_bytes(problem) + expanded_bytes(kernel, device);
     const double memory = 1e3 * FIT.memory_slowness * bytes / device->memory_bytes_per_us;
     const double reduction = f.splits ? FIT.split + FIT.inbox_per_byte * l->inbox_bytes : 0;
     const double total = launch_time(&f) + norm(work, memory, FIT.total_norm) * crowding(&f) + reduction + epilogue;

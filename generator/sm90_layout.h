@@ -12,6 +12,7 @@ typedef struct {
     int swap, rows, columns;
     int teams, warpgroups; // in a team
     int mma_n, chain, promote;
+    int burst; // of wgmmas on rows that were decoded together
     int gather, k_major[2];
     int type[2], step_bytes[2], step_k; // of a row in shared memory; and the elements of K in a step
     int expands[2], fold, decode_rows;  // of microscaled problems, as is wide_type
@@ -21,8 +22,9 @@ typedef struct {
     int piece_columns, warp_pieces, store_slots;
 
     // The warps
-    int loader_warps, decoder_warps;         // of operands; scales and vectors have one more each
-    int helper_blocks[2];                    // the most that each may have
+    int loader_warps;                        // of operands; scales and vectors have one more each
+    int decoder_crews, decoder_crew;         // and the warps of each
+    int helper_blocks;                       // at most
     int loader_registers, compute_registers; // after setmaxnreg; 0 if it is not needed
     int blocks_by_registers;
 
@@ -30,6 +32,7 @@ typedef struct {
     int inbox_at, inbox_bytes, inbox_in_ring;
     int vectors_at, vector_bytes, tile_scales_at[2], bias_at;
     int ring_at, stage_bytes, stages;
+    int halves; // whether those of a stage fill and empty apart
     int stage_notes_at, note_bytes, step_scales_at[2];
     int scale_span, scale_lap_bytes; // of microscales: the steps that are fetched together, and where odd laps' lie
     int barriers_at, roster_bytes;

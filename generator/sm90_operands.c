@@ -5,6 +5,8 @@
 #include "numbers.h"
 #include "sm90.h"
 
+enum { DECODER_WARPS_MAX = 9 }; // with the other loading warps, three warpgroups
+
 // MX needs bf16's range. NVFP4 fits in either type, and decodes faster to fp16.
 static bsm_type wide_type_of(const bsm_problem *problem) {
     return problem->b == BSM_FORMAT_NVFP4 && problem->a != BSM_FORMAT_BF16 ? BSM_FP16 : BSM_BF16;
@@ -40,9 +42,16 @@ static const char *against_expansion(const bsm_kernel *kernel) {
 static bsm_status resolve_decoders(bsm_kernel *kernel) {
     const bsm_problem *problem = &kernel->problem;
     bsm_sm90_layout *l = &kernel->sm90;
-    l->decoder_warps = bsm_settle(kernel, SM90_DECODERS, l->tile[0] > SM90_SLAB ? 2 : 4);
-    l->decode_in_order = l->decoder_warps == 0;
-    if (l->decoder_warps) return l->cluster[1] > 1 ? BSM_REFUSE("what decoder warps load cannot be multicast") : BSM_OK;
+    const int rows_of_a_warp = bsm_format_of(problem->a)->element == BSM_E2M1 ? 32 : 16; // that its registers hold
+    const int crew = (int)bsm_ceil_div(l->columns, rows_of_a_warp);
+    const int usual_warps = has_two_terms(problem) ? 4 : DECODER_WARPS_MAX;
+    l->decoder_crews = bsm_settle(kernel, SM90_DECODERS, BSM_MAX(1, BSM_MIN(4, usual_warps / crew)));
+    l->decoder_crew = l->decoder_crews ? crew : 0;
+    if (l->decoder_crews * crew > DECODER_WARPS_MAX)
+        return BSM_REFUSE("decoders=%d takes %d warps for this tile, and at most %d may decode", l->decoder_crews,
+                          l->decoder_crews * crew, DECODER_WARPS_MAX);
+    if (l->decoder_crews) return l->cluster[1] > 1 ? BSM_REFUSE("what decoder warps load cannot be multicast") : BSM_OK;
+    l->decode_in_order = true;
     if ((int)bsm_format_of(problem->a)->element != l->wide_type || bsm_format_of(problem->b)->element != BSM_E2M1)
         return BSM_REFUSE("decoders=0 needs bf16 beside FP4, or fp16 beside NVFP4");
     return problem->batch_invariant
@@ -63,10 +72,9 @@ static bsm_status resolve_expansion(bsm_kernel *kernel) {
 
     if (expand == SM90_EXPAND_NONE) return resolve_decoders(kernel);
     kernel->template_name = l->fold ? "sm90/folding_gemm.cu" : "sm90/expanding_gemm.cu";
-    if (l->fold)
-        kernel->helpers[kernel->helper_count++] = (bsm_helper){"blocksmith_fold", BSM_EXPAND_THREADS, sizeof(float)};
     kernel->helpers[kernel->helper_count++] =
-        (bsm_helper){l->fold ? "blocksmith_guard" : "blocksmith_expand", BSM_EXPAND_THREADS, BSM_EXPAND_SHARED_BYTES};
+        l->fold ? (bsm_helper){"blocksmith_fold", BSM_EXPAND_THREADS, 0}
+                : (bsm_helper){"blocksmith_expand", BSM_EXPAND_THREADS, BSM_EXPAND_SHARED_BYTES};
     return BSM_OK;
 }
 
@@ -81,7 +89,7 @@ static void resolve_form(bsm_kernel *kernel, bsm_side side) {
         l->type[side] = bsm_is_microscaled(problem->b) && !(l->decode_rows && is_rows) ? l->wide_type : (int)element;
     const int bits = bsm_type_of((bsm_type)l->type[side])->bits;
     l->step_k = l->decode_rows ? SM90_DECODED_STEP : 8 * SM90_LINE_BYTES / bits;
-    l->step_bytes[side] = l->step_k * bits / 8 * (l->decoder_warps && !is_rows && has_two_terms(problem) ? 2 : 1);
+    l->step_bytes[side] = l->step_k * bits / 8 * (l->decoder_crews && !is_rows && has_two_terms(problem) ? 2 : 1);
 }
 
 // What the epilogue or the promotion must apply. Microscales are gone by then.
@@ -118,7 +126,7 @@ bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel) {
         BSM_TRY(resolve_expansion(kernel));
     else if (kernel->config.values[SM90_EXPAND][0] != BSM_AUTO)
         return BSM_REFUSE("expand is for microscaled formats");
-    if (!l->decoder_warps && !l->decode_in_order && kernel->config.values[SM90_DECODERS][0] != BSM_AUTO)
+    if (!l->decoder_crews && !l->decode_in_order && kernel->config.values[SM90_DECODERS][0] != BSM_AUTO)
         return BSM_REFUSE("decoders are for microscaled formats with expand=none");
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
         resolve_form(kernel, side);

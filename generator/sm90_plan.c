@@ -43,9 +43,14 @@ static bsm_schedule schedule_of(const bsm_sm90_waves *waves, bsm_cut cut, int64_
                           .last_band = bsm_divisor_of((waves->patches_m - 1) % band + 1)};
 }
 
-// The box is `box_bytes` wide, which is also the swizzle's span.
+// What one TMA instruction moves. A swizzle spans its width.
+typedef struct {
+    int bytes, lines;
+    bool is_swizzled, reads_ahead;
+} tma_box;
+
 static void add_map(bsm_launch_plan *plan, const bsm_tensor_map *map, const bsm_view *view,
-                    const bsm_matrix_shape *shape, int box_bytes, int box_lines, bool reads_ahead) {
+                    const bsm_matrix_shape *shape, tma_box box) {
     const bool by_rows = shape->layout != BSM_COLUMN_MAJOR;
     const int bits = bsm_type_of(shape->type)->bits, bytes = BSM_MAX(bits / 8, 1); // a pair of e2m1 is one element
     const bsm_lines lines = bsm_lines_of(shape);
@@ -59,10 +64,10 @@ static void add_map(bsm_launch_plan *plan, const bsm_tensor_map *map, const bsm_
                     view->group_stride ? (uint64_t)shape->groups : 1},
         .stride_bytes = {(uint64_t)(stride * bits / 8),
                          (uint64_t)((view->group_stride ? view->group_stride : stride) * bits / 8)},
-        .box = {(uint32_t)(box_bytes / bytes), (uint32_t)box_lines, 1},
+        .box = {(uint32_t)(box.bytes / bytes), (uint32_t)box.lines, 1},
         .element_bytes = bytes,
-        .swizzle_bytes = box_bytes,
-        .reads_ahead = reads_ahead,
+        .swizzle_bytes = box.is_swizzled ? box.bytes : 0,
+        .reads_ahead = box.reads_ahead,
     };
 }
 
@@ -88,17 +93,18 @@ static void add_operand_maps(const bsm_kernel *kernel, int64_t m, bsm_side side,
     if (l->expands[side]) shape.columns = args->operands[side].row_stride;
     const int lines = (l->k_major[side] ? l->tile[side] : SM90_SLAB) / l->cluster[!side];
     const int width = BSM_MIN(l->step_bytes[side], SM90_LINE_BYTES);
-    // A line that L2 evicts first is often gone before the next step, and is then read twice.
-    const bool reads_ahead = args->operand_policies[side] != BSM_EVICT_FIRST;
-
+    tma_box box = {
+        .bytes = width,
+        .lines = lines,
+        // Four threads that read half a line of FP4 together need no swizzle.
+        .is_swizzled = width == SM90_LINE_BYTES || l->decode_in_order,
+        // A line that L2 evicts first is often gone before the next step, and is then read twice.
+        .reads_ahead = args->operand_policies[side] != BSM_EVICT_FIRST,
+    };
     const int rows = args->loaded_rows[side] = (int)loaded_rows_of(kernel, side, shape.rows, lines);
-    const bsm_tensor_map *maps = args->operand_maps[side];
-    const int first_map = plan->map_count;
-    if (rows >= lines) add_map(plan, &maps[0], &args->operands[side], &shape, width, lines, reads_ahead);
-    if (rows % lines) add_map(plan, &maps[1], &args->operands[side], &shape, width, rows % lines, reads_ahead);
-    // Four threads that read half a line of FP4 together need no swizzle.
-    for (int i = first_map; i < plan->map_count && width < SM90_LINE_BYTES && !l->decode_in_order; i++)
-        plan->maps[i].swizzle_bytes = 0;
+    if (rows >= lines) add_map(plan, &args->operand_maps[side][0], &args->operands[side], &shape, box);
+    box.lines = rows % lines;
+    if (box.lines) add_map(plan, &args->operand_maps[side][1], &args->operands[side], &shape, box);
 }
 
 static void add_maps(const bsm_kernel *kernel, int64_t m, bsm_launch_plan *plan) {
@@ -106,13 +112,13 @@ static void add_maps(const bsm_kernel *kernel, int64_t m, bsm_launch_plan *plan)
     const bsm_sm90_layout *l = &kernel->sm90;
     const bsm_launch_args *args = &plan->args.gemm;
     if (!l->gather && problem->k > 0) {
-        if (!l->decoder_warps) add_operand_maps(kernel, m, BSM_SIDE_A, plan);
+        if (!l->decoder_crews) add_operand_maps(kernel, m, BSM_SIDE_A, plan);
         add_operand_maps(kernel, m, BSM_SIDE_B, plan);
     }
     if (l->store_slots) {
         const bsm_matrix_shape shape = bsm_shape_of(problem, m, BSM_D);
-        add_map(plan, &args->d_map, &args->d, &shape, 2 * (l->swap ? 16 : l->piece_columns),
-                l->swap ? l->piece_columns : 16, true);
+        const tma_box piece = {2 * (l->swap ? 16 : l->piece_columns), l->swap ? l->piece_columns : 16, true, true};
+        add_map(plan, &args->d_map, &args->d, &shape, piece);
     }
 }
 

@@ -71,6 +71,7 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     write_int(source, "MMA_N", l->mma_n);
     write_bool(source, "PROMOTE", l->promote);
     write_int(source, "CHAIN", l->chain);
+    write_int(source, "BURST", l->burst);
     write_int(source, "STORE_SLOTS", l->store_slots);
     write_bool(source, "STORE_PAIRS",
                !l->swap && !problem->unaligned_d && problem->n % 2 == 0 && problem->cut != BSM_CUT_N);
@@ -81,7 +82,8 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     write_int(source, "THREADS", kernel->threads);
     write_int(source, "BLOCKS_PER_SM", l->blocks_by_registers);
     write_int(source, "LOADER_WARPS", l->loader_warps);
-    write_int(source, "DECODER_WARPS", l->decoder_warps);
+    write_int(source, "DECODER_CREWS", l->decoder_crews);
+    write_int(source, "DECODER_CREW", l->decoder_crew);
     write_int(source, "LOADER_REGISTERS", l->loader_registers);
     write_int(source, "COMPUTE_REGISTERS", l->compute_registers);
 
@@ -94,6 +96,7 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     write_int(source, "BIAS_AT", l->bias_at);
     write_int(source, "RING_AT", l->ring_at);
     write_int(source, "STAGE_BYTES", l->stage_bytes);
+    write_bool(source, "HALVES", l->halves);
     write_int(source, "NOTE_BYTES", l->note_bytes);
     write_pair(source, "STEP_SCALES_AT", l->step_scales_at);
     write_int(source, "SCALE_SPAN", l->scale_span);

@@ -11,7 +11,6 @@ enum {
     BLOCKS_MAX = 6,             // on one SM
     LANE_REGISTERS = 512,       // for each lane of an SM's four schedulers
     BOOKKEEPING_REGISTERS = 24, // addresses, counters and the tile
-    FRAGMENT_REGISTERS = 32,    // a step of a slab, decoded
     SWIZZLE_ALIGNMENT = 1024,
     OWN_INBOX_MAX_BYTES = 16 << 10,
     STORE_SLOTS_MAX_BYTES = 32 << 10,
@@ -32,7 +31,8 @@ const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
     {"store_slots", "a warp's buffers for TMA stores; 0 stores from registers", SM90_STORE_SLOTS, 1, 0, 32, NULL},
     {"expand", "which microscaled operands go to 16 bits in the workspace; fp8 folds both", SM90_EXPAND, 1, 0,
      SM90_EXPAND_FP8, expand_names},
-    {"decoders", "warps that decode A, with expand=none; 0 takes a 16-bit A as it is", SM90_DECODERS, 1, 0, 8, NULL},
+    {"decoders", "crews of warps that decode A, with expand=none; 0 takes a 16-bit A as it is", SM90_DECODERS, 1, 0, 8,
+     NULL},
     {"tiles", "of a masked op: those that have rows, or all that there is room for", SM90_TILES, 1, 0, SM90_TILES_FIXED,
      tiles_names},
     {"stages", "steps of K in shared memory", SM90_STAGES, 1, 2, STAGES_MAX, NULL},
@@ -45,6 +45,11 @@ const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
 static bool has_vectors(const bsm_kernel *kernel) {
     const int scaling = kernel->sm90.scaling[1];
     return scaling == BSM_PER_TENSOR || scaling == BSM_PER_ROW || kernel->problem.bias == BSM_BIAS_VECTOR;
+}
+
+// Those of the operand that is decoded in registers.
+static bool microscales_lie_in_rows(const bsm_kernel *kernel) {
+    return bsm_operand_of(&kernel->problem, (bsm_side)kernel->sm90.swap).scale_layout == BSM_ROW_MAJOR;
 }
 
 static int slabs_of(const bsm_sm90_layout *l) { return l->rows / SM90_SLAB / l->warpgroups; }
@@ -111,12 +116,20 @@ static int registers_needed(const bsm_kernel *kernel, int mma_n) {
     const int column_scales = granule == 1 ? l->columns / 4 : l->columns / granule;
     const int scales = l->scaling[0] == BSM_PER_BLOCK ? 2 * slabs_of(l) + column_scales : 0;
     const int decoding =
-        l->decode_rows ? FRAGMENT_REGISTERS + l->step_bytes[l->swap] / 8 + 8 + 8 * l->decode_in_order : 0;
+        l->decode_rows ? 8 * l->burst + l->step_bytes[l->swap] / 8 + 8 + 2 * l->burst * l->decode_in_order : 0;
     const int main_loop = l->promote ? (l->chain > 1 ? 2 : 1) * mma_n / 2 + scales : decoding;
-    const int roster = bsm_sm90_is_ragged(&kernel->problem) || l->fold ? 4 : 0;
+    const int roster = l->roster_bytes || l->fold ? 4 : 0;
     const int epilogue = 16 + (kernel->problem.bias == BSM_BIAS_MATRIX ? l->piece_columns / 2 : 0);
     const int splitting = l->split > 1 ? 12 : 0;
     return slabs_of(l) * l->columns / 2 + BSM_MAX(main_loop, epilogue) + splitting + roster + BOOKKEEPING_REGISTERS;
+}
+
+// A thread holds four runs of FP4, or two of another type. Making two bf16 values of each fp16 one takes more.
+static int decoder_registers(const bsm_kernel *kernel) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    if (!l->decoder_crews) return 0;
+    if (bsm_is_microscaled(kernel->problem.a)) return 64;
+    return l->step_bytes[BSM_SIDE_A] > 2 * SM90_LINE_BYTES ? 104 : 72;
 }
 
 // With little to spare, ptxas spills or schedules badly. A narrow decoding kernel has so few sums that no other phase
@@ -124,11 +137,10 @@ static int registers_needed(const bsm_kernel *kernel, int mma_n) {
 static int registers_wanted(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
     if (l->decode_rows && !l->decode_in_order && l->columns <= 16 && slabs_of(l) == 1) {
-        const bool lie_in_rows = bsm_operand_of(&kernel->problem, (bsm_side)l->swap).scale_layout == BSM_ROW_MAJOR;
-        return l->columns / 2 + FRAGMENT_REGISTERS + l->step_bytes[l->swap] / 8 + BOOKKEEPING_REGISTERS +
-               (lie_in_rows || bsm_is_grouped(&kernel->problem) ? 16 : 0);
+        return l->columns / 2 + 8 * l->burst + l->step_bytes[l->swap] / 8 + BOOKKEEPING_REGISTERS +
+               (microscales_lie_in_rows(kernel) || bsm_is_grouped(&kernel->problem) ? 16 : 0);
     }
-    return BSM_MAX(registers_needed(kernel, l->mma_n) + 16, l->gather ? 96 : 56);
+    return registers_needed(kernel, l->mma_n) + 16;
 }
 
 static int registers_per_thread(int warps) {
@@ -144,6 +156,7 @@ static bool fits(const bsm_kernel *kernel, int mma_n, int at_launch, int availab
 static bsm_status resolve_mma(bsm_kernel *kernel, int at_launch, int available) {
     bsm_sm90_layout *l = &kernel->sm90;
     l->promote = l->scaling[0] != BSM_UNSCALED && !kernel->problem.fast_accum;
+    l->burst = l->columns >= 128 && l->warpgroups <= 2 ? 2 : 4;
     l->chain = bsm_settle(kernel, SM90_CHAIN, 1);
     if (l->chain > 1 && !l->promote) return BSM_REFUSE("chain is for FP8 sums that are promoted");
     int widest = l->columns;
@@ -162,20 +175,26 @@ static bsm_status resolve_warps(bsm_kernel *kernel) {
     const int helpers = (l->scaling[0] == BSM_PER_BLOCK || l->decode_rows) + has_vectors(kernel),
               groups = compute_warps(l) / 4;
     l->loader_warps = l->gather ? 4 - helpers : 1;
-    int warps = compute_warps(l) + l->loader_warps + helpers + l->decoder_warps;
+    const int loading = l->loader_warps + helpers + l->decoder_crews * l->decoder_crew;
+    const int loading_groups = (int)bsm_ceil_div(loading, 4);
+    int warps = compute_warps(l) + loading;
 
-    // setmaxnreg lets a whole loading warpgroup hand its registers to the computing ones.
+    // setmaxnreg lets whole loading warpgroups hand their registers to the computing ones.
     const int even_share = registers_per_thread(warps);
-    const int kept = l->gather ? 72 : groups > 2 ? 32 : 40;
-    const int spare = l->decoder_warps ? 0 : (even_share * (groups + 1) - kept) / groups / 8 * 8;
+    if (decoder_registers(kernel) > even_share)
+        return BSM_REFUSE("a decoder needs about %d registers, and %d warps have %d", decoder_registers(kernel), warps,
+                          even_share);
+    const int kept = l->gather ? 72 : l->decoder_crews ? decoder_registers(kernel) : groups > 2 ? 32 : 40;
+    const int spare = (even_share * (groups + loading_groups) - kept * loading_groups) / groups / 8 * 8;
     const int grown = BSM_MAX(even_share, BSM_MIN(248, spare));
     BSM_TRY(resolve_mma(kernel, even_share, grown));
 
-    const int wanted = (int)bsm_round_up(registers_wanted(kernel), 8);
+    const int to_load = l->gather ? 96 : BSM_MAX(56, decoder_registers(kernel));
+    const int wanted = BSM_MAX((int)bsm_round_up(registers_wanted(kernel), 8), to_load);
     if (wanted > even_share && grown > even_share) {
         l->loader_registers = kept;
         l->compute_registers = grown;
-        warps = compute_warps(l) + 4;
+        warps = compute_warps(l) + 4 * loading_groups;
     }
     l->blocks_by_registers = BSM_MAX(1, BSM_MIN(BLOCKS_MAX, 4 * (LANE_REGISTERS / wanted) / warps));
     kernel->threads = 32 * warps;
@@ -195,7 +214,7 @@ static int take(int *used, int bytes, int alignment) {
 static void lay_out_microscales(bsm_kernel *kernel, int *notes) {
     bsm_sm90_layout *l = &kernel->sm90;
     const bsm_operand_info x = bsm_operand_of(&kernel->problem, (bsm_side)l->swap);
-    const bool lie_in_rows = x.scale_layout == BSM_ROW_MAJOR;
+    const bool lie_in_rows = microscales_lie_in_rows(kernel);
     const int bytes = l->rows * (SM90_DECODED_STEP / x.block_k + (lie_in_rows ? 4 : 0));
     l->scale_span = lie_in_rows ? SCALE_SPAN : 1;
     l->scale_lap_bytes = lie_in_rows ? bytes : 0;
@@ -204,7 +223,7 @@ static void lay_out_microscales(bsm_kernel *kernel, int *notes) {
 
 static void lay_out_scales(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
-    int notes = 16, vectors = 0; // a stage's notes begin with its two barriers
+    int notes = 16 << l->halves, vectors = 0; // a stage's notes begin with its barriers
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
         if (l->scaling[side] == BSM_PER_BLOCK)
             l->step_scales_at[side] = take(&notes, 4 * l->tile[side] / l->scale_granule[side], 16);
@@ -272,6 +291,7 @@ static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
 
 static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *device) {
     bsm_sm90_layout *l = &kernel->sm90;
+    l->halves = l->decode_rows && !l->decoder_crews && l->columns > 192 && slabs_of(l) == 1 && l->burst == 2;
     lay_out_scales(kernel);
     BSM_TRY(resolve_stores(kernel, device));
     lay_out_up_to_ring(l);
@@ -280,7 +300,7 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
     if (l->stages > most)
         return BSM_REFUSE("%d stages do not fit in shared memory; %d do", l->stages, BSM_MAX(most, 0));
     if (l->scale_span - 1 > l->stages) return BSM_REFUSE("microscales that lie in rows need %d stages", SCALE_SPAN - 1);
-    if (l->decoder_warps > l->stages) return BSM_REFUSE("%d decoders need as many stages", l->decoder_warps);
+    if (l->decoder_crews > l->stages) return BSM_REFUSE("%d decoders need as many stages", l->decoder_crews);
     if (l->inbox_in_ring && l->inbox_bytes > l->stages * l->stage_bytes)
         return BSM_REFUSE("the partial sums of split=%d do not fit in %d stages", l->split, l->stages);
     l->stage_notes_at = l->ring_at + l->stages * l->stage_bytes;
@@ -340,6 +360,6 @@ bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device) {
     BSM_TRY(bsm_sm90_resolve_operands(kernel));
     BSM_TRY(resolve_warps(kernel));
     BSM_TRY(resolve_shared_memory(kernel, device));
-    bsm_sm90_resolve_helpers(kernel, device);
+    bsm_sm90_resolve_helper(kernel, device);
     return resolve_launch(kernel, device);
 }

@@ -78,7 +78,7 @@ static void offer_stage_counts(bsm_enumeration *e, const bsm_device *device, con
 // Each number of decoders, and each way to lay out tiles, gets its own stage counts.
 static void offer_decoders_and_tiles(bsm_enumeration *e, const bsm_device *device, const bsm_config *config,
                                      bsm_level level) {
-    static const int decoder_counts[] = {0, 2, 4, 8};
+    static const int decoder_counts[] = {0, 1, 2, 4, 8};
     offer_stage_counts(e, device, config, level);
     for (int i = 0; config->values[SM90_EXPAND][0] == SM90_EXPAND_NONE && i < BSM_COUNT(decoder_counts); i++) {
         const bsm_config changed = with(*config, SM90_DECODERS, decoder_counts[i]);

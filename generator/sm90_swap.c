@@ -14,10 +14,12 @@ static const bsm_param *const params[] = {
     &bsm_sm90_params[SM90_EVICT],       NULL,
 };
 
+// Decoded rows need so little room and bandwidth that four slabs are a usual choice.
 static void offer_height(bsm_enumeration *enumeration, const bsm_device *device, int64_t tile_m, int digit) {
+    const int highest = bsm_is_microscaled(bsm_enumerated_problem(enumeration)->b) && tile_m > SM90_SLAB ? 2 : 3;
     for (int slabs = 1; slabs <= 4; slabs++)
         bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_swap, (int)tile_m, slabs * SM90_SLAB,
-                            (bsm_level){0, 0, slabs - 1, digit});
+                            (bsm_level){0, 0, BSM_MIN(slabs - 1, highest), digit});
 }
 
 // Only here can a microscaled B be decoded in registers, which pays at any M.

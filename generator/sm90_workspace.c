@@ -1,10 +1,9 @@
-// The workspace of a kernel that expands its operands, and the helpers that fill it.
+// The workspace of a kernel that expands its operands, and the helper that fills it.
 #include "numbers.h"
 #include "operands.h"
 #include "sm90.h"
 
 enum {
-    VERDICT_BYTES = BSM_VERDICTS + sizeof(int),
     ALIGNMENT = 256, // rows that start on L2's lines load faster
     STEP_BYTES = 2 * SM90_DECODED_STEP,
     WARPS = BSM_EXPAND_THREADS / 32,
@@ -17,7 +16,7 @@ typedef struct {
 } workspace;
 
 static workspace workspace_of(const bsm_kernel *kernel, int64_t m) {
-    workspace w = {.steps = bsm_ceil_div(kernel->problem.k, SM90_DECODED_STEP), .bytes = VERDICT_BYTES};
+    workspace w = {.steps = bsm_ceil_div(kernel->problem.k, SM90_DECODED_STEP), .bytes = sizeof(bsm_guard)};
     for (int side = 0; side < 2; side++) {
         if (!kernel->sm90.expands[side]) continue;
         const bsm_matrix_shape shape = bsm_shape_of(&kernel->problem, m, side ? BSM_B : BSM_A);
@@ -35,13 +34,13 @@ size_t bsm_sm90_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
 }
 
 // A warp folds a row, or expands eight steps, at a time. The operands share the blocks by their work.
-static unsigned share_blocks(const bsm_kernel *kernel, const workspace *w, int64_t most, bsm_expansion x[2]) {
+static unsigned share_blocks(const bsm_kernel *kernel, const workspace *w, bsm_expansion x[2]) {
     int64_t wanted[2];
     for (int side = 0; side < 2; side++) {
         const int64_t lines = w->groups[side] * w->rows[side];
         wanted[side] = bsm_ceil_div(kernel->sm90.fold ? lines : bsm_ceil_div(lines * BSM_MAX(w->steps, 1), 8), WARPS);
     }
-    const int64_t all = wanted[0] + wanted[1], room = BSM_MIN(all, most);
+    const int64_t all = wanted[0] + wanted[1], room = BSM_MIN(all, kernel->sm90.helper_blocks);
     for (int side = 0; side < 2; side++)
         x[side].blocks = wanted[side] ? (unsigned)BSM_MAX(1, wanted[side] * room / all) : 0;
     x[1].first_block = x[0].blocks;
@@ -50,34 +49,30 @@ static unsigned share_blocks(const bsm_kernel *kernel, const workspace *w, int64
 
 // Blocks that start early all pile onto the few SMs that the previous kernel has left free, and then work there alone.
 // Asking for more shared memory than they need holds each SM to about its share.
-void bsm_sm90_resolve_helpers(bsm_kernel *kernel, const bsm_device *device) {
+void bsm_sm90_resolve_helper(bsm_kernel *kernel, const bsm_device *device) {
     if (kernel->helper_count == 0) return;
     const int limit = kernel->problem.sm_limit ? kernel->problem.sm_limit : BSM_VERDICTS;
-    for (int i = 0; i < kernel->helper_count; i++) {
-        // The guard mostly has nothing to do, and the GEMM cannot start until its blocks have come and gone.
-        const int per_sm = i == 0 ? BLOCKS_PER_SM : 2;
-        kernel->sm90.helper_blocks[i] = BSM_MIN(BSM_MIN(limit, per_sm * device->sm_count), BSM_VERDICTS - 1);
-    }
+    kernel->sm90.helper_blocks = BSM_MIN(BSM_MIN(limit, BLOCKS_PER_SM * device->sm_count), BSM_VERDICTS - 1);
 
     const workspace w = workspace_of(kernel, kernel->problem.m);
     bsm_expansion x[2];
-    const int blocks = (int)share_blocks(kernel, &w, kernel->sm90.helper_blocks[0], x);
+    const int blocks = (int)share_blocks(kernel, &w, x);
     const int share = BSM_MAX(2, (int)bsm_ceil_div(blocks, device->sm_count));
     if (blocks > share && share < BLOCKS_PER_SM)
         kernel->helpers[0].shared_bytes = device->shared_bytes / (share + 1) + SM90_RESERVED_SHARED_BYTES;
 }
 
 void bsm_sm90_plan_expansion(const bsm_kernel *kernel, const bsm_operands *operands, bsm_plan *plan) {
-    bsm_launch_plan *main_launch = &plan->launches[kernel->helper_count];
+    bsm_launch_plan *helper = &plan->launches[0], *main_launch = &plan->launches[1];
     bsm_launch_args *gemm = &main_launch->args.gemm;
     const workspace w = workspace_of(kernel, operands->m);
     char *start = (char *)operands->workspace + (-(uintptr_t)operands->workspace & (ALIGNMENT - 1));
-    bsm_expand_args args = {.verdicts = (unsigned char *)start,
-                            .is_wide = (int *)(start + BSM_VERDICTS),
+    bsm_expand_args args = {.guard = (bsm_guard *)start,
                             .k = (unsigned)kernel->problem.k,
                             .steps = (unsigned)w.steps,
-                            .release_early = gemm->release_early};
-    gemm->is_wide = args.is_wide;
+                            .release_early = gemm->release_early,
+                            .prefetches = main_launch->dependent};
+    gemm->guard = args.guard;
     for (int side = 0; side < 2; side++) {
         if (!kernel->sm90.expands[side]) continue;
         const bsm_expansion x = args.operands[side] = (bsm_expansion){.elements = gemm->operands[side],
@@ -90,11 +85,8 @@ void bsm_sm90_plan_expansion(const bsm_kernel *kernel, const bsm_operands *opera
         gemm->operands[side] = (bsm_view){x.expanded, x.groups > 1 ? x.rows * stride : 0, stride, 1};
         if (kernel->sm90.fold) gemm->factors[side] = (bsm_view){x.factors, .row_stride = 1};
     }
-    for (int i = 0; i < kernel->helper_count; i++) {
-        bsm_launch_plan *helper = &plan->launches[i];
-        helper->blocks = share_blocks(kernel, &w, kernel->sm90.helper_blocks[i], args.operands);
-        helper->args.expand = args;
-        helper->map_count = 0;
-        helper->dependent = main_launch->dependent;
-    }
+    helper->blocks = share_blocks(kernel, &w, args.operands);
+    helper->args.expand = args;
+    helper->map_count = 0;
+    helper->dependent = main_launch->dependent;
 }

@@ -7,6 +7,8 @@ typedef struct {
     const char *text;
 } bsm_template;
 
+enum { BSM_TEMPLATES_MAX = 128 };
+
 extern const bsm_template bsm_templates[]; // ends with a NULL name
 
 #endif

@@ -9,3 +9,4 @@ for file; do
     echo '},'
 done
 echo '{0, 0}};'
+echo "_Static_assert($# <= BSM_TEMPLATES_MAX, \"raise BSM_TEMPLATES_MAX\");"

@@ -1,10 +1,14 @@
-// The one argument of a GEMM kernel, and that of its helpers. The host's C and the kernels' C++ both include this.
+// The one argument of a GEMM kernel, and that of its helper. The host's C and the kernels' C++ both include this.
 #ifndef BSM_LAUNCH_ARGS_H
 #define BSM_LAUNCH_ARGS_H
 
 typedef struct __attribute__((aligned(64))) {
     unsigned long long opaque[16];
 } bsm_tensor_map;
+
+// What PTX's createpolicy gives for a whole range.
+#define BSM_EVICT_NORMAL 0x1000000000000000ULL
+#define BSM_EVICT_FIRST 0x12F0000000000000ULL
 
 // For x below 2^31, x / value is x * multiplier >> shift.
 typedef struct {
@@ -29,6 +33,32 @@ typedef struct {
     bsm_divisor band, last_band; // heights along M
 } bsm_schedule;
 
+enum { BSM_EXPAND_THREADS = 256, BSM_EXPAND_SHARED_BYTES = 64 * BSM_EXPAND_THREADS };
+enum { BSM_VERDICTS = 2048 };
+
+// An operand on its way into the workspace, where each row has 256 bytes for each step of 128 elements.
+typedef struct {
+    bsm_view elements, scales;
+    void *expanded;
+    float *factors;
+    unsigned groups, rows;
+    unsigned first_block, blocks; // of the grid
+} bsm_expansion;
+
+typedef struct {
+    bsm_expansion operands[2];
+    struct bsm_guard *guard;
+    unsigned k, steps;
+    int release_early, prefetches;
+} bsm_expand_args;
+
+// What a fold leaves in the workspace for its GEMM, which expands the operands itself if they could not be folded.
+typedef struct bsm_guard {
+    unsigned char verdicts[BSM_VERDICTS]; // whether each block of the fold gave up, repeated to fill the array
+    unsigned pieces_taken, pieces_left;   // of that expansion
+    bsm_expand_args expansion;
+} bsm_guard;
+
 typedef struct {
     bsm_tensor_map operand_maps[2][2], d_map; // for whole slices of each operand, and for a shorter last one
     bsm_schedule schedule;
@@ -49,27 +79,7 @@ typedef struct {
     bsm_view scales[2];  // those that change along K
     bsm_view factors[2]; // and those that do not
     const int *routing;
-    const int *is_wide; // whether the operands could not be folded, and were expanded to 16 bits
+    bsm_guard *guard;
 } bsm_launch_args;
-
-enum { BSM_EXPAND_THREADS = 256, BSM_EXPAND_SHARED_BYTES = 64 * BSM_EXPAND_THREADS };
-enum { BSM_VERDICTS = 2048 };
-
-// An operand on its way into the workspace, where each row has 256 bytes for each step of 128 elements.
-typedef struct {
-    bsm_view elements, scales;
-    void *expanded;
-    float *factors;
-    unsigned groups, rows;
-    unsigned first_block, blocks; // of the grid
-} bsm_expansion;
-
-typedef struct {
-    bsm_expansion operands[2];
-    unsigned char *verdicts; // whether each block of the fold gave up, repeated to fill BSM_VERDICTS
-    int *is_wide;            // whether any did
-    unsigned k, steps;
-    int release_early;
-} bsm_expand_args;
 
 #endif

@@ -34,12 +34,15 @@ template_files = files(
   'scale_layouts.cuh',
   'sm100/gemm.cu',
   'sm100/products.cuh',
+  'sm90/barriers.cuh',
+  'sm90/decoders.cuh',
   'sm90/epilogue.cuh',
   'sm90/expand.cuh',
   'sm90/expanding_gemm.cu',
   'sm90/fold.cuh',
   'sm90/folding_gemm.cu',
   'sm90/gemm.cu',
+  'sm90/guard.cuh',
   'sm90/loaders.cuh',
   'sm90/main_loop.cuh',
   'sm90/operands.cuh',
@@ -50,6 +53,7 @@ template_files = files(
   'sm90/scale_loaders.cuh',
   'sm90/scheduler.cuh',
   'sm90/split_k.cuh',
+  'sm90/verdict.cuh',
   'types.cuh',
 )
 

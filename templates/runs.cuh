@@ -35,6 +35,10 @@ DEVICE u32 e8m0_to_bf16(u32 code) { return code << 7 | (code - 1 < 254 ? 0 : 0x4
 
 DEVICE u32 twice(u32 half) { return half * 0x10001; }
 
+template <Type TYPE> DEVICE u32 multiply_pairs(u32 a, u32 b) {
+    return TYPE == BF16 ? multiply_bf16(a, b) : multiply_fp16(a, b);
+}
+
 // SCALE is E4M3 for NVFP4 and E8M0 for MX. A 16-bit operand has none, and is only put in order.
 template <Type TYPE, Type SCALE, Type WIDE> struct Run {
     static constexpr int WORDS = BITS_OF<TYPE>, SCALES = SCALE == E4M3 ? 2 : SCALE == E8M0 ? 1 : 0;
@@ -51,19 +55,24 @@ template <Type TYPE, Type SCALE, Type WIDE> struct Run {
         words[first] = four.x, words[first + 1] = four.y, words[first + 2] = four.z, words[first + 3] = four.w;
     }
 
-    // Run `number` of a row in global memory, or zeros.
-    template <Layout SCALES_LIE>
-    DEVICE void load(const bsm_view &elements, const bsm_view &microscales, u32 group, u32 row, u32 number,
-                     bool exists) {
-        const i64 first = group * elements.group_stride + row * elements.row_stride;
-        const uint4 *from = static_cast<const uint4 *>(elements.data) + (first >> (WORDS == 4   ? 5
-                                                                                   : WORDS == 8 ? 4
-                                                                                                : 3));
+    // Of 16 bytes, in a whole number of them.
+    static DEVICE i64 units_in(i64 elements) { return elements >> (WORDS == 4 ? 5 : WORDS == 8 ? 4 : 3); }
+
+    // Where run `number` of a row lies in global memory.
+    static DEVICE const uint4 *elements_at(const bsm_view &view, u32 group, u32 row, u32 number) {
+        return static_cast<const uint4 *>(view.data) + units_in(group * view.group_stride + row * view.row_stride) +
+               i64(number) * (WORDS / 4);
+    }
+
+    template <Layout LAYOUT> static DEVICE const u8 *scales_at(const bsm_view &view, u32 group, u32 row, u32 number) {
+        return static_cast<const u8 *>(view.data) + group * view.group_stride +
+               first_scale_of<LAYOUT>(row, view.row_stride) + scale_past_first<LAYOUT>(number * SCALES);
+    }
+
+    // Or zeros.
+    DEVICE void load(const uint4 *elements, const u8 *scale, bool exists) {
 #pragma unroll
-        for (int i = 0; i < WORDS; i += 4) set_words(i, exists ? from[(i64(number) * WORDS + i) / 4] : uint4{});
-        const u8 *scale = static_cast<const u8 *>(microscales.data) + group * microscales.group_stride +
-                          first_scale_of<SCALES_LIE>(row, microscales.row_stride) +
-                          scale_past_first<SCALES_LIE>(number * SCALES);
+        for (int i = 0; i < WORDS; i += 4) set_words(i, exists ? elements[i / 4] : uint4{});
         scales = !exists || SCALES == 0 ? 0 : SCALES == 2 ? *reinterpret_cast<const u16 *>(scale) : *scale;
     }
 
@@ -96,8 +105,7 @@ template <Type TYPE, Type SCALE, Type WIDE> struct Run {
                     pair = pack_bf16(low - __uint_as_float(pair << 16), high - __uint_as_float(pair & 0xFFFF0000));
             }
             if constexpr (MAY_BE_MODEST) pair = multiply_bf16(pair, twice((MODEST ? scales : 127) + 126 << 7));
-            if constexpr (SCALES > 0 && !MODEST)
-                pair = WIDE == FP16 ? multiply_fp16(pair, factor(eighth)) : multiply_bf16(pair, factor(eighth));
+            if constexpr (SCALES > 0 && !MODEST) pair = multiply_pairs<WIDE>(pair, factor(eighth));
         }
     }
 };

@@ -93,6 +93,18 @@ DEVICE void copy_async_if(bool wanted, u32 to, const void *from, u32 bytes) {
                  : "memory");
 }
 
+// Starts a copy of 16 bytes from global to shared memory, or of zeros if they do not exist.
+DEVICE void copy_unit_async(u32 to, const void *from, bool exists) {
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0)
+                 : "memory");
+}
+
+DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+template <int PENDING> DEVICE void wait_for_copy_groups() {
+    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
+}
+
 DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 DEVICE void prefetch_into_l2(const void *at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at) : "memory"); }
@@ -140,6 +152,12 @@ DEVICE u16 fp16_to_e5m2(u32 pair) {
 template <u32 MASK> DEVICE u32 select_bits(u32 ones, u32 zeros) {
     asm("lop3.b32 %0, %0, %1, %2, 0xE4;" : "+r"(ones) : "r"(zeros), "n"(MASK));
     return ones;
+}
+
+// As __byte_perm, but a selector with its top bit set gives the sign of its byte, eight times.
+DEVICE u32 permute_bytes(u32 low, u32 high, u32 selectors) {
+    asm("prmt.b32 %0, %0, %1, %2;" : "+r"(low) : "r"(high), "r"(selectors));
+    return low;
 }
 
 // In these forms, taking a pair apart and putting it together cost a conversion or a multiplication nothing.

@@ -4,18 +4,6 @@
 #ifndef BSM_ARCH_MMA_SYNC_CUH
 #define BSM_ARCH_MMA_SYNC_CUH
 
-// Starts a copy of 16 bytes from global to shared memory, or of zeros if they do not exist.
-DEVICE void copy_unit_async(u32 to, const void *from, bool exists) {
-    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0)
-                 : "memory");
-}
-
-DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int PENDING> DEVICE void wait_for_copy_groups() {
-    asm volatile("cp.async.wait_group %0;" ::"n"(PENDING) : "memory");
-}
-
 DEVICE uint2 load_shared_word_pair(u32 from) {
     uint2 v;
     asm volatile("ld.shared.v2.b32 {%0, %1}, [%2];" : "=r"(v.x), "=r"(v.y) : "r"(from) : "memory");

@@ -34,6 +34,25 @@ DEVICE u32 in_block(u32 address, u32 rank) {
 DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
 
+// ---- A count of work that is left, in global memory. Once it is 0, threads and TMA see that work's writes.
+
+// A whole warp calls this, with the work that it did.
+DEVICE void count_down(u32 *count, u32 by) {
+    asm volatile("fence.proxy.async;" ::: "memory");
+    __syncwarp();
+    if (elect_one()) asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(count), "r"(-by) : "memory");
+}
+
+// It acquires only at the end, since that empties L1 under the warps that still work.
+DEVICE void wait_for_zero(const u32 *count) {
+    asm volatile("{.reg .pred p; .reg .u32 left;"
+                 "again: ld.relaxed.gpu.global.u32 left, [%0]; setp.ne.u32 p, left, 0; @p nanosleep.u32 500;"
+                 "@p bra again; fence.acq_rel.gpu; fence.proxy.async;}"
+                 :
+                 : "l"(count)
+                 : "memory");
+}
+
 // ---- mbarriers
 
 DEVICE void barrier_init(u32 barrier, u32 arrivals) {

@@ -2,7 +2,7 @@
 #ifndef BSM_SM90_EXPAND_CUH
 #define BSM_SM90_EXPAND_CUH
 
-#include "sm90/loaders.cuh"
+#include "sm90/decoders.cuh"
 
 constexpr int EXPAND_WARPS = BSM_EXPAND_THREADS / 32;
 
@@ -36,33 +36,48 @@ template <class Source> DEVICE void stage_runs_in_order(const Source &run, u32 f
     }
 }
 
-// Four threads take one step of a row. A warp's eight steps pass through shared memory, and leave in whole lines.
-template <class X> DEVICE void expand(const bsm_expand_args &args) {
-    constexpr u32 BOX_BYTES = 8 * LINE_BYTES;
-    const bsm_expansion &x = args.operands[X::SIDE];
-    const u32 steps = x.groups * x.rows * args.steps, boxes = shared_base() + threadIdx.x / 32 * 2 * BOX_BYTES;
-    in_own_warps<X>(args, [&](u32 warp, u32 warps) {
-        for (u32 first = 8 * warp; first < steps; first += 8 * warps) {
-            const u32 step = first + lane() / 4, line = step / args.steps, number = step % args.steps * 4 + lane() % 4;
-            const u32 group = GROUPING == MASKED ? line / x.rows : 0;
-            typename X::Source run;
-            run.template load<X::SCALES_LIE>(x.elements, x.scales, group, X::stored_row(line - group * x.rows), number,
-                                             step < steps && number * RUN < args.k);
-            if (FOLD && step < steps && number == 0) x.factors[line] = 1;
-            if constexpr (DECODE_ROWS)
-                stage_runs(run, boxes, BOX_BYTES);
-            else
-                stage_runs_in_order(run, boxes, BOX_BYTES);
-            __syncwarp();
+// A warp's work at one time: eight steps, each taken by four threads. They pass through shared memory, and leave in
+// whole lines.
+template <class X> class Octet {
+    using Source = typename X::Source;
+    static constexpr u32 BOX_BYTES = 8 * LINE_BYTES;
+
+    Source run;
+    u32 first;
+
+  public:
+    static constexpr u32 SHARED_BYTES = 2 * BOX_BYTES;
+
+    static DEVICE u32 steps_in(const bsm_expand_args &args) {
+        return args.operands[X::SIDE].groups * args.operands[X::SIDE].rows * args.steps;
+    }
+
+    DEVICE void load(const bsm_expand_args &args, u32 octet) {
+        const bsm_expansion &x = args.operands[X::SIDE];
+        first = 8 * octet;
+        const u32 step = first + lane() / 4, line = step / args.steps, number = step % args.steps * 4 + lane() % 4;
+        const u32 group = GROUPING == MASKED ? line / x.rows : 0;
+        const u32 row = X::stored_row(line - group * x.rows);
+        run.load(Source::elements_at(x.elements, group, row, number),
+                 Source::template scales_at<X::SCALES_LIE>(x.scales, group, row, number),
+                 step < steps_in(args) && number * RUN < args.k);
+        if (FOLD && step < steps_in(args) && number == 0) x.factors[line] = 1;
+    }
+
+    DEVICE void store(const bsm_expand_args &args, u32 boxes) const {
+        if constexpr (DECODE_ROWS)
+            stage_runs(run, boxes, BOX_BYTES);
+        else
+            stage_runs_in_order(run, boxes, BOX_BYTES);
+        __syncwarp();
+        uint4 *to = static_cast<uint4 *>(args.operands[X::SIDE].expanded) + u64(first) * 16 + lane() % 16;
 #pragma unroll
-            for (u32 row = lane() / 16; row < 8; row += 2) {
-                const u32 from = boxes + lane() / 8 % 2 * BOX_BYTES + row * LINE_BYTES + (lane() % 8 ^ row) * 16;
-                if (first + row < steps)
-                    static_cast<uint4 *>(x.expanded)[u64(first + row) * 16 + lane() % 16] = load_shared_words(from);
-            }
-            __syncwarp();
+        for (u32 row = lane() / 16; row < 8; row += 2) {
+            const u32 from = boxes + lane() / 8 % 2 * BOX_BYTES + row * LINE_BYTES + (lane() % 8 ^ row) * 16;
+            if (first + row < steps_in(args)) to[row * 16] = load_shared_words(from);
         }
-    });
-}
+        __syncwarp();
+    }
+};
 
 #endif

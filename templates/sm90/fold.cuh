@@ -1,9 +1,9 @@
 // MX operands for the FP8 tensor cores: a row keeps its largest scale, and the others are folded into the codes.
-// If any row's scales span too much for that, a guard expands both operands to 16 bits instead.
+// If any row's scales span too much for that, the GEMM expands both operands to 16 bits instead.
 #ifndef BSM_SM90_FOLD_CUH
 #define BSM_SM90_FOLD_CUH
 
-#include "sm90/expand.cuh"
+#include "sm90/guard.cuh"
 
 // Half a block of MX, which becomes 16 bytes.
 template <Type TYPE> struct HalfBlock {
@@ -51,18 +51,6 @@ template <Type TYPE> struct HalfBlock {
         return {folded[0], folded[1], folded[2], folded[3]};
     }
 };
-
-DEVICE bool any_in_block(bool own) {
-    if (threadIdx.x == 0) store_shared(shared_base(), 0);
-    __syncthreads();
-    if (own) store_shared(shared_base(), 1);
-    __syncthreads();
-    const bool any = load_shared(shared_base()) != 0;
-    __syncthreads();
-    return any;
-}
-
-// ---- The fold
 
 // A warp folds a row in batches, each lane taking one half block of every 32.
 template <class X> class RowFolder {
@@ -119,6 +107,12 @@ template <class X> class RowFolder {
         padding = args.steps * 8 - args.k / 16;
     }
 
+    DEVICE void prefetch() const {
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            if (32 * i < left) prefetch_into_l2(from + 32 * i), prefetch_into_l2(scales_from + i64(SCALE_STRIDE) * i);
+    }
+
     // Some lanes give false if the row cannot be folded.
     DEVICE bool fold(float *factor) {
         load();
@@ -149,22 +143,15 @@ template <class X> DEVICE bool fold(const bsm_expand_args &args) {
 
 extern "C" __global__
 __launch_bounds__(BSM_EXPAND_THREADS) void blocksmith_fold(const __grid_constant__ bsm_expand_args args) {
+    in_own_warps<B>(args, [&](u32 row, u32) {
+        if (args.prefetches && row < args.operands[1].rows) RowFolder<B>(args, row).prefetch();
+    });
     follow_previous_kernel(args);
-    const bool is_wide = any_in_block(!(fold<A>(args) & fold<B>(args)));
+    if (blockIdx.x == 0 && threadIdx.x == 0) set_guard(args);
+    const bool gave_up = __syncthreads_or(!(fold<A>(args) & fold<B>(args)));
 #pragma unroll 1
     for (u32 slot = blockIdx.x + threadIdx.x * gridDim.x; slot < BSM_VERDICTS; slot += BSM_EXPAND_THREADS * gridDim.x)
-        args.verdicts[slot] = is_wide;
-}
-
-// ---- The guard
-
-extern "C" __global__
-__launch_bounds__(BSM_EXPAND_THREADS) void blocksmith_guard(const __grid_constant__ bsm_expand_args args) {
-    static_assert(BSM_VERDICTS == sizeof(u64) * BSM_EXPAND_THREADS);
-    follow_previous_kernel(args);
-    const bool is_wide = any_in_block(reinterpret_cast<const u64 *>(args.verdicts)[threadIdx.x] != 0);
-    if (blockIdx.x == 0 && threadIdx.x == 0) *args.is_wide = is_wide;
-    if (is_wide) expand<A>(args), expand<B>(args);
+        args.guard->verdicts[slot] = gave_up;
 }
 
 #endif

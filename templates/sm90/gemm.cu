@@ -1,4 +1,5 @@
 // Hopper's GEMM: a scheduler, a main loop and an epilogue, on persistent blocks whose warps either load or compute.
+#include "sm90/decoders.cuh"
 #include "sm90/epilogue.cuh"
 #include "sm90/loaders.cuh"
 #include "sm90/ragged.cuh"
@@ -8,6 +9,10 @@ DEVICE void compute(const Args &args, u32 warp) {
     Scheduler scheduler(args);
     Ring ring(args);
     Epilogue epilogue(args, seat);
+    if constexpr (FOLD) {
+        if (warp == 0) read_verdict(args);
+        if (warp_uniform(are_wide(args))) help_to_expand(args, warp);
+    }
     scheduler.advance();
     wait_for_previous_kernel();
     for (u32 count = 0, trims = 0; scheduler.has_tile; scheduler.advance(), count++) {
@@ -50,8 +55,9 @@ DEVICE void load(const Args &args, Scheduler &scheduler, int warp) {
         if constexpr (DECODE_ROWS) load_microscales(args, scheduler);
     } else if (HAS_VECTORS && warp == LOADER_WARPS + HAS_STEP_SCALES) {
         load_vectors(args, scheduler);
-    } else if constexpr (DECODER_WARPS > 0) {
-        decode_columns<Columns>(args, scheduler, warp - (LOADER_WARPS + HAS_STEP_SCALES + HAS_VECTORS));
+    } else if constexpr (DECODER_CREWS > 0) {
+        const int decoder = warp - (LOADER_WARPS + HAS_STEP_SCALES + HAS_VECTORS);
+        if (decoder < DECODER_CREWS * DECODER_CREW) decode_columns<Columns>(args, scheduler, decoder);
     }
 }
 

@@ -15,7 +15,7 @@ template <class X> class TmaSlice {
     // A transposed operand has K for its lines, and comes as one box for each 64 of its rows.
     static constexpr int WIDTH = X::ROW_BYTES < LINE_BYTES ? X::ROW_BYTES : LINE_BYTES;
     static constexpr int BOX_LINES = X::IS_K_MAJOR ? X::EXTENT : SLAB, LINES = BOX_LINES / X::SHARERS;
-    static constexpr int LOADED_ROW_BYTES = DECODER_WARPS > 0 && X::SIDE == Columns::SIDE ? 0 : X::ROW_BYTES;
+    static constexpr int LOADED_ROW_BYTES = DECODER_CREWS > 0 && X::SIDE == Columns::SIDE ? 0 : X::ROW_BYTES;
     static constexpr int BOXES = X::EXTENT * LOADED_ROW_BYTES / (BOX_LINES * WIDTH);
 
     const Args &args;
@@ -34,13 +34,13 @@ template <class X> class TmaSlice {
     }
 
     // Calls use(map, offset within the stage, x, y, z) for each box.
-    template <class Use> DEVICE void for_each_box(int step, Use use) const {
+    template <int FIRST = 0, int END = BOXES, class Use> DEVICE void for_each_box(int step, Use use) const {
         const int line = first_line(), k = tile.k_of<X>(step);
         const int group = args.operands[X::SIDE].group_stride ? tile.group : 0;
         const int row = X::IS_K_MAJOR && rows_left <= line ? -line : tile.first[X::SIDE];
         const void *map = reinterpret_cast<const u8 *>(args.operand_maps[X::SIDE]) + map_at;
 #pragma unroll
-        for (int box = 0; box < BOXES; box++) {
+        for (int box = FIRST; box < END; box++) {
             const int along = box * WIDTH / X::ELEMENT_BYTES;
             use(map, X::AT + (box * BOX_LINES + line) * WIDTH, (X::IS_K_MAJOR ? k : row) + along,
                 (X::IS_K_MAJOR ? row : k) + line, group);
@@ -66,9 +66,9 @@ template <class X> class TmaSlice {
         return (X::EXTENT - short_slices * (LINES - short_lines(args))) * LOADED_ROW_BYTES;
     }
 
-    DEVICE void load(int step, const Ring &ring) const {
+    template <int FIRST = 0, int END = BOXES> DEVICE void load(int step, const Ring &ring) const {
         const u64 policy = args.operand_policies[X::SIDE];
-        for_each_box(step, [&](const void *map, u32 offset, int x, int y, int z) {
+        for_each_box<FIRST, END>(step, [&](const void *map, u32 offset, int x, int y, int z) {
             if constexpr (X::SHARERS > 1)
                 tma_multicast(ring.tiles() + offset, map, x, y, z, ring.full(), policy, sharers());
             else
@@ -96,6 +96,17 @@ DEVICE int start_on_b(const Args &args, const Tile &tile) {
     return args.constant_b ? steps : 0;
 }
 
+template <class R, class C>
+DEVICE void load_in_halves(const TmaSlice<R> &rows, const TmaSlice<C> &columns, int step, bool has_rows,
+                           const Ring &ring) {
+    barrier_arrive_expecting(ring.full(), rows.bytes() + columns.bytes() / 2);
+    if (!has_rows) rows.load(step, ring);
+    columns.template load<0, 1>(step, ring);
+    ring.last_part().wait_until_empty();
+    barrier_arrive_expecting(ring.last_part().full(), columns.bytes() / 2);
+    columns.template load<1, 2>(step, ring.last_part());
+}
+
 // One thread calls this.
 DEVICE void load_operands(const Args &args, Scheduler &scheduler) {
     const Tile &tile = scheduler.tile;
@@ -109,15 +120,19 @@ DEVICE void load_operands(const Args &args, Scheduler &scheduler) {
 #pragma unroll 1
         for (int step = 0; step < tile.steps; step++, ring.advance()) {
             ring.wait_until_empty();
-            barrier_arrive_expecting(ring.full(), a.bytes() + b.bytes());
-            if (step >= started) b.load(step, ring);
-            a.load(step, ring);
+            if constexpr (HALVES) {
+                load_in_halves<Rows, Columns>({args, tile}, {args, tile}, step, step < started, ring);
+            } else {
+                barrier_arrive_expecting(ring.full(), a.bytes() + b.bytes());
+                if (step >= started) b.load(step, ring);
+                a.load(step, ring);
+            }
         }
     }
     let_next_kernel_start();
     // The block must outlive the arrivals that its patch still owes it.
     if constexpr (PATCH_BLOCKS > 1)
-        for (u32 i = 0; i < args.stages; i++, ring.advance()) ring.wait_until_empty();
+        for (u32 i = 0; i < args.stages; i++, ring.advance()) ring.last_part().wait_until_empty();
 }
 
 // ---- Operands that TMA cannot address
@@ -161,59 +176,6 @@ DEVICE void gather_operands(const Args &args, Scheduler &scheduler, int thread) 
         }
     }
     let_next_kernel_start();
-}
-
-// ---- Columns that are decoded, or put in the order of decoded rows, on their way in
-
-// A warp's runs, four for each of eight rows, become two boxes of lines in the order in which wgmma takes fragments.
-template <class Source> DEVICE void stage_runs(const Source &run, u32 first_line, u32 box_bytes) {
-#pragma unroll
-    for (int i = 0; i < 4 * Source::TERMS; i++) {
-        u32 pairs[4];
-        run.decode(i % 4, pairs, i / 4);
-        const u32 row = lane() % 8, unit = i % 2 * 4 + lane() / 8;
-        store_matrices<false>(first_line + i / 2 * box_bytes + row * LINE_BYTES + (unit ^ row) * 16, pairs[0], pairs[1],
-                              pairs[2], pairs[3]);
-    }
-}
-
-template <class X> DEVICE void decode_step(const Args &args, const Tile &tile, int step, const Ring &ring) {
-    using Source = typename X::Source;
-    constexpr int BATCH = X::EXTENT % 16 ? 1 : X::EXTENT % 32 || Source::WORDS > 4 ? 2 : 4;
-    const int rows = min(X::EXTENT, tile.end_along(args, X::SIDE) - tile.first[X::SIDE]);
-    const int number = (tile.first_step + step) * 4 + lane() % 4;
-    int first = 0;
-#pragma unroll 1
-    do {
-        Source runs[BATCH];
-#pragma unroll
-        for (int i = 0, row = first + lane() / 4; i < BATCH; i++, row += 8)
-            runs[i].template load<X::SCALES_LIE>(args.operands[X::SIDE], args.scales[X::SIDE], tile.group,
-                                                 tile.first[X::SIDE] + row, number,
-                                                 row < rows && number * RUN < args.sides[2]);
-        if (first == 0) ring.wait_until_empty();
-#pragma unroll
-        for (int i = 0; i < BATCH; i++, first += 8)
-            stage_runs(runs[i], ring.tiles() + X::AT + first * LINE_BYTES, X::EXTENT * LINE_BYTES);
-    } while (first < rows);
-}
-
-// Warps take steps in turns, and load before they wait, so that their latencies overlap.
-template <class X> DEVICE void decode_columns(const Args &args, Scheduler &scheduler, int warp) {
-    const Tile &tile = scheduler.tile;
-    Ring ring(args);
-    wait_for_previous_kernel();
-    int until_turn = warp;
-    for (; scheduler.has_tile; scheduler.advance()) {
-        for (int step = 0; step < tile.steps; step++, ring.advance()) {
-            if (until_turn-- > 0) continue;
-            until_turn = DECODER_WARPS - 1;
-            decode_step<X>(args, tile, step, ring);
-            publish_to_async_proxy();
-            __syncwarp();
-            if (lane() == 0) barrier_arrive(ring.full());
-        }
-    }
 }
 
 #endif

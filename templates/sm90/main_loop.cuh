@@ -3,7 +3,6 @@
 #define BSM_SM90_MAIN_LOOP_CUH
 
 #include "sm90/row_codes.cuh"
-#include "sm90/scale_loaders.cuh"
 
 // wgmma's descriptor for the 32 bytes of K number `quarter`, from `row` on, of a stage with the 128-byte swizzle.
 template <class X> DEVICE u64 describe(const Ring &stage, u32 row, int quarter) {
@@ -30,7 +29,7 @@ DEVICE void drain(Accumulator &sum, const Ring &oldest, int steps) {
     mma_wait<0>();
 #pragma unroll
     for (int pass = 0; pass < SLABS * PANELS; pass++) pin_registers(sum.panels[pass / PANELS][pass % PANELS]);
-    if (steps > 0) oldest.release();
+    if (steps > 0) oldest.last_part().release();
 }
 
 // ---- Summing in the tensor cores: 16-bit operands, and FP8 with fast accumulation
@@ -62,10 +61,9 @@ DEVICE void sum_directly(Accumulator &sum, Ring &ring, const Seat &seat, int ste
 // Each thread takes one run from each of its two rows of a slab. That makes eight wgmmas, which go in bursts, each
 // decoded while the one before multiplies.
 
-// Wide columns leave room for too few warpgroups to hide each other's decoding. Their bursts are shorter, and they
-// read each run before the last burst of the one before.
-constexpr bool READS_AHEAD = Columns::EXTENT >= 128 && TEAM_WARPGROUPS <= 2;
-constexpr int BURST = READS_AHEAD ? 2 : 4;
+// Wide columns leave room for too few warpgroups to hide each other's decoding. Their bursts are shorter, and the codes
+// of each are read before the one before it starts.
+constexpr bool READS_AHEAD = BURST == 2;
 
 // A part of a thread's two runs, as the fragments of BURST wgmmas.
 template <bool MODEST, class Codes>
@@ -82,16 +80,15 @@ DEVICE void decode_burst(const Codes (&runs)[2], int burst, u32 (&fragments)[BUR
 template <class X, class Callback>
 DEVICE void sum_decoding(const Args &args, const Tile &tile, Accumulator &sum, Ring &ring, const Seat &seat,
                          Callback all_issued) {
+    using Codes = RowCodes<X, DECODE_IN_ORDER>;
     constexpr int BURSTS = 8 / BURST, PASSES = SLABS * BURSTS;
-    const u32 rows[2] = {X::stored_row(seat.warp_row(0) + lane() / 4),
-                         X::stored_row(seat.warp_row(0) + lane() / 4 + 8)};
+    const u32 row = seat.warp_row(0) + lane() / 4;
+    Codes runs[2] = {{args, tile, X::stored_row(row)}, {args, tile, X::stored_row(row + 8)}};
     u32 fragments[2][BURST][4];
-    RowCodes<X, DECODE_IN_ORDER> runs[2];
-    const auto read_runs = [&](int slab) {
-        if (slab == 0) ring.wait_until_full();
+    const auto read_runs = [&](int pass) {
+        if (pass == 0) ring.wait_until_full();
 #pragma unroll
-        for (int r = 0; r < 2; r++)
-            runs[r].read(ring, rows[r] + slab * SLAB, Microscales::place_of(args, tile, rows[r] + slab * SLAB));
+        for (auto &codes : runs) codes.read(ring, pass / BURSTS, pass % BURSTS);
     };
     Ring oldest = ring;
     if (READS_AHEAD && tile.steps > 0) read_runs(0);
@@ -102,16 +99,16 @@ DEVICE void sum_decoding(const Args &args, const Tile &tile, Accumulator &sum, R
         for (int pass = 0; pass < PASSES; pass++) {
             const int slab = pass / BURSTS, burst = pass % BURSTS;
             auto &own = fragments[pass % 2];
-            if (!READS_AHEAD && burst == 0) read_runs(slab);
-            if (X::Source::MAY_BE_MODEST && __all_sync(~0u, runs[0].is_modest() && runs[1].is_modest()))
+            if (!READS_AHEAD) read_runs(pass);
+            if (Codes::MAY_BE_MODEST && __all_sync(~0u, runs[0].is_modest() && runs[1].is_modest()))
                 decode_burst<true>(runs, burst, own);
             else
                 decode_burst<false>(runs, burst, own);
 #pragma unroll
             for (int i = 0; i < BURST; i++) pin_registers(own[i]);
             if (pass == PASSES - 1) ring.advance();
-            if (READS_AHEAD && burst == BURSTS - 1 && (pass < PASSES - 1 || step + 1 < tile.steps))
-                read_runs((slab + 1) % SLABS);
+            if (READS_AHEAD && (pass < PASSES - 1 || step + 1 < tile.steps)) read_runs((pass + 1) % PASSES);
+            if (HALVES && pass == PASSES / 2) stage.last_part().wait_until_full();
             mma_fence();
 #pragma unroll
             for (int i = 0; i < BURST * PANELS * Columns::Source::TERMS; i++) {
@@ -126,8 +123,9 @@ DEVICE void sum_decoding(const Args &args, const Tile &tile, Accumulator &sum, R
                 mma_wait<0>();
             else
                 mma_wait<1>();
+            if (HALVES && pass == PASSES / 2) stage.release();
             if (pass == 0 && step > 0) {
-                oldest.release();
+                oldest.last_part().release();
                 oldest.advance();
             }
         }

@@ -1,4 +1,4 @@
-// The ring of stages between the loading warps and the computing ones, and the block's other barriers.
+// The ring of stages between the loading warps and the computing ones.
 #ifndef BSM_SM90_RING_CUH
 #define BSM_SM90_RING_CUH
 
@@ -33,8 +33,17 @@ class Ring {
 
     DEVICE void init() const {
         const u32 of_scales = BLOCK_SCALED ? args.scale_lanes + args.bulk_scales : 32 * DECODE_ROWS;
-        barrier_init(full(), (GATHER ? 32 * LOADER_WARPS : 1) + of_scales + (DECODER_WARPS > 0));
+        barrier_init(full(), (GATHER ? 32 * LOADER_WARPS : 1) + of_scales + DECODER_CREW);
         barrier_init(empty(), TEAM_WARPS * PATCH_BLOCKS);
+        if (HALVES) barrier_init(last_part().full(), 1), barrier_init(last_part().empty(), TEAM_WARPS * PATCH_BLOCKS);
+    }
+
+    // Stages of wide, decoded steps are so large that few fit. With HALVES, the second box of their columns has
+    // barriers of its own, so that the rest is filled again sooner.
+    DEVICE Ring last_part() const {
+        Ring part = *this;
+        part.notes_at += 16 * HALVES;
+        return part;
     }
 
     DEVICE void wait_until_full() const { barrier_wait(full(), parity); }
@@ -63,22 +72,6 @@ class Ring {
     }
 };
 
-// The first four exist once for each team.
-enum Barrier {
-    TURN = 0,
-    VECTORS_FULL = 2,
-    VECTORS_EMPTY = 4,
-    TRIMMED = 6,
-    INBOXES_FREE = 8,
-    INBOX_FULL,
-    BARRIER_COUNT
-};
-static_assert(8 * BARRIER_COUNT == BARRIER_BYTES);
-
-DEVICE u32 barrier_of(const Args &args, Barrier which, int team = 0) {
-    return shared_base() + args.barriers_at + 8 * (which + team);
-}
-
 // One thread of each computing warp calls this. A warp can initialise only one barrier at a time.
 DEVICE void init_barriers(const Args &args, int warp) {
 #pragma unroll 1
@@ -90,6 +83,7 @@ DEVICE void init_barriers(const Args &args, int warp) {
         if (CUT == 2) barrier_init(barrier_of(args, TRIMMED, warp), 32 * TEAM_WARPS);
         if (INBOX_IN_RING) barrier_init(barrier_of(args, INBOXES_FREE), TEAM_WARPS * SPLIT);
         if (SPLIT > 1) barrier_init(barrier_of(args, INBOX_FULL), 1);
+        if (FOLD && warp == 0) barrier_init(barrier_of(args, VERDICT_READ), 1);
     }
     publish_barriers();
 }

@@ -93,6 +93,8 @@ class Microscales {
     }
 
   public:
+    static constexpr int SLAB_BYTES = SLAB * 4 * WORDS;
+
     // Where a row's scales start within the step's.
     static DEVICE u32 place_of(const Args &args, const Tile &tile, u32 row) {
         const bsm_view &view = args.scales[Rows::SIDE];

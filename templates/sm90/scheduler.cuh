@@ -7,6 +7,7 @@
 #define BSM_SM90_SCHEDULER_CUH
 
 #include "sm90/roster.cuh"
+#include "sm90/verdict.cuh"
 
 struct Tile {
     int group;
@@ -127,8 +128,8 @@ class Scheduler {
             if (!has_tile) return;
             if (locate(patch)) break;
         }
-        if (FOLD) wait_for_previous_kernel();
-        tile.is_wide = FOLD && uniform(*args.is_wide);
+        tile.is_wide = FOLD && uniform(are_wide(args));
+        if (tile.is_wide) wait_for_zero(&args.guard->pieces_left);
         const u32 steps = CUT == 2 ? Span{tile.begin, tile.end}.strips(A::STEP_K) : args.steps << tile.is_wide;
         tile.first_step = tile.is_split ? part_of_k() * steps / SPLIT : 0;
         tile.steps = tile.is_split ? (part_of_k() + 1) * steps / SPLIT - tile.first_step : steps;

@@ -185,12 +185,15 @@ bsm_space candidates_of(const bsm_problem *problem, const char *level) {
     return space;
 }
 
-void check_candidates(const bsm_problem *problem, const char *level, bsm_workload_options options) {
-    bsm_space space = candidates_of(problem, level);
-    bsm_workload workload = workload_of(problem, options);
+void check_space(bsm_space space, bsm_workload_options options) {
+    bsm_workload workload = workload_of(&space.kernels[0].problem, options);
     for (int i = 0; i < space.count; i++) expect_right(&workload, &space.kernels[i]);
     bsm_workload_destroy(&workload);
     bsm_space_free(&space);
+}
+
+void check_candidates(const bsm_problem *problem, const char *level, bsm_workload_options options) {
+    check_space(candidates_of(problem, level), options);
 }
 
 void upload(const bsm_workload *workload, bsm_role role, const void *data, size_t bytes) {

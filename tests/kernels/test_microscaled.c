@@ -1,13 +1,13 @@
 // NVFP4 and the MX formats, by every route to the tensor cores.
 #include "rig.h"
 
-#include "isa.h"
-
 #include <math.h>
 
 // One config for each way of decoding an operand.
 static const char *const ROUTES[] = {"sm90_swap tile=32x128 expand=none",
+                                     "sm90_swap tile=72x128 expand=none decoders=1",
                                      "sm90_swap tile=128x256 expand=a",
+                                     "sm90_swap tile=256x64 cluster=1x2 expand=a",
                                      "sm90_swap tile=64x128 expand=a",
                                      "sm90_cooperative tile=128x64 expand=b",
                                      "sm90_cooperative tile=128x64 expand=both",
@@ -65,14 +65,25 @@ static void upload_operand(const bsm_workload *workload, bsm_side side, const ho
     upload(workload, side ? BSM_B_SCALES : BSM_A_SCALES, bytes, (size_t)SIZE * (size_t)blocks);
 }
 
+static void upload_identity(const bsm_workload *workload, bsm_side side) {
+    static host_operand identity;
+    static uint16_t wide[SIZE][SIZE];
+    const bsm_format name = side ? workload->problem.b : workload->problem.a;
+    if (bsm_is_microscaled(name)) {
+        set_identity(bsm_format_of(name), &identity);
+        upload_operand(workload, side, &identity);
+        return;
+    }
+    for (int i = 0; i < SIZE; i++) wide[i][i] = name == BSM_FORMAT_BF16 ? 0x3F80 : 0x3C00;
+    upload(workload, BSM_A, wide, sizeof wide);
+}
+
 // Multiplies `x` by the identity, and expects its own values back, times each row of B's global scale.
 static void expect_values_of(const host_operand *x, bsm_side side, const bsm_kernel *kernel, const float *global) {
-    static host_operand identity;
     const bsm_format_info *format = bsm_format_of(kernel->problem.b);
     bsm_workload workload = workload_of(&kernel->problem, (bsm_workload_options){.many_global_scales = true});
-    set_identity(format, &identity);
     upload_operand(&workload, side, x);
-    upload_operand(&workload, !side, &identity);
+    upload_identity(&workload, !side);
     bsm_operands operands = bsm_workload_operands(&workload, 0);
     if (global)
         upload(&workload, BSM_GLOBAL_SCALE, global, SIZE * sizeof *global);
@@ -129,6 +140,18 @@ TEST(every_element_code_under_every_scale_code_is_exact) {
     }
 }
 
+TEST(every_code_is_exact_when_decoded_in_order) {
+    static const char *const dtypes[] = {"bf16:mxfp4", "bf16:nvfp4", "fp16:nvfp4"};
+    static host_operand x;
+    if (tests_portable()) skip();
+    for (int i = 0; i < BSM_COUNT(dtypes); i++) {
+        const bsm_problem problem = host_problem(dtypes[i]);
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, "sm90_swap tile=256x64 expand=none decoders=0");
+        set_every_code(&kernel, &x);
+        expect_values_of(&x, BSM_SIDE_B, &kernel, NULL);
+    }
+}
+
 TEST(nan_and_infinity_reach_their_own_row_only) {
     static const struct {
         const char *dtype;
@@ -182,11 +205,12 @@ static bool guard_steps_in(const bsm_workload *workload, const bsm_kernel *kerne
     bsm_encoded_call call;
     expect_ok(bsm_launcher_encode(&launcher, &operands, rig.stream, &call));
     expect_ok(bsm_launcher_enqueue(&launcher, &call));
-    int is_wide = -1;
-    const CUdeviceptr verdict = (CUdeviceptr)call.plan.launches[0].args.expand.is_wide;
-    expect_ok(BSM_CU(MemcpyDtoHAsync, &is_wide, verdict, sizeof is_wide, rig.stream));
+    unsigned pieces_taken = 0;
+    const CUdeviceptr guard = (CUdeviceptr)call.plan.launches[0].args.expand.guard;
+    expect_ok(BSM_CU(MemcpyDtoHAsync, &pieces_taken, guard + offsetof(bsm_guard, pieces_taken), sizeof pieces_taken,
+                     rig.stream));
     expect_ok(BSM_CU(StreamSynchronize, rig.stream));
-    return is_wide;
+    return pieces_taken > 0;
 }
 
 // The fold takes a row in batches, and looks ahead through its scales in larger ones.
@@ -255,15 +279,16 @@ TEST(a_16_bit_a_may_come_as_it_is) {
     static const char *const problems[] = {"bf16:mxfp4 131x200x480", "bf16:nvfp4 21x200x416 b_scales=128x4",
                                            "fp16:nvfp4 37x224x352 b_layout=shuffled b_scales=128x4"};
     static const char *const configs[] = {"sm90_swap tile=16x64 split=2 decoders=0",
-                                          "sm90_swap tile=128x128 cluster=1x2 expand=none decoders=0"};
+                                          "sm90_swap tile=128x128 cluster=1x2 expand=none decoders=0",
+                                          "sm90_swap tile=208x64 split=2 expand=none decoders=0"};
     for (int i = 0; i < BSM_COUNT(problems) * BSM_COUNT(configs); i++) {
-        const bsm_problem problem = problem_of("scaled_mm %s out=fp32", problems[i / 2]);
-        if (tests_portable() || !bsm_has_own_families(&rig.device)) skip();
-        const bsm_kernel kernel = kernel_of(&problem, &rig.device, configs[i % 2]);
+        const bsm_problem problem = problem_of("scaled_mm %s out=fp32", problems[i / BSM_COUNT(configs)]);
+        if (tests_portable()) skip();
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, configs[i % BSM_COUNT(configs)]);
         assert_int_equal(bsm_workspace_of(&kernel, problem.m), 0);
         expect_filler_changes_nothing(&kernel);
         bsm_workload workload =
-            workload_of(&problem, (bsm_workload_options){.bare_inputs = true, .tilt = i < 2 ? 20 : 0});
+            workload_of(&problem, (bsm_workload_options){.bare_inputs = true, .tilt = i < BSM_COUNT(configs) ? 20 : 0});
         expect_right(&workload, &kernel);
         bsm_workload_destroy(&workload);
     }
@@ -321,25 +346,26 @@ TEST(offsets_past_2_to_the_31_work) {
     }
 }
 
-static void expect_every_route_right(const char *problem_text) {
+static void expect_every_route_right(const char *problem_text, int tilt) {
     const bsm_problem problem = problem_of("%s", problem_text);
-    check_candidates(&problem, NULL, (bsm_workload_options){.bare_inputs = true});
-    bsm_space routes = routes_of(&problem);
-    bsm_workload workload = workload_of(&problem, (bsm_workload_options){.bare_inputs = true});
-    for (int i = 0; i < routes.count; i++) expect_right(&workload, &routes.kernels[i]);
-    bsm_workload_destroy(&workload);
-    bsm_space_free(&routes);
+    const bsm_workload_options options = {.bare_inputs = true, .tilt = tilt};
+    check_candidates(&problem, NULL, options);
+    check_space(routes_of(&problem), options);
 }
 
-TEST(a_buffer_of_scales_may_end_inside_a_word) { expect_every_route_right("scaled_mm mxfp4 131x67x160 out=fp32"); }
+TEST(a_buffer_of_scales_may_end_inside_a_word) { expect_every_route_right("scaled_mm mxfp4 131x67x160 out=fp32", 0); }
 
 // Small enough for compute-sanitizer, and with several tiles for each block.
-TEST(each_schedule_loops_over_tiles) { expect_every_route_right("scaled_mm mxfp4 132x520x672 out=fp32 sm_limit=6"); }
+TEST(each_schedule_loops_over_tiles) {
+    for (int tilt = 0; tilt <= 20; tilt += 20)
+        expect_every_route_right("scaled_mm mxfp4 132x520x672 out=fp32 sm_limit=6", tilt);
+}
 
 int main(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_element_code_under_every_scale_code_is_exact),
+        cmocka_unit_test(every_code_is_exact_when_decoded_in_order),
         cmocka_unit_test(nan_and_infinity_reach_their_own_row_only),
         cmocka_unit_test(each_row_of_b_may_have_its_own_global_scale),
         cmocka_unit_test(scales_may_span_80_binades_within_a_row),

@@ -85,6 +85,12 @@ template <bool TRANSPOSE, int COUNT> void load_matrices(u32 (&m)[COUNT], u32 row
 template <int PENDING> void wait_for_copy_groups() { emulator::wait_for_committed_copies(PENDING); }
 
 template <u32 MASK> u32 select_bits(u32 ones, u32 zeros) { return (ones & MASK) | (zeros & ~MASK); }
+inline u32 permute_bytes(u32 low, u32 high, u32 selectors) {
+    u32 bytes = __byte_perm(low, high, selectors);
+    for (int i = 0; i < 4; i++)
+        if (selectors >> 4 * i & 8) bytes = (bytes & ~(0xFFU << 8 * i)) | (bytes >> (8 * i + 7) & 1) * 0xFFU << 8 * i;
+    return bytes;
+}
 template <int HALF> u16 half_of(u32 pair) { return u16(pair >> 16 * HALF); }
 inline u32 pair_of(u16 low, u16 high) { return low | u32(high) << 16; }
 inline int warp_uniform(int value) { return __shfl_sync(~0U, value, 0); }
@@ -105,6 +111,8 @@ template <int WORDS> void load_global(u32 *v, const void *from, u64) {
 template <int WORDS> void store_global(void *to, const u32 *v, u64) {
     for (int i = 0; i < WORDS; i++) static_cast<emulator::Aligned<WORDS> *>(to)->words[i] = v[i];
 }
+
+inline void copy_unit_async(u32 to, const void *from, bool exists, u64) { copy_unit_async(to, from, exists); }
 
 template <int COUNT> void grow_registers() { emulator::set_registers(COUNT, true); }
 template <int COUNT> void shrink_registers() { emulator::set_registers(COUNT, false); }

@@ -85,6 +85,7 @@ template <class T> T atomicMax(T *at, typename emulator::Same<T>::Type x) {
 }
 
 inline void __syncthreads() { emulator::sync_threads(); }
+inline bool __syncthreads_or(bool own) { return emulator::sync_threads_or(own); }
 inline void __syncwarp(u32 lanes = ~0U) { emulator::sync_warp(lanes); }
 
 template <class T> T __shfl_sync(u32 lanes, T value, u32 from_lane) {

@@ -38,6 +38,7 @@ enum class Access { READ, WRITE };
 // The host's pointer to `bytes` of this block's shared memory, which must be aligned to `bytes`.
 void *shared_pointer(u32 address, u32 bytes, Access access);
 void sync_threads();
+bool sync_threads_or(bool own);
 void sync_warp(u32 lanes);
 u64 shuffle(u32 lanes, u64 value, u32 from_lane);
 void set_registers(u32 count, bool grow);
@@ -98,6 +99,8 @@ void cluster_arrive();
 void cluster_wait();
 u32 in_block(u32 address, u32 rank);
 void wait_for_previous_kernel();
+void count_down(u32 *count, u32 by);
+void wait_for_zero(const u32 *count);
 
 void barrier_init(u32 barrier, u32 arrivals);
 void publish_barriers();

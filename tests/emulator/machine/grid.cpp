@@ -97,6 +97,7 @@ void run_clusters() {
         cluster.live = launch.cluster_size * launch.threads;
         cluster.arrived = cluster.phase = 0;
         cluster.at_barrier.clear();
+        cluster.at_count.clear();
         schedule(thread_main);
     }
 }

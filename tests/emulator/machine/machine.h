@@ -114,6 +114,7 @@ struct Block {
     u32 live;
     Waiters at_sync, wanting_registers;
     u32 spare_registers;
+    bool any_at_sync;
 
     TensorMemory tensor;
     u8 *shared;
@@ -130,7 +131,7 @@ struct Cluster {
     const Launch *launch;
     std::array<Block, MAX_CLUSTER> blocks;
     u32 live, arrived, phase;
-    Waiters at_barrier;
+    Waiters at_barrier, at_count;
     bool previous_kernel_running;
     Waiters after_previous_kernel;
 };

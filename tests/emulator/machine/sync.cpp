@@ -94,6 +94,29 @@ void sync_threads() {
     suspend();
 }
 
+bool sync_threads_or(bool own) {
+    Block &block = *self->block;
+    sync_threads(); // Until all have read the last result.
+    block.any_at_sync = false;
+    sync_threads();
+    block.any_at_sync |= own;
+    sync_threads();
+    return block.any_at_sync;
+}
+
+void arch::count_down(u32 *count, u32 by) {
+    whole_warp("red.release", [&] {
+        publish_to_async_proxy();
+        *count -= by;
+        wake_all(cluster.at_count);
+    });
+}
+
+// Clusters run one after another, so waiting for a later one is a deadlock.
+void arch::wait_for_zero(const u32 *count) {
+    while (*count) wait_in(cluster.at_count, "ld.relaxed");
+}
+
 void arch::cluster_arrive() {
     together("barrier.cluster.arrive", ALL_LANES, [](u32) {});
     if (self->in_cluster_barrier) fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "barrier.cluster.arrive twice with no wait");
