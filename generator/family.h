@@ -36,6 +36,7 @@ typedef struct {
         bsm_portable_layout portable;
         struct {
             int sm_count;
+            int shelves; // tiles that a block holds in shared memory
         } stream;
     };
 } bsm_kernel;

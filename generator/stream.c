@@ -5,10 +5,16 @@
 #include "isa.h"
 #include "numbers.h"
 
-enum { SM_REGISTERS = 65536, SCALES_IN_A_RUN = 4, SMALL_L1_MAX_BYTES = 2 << 20 };
+enum {
+    SM_REGISTERS = 65536,
+    SCALES_IN_A_RUN = 4,
+    SMALL_L1_MAX_BYTES = 2 << 20,
+    SHELVES_MAX = 32,
+    PREFETCH_BYTES = 64 << 10
+};
 
 static const char *const l1_names[] = {"small", "large"};
-static const char *const grid_names[] = {"tiles", "resident"};
+static const char *const grid_names[] = {"tiles", "resident", "holding"};
 static const char *const pdl_names[] = {"off", "early", "late"};
 static const char *const evict_names[] = {"none", "a", "d", "both"};
 
@@ -17,13 +23,18 @@ static const bsm_param each[] = {
     {"threads", "of a block", STREAM_THREADS, 1, 64, 1024, NULL},
     {"run", "neighbours in a row that one thread takes", STREAM_RUN, 1, 8, 32, NULL},
     {"l1", "small divides an SM's memory as the GEMMs do; large holds more loads", STREAM_L1, 1, 0, 1, l1_names},
-    {"grid", "a block for each tile, or as many as fit, which loop", STREAM_GRID, 1, 0, 1, grid_names},
+    {"grid", "a block for each tile; as many as fit, which loop; or one for each SM, which makes both passes",
+     STREAM_GRID, 1, 0, STREAM_GRID_HOLDING, grid_names},
     {"pdl", "dependent launch, and when the next kernel may start", STREAM_PDL, 1, 0, STREAM_PDL_LATE, pdl_names},
     {"evict", "what L2 should evict first", STREAM_EVICT, 1, 0, STREAM_EVICT_A | STREAM_EVICT_D, evict_names},
+    {"prefetch", "tiles that each holding block fetches before the previous kernel has ended", STREAM_PREFETCH, 1, 0,
+     SHELVES_MAX, NULL},
     BSM_ISA_PARAM(STREAM_ISA),
 };
 static const bsm_param *const element_params[] = {each,     each + 1, each + 2, each + 3,
                                                   each + 4, each + 5, each + 6, NULL};
+static const bsm_param *const quantize_params[] = {each,     each + 1, each + 2, each + 3, each + 4,
+                                                   each + 5, each + 6, each + 7, NULL};
 static const bsm_param *const scale_params[] = {each + STREAM_TILE, each + STREAM_THREADS, each + STREAM_GRID,
                                                 each + STREAM_PDL, NULL};
 static const bsm_param *const portable_element_params[] = {
@@ -85,16 +96,40 @@ static int registers_needed(const bsm_kernel *kernel) {
     return is_piecemeal ? 64 + 4 * held : 32 + held + held / 32 * 16;
 }
 
+static bsm_status resolve_holding(bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_problem *p = &kernel->problem;
+    if (!bsm_takes_two_passes(p)) return BSM_REFUSE("grid=holding is for a scale of the whole tensor that is computed");
+    if (p->unaligned_ab || p->k % bsm_stream_value(kernel, STREAM_RUN))
+        return BSM_REFUSE("grid=holding needs aligned rows of whole runs");
+    if (kernel->prefers_l1) return BSM_REFUSE("grid=holding leaves room for only a small L1");
+    const int tile_bytes = kernel->threads * bsm_stream_bytes_per_thread(kernel);
+    kernel->stream.shelves = BSM_MIN(SHELVES_MAX, (device->shared_bytes - kernel->shared_bytes) / tile_bytes);
+    if (kernel->stream.shelves < 2) return BSM_REFUSE("grid=holding needs room for two tiles in shared memory");
+    kernel->shared_bytes += kernel->stream.shelves * tile_bytes;
+    // Measured: only an input that crowds L2 gains by the hints, and then loses by a deep prefetch.
+    const double share_of_l2 = bsm_problem_bytes(p) / (double)device->l2_bytes;
+    bsm_settle(kernel, STREAM_EVICT, share_of_l2 > 0.4 ? STREAM_EVICT_A | STREAM_EVICT_D : 0);
+    const bool is_dependent = bsm_stream_value(kernel, STREAM_PDL) != STREAM_PDL_OFF;
+    const int usual_prefetch = BSM_MAX(1, PREFETCH_BYTES / (share_of_l2 > 0.7 ? 2 : 1) / tile_bytes);
+    if (bsm_settle(kernel, STREAM_PREFETCH, is_dependent ? usual_prefetch : 0) && !is_dependent)
+        return BSM_REFUSE("prefetch needs dependent launch");
+    kernel->template_name = "convert/quantize_holding.cu";
+    kernel->blocks_per_sm = 1;
+    kernel->registers = BSM_MIN(255, SM_REGISTERS / kernel->threads);
+    kernel->helpers[kernel->helper_count++] = (bsm_helper){"get_ready", kernel->threads, 0};
+    return BSM_OK;
+}
+
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *problem = &kernel->problem;
     const bool moves_scales = problem->op == BSM_OP_CONVERT_SCALES,
                is_small = bsm_problem_bytes(problem) <= SMALL_L1_MAX_BYTES;
     kernel->threads = bsm_settle(kernel, STREAM_THREADS, 256);
     BSM_TRY(check_tile(kernel, bsm_settle(kernel, STREAM_RUN, moves_scales ? SCALES_IN_A_RUN : 16)));
-    kernel->prefers_l1 = bsm_settle(kernel, STREAM_L1, is_small || moves_scales ? STREAM_L1_SMALL : STREAM_L1_LARGE);
-    bsm_settle(kernel, STREAM_GRID, STREAM_GRID_TILES);
-    bsm_settle(kernel, STREAM_PDL, STREAM_PDL_EARLY);
-    bsm_settle(kernel, STREAM_EVICT, 0);
+    const bool holds = bsm_settle(kernel, STREAM_GRID, STREAM_GRID_TILES) == STREAM_GRID_HOLDING;
+    kernel->prefers_l1 =
+        bsm_settle(kernel, STREAM_L1, is_small || moves_scales || holds ? STREAM_L1_SMALL : STREAM_L1_LARGE);
+    bsm_settle(kernel, STREAM_PDL, holds ? STREAM_PDL_LATE : STREAM_PDL_EARLY);
 
     kernel->template_name = moves_scales                     ? "convert/convert_scales.cu"
                             : problem->op == BSM_OP_QUANTIZE ? "convert/quantize.cu"
@@ -104,6 +139,9 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     kernel->shared_bytes = BSM_CONVERT_SHARED_BYTES;
     kernel->cluster_size = 1;
     kernel->stream.sm_count = device->sm_count;
+    if (holds) return resolve_holding(kernel, device);
+    if (kernel->config.values[STREAM_PREFETCH][0] != BSM_AUTO) return BSM_REFUSE("prefetch is for grid=holding");
+    bsm_settle(kernel, STREAM_EVICT, 0);
     if (bsm_takes_two_passes(problem))
         kernel->helpers[kernel->helper_count++] = (bsm_helper){"survey", BSM_SURVEY_THREADS, BSM_CONVERT_SHARED_BYTES};
     return BSM_OK;
@@ -130,7 +168,7 @@ static bsm_status resolve_portable(bsm_kernel *kernel, const bsm_device *device)
 const bsm_family bsm_sm90_quantize = {
     SM90_FAMILY("quantize", BSM_OP_QUANTIZE),
     .summary = "finds a tile's scales and codes in registers; a whole tensor's scale takes a pass of its own",
-    .params = element_params,
+    .params = quantize_params,
 };
 
 const bsm_family bsm_sm90_dequantize = {

@@ -15,11 +15,12 @@ typedef enum {
     STREAM_GRID,
     STREAM_PDL,
     STREAM_EVICT,
+    STREAM_PREFETCH,
     STREAM_ISA // of the portable families, which have no dependent launch
 } bsm_stream_slot;
 
 enum { STREAM_L1_SMALL, STREAM_L1_LARGE };
-enum { STREAM_GRID_TILES, STREAM_GRID_RESIDENT };
+enum { STREAM_GRID_TILES, STREAM_GRID_RESIDENT, STREAM_GRID_HOLDING };
 enum { STREAM_PDL_OFF, STREAM_PDL_EARLY, STREAM_PDL_LATE };
 enum { STREAM_EVICT_A = 1, STREAM_EVICT_D = 2 };
 

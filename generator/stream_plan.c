@@ -41,7 +41,10 @@ void bsm_stream_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "\n// The config, for a %s L1\n", kernel->prefers_l1 ? "large" : "small");
     bsm_buffer_add(source, "constexpr int TILE_ROWS = %d, TILE_COLUMNS = %d, THREADS = %d, RUN = %d;\n", tile[0],
                    tile[1], kernel->threads, run);
-    bsm_buffer_add(source, "constexpr int BLOCKS_PER_SM = %d;\n", kernel->blocks_per_sm);
+    if (kernel->stream.shelves)
+        bsm_buffer_add(source, "constexpr int SHELVES = %d;\n", kernel->stream.shelves);
+    else
+        bsm_buffer_add(source, "constexpr int BLOCKS_PER_SM = %d;\n", kernel->blocks_per_sm);
     bsm_buffer_add(source, "constexpr bool WHOLE_RUNS = %s, ALONG_ROWS = %s, LONG_ROWS = %s;\n",
                    bsm_bool_name(p->k % run == 0), bsm_bool_name(along_rows),
                    bsm_bool_name(along_rows && p->k > tile[1]));
@@ -91,6 +94,7 @@ static bsm_convert_args args_of(const bsm_kernel *kernel, const bsm_operands *op
         .scale_rows = (unsigned)cover.scale_rows,
         .scale_columns = (unsigned)cover.scale_columns,
         .tiles = (unsigned)(cover.down * cover.across),
+        .prefetch_tiles = kernel->stream.shelves ? (unsigned)bsm_stream_value(kernel, STREAM_PREFETCH) : 0,
         .tiles_across = bsm_divisor_of(cover.across),
         .release_early = bsm_stream_value(kernel, STREAM_PDL) == STREAM_PDL_EARLY,
     };
@@ -111,4 +115,7 @@ void bsm_stream_plan(const bsm_kernel *kernel, const bsm_operands *operands, int
     *survey = *launch;
     survey->blocks = BSM_MIN(launch->blocks, (unsigned)BSM_MIN(kernel->stream.sm_count, BSM_PEAKS));
     survey->args.convert.a_policy = BSM_EVICT_NORMAL;
+    if (!kernel->stream.shelves) return;
+    launch->blocks = survey->blocks;
+    if (!launch->args.convert.prefetch_tiles) survey->blocks = 1;
 }

@@ -12,14 +12,18 @@
 static void offer_with_refinements(bsm_enumeration *e, const bsm_config *config, bsm_level level) {
     bsm_kernel kernel;
     if (!bsm_offer(e, config, level, &kernel)) return;
-    const bool moves_elements = kernel.problem.op != BSM_OP_CONVERT_SCALES;
+    const bool moves_elements = kernel.problem.op != BSM_OP_CONVERT_SCALES, holds = kernel.stream.shelves > 0;
+    const int prefetch = bsm_stream_value(&kernel, STREAM_PREFETCH);
     const struct {
         bsm_stream_slot slot;
         int value, digit;
         bool applies;
     } changes[] = {
         {STREAM_EVICT, STREAM_EVICT_A | STREAM_EVICT_D, bsm_takes_two_passes(&kernel.problem) ? 1 : 3, moves_elements},
-        {STREAM_GRID, STREAM_GRID_RESIDENT, 2, true},
+        {STREAM_GRID, STREAM_GRID_RESIDENT, 2, !holds},
+        {STREAM_EVICT, 0, 2, holds},
+        {STREAM_PREFETCH, 0, 3, holds},
+        {STREAM_PREFETCH, 2 * prefetch, 3, holds},
         {STREAM_EVICT, STREAM_EVICT_D, 3, moves_elements},
         {STREAM_PDL, STREAM_PDL_LATE, 3, true},
         {STREAM_L1, !kernel.prefers_l1, 3, moves_elements},
@@ -61,6 +65,11 @@ static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, 
             level.instructions = run == 16 ? 0 : run / 32 + 1;
             offer_tiles(enumeration, problem, config, run, level);
         }
+        bsm_config holding = config;
+        holding.values[STREAM_RUN][0] = 8;
+        holding.values[STREAM_GRID][0] = STREAM_GRID_HOLDING;
+        level.instructions = 0;
+        if (bsm_takes_two_passes(problem)) offer_tiles(enumeration, problem, holding, 8, level);
     }
 }
 
@@ -131,7 +140,30 @@ static double traffic_of(const bsm_kernel *kernel, const bsm_device *device, int
     return (bsm_problem_bytes(p) + again) * (evicts ? 1.06 : 1);
 }
 
+// One block on each SM, which has only its own warps to hide its instructions' latency.
+static double holding_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_problem *p = &kernel->problem;
+    const bsm_stream_cover cover = bsm_stream_cover_of(kernel, p->m);
+    const int blocks = p->sm_limit ? BSM_MIN(p->sm_limit, device->sm_count) : device->sm_count;
+    const double turns = (double)bsm_ceil_div(cover.down * cover.across, blocks);
+    const double held = (double)blocks * kernel->shared_bytes, kept = 0.1 * (double)device->l2_bytes;
+    const double again = fmax(wide_bytes_of(p, p->m * p->k) - held - kept, 0);
+    const double vectors = wide_bytes_of(p, bsm_stream_value(kernel, STREAM_RUN)) / 16; // each reads whole sectors
+    const double memory_us = vectors * (bsm_problem_bytes(p) + again) / (0.91 * device->memory_bytes_per_us);
+    const double compute_us =
+        turns * instructions_of(kernel) * fmax(kernel->threads / 128.0, 3) / (1e3 * device->clock_ghz);
+    const double latency_us = 1.6 + 1.2 * (bsm_stream_value(kernel, STREAM_PREFETCH) <= 0) +
+                              0.8 * (bsm_stream_value(kernel, STREAM_PDL) != STREAM_PDL_LATE);
+    // Few shelves keep too few loads in flight, and over a long stream some SMs fall behind.
+    const double overhead =
+        0.08 * (kernel->stream.shelves < 4) + 0.04 * fmin(turns / 512, 1) + 1.0 / kernel->config.values[STREAM_TILE][1];
+    // Memory has little to do while the held tiles are converted.
+    const double exposed = fmin(kernel->stream.shelves / fmax(turns, 1), 1);
+    return latency_us + 0.9 * exposed * compute_us + fmax((1 + overhead) * memory_us, 1.3 * (1 - exposed) * compute_us);
+}
+
 double bsm_stream_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
+    if (kernel->stream.shelves) return holding_estimate_us(kernel, device);
     const bsm_problem *p = &kernel->problem;
     const bsm_stream_cover cover = bsm_stream_cover_of(kernel, p->m);
     const int64_t sweeps =

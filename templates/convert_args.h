@@ -15,6 +15,7 @@ typedef struct {
     unsigned rows, columns;             // of elements; for convert_scales, of scales
     unsigned scale_rows, scale_columns; // that are written, with a tiled layout's padding
     unsigned tiles;
+    unsigned prefetch_tiles; // of each block, fetched into L2 before the previous kernel has ended
     bsm_divisor tiles_across;
     int release_early;
 } bsm_convert_args;

@@ -11,6 +11,8 @@ template_files = files(
   'convert/dequantize.cu',
   'convert/formulas.cuh',
   'convert/quantize.cu',
+  'convert/quantize_holding.cu',
+  'convert/quantize_tile.cuh',
   'convert/roundings.cuh',
   'convert/tiles.cuh',
   'convert_args.h',

@@ -31,6 +31,14 @@ template <int WORDS> DEVICE void store_global(void *to, const u32 *v, u64 policy
                      : "l"(to), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3]), "l"(policy));
 }
 
+// As copy_unit_async() in common.cuh.
+DEVICE void copy_unit_async(u32 to, const void *from, bool exists, u64 policy) {
+    asm volatile("cp.async.cg.shared.global.L2::cache_hint.L2::128B [%0], [%1], 16, %2, %3;"
+                 :
+                 : "r"(to), "l"(from), "r"(exists ? 16 : 0), "l"(policy)
+                 : "memory");
+}
+
 // ---- The larger magnitude of two, with any sign. Unless NaN wins, a number beats it.
 
 DEVICE u32 larger_bf16(u32 a, u32 b, bool nan_wins) {

@@ -37,6 +37,7 @@ static bsm_line name_in_this_run(const char *config) {
 static bsm_kernel as_on_ampere(const bsm_kernel *chosen) {
     bsm_config config = chosen->config;
     config.family = &bsm_portable_quantize;
+    config.values[STREAM_PREFETCH][0] = BSM_AUTO; // which that family lacks
     expect_ok(bsm_config_set(&config, "isa", "sm80"));
     bsm_kernel kernel;
     expect_ok(bsm_resolve(&chosen->problem, &rig.device, &config, &kernel));
@@ -81,6 +82,23 @@ TEST(every_formula_holds_on_every_kind_of_value) {
     assert_int_equal(wrong, 0);
 }
 
+// From fewer tiles than blocks to more than their shared memory holds. The emulator runs blocks one by one, so there
+// the first must find every peak for itself.
+TEST(one_launch_may_make_both_passes) {
+    static const char *const problems[] = {"fp8-tensor 3x0x264 input=fp16",
+                                           "fp8-tensor 250x0x1032 input=fp32 sm_limit=3",
+                                           "nvfp4 301x0x1040 d_scales=128x4 sm_limit=2"};
+    int wrong = 0;
+    for (int i = 0; i < BSM_COUNT(problems); i++) {
+        const bsm_problem problem = problem_of("quantize %s", problems[i]);
+        const bsm_line config = name_in_this_run("quantize tile=32x256 threads=256 run=8 grid=holding");
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, config.text);
+        for (sample_kind kind = NORMAL; kind < SAMPLE_KINDS; kind++)
+            wrong += !is_right_on(&kernel, (bsm_workload_options){.seed = kind, .bare_inputs = true}, kind);
+    }
+    assert_int_equal(wrong, 0);
+}
+
 // ---- Random problems and configs, drawn from the generator's own lists
 
 // Often on, or just off, a multiple that tiles care about.
@@ -114,16 +132,18 @@ static bsm_problem draw_problem(uint64_t *seed, bsm_op op, int number) {
     return problem;
 }
 
+static int draw_value(uint64_t *seed, const bsm_param *param) {
+    if (param->choices) return (int)below(seed, param->max + 1);
+    if (param->min == 0) return below(seed, 2) ? BSM_AUTO : (int)below(seed, param->max + 1);
+    return BSM_MIN(param->min << below(seed, param->min > 1 ? 4 : 11), param->max);
+}
+
 static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, int number) {
     const bsm_problem problem = draw_problem(seed, family->conversion, number);
     for (;;) {
         bsm_config config = bsm_config_of(family);
         for (const bsm_param *const *param = family->params; *param; param++)
-            for (int i = 0; i < (*param)->count; i++)
-                config.values[(*param)->slot][i] =
-                    (*param)->choices
-                        ? (int)below(seed, (*param)->max + 1)
-                        : BSM_MIN((*param)->min << below(seed, (*param)->min > 1 ? 4 : 11), (*param)->max);
+            for (int i = 0; i < (*param)->count; i++) config.values[(*param)->slot][i] = draw_value(seed, *param);
         bsm_kernel kernel;
         if (bsm_resolve(&problem, &rig.device, &config, &kernel) == BSM_OK) return kernel;
     }
@@ -187,6 +207,7 @@ TEST(a_wrong_quantizer_fails_the_gate) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_formula_holds_on_every_kind_of_value),
+        cmocka_unit_test(one_launch_may_make_both_passes),
         cmocka_unit_test(random_quantizers_are_right),
         cmocka_unit_test(random_dequantizers_are_right),
         cmocka_unit_test(random_scale_conversions_are_right),

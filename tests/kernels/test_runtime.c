@@ -210,6 +210,29 @@ TEST(streams_share_a_split_k_gemm) {
     bsm_release(gemm);
 }
 
+// These wait for each other's work, though half of them find no SM until the rest have ended.
+TEST(blocks_that_share_work_need_not_run_together) {
+    skip_if_emulated("kernels that overlap");
+    static const char *const cases[][2] = {
+        {"quantize fp8-tensor 4096x0x4096", "sm90_quantize tile=4x2048 run=8 grid=holding"},
+        {"scaled_mm mxfp8 2048x2048x2048", "sm90_cooperative tile=128x128 expand=fp8"},
+    };
+    for (int i = 0; i < BSM_COUNT(cases); i++) {
+        const bsm_problem problem = problem_of("%s", cases[i][0]);
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, cases[i][1]);
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){.tilt = 20}), hog; // too wide to fold
+        expect_right(&workload, &kernel);
+        CUstream other;
+        expect_ok(BSM_CU(StreamCreate, &other, CU_STREAM_NON_BLOCKING));
+        occupy_half_the_card(other, &hog);
+        for (int repeat = 0; repeat < 20; repeat++) expect_right(&workload, &kernel);
+        expect_ok(BSM_CU(StreamSynchronize, other));
+        bsm_cu.StreamDestroy(other);
+        bsm_workload_destroy(&hog);
+        bsm_workload_destroy(&workload);
+    }
+}
+
 // A kernel that started early and did not wait would read the NaN that its predecessor is about to replace.
 TEST(a_dependent_launch_sees_its_predecessors_output) {
     skip_if_emulated("kernels that overlap");
@@ -348,6 +371,7 @@ int main(void) {
         cmocka_unit_test(a_new_m_launches_under_capture_from_another_thread),
         cmocka_unit_test(every_repeat_gives_the_same_bits),
         cmocka_unit_test(streams_share_a_split_k_gemm),
+        cmocka_unit_test(blocks_that_share_work_need_not_run_together),
         cmocka_unit_test(a_dependent_launch_sees_its_predecessors_output),
         cmocka_unit_test(one_cache_serves_two_contexts),
         cmocka_unit_test(a_refused_launch_writes_nothing),
