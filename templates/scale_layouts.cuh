@@ -18,6 +18,16 @@ template <Layout LAYOUT> DEVICE i64 scale_past_first(u32 column) {
     return LAYOUT == ROW_MAJOR ? column : i64(column / 4) * SCALE_WORD_STRIDE<LAYOUT> + column % 4;
 }
 
+// The first `count` scales of a word, and zeros. A buffer's last word may lie partly outside it, where no copy may
+// point.
+DEVICE float gather_word(const u8 *from, int count) {
+    u32 word = 0;
+#pragma unroll
+    for (int i = 0; i < 4; i++)
+        if (i < count) word |= u32(from[i]) << 8 * i;
+    return __uint_as_float(word);
+}
+
 // Where TensorRT-LLM's shuffle puts a row of weights, and its scales.
 DEVICE u32 shuffled(u32 row) { return row / 32 * 32 + row % 4 * 8 + row % 32 / 4; }
 

@@ -99,9 +99,12 @@ template <class X> class Microscales {
             const i64 start = start_of(args, tile, row);
             const int skew = IS_LINEAR ? start & 3 : 0, left = u32(args.sides[2]) / X::BLOCK_K + skew - 4 * word;
             const bool exists = tile.first[X::SIDE] + row < tile.end_along(args, X::SIDE);
-            const u8 *first = static_cast<const u8 *>(args.scales[X::SIDE].data) + start - skew;
-            copy_async(stage + X::SCALES_AT + 4 * i, first + i64(word) * SCALE_WORD_STRIDE<X::SCALES_LIE>,
-                       exists ? max(0, min(left, 4)) : 0);
+            const u8 *from = static_cast<const u8 *>(args.scales[X::SIDE].data) + start - skew +
+                             i64(word) * SCALE_WORD_STRIDE<X::SCALES_LIE>;
+            if (IS_LINEAR && exists && left > 0 && left < 4)
+                store_shared(stage + X::SCALES_AT + 4 * i, gather_word(from, left));
+            else
+                copy_async(stage + X::SCALES_AT + 4 * i, from, exists ? max(0, min(left, 4)) : 0);
         }
     }
 

@@ -92,6 +92,24 @@ class Microscales {
         }
     }
 
+    static DEVICE bool ends_inside_a_word(const Args &args, const Tile &tile) {
+        const u32 row_bytes = args.sides[2] / RUN * Rows::Source::SCALES;
+        return LAYOUT == ROW_MAJOR && (place_of(args, tile, args.sides[Rows::SIDE] - 1) + row_bytes) % 4;
+    }
+
+    // Takes a lane's last row of the matrix, if this tile has it. Returns the rows that are left to copy.
+    DEVICE int gather_last_row(u32 to, int rows) const {
+        const int turn = (rows - 1) / ROWS_AT_ONCE, row = turn * ROWS_AT_ONCE;
+        if (rows <= 0 || row >= Rows::EXTENT) return rows;
+        const u8 *from = next[0] + turn * to_next_row;
+#pragma unroll 1
+        for (int word = 0; word < WORDS; word++)
+            store_shared(to + 4 * ((row + own_row()) * WORDS + word),
+                         gather_word(from + 4 * word, bytes_left - 4 * word));
+        __threadfence_block();
+        return row;
+    }
+
   public:
     static constexpr int SLAB_BYTES = SLAB * 4 * WORDS;
 
@@ -125,18 +143,20 @@ class Microscales {
         });
     }
 
-    DEVICE void copy_step(Ring ring, int step, int steps) {
+    DEVICE void copy_step(const Args &args, const Tile &tile, Ring ring, int step) {
         if (step % SCALE_SPAN) return;
         if (SCALE_SPAN > 1) ring.advance(own_step());
         const u32 to = ring.microscales();
-        const int rows = SCALE_SPAN == 1 || step + own_step() < steps ? rows_left : 0;
-        if (bytes_left >= 4 * WORDS)
+        int rows = SCALE_SPAN == 1 || step + own_step() < tile.steps ? rows_left : 0;
+        if (bytes_left >= 4 * WORDS) {
             for_each_word(
                 rows, [&](bool exists, u32 place, const u8 *from, int) { copy_async_if(exists, to + place, from); });
-        else
+        } else {
+            if (ends_inside_a_word(args, tile)) rows = gather_last_row(to, rows);
             for_each_word(rows, [&](bool exists, u32 place, const u8 *from, int bytes) {
                 copy_async_if(exists, to + place, from, max(0, min(4, bytes)));
             });
+        }
 #pragma unroll
         for (const u8 *&scales : next) scales += scale_past_first<LAYOUT>(SCALE_SPAN * PER_STEP);
         bytes_left -= SCALE_SPAN * PER_STEP;
@@ -152,7 +172,7 @@ DEVICE void load_microscales(const Args &args, Scheduler &scheduler) {
 #pragma unroll 1
         for (int step = 0; step < scheduler.tile.steps; step++, ring.advance()) {
             ring.wait_until_empty();
-            scales.copy_step(ring, step, scheduler.tile.steps);
+            scales.copy_step(args, scheduler.tile, ring, step);
             barrier_arrive_after_copies(ring.full());
         }
     }

@@ -353,12 +353,17 @@ static void expect_every_route_right(const char *problem_text, int tilt) {
     check_space(routes_of(&problem), options);
 }
 
-TEST(a_buffer_of_scales_may_end_inside_a_word) { expect_every_route_right("scaled_mm mxfp4 131x67x160 out=fp32", 0); }
+// With rows of one byte, several share that word.
+TEST(a_buffer_of_scales_may_end_inside_a_word) {
+    expect_every_route_right("scaled_mm mxfp4 131x67x160 out=fp32", 0);
+    expect_every_route_right("scaled_mm mxfp4 131x67x32 out=fp32", 0);
+    expect_every_route_right("scaled_mm nvfp4 131x67x224 out=fp32", 0);
+}
 
 // Small enough for compute-sanitizer, and with several tiles for each block.
 TEST(each_schedule_loops_over_tiles) {
     for (int tilt = 0; tilt <= 20; tilt += 20)
-        expect_every_route_right("scaled_mm mxfp4 132x520x672 out=fp32 sm_limit=6", tilt);
+        expect_every_route_right("scaled_mm mxfp4 131x520x672 out=fp32 sm_limit=6", tilt);
 }
 
 int main(int argc, char **argv) {

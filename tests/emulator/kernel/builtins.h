@@ -84,6 +84,7 @@ template <class T> T atomicMax(T *at, typename emulator::Same<T>::Type x) {
     return emulator::exchange(at, max(*at, x));
 }
 
+inline void __threadfence_block() {}
 inline void __syncthreads() { emulator::sync_threads(); }
 inline bool __syncthreads_or(bool own) { return emulator::sync_threads_or(own); }
 inline void __syncwarp(u32 lanes = ~0U) { emulator::sync_warp(lanes); }

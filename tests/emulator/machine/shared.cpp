@@ -91,7 +91,8 @@ void load_matrix_rows(u32 *fragments, u32 count, u32 row, bool transpose) {
 
 static void start_copy(u32 to, const void *from, u32 size, u32 bytes) {
     if (bytes > size) fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "cp.async reads %u bytes of %u", bytes, size);
-    if (bytes && !is_allocated(from, bytes)) fault_out_of_bounds("cp.async", from);
+    // Like compute-sanitizer, this takes a short read for a whole one.
+    if (bytes && !is_allocated(from, size)) fault_out_of_bounds("cp.async", from);
     if (reinterpret_cast<size_t>(from) % size)
         fault(CUDA_ERROR_MISALIGNED_ADDRESS, "cp.async at %p is misaligned", from);
     check_previous_kernel_ended("cp.async", Access::READ);
