@@ -20,6 +20,7 @@ class Roster {
     DEVICE void write(int word, int value) const { store_shared(at(word), __int_as_float(value)); }
 
     DEVICE u32 write_groups() const {
+        constexpr int STRIP = TILE[CUT % 2] * CLUSTER[CUT % 2];
         for (int group = lane(); group < args.groups; group += 32)
             copy_async(at(FIRST_GROUP + 2 * group), args.routing + group);
         wait_for_copies();
@@ -28,7 +29,7 @@ class Roster {
         for (int first = 0; first < args.groups; first += 32) {
             const int group = first + lane();
             const Span span = span_of(group < args.groups ? end_of(group) : 0, args.sides[CUT], last_end);
-            strips += scan(span.strips(TILE[CUT % 2] * CLUSTER[CUT % 2]), [](u32 a, u32 b) { return a + b; });
+            strips += scan(span.strips(STRIP), [](u32 a, u32 b) { return a + b; });
             if (group < args.groups) {
                 write(FIRST_GROUP + 2 * group, span.end);
                 write(FIRST_GROUP + 2 * group + 1, strips);

@@ -11,6 +11,11 @@ fail() {
     exit 1
 }
 
+skip() {
+    echo "$*" >skipped
+    exit 0
+}
+
 # Usage: expect STATUS ARGUMENT...
 # Leaves the CLI's output in the files `out` and `err`.
 expect() {
@@ -42,7 +47,7 @@ run_cases() {
     for name in "${cases[@]}"; do
         mkdir "$scratch/$name"
         if (cd "$scratch/$name" && export BLOCKSMITH_CACHE=$PWD/default.db && "$name") >"$scratch/log" 2>&1; then
-            echo "ok $((++number)) ${name#test_}"
+            echo "ok $((++number)) ${name#test_}$(sed 's/^/ # SKIP /' "$scratch/$name/skipped" 2>/dev/null)"
         else
             echo "not ok $((++number)) ${name#test_}"
             sed 's/^/# /' "$scratch/log"

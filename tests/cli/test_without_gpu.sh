@@ -81,6 +81,25 @@ test_space_ranks_estimates_and_falls_back_to_an_architecture() {
     expect 1 space "${problem[@]}" --device 0
 }
 
+# nvcc is stricter than NVRTC about constants in device code.
+test_nvcc_takes_what_emit_prints() {
+    nvcc --list-gpu-arch 2>/dev/null | grep -q compute_120 || skip "no nvcc that knows every target"
+    local arch text config
+    while IFS='|' read -r arch text config; do
+        expect 0 emit --arch "$arch" --problem "$text" ${config:+--config "$config"}
+        nvcc -std=c++17 -arch="$arch" -ptx -x cu out -o kernel.ptx 2>err || fail "nvcc refuses $text on $arch"
+    done <<'EOF'
+sm_90a|scaled_mm fp8-block 512x512x1024
+sm_90a|scaled_mm nvfp4 16x512x1024
+sm_90a|scaled_mm mxfp8 512x512x1024|sm90_cooperative tile=128x128 expand=fp8
+sm_90a|grouped_offsets bf16 512x512x1024 groups=4
+sm_90a|quantize fp8-tensor 4096x0x4096
+sm_80|grouped_masked mxfp4 16x512x1024 groups=4 capacity=64
+sm_100a|scaled_mm nvfp4 512x512x1024|sm100_block_scaled tile=128x128
+sm_120a|scaled_mm mxfp8 512x512x1024|sm120_block_scaled tile=128x128
+EOF
+}
+
 test_the_examples_run() {
     local space
     for space in near_best tile_widths; do
