@@ -68,30 +68,16 @@ DEVICE void store_shared4(u32 to, const u32 (&v)[4]) {
                  : "memory");
 }
 
-// Starts a four-byte copy from global to shared memory.
-DEVICE void copy_async(u32 to, const void *from) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
-}
-
-// Reads only the first `bytes` of the four, and writes zeros for the rest.
-DEVICE void copy_async(u32 to, const void *from, u32 bytes) {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], 4, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
-}
-
-// The same two, if `wanted`. Behind a branch, ptxas would put three loads from shared memory before each copy.
-DEVICE void copy_async_if(bool wanted, u32 to, const void *from) {
-    asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p cp.async.ca.shared.global [%0], [%1], 4;}"
-                 :
-                 : "r"(to), "l"(from), "r"(int(wanted))
-                 : "memory");
-}
-
-DEVICE void copy_async_if(bool wanted, u32 to, const void *from, u32 bytes) {
+// Starts a copy of a word from global to shared memory, if `wanted`: behind a branch, ptxas would put three loads from
+// shared memory before each. It reads only the first `bytes`, and writes zeros for the rest.
+DEVICE void copy_async_if(bool wanted, u32 to, const void *from, u32 bytes = 4) {
     asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.ca.shared.global [%0], [%1], 4, %2;}"
                  :
                  : "r"(to), "l"(from), "r"(bytes), "r"(int(wanted))
                  : "memory");
 }
+
+DEVICE void copy_async(u32 to, const void *from, u32 bytes = 4) { copy_async_if(true, to, from, bytes); }
 
 // Starts a copy of 16 bytes from global to shared memory, or of zeros if they do not exist.
 DEVICE void copy_unit_async(u32 to, const void *from, bool exists) {

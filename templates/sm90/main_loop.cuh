@@ -67,14 +67,25 @@ constexpr bool READS_AHEAD = BURST == 2;
 
 // A part of a thread's two runs, as the fragments of BURST wgmmas.
 template <bool MODEST, class Codes>
-DEVICE void decode_burst(const Codes (&runs)[2], int burst, u32 (&fragments)[BURST][4]) {
+DEVICE void decode_fragments(const Codes (&runs)[2], int burst, u32 (&fragments)[BURST][4]) {
 #pragma unroll
     for (int i = 0; i < 2 * BURST; i++) {
         const int row = i % 2, number = burst * BURST + i / 2;
         u32 pairs[4];
-        runs[row].template decode<MODEST>(number / 2, pairs);
+        if constexpr (MODEST)
+            runs[row].decode_modest(number / 2, pairs);
+        else
+            runs[row].decode(number / 2, pairs);
         fragments[i / 2][row] = pairs[number % 2 * 2], fragments[i / 2][2 + row] = pairs[number % 2 * 2 + 1];
     }
+}
+
+template <class Codes> DEVICE void decode_burst(const Codes (&runs)[2], int burst, u32 (&fragments)[BURST][4]) {
+    if constexpr (Codes::MAY_BE_MODEST) {
+        if (__all_sync(~0u, runs[0].is_modest() && runs[1].is_modest()))
+            return decode_fragments<true>(runs, burst, fragments);
+    }
+    decode_fragments<false>(runs, burst, fragments);
 }
 
 template <class X, class Callback>
@@ -100,10 +111,7 @@ DEVICE void sum_decoding(const Args &args, const Tile &tile, Accumulator &sum, R
             const int slab = pass / BURSTS, burst = pass % BURSTS;
             auto &own = fragments[pass % 2];
             if (!READS_AHEAD) read_runs(pass);
-            if (Codes::MAY_BE_MODEST && __all_sync(~0u, runs[0].is_modest() && runs[1].is_modest()))
-                decode_burst<true>(runs, burst, own);
-            else
-                decode_burst<false>(runs, burst, own);
+            decode_burst(runs, burst, own);
 #pragma unroll
             for (int i = 0; i < BURST; i++) pin_registers(own[i]);
             if (pass == PASSES - 1) ring.advance();

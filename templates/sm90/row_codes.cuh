@@ -32,11 +32,10 @@ template <class X, bool IN_ORDER> class RowCodes {
         run.scales = load_shared_bytes<Source::SCALES>(ring.microscales() + slab * Microscales::SLAB_BYTES + scales_at);
     }
 
-    DEVICE bool is_modest() const { return run.is_modest(); }
+    DEVICE void decode(int quarter, u32 (&pairs)[4]) const { run.decode(quarter, pairs); }
 
-    template <bool MODEST> DEVICE void decode(int quarter, u32 (&pairs)[4]) const {
-        run.template decode<MODEST>(quarter, pairs);
-    }
+    DEVICE bool is_modest() const { return run.is_modest(); }
+    DEVICE void decode_modest(int quarter, u32 (&pairs)[4]) const { run.template decode<true>(quarter, pairs); }
 };
 
 // Decodes e2m1 in its order, and too small by 2^DROP. One byte permutation looks up a byte for each of four codes.
@@ -103,9 +102,7 @@ template <class X> class RowCodes<X, true> {
         }
     }
 
-    DEVICE bool is_modest() const { return false; }
-
-    template <bool> DEVICE void decode(int quarter, u32 (&pairs)[4]) const {
+    DEVICE void decode(int quarter, u32 (&pairs)[4]) const {
         const Source &run = runs[quarter % BURST_QUARTERS];
 #pragma unroll
         for (int i = 0; i < 4; i += 2)
