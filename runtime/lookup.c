@@ -143,21 +143,21 @@ static void share_out(bsm_ladder *ladder, int64_t min_m, int64_t max_m) {
 
 // ---- The cost model
 
-// The best estimate whose kernel can be loaded.
-static bsm_status choose_for_rung(const bsm_lookup *lookup, const bsm_problem *problem, bsm_rung *rung) {
+bsm_status bsm_take_next_choice(const bsm_lookup *lookup, bsm_problem problem, bsm_rung *rung) {
     bsm_space shortlist = {0};
-    bsm_status status = bsm_space_of_level(problem, lookup->device, (bsm_level){0}, &shortlist);
+    bsm_status status = bsm_space_of_level(&problem, lookup->device, (bsm_level){0}, &shortlist);
     bool usable = false;
-    for (int i = 0; status == BSM_OK && !usable && i < shortlist.count; i++) {
-        if (shortlist.kernels[i].config.family->is_unproven) continue;
-        rung->kernel = shortlist.kernels[i];
-        status = bsm_kernel_key(&rung->kernel, &rung->key);
+    for (; status == BSM_OK && !usable && rung->choices_seen < shortlist.count; rung->choices_seen++) {
+        const bsm_kernel *choice = &shortlist.kernels[rung->choices_seen];
+        if (choice->config.family->is_unproven) continue;
+        rung->kernel = *choice;
+        status = bsm_kernel_key(choice, &rung->key);
         if (status == BSM_OK) status = can_be_loaded(lookup, rung, &usable);
     }
     bsm_space_free(&shortlist);
     if (status != BSM_OK || usable) return status;
     return BSM_FAIL(BSM_ERROR_NOT_FOUND, "the cache has no compiled kernel for %s; run blocksmith tune",
-                    bsm_problem_text(problem).text);
+                    bsm_problem_text(&problem).text);
 }
 
 // Asks once for each doubling of M.
@@ -167,7 +167,7 @@ static bsm_status ask_model(const bsm_lookup *lookup, const bsm_problem *problem
         if (last < first) continue;
         asked.m = BSM_MIN(last, max_m);
         bsm_rung rung = {.first_m = first, .last_m = asked.m, .tuned_m = asked.m, .origin = BSM_ORIGIN_COST_MODEL};
-        BSM_TRY(choose_for_rung(lookup, &asked, &rung));
+        BSM_TRY(bsm_take_next_choice(lookup, asked, &rung));
         BSM_TRY(append(ladder, &rung));
         first = last + 1;
     }

@@ -14,6 +14,7 @@ typedef struct {
     double time_us;    // 0 if unmeasured or stale
     bool stale;        // the templates have changed since it was stored
     char card[96];     // where it was tuned
+    int choices_seen;  // of the cost model's shortlist
     bsm_kernel kernel;
     bsm_cubin_key key;
 } bsm_rung;
@@ -34,6 +35,9 @@ typedef struct {
 
 // Covers every M from problem->m to max_m.
 bsm_status bsm_look_up(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_ladder *ladder);
+
+// Gives the rung the cost model's best kernel that it has not seen and that can be loaded.
+bsm_status bsm_take_next_choice(const bsm_lookup *lookup, bsm_problem problem, bsm_rung *rung);
 
 // The rung that serves `m`, or -1.
 int bsm_ladder_find(const bsm_ladder *ladder, int64_t m);

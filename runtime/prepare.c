@@ -3,7 +3,6 @@
 #include "handles.h"
 #include "miss_log.h"
 #include "numbers.h"
-#include "space.h"
 
 #include <inttypes.h>
 #include <stdio.h>
@@ -66,16 +65,13 @@ static bsm_status load_rung(const preparation *p, int index) {
 static bsm_status load_rung_or_stand_in(const preparation *p, int index) {
     bsm_rung *rung = &p->gemm->ladder.rungs[index];
     bsm_status status = load_rung(p, index);
-    if (status != BSM_ERROR_COMPILE || rung->origin != BSM_ORIGIN_COST_MODEL) return status;
-    bsm_space shortlist = {0};
-    BSM_TRY(bsm_space_of_level(&rung->kernel.problem, p->lookup.device, (bsm_level){0}, &shortlist));
-    for (int i = bsm_first_proven(&shortlist) + 1; status == BSM_ERROR_COMPILE && i < shortlist.count; i++) {
-        if (shortlist.kernels[i].config.family->is_unproven) continue;
-        rung->kernel = shortlist.kernels[i];
-        status = bsm_kernel_key(&rung->kernel, &rung->key);
-        if (status == BSM_OK) status = load_rung(p, index);
+    while (status == BSM_ERROR_COMPILE && rung->origin == BSM_ORIGIN_COST_MODEL) {
+        char reason[BSM_MESSAGE_MAX];
+        snprintf(reason, sizeof reason, "%s", bsm_last_error());
+        const bsm_status found = bsm_take_next_choice(&p->lookup, rung->kernel.problem, rung);
+        if (found != BSM_OK) return found == BSM_ERROR_NOT_FOUND ? BSM_FAIL(status, "%s", reason) : found;
+        status = load_rung(p, index);
     }
-    bsm_space_free(&shortlist);
     return status;
 }
 

@@ -94,6 +94,19 @@ TEST(the_models_next_choice_stands_in_for_one_that_does_not_compile) {
     }
 }
 
+TEST(if_no_choice_compiles_the_error_is_the_compilers) {
+    if (!is_emulated()) skip(); // a real NVRTC cannot be told to fail
+    const bsm_problem problem = layer(5);
+    bsm_cache *cache = NULL;
+    bsm_gemm *gemm = NULL;
+    expect_ok(bsm_open(scratch_file().text, &(bsm_open_options){sizeof(bsm_open_options), .writable = 1}, &cache));
+    setenv("BSM_EMULATOR_REJECT", "TILE", 1);
+    const bsm_status status = bsm_prepare(cache, &problem, NULL, &gemm);
+    unsetenv("BSM_EMULATOR_REJECT");
+    expect_error(status, BSM_ERROR_COMPILE, "the source contains");
+    bsm_close(cache);
+}
+
 // ---- Threads and capture
 
 typedef struct {
@@ -367,6 +380,7 @@ int main(void) {
         cmocka_unit_test(borrowed_winners_are_right_and_say_so),
         cmocka_unit_test(the_model_serves_an_empty_cache_and_its_cubin_is_kept),
         cmocka_unit_test(the_models_next_choice_stands_in_for_one_that_does_not_compile),
+        cmocka_unit_test(if_no_choice_compiles_the_error_is_the_compilers),
         cmocka_unit_test(a_new_m_launches_under_capture),
         cmocka_unit_test(a_new_m_launches_under_capture_from_another_thread),
         cmocka_unit_test(every_repeat_gives_the_same_bits),
