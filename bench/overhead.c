@@ -127,7 +127,7 @@ static bsm_status compare_launches(study *s, const bsm_gemm *gemm, const bsm_wor
 
     const double bare = median(samples_us[BARE], BATCHES), ours = median(samples_us[OURS], BATCHES);
     bsm_line note = {0};
-    bsm_line_add(&note, "with %d tensor maps to encode", l.encoded.plan.launches[0].map_count);
+    bsm_line_add(&note, "with %d tensor maps to encode", l.encoded.plan.main.map_count);
     add_figure(s, "bare cuLaunchKernelEx", bare, NAN, "us", gemm->loaded[0].config.text);
     add_figure(s, "bsm_launch", ours, NAN, "us", note.text);
     add_figure(s, "what bsm_launch adds", ours - bare, LAUNCH_BUDGET_US, "us", NULL);

@@ -4,6 +4,7 @@
 
 #include "config.h"
 #include "device.h"
+#include "operands.h"
 #include "plan.h"
 #include "portable_layout.h"
 #include "problem.h"
@@ -11,7 +12,7 @@
 
 // A function in the same cubin that is launched ahead of the main one, with no cluster.
 typedef struct {
-    const char *name;
+    const char *name; // NULL if there is none
     int threads, shared_bytes;
 } bsm_helper;
 
@@ -28,8 +29,7 @@ typedef struct {
     bool prefers_l1; // to shared memory, when an SM's memory is divided between them
     int cluster_size;
     int blocks_per_sm;
-    bsm_helper helpers[BSM_HELPERS_MAX];
-    int helper_count;
+    bsm_helper helper;
     double estimate_us; // the cost model's guess, never a measurement
     union {
         bsm_sm90_layout sm90;
@@ -69,7 +69,7 @@ struct bsm_family {
     void (*write_prelude)(const bsm_kernel *kernel, bsm_buffer *source);
     // These two run on the launch path, so they must not allocate. A larger M never needs less workspace.
     size_t (*workspace_bytes)(const bsm_kernel *kernel, int64_t m);
-    void (*plan)(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *plan);
+    void (*plan)(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters, bsm_plan *plan);
 };
 
 extern const bsm_family *const bsm_families[];

@@ -9,6 +9,9 @@ enum { TMA_ALIGNMENT = 16 };
 static const int64_t SPAN_MAX_BYTES = (int64_t)1 << 40; // TMA's limit on a stride
 
 // ---- Shapes
+//
+// Every launch needs them, so they are written in place. To copy a struct whose fields were just stored
+// stalls the processor for longer than all the rest takes.
 
 static bool has_groups(const bsm_problem *p, bsm_role role) {
     if (role == BSM_ROUTING) return false;
@@ -24,96 +27,90 @@ static void align_for_tma(bsm_matrix_shape *shape, const char *remedy) {
     shape->remedy = remedy;
 }
 
-static bsm_matrix_shape elements_shape(const bsm_problem *problem, bsm_side side, int64_t rows) {
+static void shape_elements(const bsm_problem *problem, bsm_side side, int64_t rows, bsm_matrix_shape *shape) {
     const bsm_operand_info x = bsm_operand_of(problem, side);
-    bsm_matrix_shape shape = {
-        .name = x.name, .rows = rows, .columns = problem->k, .type = x.element, .layout = x.layout};
-    if (!problem->unaligned_ab) align_for_tma(&shape, bsm_is_microscaled(problem->b) ? NULL : "unaligned_ab");
-    return shape;
+    *shape = (bsm_matrix_shape){x.name, .rows = rows, .columns = problem->k, .type = x.element, .layout = x.layout};
+    if (!problem->unaligned_ab) align_for_tma(shape, bsm_is_microscaled(problem->b) ? NULL : "unaligned_ab");
 }
 
-static bsm_matrix_shape scales_shape(const bsm_problem *problem, bsm_side side, int64_t rows) {
+static void shape_scales(const bsm_problem *problem, bsm_side side, int64_t rows, bsm_matrix_shape *shape) {
     const bsm_operand_info x = bsm_operand_of(problem, side);
     const bool tiled = x.scale_layout >= BSM_TILED_128X4;
-    return (bsm_matrix_shape){.name = side == BSM_SIDE_A ? "a_scales" : "b_scales",
-                              .rows = x.scaled ? bsm_block_count(rows, x.block_rows) : 0,
-                              .columns = bsm_block_count(problem->k, x.block_k),
-                              .type = x.scale,
-                              .layout = x.scale_layout,
-                              .is_packed = x.block_k == BSM_WHOLE || tiled,
-                              .alignment = 4,
-                              .stride_unit = tiled           ? 4
-                                             : x.microscaled ? bsm_block_count(32, x.block_k)
-                                                             : 1};
+    *shape = (bsm_matrix_shape){.name = side == BSM_SIDE_A ? "a_scales" : "b_scales",
+                                .rows = x.scaled ? bsm_block_count(rows, x.block_rows) : 0,
+                                .columns = bsm_block_count(problem->k, x.block_k),
+                                .type = x.scale,
+                                .layout = x.scale_layout,
+                                .is_packed = x.block_k == BSM_WHOLE || tiled,
+                                .alignment = 4,
+                                .stride_unit = tiled           ? 4
+                                               : x.microscaled ? bsm_block_count(32, x.block_k)
+                                                               : 1};
 }
 
-static bsm_matrix_shape output_shape(const bsm_problem *problem, int64_t m, bsm_role role) {
-    bsm_matrix_shape shape = {.name = "d", .rows = m, .columns = problem->n, .type = bsm_output_type(problem)};
+static void shape_output(const bsm_problem *problem, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
+    *shape = (bsm_matrix_shape){"d", .rows = m, .columns = problem->n, .type = bsm_output_type(problem)};
     if (role == BSM_C) {
-        shape.name = "c";
-        shape.is_packed = problem->bias == BSM_BIAS_VECTOR;
-        if (problem->bias != BSM_BIAS_MATRIX) shape.rows = shape.is_packed;
+        shape->name = "c";
+        shape->is_packed = problem->bias == BSM_BIAS_VECTOR;
+        if (problem->bias != BSM_BIAS_MATRIX) shape->rows = shape->is_packed;
     } else if (!problem->unaligned_d) {
-        align_for_tma(&shape, "unaligned_d");
-    }
-    return shape;
-}
-
-static bsm_matrix_shape bare_shape(const bsm_problem *p, int64_t m, bsm_role role) {
-    switch (role) {
-    case BSM_A:
-        return elements_shape(p, BSM_SIDE_A, m);
-    case BSM_B:
-        return elements_shape(p, BSM_SIDE_B, p->n);
-    case BSM_A_SCALES:
-        return scales_shape(p, BSM_SIDE_A, m);
-    case BSM_B_SCALES:
-        return scales_shape(p, BSM_SIDE_B, p->n);
-    case BSM_GLOBAL_SCALE:
-        return (bsm_matrix_shape){"global_scale", .rows = p->b == BSM_FORMAT_NVFP4 ? p->n : 0, .columns = 1,
-                                  .type = BSM_FP32, .is_optional = true};
-    case BSM_ROUTING:
-        return (bsm_matrix_shape){"routing", .rows = bsm_is_grouped(p), .columns = p->alignment ? m : p->groups,
-                                  .type = BSM_INT32, .is_packed = true};
-    case BSM_D_SCALES:
-        return (bsm_matrix_shape){.name = "d_scales"};
-    default:
-        return output_shape(p, m, role);
+        align_for_tma(shape, "unaligned_d");
     }
 }
 
-static bsm_matrix_shape converted_elements_shape(const bsm_problem *p, int64_t m, bool is_input) {
+static void shape_for_gemm(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
+    const bsm_side side = role == BSM_B || role == BSM_B_SCALES ? BSM_SIDE_B : BSM_SIDE_A;
+    const int64_t rows = side == BSM_SIDE_B ? p->n : m;
+    if (role == BSM_A || role == BSM_B)
+        shape_elements(p, side, rows, shape);
+    else if (role == BSM_A_SCALES || role == BSM_B_SCALES)
+        shape_scales(p, side, rows, shape);
+    else if (role == BSM_C || role == BSM_D)
+        shape_output(p, m, role, shape);
+    else if (role == BSM_GLOBAL_SCALE)
+        *shape = (bsm_matrix_shape){"global_scale", .rows = p->b == BSM_FORMAT_NVFP4 ? p->n : 0, .columns = 1,
+                                    .type = BSM_FP32, .is_optional = true};
+    else if (role == BSM_ROUTING)
+        *shape = (bsm_matrix_shape){"routing", .rows = bsm_is_grouped(p), .columns = p->alignment ? m : p->groups,
+                                    .type = BSM_INT32, .is_packed = true};
+    else
+        *shape = (bsm_matrix_shape){.name = "d_scales"};
+}
+
+static void shape_converted_elements(const bsm_problem *p, int64_t m, bool is_input, bsm_matrix_shape *shape) {
     const bool is_wide = is_input == (p->op == BSM_OP_QUANTIZE);
-    bsm_matrix_shape shape = {.name = is_input ? "a" : "d",
-                              .rows = p->op == BSM_OP_CONVERT_SCALES ? 0 : m,
-                              .columns = p->k,
-                              .type = is_wide ? bsm_unquantized_type(p) : bsm_format_of(p->a)->element,
-                              .layout = is_input ? p->a_layout : p->d_layout};
-    if (shape.type == BSM_E2M1) shape.stride_unit = 2;
-    if (!(is_input ? p->unaligned_ab : p->unaligned_d))
-        align_for_tma(&shape, is_input ? "unaligned_ab" : "unaligned_d");
-    return shape;
+    *shape = (bsm_matrix_shape){.name = is_input ? "a" : "d",
+                                .rows = p->op == BSM_OP_CONVERT_SCALES ? 0 : m,
+                                .columns = p->k,
+                                .type = is_wide ? bsm_unquantized_type(p) : bsm_format_of(p->a)->element,
+                                .layout = is_input ? p->a_layout : p->d_layout};
+    if (shape->type == BSM_E2M1) shape->stride_unit = 2;
+    if (!(is_input ? p->unaligned_ab : p->unaligned_d)) align_for_tma(shape, is_input ? "unaligned_ab" : "unaligned_d");
 }
 
-static bsm_matrix_shape converted_scales_shape(const bsm_problem *p, int64_t m, bool is_input) {
+static void shape_converted_scales(const bsm_problem *p, int64_t m, bool is_input, bsm_matrix_shape *shape) {
     const bsm_format_info *format = bsm_format_of(p->a);
     const bsm_layout layout = is_input ? p->a_scales : p->d_scales;
     const bool unused = p->op == (is_input ? BSM_OP_QUANTIZE : BSM_OP_DEQUANTIZE), tiled = layout >= BSM_TILED_128X4;
-    return (bsm_matrix_shape){.name = is_input ? "a_scales" : "d_scales",
-                              .rows = unused ? 0 : bsm_block_count(m, bsm_block_rows(p)),
-                              .columns = bsm_block_count(p->k, format->block_k),
-                              .type = format->scale,
-                              .layout = layout,
-                              .is_packed = format->block_k == BSM_WHOLE || tiled,
-                              .alignment = tiled ? 4 : 0};
+    *shape = (bsm_matrix_shape){.name = is_input ? "a_scales" : "d_scales",
+                                .rows = unused ? 0 : bsm_block_count(m, bsm_block_rows(p)),
+                                .columns = bsm_block_count(p->k, format->block_k),
+                                .type = format->scale,
+                                .layout = layout,
+                                .is_packed = format->block_k == BSM_WHOLE || tiled,
+                                .alignment = tiled ? 4 : 0};
 }
 
-static bsm_matrix_shape conversion_shape(const bsm_problem *p, int64_t m, bsm_role role) {
-    if (role == BSM_A || role == BSM_D) return converted_elements_shape(p, m, role == BSM_A);
-    if (role == BSM_A_SCALES || role == BSM_D_SCALES) return converted_scales_shape(p, m, role == BSM_A_SCALES);
-    const bool used = role == BSM_GLOBAL_SCALE && p->a == BSM_FORMAT_NVFP4 && p->op != BSM_OP_CONVERT_SCALES;
-    return (bsm_matrix_shape){"global_scale", .rows = used, .columns = 1, .type = BSM_FP32,
-                              .is_optional = !bsm_is_written(p, role)};
+static void shape_for_conversion(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
+    const bool is_used = role == BSM_GLOBAL_SCALE && p->a == BSM_FORMAT_NVFP4 && p->op != BSM_OP_CONVERT_SCALES;
+    if (role == BSM_A || role == BSM_D)
+        shape_converted_elements(p, m, role == BSM_A, shape);
+    else if (role == BSM_A_SCALES || role == BSM_D_SCALES)
+        shape_converted_scales(p, m, role == BSM_A_SCALES, shape);
+    else
+        *shape = (bsm_matrix_shape){"global_scale", .rows = is_used, .columns = 1, .type = BSM_FP32,
+                                    .is_optional = !bsm_is_written(p, role)};
 }
 
 bool bsm_is_written(const bsm_problem *problem, bsm_role role) {
@@ -122,13 +119,19 @@ bool bsm_is_written(const bsm_problem *problem, bsm_role role) {
     return role == BSM_D;
 }
 
+static void shape_matrix(const bsm_problem *problem, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
+    if (bsm_is_conversion(problem))
+        shape_for_conversion(problem, m, role, shape);
+    else
+        shape_for_gemm(problem, problem->capacity ? problem->capacity : m, role, shape);
+    shape->groups = problem->groups > 1 && has_groups(problem, role) ? problem->groups : 1;
+    if (!shape->alignment) shape->alignment = (int)bsm_bytes_of(shape->type, 1);
+    if (!shape->stride_unit) shape->stride_unit = 1;
+}
+
 bsm_matrix_shape bsm_shape_of(const bsm_problem *problem, int64_t m, bsm_role role) {
-    bsm_matrix_shape shape = bsm_is_conversion(problem)
-                                 ? conversion_shape(problem, m, role)
-                                 : bare_shape(problem, problem->capacity ? problem->capacity : m, role);
-    shape.groups = problem->groups > 1 && has_groups(problem, role) ? problem->groups : 1;
-    if (!shape.alignment) shape.alignment = (int)bsm_bytes_of(shape.type, 1);
-    if (!shape.stride_unit) shape.stride_unit = 1;
+    bsm_matrix_shape shape;
+    shape_matrix(problem, m, role, &shape);
     return shape;
 }
 
@@ -154,14 +157,12 @@ static int64_t stride_of(const bsm_matrix_shape *shape, const bsm_matrix *matrix
     return lines.count <= 1 ? 0 : shape->is_packed ? lines.length : matrix->stride;
 }
 
-bsm_view bsm_view_of(const bsm_problem *problem, const bsm_operands *operands, bsm_role role) {
-    const bsm_matrix_shape shape = bsm_shape_of(problem, operands->m, role);
-    const bsm_matrix matrix = bsm_matrix_of(operands, role);
-    const int64_t stride = stride_of(&shape, &matrix);
-    return (bsm_view){.data = shape.rows ? (void *)matrix.data : NULL,
-                      .group_stride = shape.groups > 1 ? matrix.group_stride : 0,
-                      .row_stride = shape.layout == BSM_COLUMN_MAJOR ? 1 : stride,
-                      .column_stride = shape.layout == BSM_COLUMN_MAJOR ? stride : 1};
+static bsm_view view_of(const bsm_matrix_shape *shape, const bsm_matrix *matrix) {
+    const int64_t stride = stride_of(shape, matrix);
+    return (bsm_view){.data = shape->rows ? (void *)matrix->data : NULL,
+                      .group_stride = shape->groups > 1 ? matrix->group_stride : 0,
+                      .row_stride = shape->layout == BSM_COLUMN_MAJOR ? 1 : stride,
+                      .column_stride = shape->layout == BSM_COLUMN_MAJOR ? stride : 1};
 }
 
 static bsm_status misaligned(const bsm_matrix_shape *shape, const char *field, uint64_t excess, const char *units,
@@ -190,26 +191,31 @@ static int64_t least_group_stride(const bsm_matrix_shape *d, const bsm_matrix *m
     return d->columns + (interleaved ? 0 : (d->rows - 1) * stride);
 }
 
-static bsm_status check_matrix(const bsm_problem *problem, const bsm_operands *operands, bsm_role role) {
-    const bsm_matrix_shape shape = bsm_shape_of(problem, operands->m, role);
-    if (shape.rows == 0 || shape.columns == 0) return BSM_OK;
-    const bsm_matrix matrix = bsm_matrix_of(operands, role);
-    if (!matrix.data) return shape.is_optional ? BSM_OK : BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.data is NULL", shape.name);
-    const uintptr_t excess = (uintptr_t)matrix.data & (uintptr_t)(shape.alignment - 1);
-    if (excess) return misaligned(&shape, "data", excess, "bytes", shape.alignment);
-    const bsm_lines lines = bsm_lines_of(&shape);
-    if (lines.count > 1 && !shape.is_packed)
-        BSM_TRY(check_stride(&shape, "stride", matrix.stride, shape.is_optional ? 0 : lines.length, lines.count));
-    if (shape.groups == 1) return BSM_OK;
-    const int64_t least = role == BSM_D ? least_group_stride(&shape, &matrix) : 0;
-    return check_stride(&shape, "group_stride", matrix.group_stride, least, shape.groups);
+static bsm_status check_matrix(const bsm_matrix_shape *shape, const bsm_matrix *matrix, bsm_role role) {
+    if (shape->rows == 0 || shape->columns == 0) return BSM_OK;
+    if (!matrix->data)
+        return shape->is_optional ? BSM_OK : BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.data is NULL", shape->name);
+    const uintptr_t excess = (uintptr_t)matrix->data & (uintptr_t)(shape->alignment - 1);
+    if (excess) return misaligned(shape, "data", excess, "bytes", shape->alignment);
+    const bsm_lines lines = bsm_lines_of(shape);
+    if (lines.count > 1 && !shape->is_packed)
+        BSM_TRY(check_stride(shape, "stride", matrix->stride, shape->is_optional ? 0 : lines.length, lines.count));
+    if (shape->groups == 1) return BSM_OK;
+    const int64_t least = role == BSM_D ? least_group_stride(shape, matrix) : 0;
+    return check_stride(shape, "group_stride", matrix->group_stride, least, shape->groups);
 }
 
-bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands) {
+bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands, bsm_checked_operands *checked) {
     if ((problem->a_layout == BSM_SHUFFLED || problem->d_layout == BSM_SHUFFLED) && operands->m % 32)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "m is %" PRId64 "; shuffled rows come in multiples of 32", operands->m);
     const bool ignores_c = problem->op == BSM_OP_ADDMM && operands->beta == 0;
-    for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++)
-        if (role != BSM_C || !ignores_c) BSM_TRY(check_matrix(problem, operands, role));
+    checked->given = operands;
+    for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
+        const bsm_matrix matrix = bsm_matrix_of(operands, role);
+        bsm_matrix_shape *shape = &checked->shapes[role];
+        shape_matrix(problem, operands->m, role, shape);
+        if (role != BSM_C || !ignores_c) BSM_TRY(check_matrix(shape, &matrix, role));
+        checked->views[role] = view_of(shape, &matrix);
+    }
     return BSM_OK;
 }

@@ -43,10 +43,14 @@ bsm_lines bsm_lines_of(const bsm_matrix_shape *shape);
 
 bsm_matrix bsm_matrix_of(const bsm_operands *operands, bsm_role role);
 
-// The matrix as kernels see it. A stride that the caller need not set is 0.
-bsm_view bsm_view_of(const bsm_problem *problem, const bsm_operands *operands, bsm_role role);
+// What a plan is made from.
+typedef struct {
+    const bsm_operands *given;
+    bsm_matrix_shape shapes[BSM_ROLE_COUNT];
+    bsm_view views[BSM_ROLE_COUNT]; // as kernels see them: a stride that the caller need not set is 0
+} bsm_checked_operands;
 
 // For a problem that is not empty.
-bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands);
+bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands, bsm_checked_operands *checked);
 
 #endif

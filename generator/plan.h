@@ -1,4 +1,4 @@
-// A call as plain data: a short list of launches. The runtime encodes their tensor maps and hands them to the driver.
+// A call as plain data: one launch or two. The runtime encodes their tensor maps and hands them to the driver.
 #ifndef BSM_PLAN_H
 #define BSM_PLAN_H
 
@@ -27,8 +27,6 @@ typedef struct {
     bool reads_ahead;  // a miss brings two lines into L2
 } bsm_map_plan;
 
-enum { BSM_HELPERS_MAX = 1, BSM_LAUNCHES_MAX = 1 + BSM_HELPERS_MAX };
-
 typedef struct {
     union {
         bsm_launch_args gemm;
@@ -42,9 +40,9 @@ typedef struct {
     bool dependent; // may start before the previous kernel has ended
 } bsm_launch_plan;
 
-// One launch for each of a kernel's helpers, in order, and then its own. One with no blocks is left out.
+// The helper goes first, and is planned only for a kernel that has one. A launch with no blocks is left out.
 typedef struct {
-    bsm_launch_plan launches[BSM_LAUNCHES_MAX];
+    bsm_launch_plan helper, main;
 } bsm_plan;
 
 #endif

@@ -23,6 +23,7 @@ bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *devic
 double bsm_portable_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
 size_t bsm_portable_workspace_bytes(const bsm_kernel *kernel, int64_t m);
-void bsm_portable_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_blocks, bsm_plan *plan);
+void bsm_portable_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
+                       bsm_plan *plan);
 
 #endif

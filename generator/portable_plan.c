@@ -1,7 +1,6 @@
 // From a portable GEMM to its prelude, and from a launch's operands to its grid and arguments.
 #include "isa.h"
 #include "numbers.h"
-#include "operands.h"
 #include "portable.h"
 #include "prelude.h"
 #include "work.h"
@@ -81,26 +80,27 @@ static float alpha_of(const bsm_kernel *kernel, const bsm_operands *operands) {
     return bsm_decoding_factor(problem->a) * bsm_decoding_factor(problem->b);
 }
 
-void bsm_portable_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_blocks, bsm_plan *plan) {
+void bsm_portable_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
+                       bsm_plan *plan) {
     const bsm_problem *problem = &kernel->problem;
-    const int *tile = kernel->portable.tile, m = problem->capacity ? problem->capacity : (int)operands->m;
-    bsm_launch_plan *launch = plan->launches;
+    const int *tile = kernel->portable.tile, m = problem->capacity ? problem->capacity : (int)operands->given->m;
+    bsm_launch_plan *launch = &plan->main;
     bsm_portable_args *args = &launch->args.portable;
     *args = (bsm_portable_args){
         .sides = {m, (int)problem->n, (int)problem->k},
         .groups = (int)problem->groups,
         .tiles = {(unsigned)bsm_ceil_div(m, tile[0]), (unsigned)bsm_ceil_div(problem->n, tile[1])},
         .band = (unsigned)kernel->config.values[PORTABLE_BAND][0],
-        .alpha = alpha_of(kernel, operands),
-        .beta = problem->op == BSM_OP_ADDMM ? operands->beta : 1,
-        .operands = {bsm_view_of(problem, operands, BSM_A), bsm_view_of(problem, operands, BSM_B)},
-        .c = bsm_view_of(problem, operands, BSM_C),
-        .d = bsm_view_of(problem, operands, BSM_D),
-        .scales = {bsm_view_of(problem, operands, BSM_A_SCALES), bsm_view_of(problem, operands, BSM_B_SCALES)},
-        .routing = operands->routing,
+        .alpha = alpha_of(kernel, operands->given),
+        .beta = problem->op == BSM_OP_ADDMM ? operands->given->beta : 1,
+        .operands = {operands->views[BSM_A], operands->views[BSM_B]},
+        .c = operands->views[BSM_C],
+        .d = operands->views[BSM_D],
+        .scales = {operands->views[BSM_A_SCALES], operands->views[BSM_B_SCALES]},
+        .routing = operands->given->routing,
     };
     if (problem->b == BSM_FORMAT_NVFP4) {
-        args->factors[1] = bsm_view_of(problem, operands, BSM_GLOBAL_SCALE);
+        args->factors[1] = operands->views[BSM_GLOBAL_SCALE];
     } else if (has_factors(problem)) {
         args->factors[0] = args->scales[0];
         args->factors[1] = args->scales[1];

@@ -77,9 +77,10 @@ bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
 size_t bsm_sm90_workspace_bytes(const bsm_kernel *kernel, int64_t m);
-void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *whole);
+void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters,
+                   bsm_plan *whole);
 // Plans the helper that fills the workspace, and points the GEMM's arguments at what it writes.
-void bsm_sm90_plan_expansion(const bsm_kernel *kernel, const bsm_operands *operands, bsm_plan *plan);
+void bsm_sm90_plan_expansion(const bsm_kernel *kernel, const bsm_checked_operands *operands, bsm_plan *plan);
 
 // Offers a tile with each cluster shape, split and variant. `level` is the lowest that holds the tile.
 void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device, const bsm_family *family, int tile_m,

@@ -189,7 +189,7 @@ static double expanded_bytes(const bsm_kernel *kernel, const bsm_device *device)
 static double time_before_first_step(const forecast *f, const bsm_device *device) {
     const double slowness = f->l->fold ? FIT.fold_slowness : FIT.helper_slowness;
     const double traffic = 1e3 * slowness * expanded_bytes(f->kernel, device) / device->memory_bytes_per_us;
-    return (f->kernel->helper_count ? FIT.helper + traffic : 0) + (f->l->fold ? FIT.fold : 0) +
+    return (f->kernel->helper.name ? FIT.helper + traffic : 0) + (f->l->fold ? FIT.fold : 0) +
            (f->l->decode_rows ? FIT.queue * f->queue : 0) +
            (f->l->decoder_crews ? FIT.decoder_start * f->l->columns : 0) +
            (bsm_is_grouped(&f->kernel->problem) ? FIT.routing : 0) + (f->l->roster_bytes ? FIT.roster : 0);

@@ -18,6 +18,7 @@ typedef struct {
     int expands[2], fold, decode_rows;  // of microscaled problems, as is wide_type
     int decode_in_order;                // of K, so that the columns need no rewriting
     int wide_type;
+    int two_terms; // each value of A becomes the sum of two bf16 ones
     int scaling[2], scale_rows[2], scale_granule[2];
     int piece_columns, warp_pieces, store_slots;
 

@@ -12,15 +12,10 @@ static bsm_type wide_type_of(const bsm_problem *problem) {
     return problem->b == BSM_FORMAT_NVFP4 && problem->a != BSM_FORMAT_BF16 ? BSM_FP16 : BSM_BF16;
 }
 
-// Then each value of A becomes the sum of two bf16 ones.
-static bool has_two_terms(const bsm_problem *problem) {
-    return problem->a == BSM_FORMAT_FP16 && wide_type_of(problem) == BSM_BF16;
-}
-
 static int usual_expansion(const bsm_kernel *kernel) {
     const bsm_problem *problem = &kernel->problem;
     if (kernel->sm90.swap)
-        return kernel->sm90.tile[0] <= 32 || has_two_terms(problem) ? SM90_EXPAND_NONE : SM90_EXPAND_A;
+        return kernel->sm90.tile[0] <= 32 || kernel->sm90.two_terms ? SM90_EXPAND_NONE : SM90_EXPAND_A;
     return bsm_is_microscaled(problem->a) && !problem->batch_invariant ? SM90_EXPAND_BOTH : SM90_EXPAND_B;
 }
 
@@ -31,7 +26,7 @@ static const char *against_expansion(const bsm_kernel *kernel) {
     if (l->fold && bsm_format_of(problem->a)->scale != BSM_E8M0) return "expand=fp8 needs MX on both sides";
     if (l->expands[1] && bsm_is_grouped(problem)) return "a grouped op cannot expand B";
     if (!l->swap && !l->expands[1]) return "a microscaled B must be expanded, unless the family swaps the operands";
-    if (has_two_terms(problem) && (l->expands[0] || l->expands[1])) return "fp16 beside MX allows only expand=none";
+    if (l->two_terms && (l->expands[0] || l->expands[1])) return "fp16 beside MX allows only expand=none";
     if (l->decode_rows) return NULL;
     if (problem->batch_invariant) return "batch_invariant needs one operand to be decoded in registers";
     if (l->expands[0] != a_is_microscaled)
@@ -44,7 +39,7 @@ static bsm_status resolve_decoders(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     const int rows_of_a_warp = bsm_format_of(problem->a)->element == BSM_E2M1 ? 32 : 16; // that its registers hold
     const int crew = (int)bsm_ceil_div(l->columns, rows_of_a_warp);
-    const int usual_warps = has_two_terms(problem) ? 4 : DECODER_WARPS_MAX;
+    const int usual_warps = l->two_terms ? 4 : DECODER_WARPS_MAX;
     l->decoder_crews = bsm_settle(kernel, SM90_DECODERS, BSM_MAX(1, BSM_MIN(4, usual_warps / crew)));
     l->decoder_crew = l->decoder_crews ? crew : 0;
     if (l->decoder_crews * crew > DECODER_WARPS_MAX)
@@ -62,6 +57,7 @@ static bsm_status resolve_decoders(bsm_kernel *kernel) {
 static bsm_status resolve_expansion(bsm_kernel *kernel) {
     const bsm_problem *problem = &kernel->problem;
     bsm_sm90_layout *l = &kernel->sm90;
+    l->two_terms = problem->a == BSM_FORMAT_FP16 && l->wide_type == BSM_BF16;
     const int expand = bsm_settle(kernel, SM90_EXPAND, usual_expansion(kernel));
     l->fold = expand == SM90_EXPAND_FP8;
     l->expands[0] = l->fold || (expand & SM90_EXPAND_A);
@@ -72,9 +68,8 @@ static bsm_status resolve_expansion(bsm_kernel *kernel) {
 
     if (expand == SM90_EXPAND_NONE) return resolve_decoders(kernel);
     kernel->template_name = l->fold ? "sm90/folding_gemm.cu" : "sm90/expanding_gemm.cu";
-    kernel->helpers[kernel->helper_count++] =
-        l->fold ? (bsm_helper){"blocksmith_fold", BSM_EXPAND_THREADS, 0}
-                : (bsm_helper){"blocksmith_expand", BSM_EXPAND_THREADS, BSM_EXPAND_SHARED_BYTES};
+    kernel->helper = l->fold ? (bsm_helper){"blocksmith_fold", BSM_EXPAND_THREADS, 0}
+                             : (bsm_helper){"blocksmith_expand", BSM_EXPAND_THREADS, BSM_EXPAND_SHARED_BYTES};
     return BSM_OK;
 }
 
@@ -89,7 +84,7 @@ static void resolve_form(bsm_kernel *kernel, bsm_side side) {
         l->type[side] = bsm_is_microscaled(problem->b) && !(l->decode_rows && is_rows) ? l->wide_type : (int)element;
     const int bits = bsm_type_of((bsm_type)l->type[side])->bits;
     l->step_k = l->decode_rows ? SM90_DECODED_STEP : 8 * SM90_LINE_BYTES / bits;
-    l->step_bytes[side] = l->step_k * bits / 8 * (l->decoder_crews && !is_rows && has_two_terms(problem) ? 2 : 1);
+    l->step_bytes[side] = l->step_k * bits / 8 * (l->decoder_crews && !is_rows && l->two_terms ? 2 : 1);
 }
 
 // What the epilogue or the promotion must apply. Microscales are gone by then.

@@ -1,6 +1,5 @@
 // From a Hopper kernel and a launch's operands to its grid, arguments and tensor maps.
 #include "numbers.h"
-#include "operands.h"
 #include "sm90.h"
 
 void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_waves *waves) {
@@ -85,10 +84,11 @@ static int64_t loaded_rows_of(const bsm_kernel *kernel, bsm_side side, int64_t r
     return whole > lines && whole - rows < 8 ? whole : rows;
 }
 
-static void add_operand_maps(const bsm_kernel *kernel, int64_t m, bsm_side side, bsm_launch_plan *plan) {
+static void add_operand_maps(const bsm_kernel *kernel, const bsm_checked_operands *operands, bsm_side side,
+                             bsm_launch_plan *plan) {
     const bsm_sm90_layout *l = &kernel->sm90;
     bsm_launch_args *args = &plan->args.gemm;
-    bsm_matrix_shape shape = bsm_shape_of(&kernel->problem, m, side ? BSM_B : BSM_A);
+    bsm_matrix_shape shape = operands->shapes[side ? BSM_B : BSM_A];
     shape.type = (bsm_type)l->type[side];
     if (l->expands[side]) shape.columns = args->operands[side].row_stride;
     const int lines = (l->k_major[side] ? l->tile[side] : SM90_SLAB) / l->cluster[!side];
@@ -107,18 +107,17 @@ static void add_operand_maps(const bsm_kernel *kernel, int64_t m, bsm_side side,
     if (box.lines) add_map(plan, &args->operand_maps[side][1], &args->operands[side], &shape, box);
 }
 
-static void add_maps(const bsm_kernel *kernel, int64_t m, bsm_launch_plan *plan) {
+static void add_maps(const bsm_kernel *kernel, const bsm_checked_operands *operands, bsm_launch_plan *plan) {
     const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
     const bsm_launch_args *args = &plan->args.gemm;
     if (!l->gather && problem->k > 0) {
-        if (!l->decoder_crews) add_operand_maps(kernel, m, BSM_SIDE_A, plan);
-        add_operand_maps(kernel, m, BSM_SIDE_B, plan);
+        if (!l->decoder_crews) add_operand_maps(kernel, operands, BSM_SIDE_A, plan);
+        add_operand_maps(kernel, operands, BSM_SIDE_B, plan);
     }
     if (l->store_slots) {
-        const bsm_matrix_shape shape = bsm_shape_of(problem, m, BSM_D);
         const tma_box piece = {2 * (l->swap ? 16 : l->piece_columns), l->swap ? l->piece_columns : 16, true, true};
-        add_map(plan, &args->d_map, &args->d, &shape, piece);
+        add_map(plan, &args->d_map, &args->d, &operands->shapes[BSM_D], piece);
     }
 }
 
@@ -148,17 +147,17 @@ static float alpha_of(const bsm_problem *problem, const bsm_operands *operands) 
     return bsm_decoding_factor(problem->a) * bsm_decoding_factor(problem->b);
 }
 
-void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_clusters, bsm_plan *whole) {
-    bsm_launch_plan *plan = &whole->launches[kernel->helper_count];
+void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters,
+                   bsm_plan *whole) {
+    bsm_launch_plan *plan = &whole->main;
     const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
-    const bsm_sm90_waves waves = bsm_sm90_waves_of(kernel, operands->m, resident_clusters);
+    const bsm_sm90_waves waves = bsm_sm90_waves_of(kernel, operands->given->m, resident_clusters);
     const int pdl = kernel->config.values[SM90_PDL][0], evict = kernel->config.values[SM90_EVICT][0];
-    const bsm_view scales[] = {bsm_view_of(problem, operands, BSM_A_SCALES),
-                               bsm_view_of(problem, operands, BSM_B_SCALES)};
+    const bsm_view *views = operands->views;
     plan->args.gemm = (bsm_launch_args){
         .schedule = schedule_of(&waves, problem->cut, kernel->config.values[SM90_BAND][0]),
-        .sides = {problem->capacity ? problem->capacity : (int)operands->m, (int)problem->n, (int)problem->k},
+        .sides = {problem->capacity ? problem->capacity : (int)operands->given->m, (int)problem->n, (int)problem->k},
         .groups = (int)problem->groups,
         .steps = waves.steps,
         .stages = (unsigned)l->stages,
@@ -167,21 +166,20 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_operands *operands, int r
         .release_early = pdl == SM90_PDL_EARLY,
         .prefetch_steps = kernel->config.values[SM90_PREFETCH][0],
         .constant_b = problem->constant_b,
-        .alpha = alpha_of(problem, operands),
-        .beta = problem->op == BSM_OP_ADDMM ? operands->beta : 1,
+        .alpha = alpha_of(problem, operands->given),
+        .beta = problem->op == BSM_OP_ADDMM ? operands->given->beta : 1,
         .operand_policies = {BSM_EVICT_NORMAL, evict == SM90_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL},
-        .operands = {bsm_view_of(problem, operands, BSM_A), bsm_view_of(problem, operands, BSM_B)},
-        .c = bsm_view_of(problem, operands, BSM_C),
-        .d = bsm_view_of(problem, operands, BSM_D),
-        .scales = {scales[0], scales[1]},
-        .factors = {scales[0],
-                    problem->b == BSM_FORMAT_NVFP4 ? bsm_view_of(problem, operands, BSM_GLOBAL_SCALE) : scales[1]},
-        .routing = operands->routing,
+        .operands = {views[BSM_A], views[BSM_B]},
+        .c = views[BSM_C],
+        .d = views[BSM_D],
+        .scales = {views[BSM_A_SCALES], views[BSM_B_SCALES]},
+        .factors = {views[BSM_A_SCALES], views[problem->b == BSM_FORMAT_NVFP4 ? BSM_GLOBAL_SCALE : BSM_B_SCALES]},
+        .routing = operands->given->routing,
     };
     if (l->scaling[BSM_SIDE_A] == BSM_PER_BLOCK) share_out_block_scales(kernel, &plan->args.gemm);
     plan->blocks = (unsigned)(waves.clusters * kernel->cluster_size);
     plan->dependent = pdl != SM90_PDL_OFF;
     plan->map_count = 0;
-    if (kernel->helper_count) bsm_sm90_plan_expansion(kernel, operands, whole);
-    add_maps(kernel, operands->m, plan);
+    if (kernel->helper.name) bsm_sm90_plan_expansion(kernel, operands, whole);
+    add_maps(kernel, operands, plan);
 }

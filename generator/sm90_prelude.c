@@ -52,7 +52,7 @@ static void write_operands(const bsm_kernel *kernel, bsm_buffer *source) {
     write_bool(source, "GATHER", l->gather);
     write_bool(source, "DECODE_ROWS", l->decode_rows);
     write_bool(source, "DECODE_IN_ORDER", l->decode_in_order);
-    if (kernel->helper_count)
+    if (kernel->helper.name)
         write_named_pair(source, "bool EXPANDS", bsm_bool_name(l->expands[0]), bsm_bool_name(l->expands[1]));
     write_bool(source, "FOLD", l->fold);
 }

@@ -129,7 +129,7 @@ static int decoder_registers(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
     if (!l->decoder_crews) return 0;
     if (bsm_is_microscaled(kernel->problem.a)) return 64;
-    return l->step_bytes[BSM_SIDE_A] > 2 * SM90_LINE_BYTES ? 104 : 72;
+    return l->two_terms ? 104 : 72;
 }
 
 // With little to spare, ptxas spills or schedules badly. A narrow decoding kernel has so few sums that no other phase
@@ -172,10 +172,10 @@ static bsm_status resolve_mma(bsm_kernel *kernel, int at_launch, int available) 
 
 static bsm_status resolve_warps(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
-    const int helpers = (l->scaling[0] == BSM_PER_BLOCK || l->decode_rows) + has_vectors(kernel),
+    const int scale_warps = (l->scaling[0] == BSM_PER_BLOCK || l->decode_rows) + has_vectors(kernel),
               groups = compute_warps(l) / 4;
-    l->loader_warps = l->gather ? 4 - helpers : 1;
-    const int loading = l->loader_warps + helpers + l->decoder_crews * l->decoder_crew;
+    l->loader_warps = l->gather ? 4 - scale_warps : 1;
+    const int loading = l->loader_warps + scale_warps + l->decoder_crews * l->decoder_crew;
     const int loading_groups = (int)bsm_ceil_div(loading, 4);
     int warps = compute_warps(l) + loading;
 

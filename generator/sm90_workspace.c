@@ -1,6 +1,5 @@
 // The workspace of a kernel that expands its operands, and the helper that fills it.
 #include "numbers.h"
-#include "operands.h"
 #include "sm90.h"
 
 enum {
@@ -30,7 +29,7 @@ static workspace workspace_of(const bsm_kernel *kernel, int64_t m) {
 }
 
 size_t bsm_sm90_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
-    return kernel->helper_count ? (size_t)(workspace_of(kernel, m).bytes + ALIGNMENT) : 0;
+    return kernel->helper.name ? (size_t)(workspace_of(kernel, m).bytes + ALIGNMENT) : 0;
 }
 
 // A warp folds a row, or expands eight steps, at a time. The operands share the blocks by their work.
@@ -50,7 +49,7 @@ static unsigned share_blocks(const bsm_kernel *kernel, const workspace *w, bsm_e
 // Blocks that start early all pile onto the few SMs that the previous kernel has left free, and then work there alone.
 // Asking for more shared memory than they need holds each SM to about its share.
 void bsm_sm90_resolve_helper(bsm_kernel *kernel, const bsm_device *device) {
-    if (kernel->helper_count == 0) return;
+    if (!kernel->helper.name) return;
     const int limit = kernel->problem.sm_limit ? kernel->problem.sm_limit : BSM_VERDICTS;
     kernel->sm90.helper_blocks = BSM_MIN(BSM_MIN(limit, BLOCKS_PER_SM * device->sm_count), BSM_VERDICTS - 1);
 
@@ -59,19 +58,17 @@ void bsm_sm90_resolve_helper(bsm_kernel *kernel, const bsm_device *device) {
     const int blocks = (int)share_blocks(kernel, &w, x);
     const int share = BSM_MAX(2, (int)bsm_ceil_div(blocks, device->sm_count));
     if (blocks > share && share < BLOCKS_PER_SM)
-        kernel->helpers[0].shared_bytes = device->shared_bytes / (share + 1) + SM90_RESERVED_SHARED_BYTES;
+        kernel->helper.shared_bytes = device->shared_bytes / (share + 1) + SM90_RESERVED_SHARED_BYTES;
 }
 
-void bsm_sm90_plan_expansion(const bsm_kernel *kernel, const bsm_operands *operands, bsm_plan *plan) {
-    bsm_launch_plan *helper = &plan->launches[0], *main_launch = &plan->launches[1];
-    bsm_launch_args *gemm = &main_launch->args.gemm;
-    const workspace w = workspace_of(kernel, operands->m);
-    char *start = (char *)operands->workspace + (-(uintptr_t)operands->workspace & (ALIGNMENT - 1));
+void bsm_sm90_plan_expansion(const bsm_kernel *kernel, const bsm_checked_operands *operands, bsm_plan *plan) {
+    bsm_launch_args *gemm = &plan->main.args.gemm;
+    const workspace w = workspace_of(kernel, operands->given->m);
+    char *start = (char *)operands->given->workspace + (-(uintptr_t)operands->given->workspace & (ALIGNMENT - 1));
     bsm_expand_args args = {.guard = (bsm_guard *)start,
                             .k = (unsigned)kernel->problem.k,
                             .steps = (unsigned)w.steps,
-                            .release_early = gemm->release_early,
-                            .prefetches = main_launch->dependent};
+                            .release_early = gemm->release_early};
     gemm->guard = args.guard;
     for (int side = 0; side < 2; side++) {
         if (!kernel->sm90.expands[side]) continue;
@@ -85,8 +82,8 @@ void bsm_sm90_plan_expansion(const bsm_kernel *kernel, const bsm_operands *opera
         gemm->operands[side] = (bsm_view){x.expanded, x.groups > 1 ? x.rows * stride : 0, stride, 1};
         if (kernel->sm90.fold) gemm->factors[side] = (bsm_view){x.factors, .row_stride = 1};
     }
-    helper->blocks = share_blocks(kernel, &w, args.operands);
-    helper->args.expand = args;
-    helper->map_count = 0;
-    helper->dependent = main_launch->dependent;
+    plan->helper.blocks = share_blocks(kernel, &w, args.operands);
+    plan->helper.args.expand = args;
+    plan->helper.map_count = 0;
+    plan->helper.dependent = plan->main.dependent;
 }

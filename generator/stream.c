@@ -116,7 +116,7 @@ static bsm_status resolve_holding(bsm_kernel *kernel, const bsm_device *device) 
     kernel->template_name = "convert/quantize_holding.cu";
     kernel->blocks_per_sm = 1;
     kernel->registers = BSM_MIN(255, SM_REGISTERS / kernel->threads);
-    kernel->helpers[kernel->helper_count++] = (bsm_helper){"get_ready", kernel->threads, 0};
+    kernel->helper = (bsm_helper){"get_ready", kernel->threads, 0};
     return BSM_OK;
 }
 
@@ -143,7 +143,7 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     if (kernel->config.values[STREAM_PREFETCH][0] != BSM_AUTO) return BSM_REFUSE("prefetch is for grid=holding");
     bsm_settle(kernel, STREAM_EVICT, 0);
     if (bsm_takes_two_passes(problem))
-        kernel->helpers[kernel->helper_count++] = (bsm_helper){"survey", BSM_SURVEY_THREADS, BSM_CONVERT_SHARED_BYTES};
+        kernel->helper = (bsm_helper){"survey", BSM_SURVEY_THREADS, BSM_CONVERT_SHARED_BYTES};
     return BSM_OK;
 }
 

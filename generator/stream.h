@@ -49,6 +49,7 @@ bool bsm_stream_is_pointless(const bsm_kernel *kernel, const bsm_device *device)
 double bsm_stream_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_stream_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
 size_t bsm_stream_workspace_bytes(const bsm_kernel *kernel, int64_t m);
-void bsm_stream_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_blocks, bsm_plan *plan);
+void bsm_stream_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
+                     bsm_plan *plan);
 
 #endif

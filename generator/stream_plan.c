@@ -2,7 +2,6 @@
 #include "conversion.h"
 #include "isa.h"
 #include "numbers.h"
-#include "operands.h"
 #include "prelude.h"
 #include "stream.h"
 
@@ -76,17 +75,17 @@ size_t bsm_stream_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
     return bsm_takes_two_passes(&kernel->problem) ? BSM_PEAKS * sizeof(unsigned) : 0;
 }
 
-static bsm_convert_args args_of(const bsm_kernel *kernel, const bsm_operands *operands) {
+static bsm_convert_args args_of(const bsm_kernel *kernel, const bsm_checked_operands *operands) {
     const bsm_problem *p = &kernel->problem;
-    const bsm_stream_cover cover = bsm_stream_cover_of(kernel, operands->m);
+    const bsm_stream_cover cover = bsm_stream_cover_of(kernel, operands->given->m);
     const int evict = bsm_stream_value(kernel, STREAM_EVICT);
     return (bsm_convert_args){
-        .a = bsm_view_of(p, operands, BSM_A),
-        .d = bsm_view_of(p, operands, BSM_D),
-        .a_scales = bsm_view_of(p, operands, BSM_A_SCALES),
-        .d_scales = bsm_view_of(p, operands, BSM_D_SCALES),
-        .tensor_scale = bsm_view_of(p, operands, p->a == BSM_FORMAT_NVFP4 ? BSM_GLOBAL_SCALE : BSM_D_SCALES).data,
-        .peaks = operands->workspace,
+        .a = operands->views[BSM_A],
+        .d = operands->views[BSM_D],
+        .a_scales = operands->views[BSM_A_SCALES],
+        .d_scales = operands->views[BSM_D_SCALES],
+        .tensor_scale = operands->views[p->a == BSM_FORMAT_NVFP4 ? BSM_GLOBAL_SCALE : BSM_D_SCALES].data,
+        .peaks = operands->given->workspace,
         .a_policy = evict & STREAM_EVICT_A ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL,
         .d_policy = evict & STREAM_EVICT_D ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL,
         .rows = (unsigned)cover.rows,
@@ -100,8 +99,9 @@ static bsm_convert_args args_of(const bsm_kernel *kernel, const bsm_operands *op
     };
 }
 
-void bsm_stream_plan(const bsm_kernel *kernel, const bsm_operands *operands, int resident_blocks, bsm_plan *plan) {
-    bsm_launch_plan *launch = &plan->launches[kernel->helper_count];
+void bsm_stream_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
+                     bsm_plan *plan) {
+    bsm_launch_plan *launch = &plan->main;
     launch->args.convert = args_of(kernel, operands);
     launch->map_count = 0;
     launch->dependent = bsm_stream_value(kernel, STREAM_PDL) != STREAM_PDL_OFF;
@@ -109,9 +109,9 @@ void bsm_stream_plan(const bsm_kernel *kernel, const bsm_operands *operands, int
     if (bsm_stream_value(kernel, STREAM_GRID) == STREAM_GRID_RESIDENT)
         launch->blocks = BSM_MIN(launch->blocks, (unsigned)resident_blocks);
     if (kernel->problem.sm_limit) launch->blocks = BSM_MIN(launch->blocks, (unsigned)kernel->problem.sm_limit);
-    if (kernel->helper_count == 0) return;
+    if (!kernel->helper.name) return;
 
-    bsm_launch_plan *survey = &plan->launches[0];
+    bsm_launch_plan *survey = &plan->helper;
     *survey = *launch;
     survey->blocks = BSM_MIN(launch->blocks, (unsigned)BSM_MIN(kernel->stream.sm_count, BSM_PEAKS));
     survey->args.convert.a_policy = BSM_EVICT_NORMAL;

@@ -1,29 +1,32 @@
 #include "launcher.h"
 
-#include "operands.h"
-
 #include <string.h>
 
 enum { WORKSPACE_ALIGNMENT = 16 };
 
-// For a helper, or for the main function if `index` is past them.
-static CUlaunchConfig config_of(const bsm_kernel *kernel, int index, unsigned blocks, bool dependent,
-                                CUlaunchAttribute attributes[2]) {
-    const bsm_helper *helper = index < kernel->helper_count ? &kernel->helpers[index] : NULL;
+typedef struct {
+    int threads, shared_bytes, cluster_size;
+} block_shape;
+
+static block_shape main_shape(const bsm_kernel *kernel) {
+    return (block_shape){kernel->threads, kernel->shared_bytes, kernel->cluster_size};
+}
+
+static CUlaunchConfig config_of(block_shape shape, unsigned blocks, bool dependent, CUlaunchAttribute attributes[2]) {
     CUlaunchAttribute *attribute = attributes;
-    if (!helper && kernel->cluster_size > 1)
+    if (shape.cluster_size > 1)
         *attribute++ = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
-                                           .value.clusterDim = {(unsigned)kernel->cluster_size, 1, 1}};
+                                           .value.clusterDim = {(unsigned)shape.cluster_size, 1, 1}};
     if (dependent)
         *attribute++ = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                            .value.programmaticStreamSerializationAllowed = 1};
     return (CUlaunchConfig){.gridDimX = blocks,
                             .gridDimY = 1,
                             .gridDimZ = 1,
-                            .blockDimX = (unsigned)(helper ? helper->threads : kernel->threads),
+                            .blockDimX = (unsigned)shape.threads,
                             .blockDimY = 1,
                             .blockDimZ = 1,
-                            .sharedMemBytes = (unsigned)(helper ? helper->shared_bytes : kernel->shared_bytes),
+                            .sharedMemBytes = (unsigned)shape.shared_bytes,
                             .attrs = attributes,
                             .numAttrs = (unsigned)(attribute - attributes)};
 }
@@ -32,22 +35,20 @@ static CUlaunchConfig config_of(const bsm_kernel *kernel, int index, unsigned bl
 
 static bsm_status count_resident_clusters(bsm_launcher *launcher, const bsm_device *device) {
     const bsm_kernel *kernel = &launcher->kernel;
-    CUfunction function = launcher->functions[kernel->helper_count];
     if (kernel->cluster_size > 1) {
         CUlaunchAttribute attributes[2];
-        const CUlaunchConfig config =
-            config_of(kernel, kernel->helper_count, (unsigned)kernel->cluster_size, false, attributes);
-        return BSM_CU(OccupancyMaxActiveClusters, &launcher->resident_clusters, function, &config);
+        const CUlaunchConfig config = config_of(main_shape(kernel), (unsigned)kernel->cluster_size, false, attributes);
+        return BSM_CU(OccupancyMaxActiveClusters, &launcher->resident_clusters, launcher->main, &config);
     }
     int blocks = 0;
-    BSM_TRY(BSM_CU(OccupancyMaxActiveBlocksPerMultiprocessor, &blocks, function, kernel->threads,
+    BSM_TRY(BSM_CU(OccupancyMaxActiveBlocksPerMultiprocessor, &blocks, launcher->main, kernel->threads,
                    (size_t)kernel->shared_bytes));
     launcher->resident_clusters = blocks * device->sm_count;
     return BSM_OK;
 }
 
 // The attributes are the same for every config, since several may share the function. An SM must drain to change
-// how it divides L1 from shared memory, so helpers ask for the same division as the main function.
+// how it divides L1 from shared memory, so a helper asks for the same division as the main function.
 static bsm_status find_function(CUmodule module, const char *name, const bsm_kernel *kernel, const bsm_device *device,
                                 CUfunction *function) {
     BSM_TRY(BSM_CU(ModuleGetFunction, function, module, name));
@@ -59,10 +60,8 @@ static bsm_status find_function(CUmodule module, const char *name, const bsm_ker
 bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, CUmodule module,
                              const bsm_device *device) {
     *launcher = (bsm_launcher){.kernel = *kernel};
-    for (int i = 0; i <= kernel->helper_count; i++) {
-        const char *name = i < kernel->helper_count ? kernel->helpers[i].name : kernel->config.family->function_name;
-        BSM_TRY(find_function(module, name, kernel, device, &launcher->functions[i]));
-    }
+    if (kernel->helper.name) BSM_TRY(find_function(module, kernel->helper.name, kernel, device, &launcher->helper));
+    BSM_TRY(find_function(module, kernel->config.family->function_name, kernel, device, &launcher->main));
     BSM_TRY(count_resident_clusters(launcher, device));
     if (launcher->resident_clusters > 0) return BSM_OK;
     return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s has no room for a cluster of %s", device->card,
@@ -97,28 +96,37 @@ static bsm_status encode_map(const bsm_map_plan *map, void *args) {
     return BSM_OK;
 }
 
-bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream,
-                               bsm_encoded_call *call) {
-    const bsm_kernel *kernel = &launcher->kernel;
-    BSM_TRY(bsm_check_operands(&kernel->problem, operands));
-    BSM_TRY(check_workspace(kernel, operands));
-    kernel->config.family->plan(kernel, operands, launcher->resident_clusters, &call->plan);
-    for (int i = 0; i <= kernel->helper_count; i++) {
-        bsm_launch_plan *launch = &call->plan.launches[i];
-        for (int j = 0; j < launch->map_count; j++) BSM_TRY(encode_map(&launch->maps[j], &launch->args));
-        call->configs[i] = config_of(kernel, i, launch->blocks, launch->dependent, call->attributes[i]);
-        call->configs[i].hStream = stream;
-    }
+static bsm_status encode_maps(bsm_launch_plan *launch) {
+    for (int i = 0; i < launch->map_count; i++) BSM_TRY(encode_map(&launch->maps[i], &launch->args));
     return BSM_OK;
 }
 
+bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream,
+                               bsm_encoded_call *call) {
+    const bsm_kernel *kernel = &launcher->kernel;
+    bsm_checked_operands checked;
+    BSM_TRY(bsm_check_operands(&kernel->problem, operands, &checked));
+    BSM_TRY(check_workspace(kernel, operands));
+    kernel->config.family->plan(kernel, &checked, launcher->resident_clusters, &call->plan);
+    call->stream = stream;
+    if (launcher->helper) BSM_TRY(encode_maps(&call->plan.helper));
+    return encode_maps(&call->plan.main);
+}
+
+static bsm_status enqueue(CUfunction function, block_shape shape, bsm_launch_plan *launch, CUstream stream) {
+    if (launch->blocks == 0) return BSM_OK;
+    CUlaunchAttribute attributes[2];
+    CUlaunchConfig config = config_of(shape, launch->blocks, launch->dependent, attributes);
+    config.hStream = stream;
+    void *arguments[] = {&launch->args};
+    return BSM_CU(LaunchKernelEx, &config, function, arguments, NULL);
+}
+
 bsm_status bsm_launcher_enqueue(const bsm_launcher *launcher, bsm_encoded_call *call) {
-    for (int i = 0; i <= launcher->kernel.helper_count; i++) {
-        void *arguments[] = {&call->plan.launches[i].args};
-        if (call->configs[i].gridDimX)
-            BSM_TRY(BSM_CU(LaunchKernelEx, &call->configs[i], launcher->functions[i], arguments, NULL));
-    }
-    return BSM_OK;
+    const bsm_kernel *kernel = &launcher->kernel;
+    const block_shape helper_shape = {kernel->helper.threads, kernel->helper.shared_bytes, 1};
+    if (launcher->helper) BSM_TRY(enqueue(launcher->helper, helper_shape, &call->plan.helper, call->stream));
+    return enqueue(launcher->main, main_shape(kernel), &call->plan.main, call->stream);
 }
 
 bsm_status bsm_launcher_run(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream) {

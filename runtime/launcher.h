@@ -7,7 +7,7 @@
 
 typedef struct {
     bsm_kernel kernel;
-    CUfunction functions[BSM_LAUNCHES_MAX]; // in the order of the plan
+    CUfunction helper, main;
     int resident_clusters;
 } bsm_launcher;
 
@@ -21,8 +21,7 @@ bsm_status bsm_launcher_run(const bsm_launcher *launcher, const bsm_operands *op
 // bsm_launcher_run in two halves, so that a benchmark can time the driver's share.
 typedef struct {
     bsm_plan plan;
-    CUlaunchConfig configs[BSM_LAUNCHES_MAX];
-    CUlaunchAttribute attributes[BSM_LAUNCHES_MAX][2];
+    CUstream stream;
 } bsm_encoded_call;
 
 bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream,

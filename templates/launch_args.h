@@ -49,7 +49,7 @@ typedef struct {
     bsm_expansion operands[2];
     struct bsm_guard *guard;
     unsigned k, steps;
-    int release_early, prefetches;
+    int release_early;
 } bsm_expand_args;
 
 // What a fold leaves in the workspace for its GEMM, which expands the operands itself if they could not be folded.

@@ -144,7 +144,7 @@ template <class X> DEVICE bool fold(const bsm_expand_args &args) {
 extern "C" __global__
 __launch_bounds__(BSM_EXPAND_THREADS) void blocksmith_fold(const __grid_constant__ bsm_expand_args args) {
     in_own_warps<B>(args, [&](u32 row, u32) {
-        if (args.prefetches && row < args.operands[1].rows) RowFolder<B>(args, row).prefetch();
+        if (row < args.operands[1].rows) RowFolder<B>(args, row).prefetch();
     });
     follow_previous_kernel(args);
     if (blockIdx.x == 0 && threadIdx.x == 0) set_guard(args);

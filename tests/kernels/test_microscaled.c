@@ -206,7 +206,7 @@ static bool guard_steps_in(const bsm_workload *workload, const bsm_kernel *kerne
     expect_ok(bsm_launcher_encode(&launcher, &operands, rig.stream, &call));
     expect_ok(bsm_launcher_enqueue(&launcher, &call));
     unsigned pieces_taken = 0;
-    const CUdeviceptr guard = (CUdeviceptr)call.plan.launches[0].args.expand.guard;
+    const CUdeviceptr guard = (CUdeviceptr)call.plan.helper.args.expand.guard;
     expect_ok(BSM_CU(MemcpyDtoHAsync, &pieces_taken, guard + offsetof(bsm_guard, pieces_taken), sizeof pieces_taken,
                      rig.stream));
     expect_ok(BSM_CU(StreamSynchronize, rig.stream));

@@ -140,9 +140,13 @@ TEST(no_box_reaches_far_past_the_last_row) {
     for (int m = 1; m <= 300; m++) {
         const bsm_problem problem = problem_of("mm bf16 %dx256x256", m);
         const bsm_kernel kernel = kernel_of(&problem, &device, "sm90_cooperative tile=128x128 cluster=1x2");
+        const bsm_matrix matrix = {(const void *)256, 256, 0};
+        const bsm_operands operands = {.m = m, .a = matrix, .b = matrix, .d = matrix};
+        bsm_checked_operands checked;
+        expect_ok(bsm_check_operands(&problem, &operands, &checked));
         bsm_plan plan;
-        kernel.config.family->plan(&kernel, &(bsm_operands){.m = m}, 66, &plan);
-        const bsm_launch_plan *launch = &plan.launches[0];
+        kernel.config.family->plan(&kernel, &checked, 66, &plan);
+        const bsm_launch_plan *launch = &plan.main;
         const int rows = launch->args.gemm.loaded_rows[BSM_SIDE_A];
         assert_in_range(rows, m, m < 64 ? m : m + 7);
         assert_int_equal(launch->map_count, 2 + (rows >= 64) + (rows % 64 > 0));

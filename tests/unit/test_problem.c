@@ -167,8 +167,9 @@ static bsm_operands packed_operands(void) {
     do {                                                                                                               \
         const bsm_problem problem = problem_of("%s", problem_text);                                                    \
         bsm_operands o = packed_operands();                                                                            \
+        bsm_checked_operands checked;                                                                                  \
         (change);                                                                                                      \
-        expect_in(bsm_check_operands(&problem, &o) == BSM_OK ? "accepted" : bsm_last_error(), cause);                  \
+        expect_in(bsm_check_operands(&problem, &o, &checked) == BSM_OK ? "accepted" : bsm_last_error(), cause);        \
     } while (0)
 
 TEST(a_wrong_operand_is_named) {
