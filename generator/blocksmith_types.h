@@ -1,8 +1,8 @@
 /* The plain data of blocksmith's API. Programs include blocksmith.h, which includes this.
  *
  * A struct that starts with `size` may gain fields at its end. Set `size` to its sizeof and leave what you do not
- * name zero, as a designated initialiser does: zero is always the default. An enum may gain values, so treat a status
- * that you do not know as a failure. */
+ * name zero, as a designated initialiser does: zero is the default, except for addmm's alpha and beta. An enum may
+ * gain values, so treat a status that you do not know as a failure. */
 #ifndef BLOCKSMITH_TYPES_H
 #define BLOCKSMITH_TYPES_H
 
@@ -164,14 +164,15 @@ typedef struct bsm_problem {
     int32_t inverse_global; /* 1: NVFP4's global_scale divides (2688 / amax); else it multiplies (amax / 2688) */
 } bsm_problem;
 
-/* A matrix in device memory. Strides count elements, also where two share a byte. */
+/* A matrix in device memory. Strides count elements, also where two share a byte. Tiled scales and those of whole rows
+ * are contiguous, and need no stride. */
 typedef struct bsm_matrix {
     const void *data;     /* const so that inputs need no cast; outputs are written through it */
-    int64_t stride;       /* from row to row, or from column to column if it is column-major; unused if tiled */
-    int64_t group_stride; /* from one matrix of a batch to the next; 0 repeats an input */
+    int64_t stride;       /* from row to row, or from column to column if it is column-major */
+    int64_t group_stride; /* from one group's matrix to the next; 0 repeats an input of bmm, or a tensor's scale */
 } bsm_matrix;
 
-/* The buffers of one launch. */
+/* The buffers of one launch. Those that the problem does not use must be NULL. */
 typedef struct bsm_operands {
     size_t size;
     int64_t m; /* within the prepared range */

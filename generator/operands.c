@@ -185,14 +185,36 @@ static bsm_status check_stride(const bsm_matrix_shape *shape, const char *field,
 }
 
 // Outputs of a batch may follow each other or be interleaved row by row, but never overlap.
-static int64_t least_group_stride(const bsm_matrix_shape *d, const bsm_matrix *matrix) {
+static int64_t least_distance_of_outputs(const bsm_matrix_shape *d, const bsm_matrix *matrix) {
     const int64_t stride = stride_of(d, matrix);
     const bool interleaved = stride > 0 && matrix->group_stride <= (stride - d->columns) / (d->groups - 1);
     return d->columns + (interleaved ? 0 : (d->rows - 1) * stride);
 }
 
-static bsm_status check_matrix(const bsm_matrix_shape *shape, const bsm_matrix *matrix, bsm_role role) {
-    if (shape->rows == 0 || shape->columns == 0) return BSM_OK;
+// A batch may repeat any input. Experts may share only a whole tensor's scale, or a forgotten stride would give them
+// all the first one's weights.
+static int64_t least_group_stride(const bsm_problem *problem, const bsm_matrix_shape *shape, const bsm_matrix *matrix,
+                                  bsm_role role) {
+    if (role == BSM_D) return least_distance_of_outputs(shape, matrix);
+    const bsm_side side = role == BSM_A_SCALES ? BSM_SIDE_A : BSM_SIDE_B;
+    const bool is_scale = role == BSM_A_SCALES || role == BSM_B_SCALES;
+    const bool is_for_tensor =
+        is_scale ? bsm_operand_of(problem, side).block_rows == BSM_WHOLE : role == BSM_GLOBAL_SCALE;
+    return bsm_is_grouped(problem) && !is_for_tensor;
+}
+
+// To pass over it would leave a bias or a factor out of the result.
+static bsm_status refuse_unused(const bsm_problem *problem, bsm_role role) {
+    static const char *const fields[BSM_ROLE_COUNT] = {"a",       "b", "a_scales", "b_scales", "global_scale",
+                                                       "routing", "c", "d",        "d_scales"};
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is set, but %s has no use for it", fields[role],
+                    bsm_problem_key(problem).text);
+}
+
+static bsm_status check_matrix(const bsm_problem *problem, const bsm_matrix_shape *shape, const bsm_matrix *matrix,
+                               bsm_role role) {
+    if (shape->rows == 0) return matrix->data ? refuse_unused(problem, role) : BSM_OK;
+    if (shape->columns == 0) return BSM_OK;
     if (!matrix->data)
         return shape->is_optional ? BSM_OK : BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.data is NULL", shape->name);
     const uintptr_t excess = (uintptr_t)matrix->data & (uintptr_t)(shape->alignment - 1);
@@ -200,21 +222,30 @@ static bsm_status check_matrix(const bsm_matrix_shape *shape, const bsm_matrix *
     const bsm_lines lines = bsm_lines_of(shape);
     if (lines.count > 1 && !shape->is_packed)
         BSM_TRY(check_stride(shape, "stride", matrix->stride, shape->is_optional ? 0 : lines.length, lines.count));
+    if (lines.count > 1 && shape->is_packed && shape->layout < BSM_TILED_128X4 && (uint64_t)matrix->stride > 1)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.stride is %" PRId64 ", but a vector of scales must be contiguous",
+                        shape->name, matrix->stride);
     if (shape->groups == 1) return BSM_OK;
-    const int64_t least = role == BSM_D ? least_group_stride(shape, matrix) : 0;
+    const int64_t least = least_group_stride(problem, shape, matrix, role);
     return check_stride(shape, "group_stride", matrix->group_stride, least, shape->groups);
 }
+
+static bool is_neutral(float factor) { return factor == 0 || factor == 1; }
 
 bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands, bsm_checked_operands *checked) {
     if ((problem->a_layout == BSM_SHUFFLED || problem->d_layout == BSM_SHUFFLED) && operands->m % 32)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "m is %" PRId64 "; shuffled rows come in multiples of 32", operands->m);
-    const bool ignores_c = problem->op == BSM_OP_ADDMM && operands->beta == 0;
+    const bool is_addmm = problem->op == BSM_OP_ADDMM;
+    if (!is_addmm && !(is_neutral(operands->alpha) && is_neutral(operands->beta)))
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "alpha and beta are for addmm; any other op needs them at 0 or 1");
     checked->given = operands;
+    checked->alpha = is_addmm ? operands->alpha : 1;
+    checked->beta = is_addmm ? operands->beta : 1;
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         const bsm_matrix matrix = bsm_matrix_of(operands, role);
         bsm_matrix_shape *shape = &checked->shapes[role];
         shape_matrix(problem, operands->m, role, shape);
-        if (role != BSM_C || !ignores_c) BSM_TRY(check_matrix(shape, &matrix, role));
+        if (role != BSM_C || checked->beta != 0) BSM_TRY(check_matrix(problem, shape, &matrix, role));
         checked->views[role] = view_of(shape, &matrix);
     }
     return BSM_OK;

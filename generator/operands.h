@@ -24,7 +24,7 @@ typedef struct {
     int64_t groups, rows, columns;
     bsm_type type;
     bsm_layout layout;
-    bool is_packed;     // a vector, or tiled, so its stride is not read
+    bool is_packed;     // a vector, or tiled, so it needs no stride
     bool is_optional;   // and then its stride may be 0
     int alignment;      // of its address, in bytes
     int stride_unit;    // its strides are multiples of this many elements
@@ -46,6 +46,7 @@ bsm_matrix bsm_matrix_of(const bsm_operands *operands, bsm_role role);
 // What a plan is made from.
 typedef struct {
     const bsm_operands *given;
+    float alpha, beta; // 1 except in addmm
     bsm_matrix_shape shapes[BSM_ROLE_COUNT];
     bsm_view views[BSM_ROLE_COUNT]; // as kernels see them: a stride that the caller need not set is 0
 } bsm_checked_operands;

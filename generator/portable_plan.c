@@ -73,13 +73,6 @@ size_t bsm_portable_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
     return 0;
 }
 
-static float alpha_of(const bsm_kernel *kernel, const bsm_operands *operands) {
-    const bsm_problem *problem = &kernel->problem;
-    if (problem->op == BSM_OP_ADDMM) return operands->alpha;
-    if (kernel->portable.route != PORTABLE_DECODED) return 1;
-    return bsm_decoding_factor(problem->a) * bsm_decoding_factor(problem->b);
-}
-
 void bsm_portable_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
                        bsm_plan *plan) {
     const bsm_problem *problem = &kernel->problem;
@@ -91,14 +84,16 @@ void bsm_portable_plan(const bsm_kernel *kernel, const bsm_checked_operands *ope
         .groups = (int)problem->groups,
         .tiles = {(unsigned)bsm_ceil_div(m, tile[0]), (unsigned)bsm_ceil_div(problem->n, tile[1])},
         .band = (unsigned)kernel->config.values[PORTABLE_BAND][0],
-        .alpha = alpha_of(kernel, operands->given),
-        .beta = problem->op == BSM_OP_ADDMM ? operands->given->beta : 1,
+        .alpha = operands->alpha,
+        .beta = operands->beta,
         .operands = {operands->views[BSM_A], operands->views[BSM_B]},
         .c = operands->views[BSM_C],
         .d = operands->views[BSM_D],
         .scales = {operands->views[BSM_A_SCALES], operands->views[BSM_B_SCALES]},
         .routing = operands->given->routing,
     };
+    if (kernel->portable.route == PORTABLE_DECODED)
+        args->alpha *= bsm_decoding_factor(problem->a) * bsm_decoding_factor(problem->b);
     if (problem->b == BSM_FORMAT_NVFP4) {
         args->factors[1] = operands->views[BSM_GLOBAL_SCALE];
     } else if (has_factors(problem)) {

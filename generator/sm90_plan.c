@@ -142,11 +142,6 @@ static void share_out_block_scales(const bsm_kernel *kernel, bsm_launch_args *ar
     }
 }
 
-static float alpha_of(const bsm_problem *problem, const bsm_operands *operands) {
-    if (problem->op == BSM_OP_ADDMM) return operands->alpha;
-    return bsm_decoding_factor(problem->a) * bsm_decoding_factor(problem->b);
-}
-
 void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters,
                    bsm_plan *whole) {
     bsm_launch_plan *plan = &whole->main;
@@ -166,8 +161,8 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
         .release_early = pdl == SM90_PDL_EARLY,
         .prefetch_steps = kernel->config.values[SM90_PREFETCH][0],
         .constant_b = problem->constant_b,
-        .alpha = alpha_of(problem, operands->given),
-        .beta = problem->op == BSM_OP_ADDMM ? operands->given->beta : 1,
+        .alpha = operands->alpha * bsm_decoding_factor(problem->a) * bsm_decoding_factor(problem->b),
+        .beta = operands->beta,
         .operand_policies = {BSM_EVICT_NORMAL, evict == SM90_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL},
         .operands = {views[BSM_A], views[BSM_B]},
         .c = views[BSM_C],

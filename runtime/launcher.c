@@ -96,11 +96,6 @@ static bsm_status encode_map(const bsm_map_plan *map, void *args) {
     return BSM_OK;
 }
 
-static bsm_status encode_maps(bsm_launch_plan *launch) {
-    for (int i = 0; i < launch->map_count; i++) BSM_TRY(encode_map(&launch->maps[i], &launch->args));
-    return BSM_OK;
-}
-
 bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream,
                                bsm_encoded_call *call) {
     const bsm_kernel *kernel = &launcher->kernel;
@@ -109,8 +104,9 @@ bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands 
     BSM_TRY(check_workspace(kernel, operands));
     kernel->config.family->plan(kernel, &checked, launcher->resident_clusters, &call->plan);
     call->stream = stream;
-    if (launcher->helper) BSM_TRY(encode_maps(&call->plan.helper));
-    return encode_maps(&call->plan.main);
+    bsm_launch_plan *launch = &call->plan.main; // a helper has no maps
+    for (int i = 0; i < launch->map_count; i++) BSM_TRY(encode_map(&launch->maps[i], &launch->args));
+    return BSM_OK;
 }
 
 static bsm_status enqueue(CUfunction function, block_shape shape, bsm_launch_plan *launch, CUstream stream) {

@@ -154,19 +154,25 @@ TEST(damaged_text_is_refused_or_reads_back_the_same) {
 
 static const char *const SOMEWHERE = (const char *)0x10000;
 
-static bsm_operands packed_operands(void) {
-    return (bsm_operands){.m = 8,
-                          .a = {SOMEWHERE, 256, 8 * 256},
-                          .b = {SOMEWHERE, 256, 0},
-                          .a_scales = {SOMEWHERE, 2, 0},
-                          .b_scales = {SOMEWHERE, 2, 0},
-                          .d = {SOMEWHERE, 384, 8 * 384}};
+static bsm_matrix packed(const bsm_problem *problem, bsm_role role) {
+    const bsm_matrix_shape shape = bsm_shape_of(problem, problem->m, role);
+    return (bsm_matrix){shape.rows ? SOMEWHERE : NULL, shape.columns, shape.rows * shape.columns};
+}
+
+static bsm_operands packed_operands(const bsm_problem *problem) {
+    return (bsm_operands){.m = problem->m,
+                          .a = packed(problem, BSM_A),
+                          .b = packed(problem, BSM_B),
+                          .a_scales = packed(problem, BSM_A_SCALES),
+                          .b_scales = packed(problem, BSM_B_SCALES),
+                          .d = packed(problem, BSM_D),
+                          .routing = packed(problem, BSM_ROUTING).data};
 }
 
 #define expect_operands(problem_text, change, cause)                                                                   \
     do {                                                                                                               \
         const bsm_problem problem = problem_of("%s", problem_text);                                                    \
-        bsm_operands o = packed_operands();                                                                            \
+        bsm_operands o = packed_operands(&problem);                                                                    \
         bsm_checked_operands checked;                                                                                  \
         (change);                                                                                                      \
         expect_in(bsm_check_operands(&problem, &o, &checked) == BSM_OK ? "accepted" : bsm_last_error(), cause);        \
@@ -195,6 +201,31 @@ TEST(a_wrong_operand_is_named) {
     expect_operands(batch, o.d.group_stride = 0, "d.group_stride is 0");
     expect_operands(batch, o.d.group_stride = 384, "d.group_stride is 384");
     expect_operands(batch, (o.d.group_stride = 384, o.d.stride = 3 * 384), "accepted");
+}
+
+TEST(nothing_that_a_caller_sets_is_passed_over) {
+    static const char block[] = "scaled_mm fp8-block 8x384x256", rows[] = "scaled_mm fp8-row 8x384x256";
+    expect_operands(block, o.c.data = SOMEWHERE, "c is set, but scaled_mm fp8-block");
+    expect_operands(block, o.global_scale.data = SOMEWHERE, "global_scale is set");
+    expect_operands(block, o.routing = (const void *)SOMEWHERE, "routing is set");
+    expect_operands(block, o.d_scales.data = SOMEWHERE, "d_scales is set");
+    expect_operands("mm bf16 8x384x256", o.b_scales.data = SOMEWHERE, "b_scales is set");
+    expect_operands(block, o.alpha = 0.5f, "alpha and beta are for addmm");
+    expect_operands(block, o.beta = 2, "alpha and beta are for addmm");
+    expect_operands(block, o.alpha = o.beta = 1, "accepted");
+    expect_operands(rows, o.a_scales.stride = 4, "a_scales.stride is 4, but a vector");
+    expect_operands(rows, o.a_scales.stride = 0, "accepted");
+}
+
+TEST(experts_share_only_the_scale_of_a_whole_tensor) {
+    static const char masked[] = "grouped_masked fp8-block 8x128x128 groups=3 capacity=8";
+    expect_operands(masked, o.m = 8, "accepted");
+    expect_operands(masked, o.a.group_stride = 0, "a.group_stride is 0");
+    expect_operands(masked, o.b.group_stride = 0, "b.group_stride is 0");
+    expect_operands(masked, o.b_scales.group_stride = 0, "b_scales.group_stride is 0");
+    expect_operands("grouped_offsets bf16 8x384x256 groups=3 bias=vector", o.c.data = SOMEWHERE, "c.group_stride is 0");
+    expect_operands("grouped_offsets fp8-tensor 8x384x256 groups=3", o.b_scales.group_stride = 0, "accepted");
+    expect_operands("grouped_offsets nvfp4 8x384x256 groups=3", o.global_scale.data = SOMEWHERE, "accepted");
 }
 
 TEST(the_api_reads_a_problem_into_a_struct_of_any_later_size) {
@@ -235,6 +266,8 @@ int main(void) {
         cmocka_unit_test(a_ragged_n_is_never_stored_by_tma),
         cmocka_unit_test(damaged_text_is_refused_or_reads_back_the_same),
         cmocka_unit_test(a_wrong_operand_is_named),
+        cmocka_unit_test(nothing_that_a_caller_sets_is_passed_over),
+        cmocka_unit_test(experts_share_only_the_scale_of_a_whole_tensor),
         cmocka_unit_test(the_api_reads_a_problem_into_a_struct_of_any_later_size),
         cmocka_unit_test(an_older_programs_struct_is_filled_but_never_overrun),
     };

@@ -49,8 +49,8 @@ static bsm_reference_args reference_args_of(const bsm_workload *w) {
                                .expected_group_stride =
                                    d->groups > 1 ? (d->rows - w->options.first_judged_row) * d->columns : 0,
                                .first_row = w->options.first_judged_row,
-                               .alpha = p->op == BSM_OP_ADDMM ? operands.alpha : 1,
-                               .beta = p->op == BSM_OP_ADDMM ? operands.beta : 1};
+                               .alpha = operands.alpha,
+                               .beta = operands.beta};
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
         const bsm_operand_info x = bsm_operand_of(p, side);
         args.operands[side] = (bsm_reference_operand){w->parts[side ? BSM_B : BSM_A].array,

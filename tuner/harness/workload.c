@@ -230,8 +230,10 @@ bsm_operands bsm_workload_operands(const bsm_workload *workload, int set) {
     bsm_matrix matrices[BSM_ROLE_COUNT] = {0};
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         const bsm_workload_part *part = &workload->parts[role];
-        if (part->memory) matrices[role] = (bsm_matrix){in_set(part, set), part->stride, part->array.group_stride};
+        if (part->memory && part->array.rows)
+            matrices[role] = (bsm_matrix){in_set(part, set), part->stride, part->array.group_stride};
     }
+    const bool is_addmm = workload->problem.op == BSM_OP_ADDMM;
     return (bsm_operands){.size = sizeof(bsm_operands),
                           .m = workload->problem.m,
                           .a = matrices[BSM_A],
@@ -240,8 +242,8 @@ bsm_operands bsm_workload_operands(const bsm_workload *workload, int set) {
                           .b_scales = matrices[BSM_B_SCALES],
                           .c = matrices[BSM_C],
                           .d = matrices[BSM_D],
-                          .alpha = ALPHA,
-                          .beta = BETA,
+                          .alpha = is_addmm ? ALPHA : 1,
+                          .beta = is_addmm ? BETA : 1,
                           .workspace = bsm_pointer_to(workload->workspace),
                           .workspace_bytes = bsm_workspace_limit(&workload->problem),
                           .global_scale = matrices[BSM_GLOBAL_SCALE],
