@@ -65,6 +65,18 @@ def test_compressed_tensors_checkpoints():
     assert_product(layer(x), input_values(x, "fp8-tensor", scale=scale), w.values)
 
 
+def test_block_scales_as_many_as_the_rows_are_not_row_scales():
+    w = operand("fp8-block", 128, 16384)
+    layer = Linear.from_checkpoint({"weight": w.data, "weight_scale": w.scales})
+    assert layer.format == "fp8-block" and same_bits(layer.scales, w.scales)
+
+
+def test_block_scales_in_bytes_are_exponents():
+    w, exponents = operand("fp8-block", N, K), torch.tensor([[127, 120], [130, 127]], dtype=torch.uint8)
+    layer = Linear.from_checkpoint({"weight": w.data, "weight_scale_inv": exponents})
+    assert layer.scales.tolist() == [[1, 2**-7], [8, 1]]
+
+
 def test_a_faulty_checkpoint_is_named():
     w = operand("fp8-block", N, K)
     with pytest.raises(KeyError, match=r"no down\.weight_packed or down\.weight"):
@@ -73,6 +85,8 @@ def test_a_faulty_checkpoint_is_named():
         Linear.from_checkpoint({"up.weight": w.data, "up.weight_scale_inv": w.scales[:1]}, "up")
     with pytest.raises(ValueError, match="the checkpoint's weight is fp8-block"):
         Linear.from_checkpoint({"weight": w.data, "weight_scale_inv": w.scales}, format="nvfp4")
+    with pytest.raises(NotImplementedError, match=r"^pre_quant_scale"):
+        Linear.from_checkpoint({"weight": w.data, "weight_scale_inv": w.scales, "pre_quant_scale": normal(K)})
 
 
 def test_casts_and_state_dicts_keep_the_bits():
@@ -81,6 +95,15 @@ def test_casts_and_state_dicts_keep_the_bits():
     assert layer.bias.dtype == torch.float16
     assert (layer.weight.dtype, layer.scales.dtype) == (w.data.dtype, torch.float32)
     other = Linear(torch.empty_like(w.data), torch.empty_like(w.scales), "fp8-block", bias=normal(N))
+    other.load_state_dict(layer.state_dict())
+    assert same_bits(other.weight, w.data) and same_bits(other.scales, w.scales)
+
+
+@pytest.mark.parametrize("format", ["mxfp8", "nvfp4"])
+def test_a_state_dict_is_the_same_for_codes_given_as_bytes(format):
+    w = operand(format, N, K)
+    layer = Linear(w.data.view(torch.uint8), w.scales.view(torch.uint8), format)
+    other = Linear(torch.empty_like(w.data), torch.empty_like(w.scales), format)
     other.load_state_dict(layer.state_dict())
     assert same_bits(other.weight, w.data) and same_bits(other.scales, w.scales)
 

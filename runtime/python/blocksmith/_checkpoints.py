@@ -43,6 +43,8 @@ def read_layer(tensors: Mapping[str, Tensor], prefix: str) -> StoredLayer:
             return tensors[prefix + dividing].float().flatten().reciprocal()
         return tensors[prefix + multiplying].float().flatten() if prefix + multiplying in tensors else None
 
+    if prefix + "pre_quant_scale" in tensors:
+        raise NotImplementedError(f"{prefix}pre_quant_scale scales the input, as in AWQ, which Linear does not do")
     weight_name, scales_name = first_of("weight_packed", "weight"), first_of(*_SCALE_NAMES)
     weight, scales = tensors[weight_name], tensors[scales_name]
     check_dtype(weight_name, weight, E4M3, torch.uint8)
@@ -52,8 +54,8 @@ def read_layer(tensors: Mapping[str, Tensor], prefix: str) -> StoredLayer:
         name = "mxfp4" if global_scale is None and scales.dtype != E4M3 else "nvfp4"
     elif scales.dtype in (torch.uint8, E8M0) and not scales_name.endswith("_inv"):
         name = "mxfp8"
-    elif scales_name.endswith("_inv") or scales.numel() not in (1, weight.size(0)):
-        name, scales = "fp8-block", scales.float()
+    elif scales_name.endswith("_inv") or scales.numel() not in (1, weight.size(0)) or scales.shape[1:].numel() > 1:
+        name, scales = "fp8-block", (scales.view(E8M0) if scales.dtype == torch.uint8 else scales).float()
     else:
         name, scales = "fp8-tensor" if scales.numel() == 1 else "fp8-row", scales.float().reshape(-1, 1)
 

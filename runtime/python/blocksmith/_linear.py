@@ -19,7 +19,7 @@ class Linear(nn.Module):
     """nn.Linear for inference, in a format such as "fp8-block" or "bf16:nvfp4". Its result has the input's type.
 
     Args:
-        weight, scales: As `quantize` gives them, with linear scales.
+        weight, scales: As `quantize` gives them, with the scales in rows.
         global_scale: NVFP4's, which multiplies: one value, or one for each row of a fused weight.
         input_scale: A static scale for an fp8-tensor or nvfp4 input. Without one, each call computes its own.
 
@@ -60,6 +60,9 @@ class Linear(nn.Module):
         self.format, self.constant_weight = format, False
         self._input_format = input_format.name if input_format.scale else None
         self._input_dtypes = tuple(FLOAT_NAMES) if input_format.scale else (input_format.element,)
+        # One type for each, since load_state_dict would convert between two by value.
+        weight = weight.view(torch.uint8 if weight_format.per_item > 1 else weight_format.element)
+        scales = scales.view(weight_format.scale)
         buffers = {"weight": weight, "scales": scales, "global_scale": global_scale, "input_scale": input_scale}
         for name, tensor in {**buffers, "bias": bias}.items():
             self.register_buffer(name, None if tensor is None else tensor.detach().contiguous())
