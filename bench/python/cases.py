@@ -88,7 +88,7 @@ class Operand:
 
     def __init__(self, format: Format, layout: str, device: str, *shape: int) -> None:
         self.format = format
-        self.layout = layout if layout in TILE_ROWS else "linear"
+        self.layout = layout if layout in TILE_ROWS else "row"
         self.scales: Tensor | None = None
         if format.scale is None:
             self.data = torch.randn(shape, dtype=format.element, device=device)

@@ -27,7 +27,7 @@ def block_of(format, rows, columns):
 
 
 def decode(data, scales, format):
-    """From codes [..., rows, K] and linear scales."""
+    """From codes [..., rows, K] and scales in rows."""
     if format.endswith("fp4"):
         magnitudes = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6], dtype=torch.float64, device=data.device)
         codes = torch.stack([data & 15, data >> 4], -1).flatten(-2).long()

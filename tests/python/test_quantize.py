@@ -40,6 +40,17 @@ def test_layouts_hold_the_same_bytes():
     assert same_bits(other.data, shuffled(data)) and same_bits(untiled(other.scales, 32, K // 16, 8), shuffled(scales))
 
 
+def test_tiled_scales_do_not_pass_for_rows():
+    x = uneven(128, K)
+    data, scales, _ = blocksmith.quantize(x, "mxfp8", scale_layout="128x4")
+    with pytest.raises(ValueError, match=r"^scales has the shape"):
+        blocksmith.dequantize(data, scales, "mxfp8")
+    with pytest.raises(ValueError, match=r"^scales has the shape"):
+        blocksmith.Linear(data, scales, "mxfp8")
+    by_rows = blocksmith.dequantize(*blocksmith.quantize(x, "mxfp8")[:2], "mxfp8")
+    assert same_bits(blocksmith.dequantize(data, scales, "mxfp8", scale_layout="128x4"), by_rows)
+
+
 def test_stacks_and_strides():
     x = uneven(3, 8, K)
     flat = blocksmith.quantize(x.view(M, K), "fp8-1x128")

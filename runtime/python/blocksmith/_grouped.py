@@ -109,8 +109,8 @@ def _plan_scaled_grouped_mm(
         {
             "a": a,
             "b": b,
-            "a_scales": scales("scale_a", scale_a, a_format, a_scaled, "linear"),
-            "b_scales": scales("scale_b", scale_b, b_format, b_scaled, "linear"),
+            "a_scales": scales("scale_a", scale_a, a_format, a_scaled, "row"),
+            "b_scales": scales("scale_b", scale_b, b_format, b_scaled, "row"),
             "c": bias_view(bias, b, dtype),
             "routing": routing,
         },

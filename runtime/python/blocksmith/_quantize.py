@@ -28,7 +28,7 @@ def quantize(
     format: str,
     *,
     scale: Tensor | None = None,
-    scale_layout: str = "linear",
+    scale_layout: str = "row",
     rounding: str | None = None,
     pow2_scales: bool = False,
     inverse_global: bool = False,
@@ -39,7 +39,8 @@ def quantize(
     Args:
         format: Here "fp8-block" has a scale for each 128x128, as weights do. Activations take "fp8-1x128".
         scale: One float32: the scale of fp8-tensor or the global scale of nvfp4, if it is not to be computed.
-        scale_layout: "linear"; for float32 block scales "column"; for microscales "128x4" or "8x4".
+        scale_layout: "row"; for float32 block scales "column"; for microscales "128x4" or "8x4", which
+            come as one vector for each matrix, so that they cannot pass for rows.
         rounding: Whose formula to follow, such as "deepgemm", "rceil" or "sglang". By default "reciprocal" for
             float32 scales, "floor" for MX and "torchao" for NVFP4.
         pow2_scales: Round float32 scales up to powers of two.
@@ -59,7 +60,7 @@ def dequantize(
     format: str,
     *,
     global_scale: Tensor | None = None,
-    scale_layout: str = "linear",
+    scale_layout: str = "row",
     inverse_global: bool = False,
     shuffled: bool = False,
     out_dtype: torch.dtype = torch.bfloat16,
@@ -82,7 +83,9 @@ def _scale_shape(format: Format, shape: tuple[int, ...], layout: str) -> tuple[i
     if format.block_rows == WHOLE:
         return (1,)
     rows, columns = format.scale_shape(shape[-2], shape[-1])
-    return (*shape[:-2], *(tiled_shape(rows, columns, layout) if layout in TILE_ROWS else (rows, columns)))
+    if layout in TILE_ROWS:
+        return *shape[:-2], math.prod(tiled_shape(rows, columns, layout))
+    return *shape[:-2], rows, columns
 
 
 def _check_stack(name: str, tensor: Tensor, format: Format, layout: str, shuffled: bool) -> None:
@@ -130,7 +133,7 @@ def _plan_quantize(
     format = _scaled_format(name)
     check_dtype("input", input, *FLOAT_NAMES)
     has_columns = format.block_columns == 128 and input.dim() == 2
-    layouts = ["linear", *(TILE_ROWS if format.scale != torch.float32 else ["column"] if has_columns else [])]
+    layouts = ["row", *(TILE_ROWS if format.scale != torch.float32 else ["column"] if has_columns else [])]
     check_choice("scale_layout", layout, layouts)
     _check_stack("input", input, format, layout, shuffled)
     if static and format.block_rows != WHOLE and name != "nvfp4":
@@ -157,7 +160,7 @@ def _plan_quantize(
         "input": FLOAT_NAMES[input.dtype],
         "rounding": rounding,
         "d_layout": "shuffled" if shuffled else "",
-        "d_scales": "" if layout == "linear" else layout,
+        "d_scales": layout,
         "static_scale": int(static),
         "pow2_scales": int(pow2_scales),
         "inverse_global": int(inverse_global),

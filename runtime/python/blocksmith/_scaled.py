@@ -37,8 +37,8 @@ def gemm(
     b_scales: Tensor | None,
     format: str,
     *,
-    a_scale_layout: str = "linear",
-    b_scale_layout: str = "linear",
+    a_scale_layout: str = "row",
+    b_scale_layout: str = "row",
     global_scale: Tensor | None = None,
     bias: Tensor | None = None,
     indices: Tensor | None = None,
@@ -163,7 +163,7 @@ def _plan_scaled_mm(
     a, b = elements("input", input, a_format), elements("mat2", mat2, b_format, transposed=True)
     check_factors(a, b)
     _check_microscaled(a, b, b_format)
-    layout = "linear" if scale_a.dtype == torch.float32 else "128x4"
+    layout = "row" if scale_a.dtype == torch.float32 else "128x4"
     dtype = _result_type(input, out_dtype, out)
     product = Product(
         "scaled_mm",

@@ -119,7 +119,7 @@ def vectors(name: str, tensor: Tensor, groups: int | None, length: int) -> View:
 def scales(
     name: str, tensor: Tensor | None, format: Format, of: View, layout: str, *, transposed: bool = False
 ) -> View | None:
-    """The scales of the operand `of`. Whether float32 ones are called "linear" or "column", their strides decide."""
+    """The scales of the operand `of`. Whether float32 ones are called "row" or "column", their strides decide."""
     if format.scale is None:
         if tensor is not None:
             raise ValueError(f"{name} must be None, as {of.name} is {format.name}")
@@ -128,7 +128,7 @@ def scales(
         raise ValueError(f"{name} is missing; {of.name} is {format.name}")
     check_stored_as(name, tensor, format.scale)
     is_micro = format.scale != torch.float32
-    check_choice(f"the layout of {name}", layout, ["linear", *TILE_ROWS] if is_micro else ["linear", "column"])
+    check_choice(f"the layout of {name}", layout, ["row", *TILE_ROWS] if is_micro else ["row", "column"])
     rows, columns = format.scale_shape(of.rows, of.columns)
     if layout in TILE_ROWS:
         rows, columns = tiled_shape(rows, columns, layout)

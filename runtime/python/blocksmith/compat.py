@@ -11,7 +11,7 @@ from typing import ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from ._formats import E2M1_PAIR, E4M3, E5M2, check_choice
+from ._formats import E2M1_PAIR, E4M3, E5M2, check_choice, tiled_shape
 from ._quantize import quantize, quantize_op
 from ._scaled import gemm
 from ._views import check_dimensions, check_dtype, check_shape, wrong_strides
@@ -69,7 +69,7 @@ def scaled_fp4_quant(input: Tensor, input_global_scale: Tensor) -> tuple[Tensor,
     data, scales, _ = quantize(
         rows, "nvfp4", scale=input_global_scale, scale_layout="128x4", rounding="sglang", inverse_global=True
     )
-    return data, scales
+    return data, scales.view(tiled_shape(rows.size(0), rows.size(1) // 16, "128x4"))
 
 
 @_with_names(a_scales="block_scale_a", b_scales="block_scale_b", global_scale="alpha")
@@ -94,7 +94,7 @@ def _quantize_fp8_into(
     out: Tensor, input: Tensor, scale: Tensor, format: str, rounding: str = "", static: bool = False
 ) -> None:
     given, computed = (scale, None) if static else (None, scale)
-    quantize_op(input, given, format, "linear", rounding, static, False, False, False, out, computed)
+    quantize_op(input, given, format, "row", rounding, static, False, False, False, out, computed)
 
 
 @_with_names(out="output_q", out_scales="output_s", scale="output_s")
@@ -256,11 +256,12 @@ def to_mx(
     formats = {E4M3: "mxfp8", E5M2: "mxfp8-e5m2", E2M1_PAIR: "mxfp4"}
     check_choice("elem_dtype", elem_dtype, formats)
     check_choice("block_size", block_size, [32])
-    layout = "128x4" if is_swizzled_scales else "linear"
+    layout = "128x4" if is_swizzled_scales else "row"
     rounding = scaling_mode.name.lower()
     data, scales, _ = quantize(torch.atleast_2d(data_hp), formats[elem_dtype], scale_layout=layout, rounding=rounding)
     if is_swizzled_scales:  # torchao counts a tile of 128x4 as 32x16
-        return scales.view(*scales.shape[:-2], scales.size(-2) // 4, scales.size(-1) * 4), data
+        rows, columns = tiled_shape(data.size(-2), data_hp.size(-1) // 32, layout)
+        return scales.view(*data.shape[:-2], rows // 4, columns * 4), data
     return (scales[0], data[0]) if data_hp.dim() == 1 else (scales, data)
 
 
@@ -268,8 +269,8 @@ def to_mx(
 def nvfp4_quantize(
     data_hp: Tensor, block_size: int = 16, per_tensor_scale: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """Linear e4m3 scales and codes, in that order. The tensor's scale is usually amax / 2688."""
+    """Row-major e4m3 scales and codes, in that order. The tensor's scale is usually amax / 2688."""
     check_choice("block_size", block_size, [16])
-    options = "nvfp4", "linear", "torchao_cuda", True, False, False, False
+    options = "nvfp4", "row", "torchao_cuda", True, False, False, False
     data, scales = quantize_op(data_hp, per_tensor_scale, *options, None, None)
     return scales, data
