@@ -21,7 +21,8 @@ typedef struct bsm_gemm bsm_gemm;
 /* cudaStream_t and CUstream are both this type. NULL is the legacy default stream. */
 typedef struct CUstream_st *bsm_stream;
 
-/* The steps of a look-up, in the order in which they are tried. */
+/* The steps of a look-up, in the order in which they are tried. A later release may put a new one between two, so the
+ * values do not tell that order. */
 typedef enum bsm_origin {
     BSM_ORIGIN_EXACT = 1,      /* the winner for this M on this kind of card */
     BSM_ORIGIN_NEAREST_M = 2,  /* the winner for a neighbouring M on this kind of card */

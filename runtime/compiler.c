@@ -99,6 +99,16 @@ bsm_status bsm_compiler_load(bsm_compiler_info *info) {
     return nvrtc.status == BSM_OK ? BSM_OK : BSM_FAIL(nvrtc.status, "%s", nvrtc.message);
 }
 
+void bsm_drop_if_too_new(bsm_cubin *cubin) {
+    const char *version = strchr(cubin->compiler, ' ');
+    if (!cubin->image || !version) return;
+    const int driver = bsm_driver_version() / 1000;
+    if (strtol(version, NULL, 10) <= driver || driver == 0) return;
+    if (bsm_compiler_load(NULL) != BSM_OK || nvrtc.info.major > driver) return;
+    free(cubin->image);
+    cubin->image = NULL;
+}
+
 bsm_cubin_key bsm_source_key(const char *source, const char *arch) { return bsm_cubin_key_of(source, LANGUAGE, arch); }
 
 typedef struct {

@@ -14,6 +14,9 @@ typedef struct {
 // `info` may be NULL.
 bsm_status bsm_compiler_load(bsm_compiler_info *info);
 
+// Drops the image of a stored cubin that is too new for the driver, if compiling it again would help.
+void bsm_drop_if_too_new(bsm_cubin *cubin);
+
 // Needs no NVRTC.
 bsm_cubin_key bsm_source_key(const char *source, const char *arch);
 

@@ -94,6 +94,7 @@ static int by_origin_then_m(const void *left, const void *right) {
     const bsm_rung *a = left, *b = right;
     if (a->origin != b->origin) return a->origin < b->origin ? -1 : 1;
     if (a->tuned_m != b->tuned_m) return a->tuned_m < b->tuned_m ? -1 : 1;
+    if (a->stale != b->stale) return a->stale ? 1 : -1;
     return a->first_m < b->first_m ? -1 : 1;
 }
 

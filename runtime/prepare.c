@@ -33,6 +33,7 @@ static void keep_cubin(const preparation *p, const bsm_cubin *cubin) {
 static bsm_status load_module(const preparation *p, const bsm_rung *rung, bsm_loaded_rung *loaded) {
     bsm_cubin cubin;
     BSM_TRY(find_cubin(p, rung->key, &cubin));
+    if (!p->lookup.stored_cubins_only) bsm_drop_if_too_new(&cubin);
     if (!cubin.image) {
         if (p->lookup.stored_cubins_only)
             return BSM_FAIL(BSM_ERROR_NOT_FOUND, "cubin %s left the cache while it was being read", rung->key.text);

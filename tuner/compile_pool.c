@@ -1,5 +1,6 @@
 #include "compile_pool.h"
 
+#include "compiler.h"
 #include "lookup.h"
 #include "numbers.h"
 
@@ -122,6 +123,7 @@ static bsm_build *find_build(const bsm_compile_pool *pool, bsm_cubin_key key) {
 static bsm_status add_build(bsm_compile_pool *pool, const bsm_kernel *kernel, bsm_cubin_key key, bsm_build **build) {
     bsm_cubin stored = {0};
     if (pool->store) BSM_TRY(bsm_store_status(bsm_store_get_cubin(pool->store, key.text, &stored)));
+    bsm_drop_if_too_new(&stored);
     if (!(*build = malloc(sizeof **build))) {
         free(stored.image);
         return BSM_OUT_OF_MEMORY();

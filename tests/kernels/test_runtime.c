@@ -75,6 +75,25 @@ TEST(the_model_serves_an_empty_cache_and_its_cubin_is_kept) {
     }
 }
 
+TEST(a_cubin_too_new_for_the_driver_is_compiled_again) {
+    const bsm_line path = scratch_file();
+    const bsm_problem problem = layer(5);
+    store_winner(path.text, &problem, SMALL_M);
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, SMALL_M);
+    char image[] = "for a later driver";
+    const bsm_cubin cubin = {
+        .key = cubin_of(&kernel)->key, .compiler = "nvrtc 99.0", .image = image, .bytes = sizeof image};
+    bsm_store *store = NULL;
+    assert_true(bsm_store_open(path.text, true, &store) && bsm_store_put_cubin(store, &cubin));
+    bsm_store_close(store);
+    for (int run = 0; run < 2; run++) {
+        bsm_gemm *gemm = prepared(path.text, &problem, (bsm_prepare_options){0});
+        assert_int_equal(choice_at(gemm, 5).compiled, run == 0);
+        expect_serves(gemm, problem);
+        bsm_release(gemm);
+    }
+}
+
 TEST(the_models_next_choice_stands_in_for_one_that_does_not_compile) {
     if (!is_emulated()) skip(); // a real NVRTC cannot be told to fail
     const bsm_problem problem = layer(5);
@@ -379,6 +398,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(borrowed_winners_are_right_and_say_so),
         cmocka_unit_test(the_model_serves_an_empty_cache_and_its_cubin_is_kept),
+        cmocka_unit_test(a_cubin_too_new_for_the_driver_is_compiled_again),
         cmocka_unit_test(the_models_next_choice_stands_in_for_one_that_does_not_compile),
         cmocka_unit_test(if_no_choice_compiles_the_error_is_the_compilers),
         cmocka_unit_test(a_new_m_launches_under_capture),

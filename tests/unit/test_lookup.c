@@ -141,6 +141,22 @@ TEST(steps_come_in_order_and_can_be_forbidden) {
     bsm_store_close(store);
 }
 
+TEST(a_stale_winner_hides_no_current_one) {
+    bsm_store *stores[] = {open_store(CACHE, true), open_store("shipped.db", true)};
+    put_winner(stores[0], layer(16), "ours", SMALL_M);
+    put_winner(stores[1], layer(16), "ours", LARGE_M);
+    const bsm_device device = card();
+    const bsm_problem problem = layer(16);
+    for (int is_stale = 0; is_stale < 2; is_stale++) {
+        bsm_ladder ladder;
+        expect_ok(bsm_look_up(&(bsm_lookup){stores, 2, .device = &device}, &problem, 16, &ladder));
+        assert_string_equal(ladder.rungs->kernel.config.family->name, is_stale ? "sm90_cooperative" : "sm90_swap");
+        free(ladder.rungs);
+        tamper("UPDATE winners SET cubin_key = 'from older templates'");
+    }
+    for (int i = 0; i < 2; i++) bsm_store_close(stores[i]);
+}
+
 TEST(a_stale_winner_keeps_its_config_but_not_its_time) {
     bsm_store *store = open_store(CACHE, true);
     put_winner(store, layer(16), "ours", SMALL_M);
@@ -216,6 +232,7 @@ int main(void) {
         STORE_TEST(every_field_is_part_of_the_key),
         STORE_TEST(every_m_gets_a_valid_kernel_and_its_origin),
         STORE_TEST(steps_come_in_order_and_can_be_forbidden),
+        STORE_TEST(a_stale_winner_hides_no_current_one),
         STORE_TEST(a_stale_winner_keeps_its_config_but_not_its_time),
         STORE_TEST(the_first_file_hides_the_shipped_one),
         STORE_TEST(an_unproven_family_serves_only_where_its_source_was_checked),
