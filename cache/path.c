@@ -2,10 +2,13 @@
 #include "store_internal.h"
 
 #include <errno.h>
+#include <fcntl.h>
+#include <libgen.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
+#include <unistd.h>
 
 static const char *nonempty_variable(const char *name) {
     const char *value = secure_getenv(name);
@@ -41,6 +44,10 @@ bool bsm_store_make_folders(const char *path) {
             made = bsm_store_fail(path, "cannot be created: folder '%s': %s", folder, strerror(errno));
         *slash = '/';
     }
+    // SQLite would try again read-only, and report that the file is missing.
+    const char *last = dirname(folder);
+    if (made && faccessat(AT_FDCWD, last, W_OK, AT_EACCESS) != 0)
+        made = bsm_store_fail(path, "cannot be created: folder '%s': %s", last, strerror(errno));
     free(folder);
     return made;
 }

@@ -8,6 +8,7 @@
 enum { APPLICATION_ID = 0x42534d43 }; // "BSMC"
 
 // Entry i takes a file from version i to version i + 1. To change the schema, append one; never edit one.
+// An entry may only add, since a reader cannot migrate, and takes an older file as it is.
 // Result tables are stored in the order of their key, so a look-up reads one run of neighbouring rows.
 static const char *const migrations[] = {
     "CREATE TABLE winners (\n"
@@ -108,11 +109,8 @@ bool bsm_schema_prepare(bsm_store *store) {
     int64_t version;
     if (!bsm_store_begin_reading(store) || !read_version(store, &version) || !bsm_store_commit(store)) return false;
 
-    if (version < FORMAT_VERSION) {
-        if (!store->writable)
-            return bsm_store_fail(store->path, version == 0 ? "is an empty file"
-                                                            : "is of an older format; tune into it to upgrade it");
-        if (!bsm_store_begin(store) || !migrate(store) || !bsm_store_commit(store)) return false;
-    }
+    if (version == 0 && !store->writable) return bsm_store_fail(store->path, "is an empty file");
+    const bool migrates = version < FORMAT_VERSION && store->writable;
+    if (migrates && !(bsm_store_begin(store) && migrate(store) && bsm_store_commit(store))) return false;
     return bsm_sql_run(store, &(bsm_statement){.sql = "SELECT 1 FROM winners, measurements, failures, cubins LIMIT 0"});
 }

@@ -203,7 +203,9 @@ static bool read_but_not_write(int rank) {
     (void)rank;
     if (!give_up_root()) return false;
     bsm_store *store = NULL;
-    return count_winners(CACHE) == 1 && !bsm_store_open(CACHE, true, &store) && strstr(bsm_store_error(), "read-only");
+    return count_winners(CACHE) == 1 && !bsm_store_open(CACHE, true, &store) &&
+           strstr(bsm_store_error(), "read-only") && !bsm_store_open("new.db", true, &store) &&
+           strstr(bsm_store_error(), "cannot be created: folder '.'");
 }
 
 static void a_read_only_folder_serves_readers(void **state) {
