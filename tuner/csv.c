@@ -133,10 +133,12 @@ static bool expand_exponent(const char *text, bsm_line *plain) {
     return true;
 }
 
-bsm_status bsm_csv_plain_integer(bsm_line *cell) {
+bsm_status bsm_csv_plain_integer(bsm_line *cell, char delimiter) {
     const char *text = cell->text + (cell->text[0] == '\''); // how a spreadsheet marks a number as text
     const size_t lead = strspn(text, digits);
     if (lead == 0) return BSM_OK;
+    if (delimiter == ',' && text[0] == '0' && lead == 3 && !text[lead])
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "'%s' looks like the end of a number that a comma has cut: quote it", text);
 
     bsm_line plain = {0};
     if (expand_exponent(text, &plain)) {
@@ -147,9 +149,11 @@ bsm_status bsm_csv_plain_integer(bsm_line *cell) {
     const char *rest = text + lead;
     const char mark = *rest;
     if (lead <= 3 && text[0] != '0' && mark && strchr(",.' _", mark)) {
-        if (is_zero_fraction(rest) && strlen(rest) == 4)
-            return BSM_FAIL(BSM_ERROR_ARGUMENT, "'%s' could be %s or %s000: write it without the '%c'", text,
-                            plain.text, plain.text, mark);
+        const char decimal_mark = delimiter == ';' ? ',' : '.';
+        if (strspn(rest + 1, digits) == 3 && !rest[4] && (mark == decimal_mark || is_zero_fraction(rest)))
+            return BSM_FAIL(BSM_ERROR_ARGUMENT,
+                            "'%s' could be about %s, or %s%s: write a whole number without the '%c'", text, plain.text,
+                            plain.text, rest + 1, mark);
         for (; *rest == mark && strspn(rest + 1, digits) == 3; rest += 4) bsm_line_add(&plain, "%.3s", rest + 1);
     }
     if (!*rest || is_zero_fraction(rest)) *cell = plain;

@@ -26,7 +26,8 @@ bsm_status bsm_csv_normalize(char *text, size_t length);
 bsm_status bsm_csv_next(bsm_csv *csv, bsm_csv_row *row);
 
 // Rewrites a whole number as a spreadsheet shows it, such as 4,096 or 4096.0, as plain digits. Other text is left as
-// it is. It fails where the mark could be either a decimal point or a thousands separator, as in 16.000.
-bsm_status bsm_csv_plain_integer(bsm_line *cell);
+// it is. It fails where the mark could be either a decimal point or a thousands separator, as in 16.000. Files with
+// semicolons are taken to have decimal commas.
+bsm_status bsm_csv_plain_integer(bsm_line *cell, char delimiter);
 
 #endif

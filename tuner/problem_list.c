@@ -45,10 +45,27 @@ void bsm_problem_list_free(bsm_problem_list *list) {
 
 bsm_draft bsm_draft_new(void) { return (bsm_draft){.problem = {.size = sizeof(bsm_problem)}}; }
 
+static bsm_status set_switch(bsm_problem *problem, const char *name, const char *word) {
+    static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "off", "on", "n", "y"};
+    int index = 0;
+    BSM_TRY(bsm_parse_choice(name, word, words, BSM_COUNT(words), &index));
+    return bsm_problem_set(problem, name, words[index % 2]);
+}
+
+static int64_t side_of(const bsm_problem *problem, int side) {
+    return side == 0 ? problem->m : side == 1 ? problem->n : problem->k;
+}
+
 bsm_status bsm_draft_set(bsm_draft *draft, const char *name, const char *value) {
+    const bsm_problem_option *option = bsm_find_problem_option(name);
+    if (option && bsm_option_is_flag(option)) return set_switch(&draft->problem, name, value);
+    const bsm_problem before = draft->problem;
     BSM_TRY(bsm_problem_set(&draft->problem, name, value));
-    for (int side = 0; side < BSM_COUNT(side_names); side++)
-        if (!strcmp(name, "shape") || !strcmp(name, side_names[side])) draft->has_side[side] = true;
+    for (int side = 0; side < BSM_COUNT(side_names); side++) {
+        if (draft->has_side[side] && side_of(&before, side) != side_of(&draft->problem, side))
+            return BSM_FAIL(BSM_ERROR_ARGUMENT, "shape and %s disagree", side_names[side]);
+        draft->has_side[side] |= !strcmp(name, "shape") || !strcmp(name, side_names[side]);
+    }
     return BSM_OK;
 }
 

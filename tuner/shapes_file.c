@@ -70,23 +70,14 @@ static bsm_status name_columns(bsm_csv_row *header, bsm_line *ignored) {
     return BSM_OK;
 }
 
-static const char *flag_digit(const char *text) {
-    static const char *const spellings[][2] = {{"false", "true"}, {"no", "yes"}, {"off", "on"}, {"n", "y"}};
-    for (int i = 0; i < BSM_COUNT(spellings); i++) {
-        if (!strcmp(text, spellings[i][0])) return "0";
-        if (!strcmp(text, spellings[i][1])) return "1";
-    }
-    return text;
-}
-
-static bsm_status set_field(bsm_draft *draft, const char *name, bsm_line cell) {
+static bsm_status set_field(bsm_draft *draft, const char *name, bsm_line cell, char delimiter) {
     lower_case(&cell);
-    BSM_TRY(bsm_csv_plain_integer(&cell));
-    const bsm_problem_option *option = bsm_find_problem_option(name);
-    return bsm_draft_set(draft, name, option && bsm_option_is_flag(option) ? flag_digit(cell.text) : cell.text);
+    BSM_TRY(bsm_csv_plain_integer(&cell, delimiter));
+    return bsm_draft_set(draft, name, cell.text);
 }
 
-static bsm_status add_row(const bsm_csv_row *header, const bsm_csv_row *row, bsm_draft draft, bsm_problem_list *list) {
+static bsm_status add_row(const bsm_csv_row *header, const bsm_csv_row *row, char delimiter, bsm_draft draft,
+                          bsm_problem_list *list) {
     if (row->count > header->count)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "the row has %d cells, but the header on line %d has %d", row->count,
                         header->line, header->count);
@@ -98,7 +89,7 @@ static bsm_status add_row(const bsm_csv_row *header, const bsm_csv_row *row, bsm
     }
     for (int i = 0; i < row->count; i++)
         if (header->cells[i].text[0] && row->cells[i].text[0])
-            BSM_TRY(set_field(&draft, header->cells[i].text, row->cells[i]));
+            BSM_TRY(set_field(&draft, header->cells[i].text, row->cells[i], delimiter));
     BSM_TRY(bsm_draft_finish(&draft, &problem));
     return bsm_problem_list_add(list, &problem);
 }
@@ -113,7 +104,7 @@ static bool is_comment(const bsm_csv_row *row) {
 static bool is_total(const bsm_csv_row *row) {
     static const char *const labels[] = {"total", "total:", "totals", "subtotal", "grand_total"};
     for (int i = 0; i < BSM_COUNT(labels); i++)
-        if (!strcmp(field_name(&row->cells[0]).text, labels[i])) return true;
+        if (count_columns(row, labels[i])) return true;
     return false;
 }
 
@@ -140,7 +131,7 @@ static bsm_status read_rows(const char *text, const bsm_draft *defaults, bsm_pro
         *line = csv.line;
         BSM_TRY(bsm_csv_next(&csv, &row));
         if (row.count == 0 || is_comment(&row) || is_total(&row) || repeats_header(&header, &row)) continue;
-        BSM_TRY(add_row(&header, &row, *defaults, list));
+        BSM_TRY(add_row(&header, &row, csv.delimiter, *defaults, list));
         has_rows = true;
     }
     *line = header.line;

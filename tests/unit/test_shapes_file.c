@@ -70,6 +70,8 @@ static void every_spelling_gives_the_same_problems(void **state) {
         "m,n,k\n1.6e+01,4.096000e+03,7.168E+03\n1.0e+00,576,128\n",
         "shape\n16x4096x7168\n1X576X128\n",
         "problem,m,n,k\nq,16,4096,7168\no,1e+00,576,128\nTotal,17,4672,7296\n",
+        "m,n,k,layer\n16,4096,7168,q\n1,576,128,o\n17,4672,7296,Total\n",
+        "m,n,k,shape\n16,4096,7168,16x4096x7168\n,,,1x576x128\n",
         "card,Problem\nH100,scaled_mm fp8-block 16x4096x7168\nH100,scaled_mm fp8-block 1x576x128 out=bf16\n",
     };
     for (int i = 0; i < BSM_COUNT(files); i++) assert_usual_two(read_text(files[i]), files[i]);
@@ -127,7 +129,13 @@ static void names_the_line_and_the_cause(void **state) {
         {"m,n,k\n,128,128\n", ":2: ", "m is missing"},
         {"m,n,k\n16,128\n", ":2: ", "k is missing"},
         {"m,n,k\n16,4,096,128\n", ":2: ", "4 cells"},
-        {"m;n;k\n16.000;128;128\n", ":2: ", "could be 16 or 16000"},
+        {"m;n;k\n16.000;128;128\n", ":2: ", "could be about 16, or 16000"},
+        {"m,n,k\n170.667,128,128\n", ":2: ", "could be about 170, or 170667"},
+        {"m;n;k\n170,667;128;128\n", ":2: ", "could be about 170, or 170667"},
+        {"m,n,k,notes\n16,4,096,7168\n", ":2: ", "a comma has cut"},
+        {"m,n,k,shape\n16,128,128,16x256x128\n", ":2: ", "shape and n disagree"},
+        {"shape,m\n16x128x128,32\n", ":2: ", "shape and m disagree"},
+        {"m,n,k,constant_b\n16,128,128,WAHR\n", ":2: ", "false, true"},
         {"m,n,k,note\n1,128,128,\"two\nlines\"\n2,128,128,\"open\n", ":4: ", "never closed"},
         {"m,n,k,dtype\n16,128,128,fp7\n", ":2: ", "fp7"},
     };
