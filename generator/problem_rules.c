@@ -106,7 +106,8 @@ static const char *against_load(const bsm_problem *p) {
 static const char *against_grouping(const bsm_problem *p) {
     if (p->groups > 1 && p->op != BSM_OP_BMM && !bsm_is_grouped(p)) return "only bmm and the grouped ops have groups";
     if (p->groups > BSM_GROUPS_MAX && bsm_is_grouped(p)) return "a grouped op has at most 4096 groups";
-    if ((p->capacity > 0) != (p->op == BSM_OP_GROUPED_MASKED)) return "grouped_masked, and no other op, has a capacity";
+    if (p->op == BSM_OP_GROUPED_MASKED && !p->capacity) return "grouped_masked needs a capacity";
+    if (p->op != BSM_OP_GROUPED_MASKED && p->capacity) return "only grouped_masked has a capacity";
     if (p->alignment && p->op != BSM_OP_GROUPED_CONTIGUOUS) return "only grouped_contiguous has an alignment";
     if (p->alignment % 8) return "the alignment must be a multiple of 8";
     if (p->alignment % 64 && p->a_layout == BSM_COLUMN_MAJOR && !p->unaligned_ab)

@@ -121,6 +121,8 @@ test_a_slip_neither_makes_nor_harms_a_cache() {
     expect 0 tune "${layer[@]}" "${offline[@]}"
     refused 'not overwritten' cache export -o default.db
     expect 0 cache cover "${layer[@]}"
+    expect 0 cache merge default.db
+    has err 'the cache is .*/default.db'
 }
 
 # A limit on the size of files stands in for a full disk. By default it kills, in mid-commit.

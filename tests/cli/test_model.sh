@@ -143,6 +143,14 @@ test_a_model_is_tuned_and_covered() {
     equal "$(column worst_m | xargs)" "17 17 17 34 34 17"
 }
 
+test_a_flag_that_reaches_no_layer_is_noted() {
+    expect 0 shapes --model "$models/llama-3-70b.json" --fast-accum
+    has err 'fast-accum applies to none'
+    expect 0 shapes --model "$models/llama-3-70b.json" --fast-accum --dtype fp8-row
+    lacks err 'applies to none'
+    refused 'needs a capacity' shapes --model "$models/deepseek-v3.json" --op grouped_masked
+}
+
 test_what_is_wrong_is_named() {
     local llama=(shapes --model "$models/llama-3-70b.json") own=(shapes --model config.json)
     refused 'cannot read config.json' "${own[@]}"

@@ -56,6 +56,14 @@ test_wrong_usage_is_named() {
     [[ ! -e default.db ]] || fail "wrong usage made a cache"
 }
 
+test_rows_that_need_padding_are_noted() {
+    expect 0 shapes --dtype bf16 --shape 8x128x100 --shape 8x128x204 --constant-b=false
+    has err '8x128x100 out=bf16: the rows of a must be padded .* add --unaligned-ab'
+    equal "$(grep -c padded err)" 1
+    expect 0 shapes --dtype bf16 --shape 8x100x100 --unaligned-ab --unaligned-d
+    lacks err padded
+}
+
 test_every_source_gives_the_same_problem() {
     local expected="scaled_mm fp8-block 16x512x1024 out=fp32 a_scales=column constant_b=1"
     local fields=(--dtype fp8-block --out=fp32 --a-scales column --constant-b)
@@ -87,7 +95,7 @@ test_nvcc_takes_what_emit_prints() {
     local arch text config
     while IFS='|' read -r arch text config; do
         expect 0 emit --arch "$arch" --problem "$text" ${config:+--config "$config"}
-        nvcc -std=c++17 -arch="$arch" -ptx -x cu out -o kernel.ptx 2>err || fail "nvcc refuses $text on $arch"
+        nvcc -std=c++17 -arch="$arch" -cubin -x cu out -o kernel.cubin 2>err || fail "nvcc refuses $text on $arch"
     done <<'EOF'
 sm_90a|scaled_mm fp8-block 512x512x1024
 sm_90a|scaled_mm nvfp4 16x512x1024

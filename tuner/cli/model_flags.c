@@ -49,10 +49,21 @@ bsm_status bsm_parse_batches(const char *text, bsm_batches *batches) {
     }
 }
 
+static void note_idle_flags(const bsm_problem *fields, const bsm_model *model) {
+    for (int i = 0; i < bsm_problem_option_count; i++) {
+        const bsm_problem_option *option = &bsm_problem_options[i];
+        bool is_idle = bsm_problem_get(fields, option) != 0;
+        for (int layer = 0; layer < model->count; layer++)
+            is_idle &= bsm_problem_get(&model->layers[layer].problem, option) == 0;
+        if (is_idle) bsm_note("%s applies to none of this model's layers", bsm_flag_text(option->name).text);
+    }
+}
+
 bsm_status bsm_read_model_problems(const char *path, const bsm_draft *defaults, bsm_model_flags *given,
                                    bsm_problem_list *list) {
     BSM_TRY(bsm_parse_batches(given->tokens_text, &given->batches));
     BSM_TRY(bsm_read_model(path, &(bsm_deployment){given->tp, given->ep, defaults->problem}, &given->model));
+    note_idle_flags(&defaults->problem, &given->model);
     for (const bsm_layer *layer = given->model.layers; layer < given->model.layers + given->model.count; layer++) {
         if (layer->warning.text[0]) bsm_note("warning: %s: %s", layer->name, layer->warning.text);
         for (int i = 0; i < given->batches.count; i++) {

@@ -2,6 +2,7 @@
 
 #include "lua/script.h"
 #include "numbers.h"
+#include "operands.h"
 #include "shapes_file.h"
 
 #include <stdlib.h>
@@ -90,6 +91,19 @@ void bsm_problem_flags_free(bsm_problem_flags *given) {
     given->sources = (bsm_flag_values){0};
 }
 
+// Contiguous rows of such a length would pose another problem, which the user would otherwise learn only when serving.
+static void note_first_need_of_padding(const bsm_problem_list *list) {
+    for (const bsm_problem *problem = list->problems; problem < list->problems + list->count; problem++) {
+        for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
+            const bsm_matrix_shape shape = bsm_shape_of(problem, problem->m, role);
+            if (!shape.remedy || shape.layout != BSM_ROW_MAJOR || shape.columns % shape.stride_unit == 0) continue;
+            bsm_note("%s: the rows of %s must be padded to a multiple of %d elements; if yours are not, add %s",
+                     bsm_problem_text(problem).text, shape.name, shape.stride_unit, bsm_flag_text(shape.remedy).text);
+            return;
+        }
+    }
+}
+
 bsm_status bsm_read_problems(bsm_problem_flags *given, bsm_problem_list *list) {
     if (given->sources.count == 0)
         return BSM_FAIL(BSM_ERROR_ARGUMENT,
@@ -107,5 +121,6 @@ bsm_status bsm_read_problems(bsm_problem_flags *given, bsm_problem_list *list) {
     if (given->default_set && !defaults_used)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s does not apply to --problem, whose text is the whole problem",
                         bsm_flag_text(given->default_set).text);
+    note_first_need_of_padding(list);
     return bsm_check_model_flags(&given->model_flags);
 }

@@ -33,6 +33,8 @@ static int change_cache(const bsm_request *request, bsm_cache_use use, cache_cha
     bsm_store_close(store);
     if (status != BSM_OK) return bsm_report(status);
 
+    bsm_path path;
+    if (!request->cache && bsm_cache_path(request, &path) == BSM_OK) bsm_note("the cache is %s", path.text);
     list_counts(&listing, "winners", before.winners, after.winners);
     list_counts(&listing, "measurements", before.measurements, after.measurements);
     list_counts(&listing, "failures", before.failures, after.failures);
