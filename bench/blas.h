@@ -3,7 +3,7 @@
 #define BSM_BLAS_H
 
 #include "driver.h"
-#include "problem.h"
+#include "problem/problem.h"
 
 typedef struct bsm_blas bsm_blas;
 

@@ -2,8 +2,8 @@
 // is our B, its second is our A, and its m is our n.
 #include "blas_library.h"
 
-#include "numbers.h"
-#include "operands.h"
+#include "base/numbers.h"
+#include "problem/operands.h"
 
 static const float ONE = 1, ZERO = 0;
 

@@ -1,7 +1,7 @@
 #include "blas_library.h"
 
+#include "base/numbers.h"
 #include "cli/command.h"
-#include "numbers.h"
 
 #include <dlfcn.h>
 #include <stdlib.h>

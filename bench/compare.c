@@ -1,7 +1,7 @@
 // `compare`: suites of problems, ours beside the peers.
 #include "series.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 #include "scripts.h"
 
 #include <errno.h>

@@ -1,6 +1,6 @@
 #include "copy.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <math.h>
 

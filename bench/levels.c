@@ -1,7 +1,7 @@
 // `levels`: what each instantiation level buys and what it costs, after PyTorch Inductor's benchmark.
 #include "match.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 #include "scripts.h"
 #include "tuning.h"
 

@@ -1,7 +1,7 @@
 // The list of commands, the flags that each takes, and the help.
 #include "bench.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 #include "scripts.h"
 
 #include <stdlib.h>

@@ -1,10 +1,10 @@
 // `overhead`: what tuning, preparing and launching cost the host, each beside its budget.
 #include "tuning.h"
 
+#include "base/numbers.h"
 #include "handles.h"
 #include "harness/statistics.h"
 #include "harness/workload.h"
-#include "numbers.h"
 #include "winner.h"
 
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "peers.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 const char *const bsm_peer_names[BSM_PEER_COUNT] = {"torch_scaled_mm", "cublas_16", "copy"};
 

@@ -2,7 +2,7 @@
 #ifndef BSM_PEERS_H
 #define BSM_PEERS_H
 
-#include "operands.h"
+#include "problem/operands.h"
 
 typedef enum {
     BSM_TORCH_SCALED_MM, // cuBLASLt on the same FP8 recipe

@@ -1,7 +1,7 @@
 // `recipes`: one FP8 recipe against bf16 and against the card's peak, after torchao's benchmark.
 #include "series.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 #include "scripts.h"
 
 #include <math.h>

@@ -1,7 +1,7 @@
 #include "scripts.h"
 
 #include "lua/script.h"
-#include "templates.h"
+#include "search/templates.h"
 
 #include <string.h>
 

@@ -1,7 +1,7 @@
 // `search`: what each shortcut costs against an exhaustive search, and what it saves.
 #include "match.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 #include "scripts.h"
 #include "tuning.h"
 

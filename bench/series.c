@@ -1,6 +1,6 @@
 #include "series.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 #include "tuning.h"
 
 typedef struct {

@@ -1,9 +1,9 @@
 #include "tuning.h"
 
+#include "base/numbers.h"
 #include "cli/progress.h"
 #include "harness/statistics.h"
 #include "lookup.h"
-#include "numbers.h"
 #include "tune.h"
 
 #include <errno.h>

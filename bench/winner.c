@@ -1,6 +1,6 @@
 #include "winner.h"
 
-#include "status.h"
+#include "base/status.h"
 
 bsm_status bsm_prepare_winner(const char *cache, const bsm_problem *problem, bsm_origin last_origin, bsm_gemm **gemm) {
     const bsm_prepare_options options = {.size = sizeof options, .last_origin = last_origin, .no_compile = 1};

@@ -1,7 +1,7 @@
 #include "compiler.h"
 
+#include "base/numbers.h"
 #include "driver.h"
-#include "numbers.h"
 
 #include <dlfcn.h>
 #include <limits.h>

@@ -2,7 +2,7 @@
 #ifndef BSM_COMPILER_H
 #define BSM_COMPILER_H
 
-#include "status.h"
+#include "base/status.h"
 #include "store.h"
 
 typedef struct {

@@ -1,6 +1,6 @@
 #include "driver.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <dlfcn.h>
 #include <pthread.h>

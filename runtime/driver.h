@@ -2,7 +2,7 @@
 #ifndef BSM_DRIVER_H
 #define BSM_DRIVER_H
 
-#include "device.h"
+#include "search/device.h"
 
 #include <cuda.h>
 #include <cudaTypedefs.h>

@@ -3,7 +3,7 @@
 #define BSM_LAUNCHER_H
 
 #include "driver.h"
-#include "family.h"
+#include "search/family.h"
 
 typedef struct {
     bsm_kernel kernel;

@@ -1,9 +1,9 @@
 #include "lookup.h"
 
+#include "base/numbers.h"
 #include "compiler.h"
-#include "emit.h"
-#include "numbers.h"
-#include "space.h"
+#include "search/emit.h"
+#include "search/space.h"
 
 #include <inttypes.h>
 #include <math.h>

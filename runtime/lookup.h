@@ -3,7 +3,7 @@
 #define BSM_LOOKUP_H
 
 #include "blocksmith.h"
-#include "family.h"
+#include "search/family.h"
 #include "store.h"
 
 // One kernel and the run of M that it serves.

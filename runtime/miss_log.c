@@ -1,6 +1,6 @@
 #include "miss_log.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <errno.h>
 #include <fcntl.h>

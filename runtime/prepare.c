@@ -1,8 +1,8 @@
 // bsm_prepare and bsm_release: everything slow happens here, so that a launch has nothing left to do.
+#include "base/numbers.h"
 #include "compiler.h"
 #include "handles.h"
 #include "miss_log.h"
-#include "numbers.h"
 
 #include <inttypes.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #!/bin/sh
-# Writes the C source of generator/templates.h's table. Each file is named by its path under templates/.
+# Writes the C source of generator/search/templates.h's table. Each file is named by its path under templates/.
 set -eu
-echo '#include "templates.h"'
+echo '#include "search/templates.h"'
 echo 'const bsm_template bsm_templates[] = {'
 for file; do
     printf '{"%s",\n' "${file##*templates/}"

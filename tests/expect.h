@@ -2,8 +2,8 @@
 #ifndef BSM_TESTS_EXPECT_H
 #define BSM_TESTS_EXPECT_H
 
-#include "numbers.h"
-#include "space.h"
+#include "base/numbers.h"
+#include "search/space.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -1,8 +1,8 @@
 #include "compile_pool.h"
 
+#include "base/numbers.h"
 #include "compiler.h"
 #include "lookup.h"
-#include "numbers.h"
 
 #include <pthread.h>
 #include <sched.h>

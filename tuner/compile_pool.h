@@ -3,7 +3,7 @@
 #ifndef BSM_COMPILE_POOL_H
 #define BSM_COMPILE_POOL_H
 
-#include "family.h"
+#include "search/family.h"
 #include "store.h"
 
 typedef struct bsm_compile_pool bsm_compile_pool;

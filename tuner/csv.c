@@ -1,6 +1,6 @@
 #include "csv.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -2,7 +2,7 @@
 #ifndef BSM_CSV_H
 #define BSM_CSV_H
 
-#include "text.h"
+#include "base/text.h"
 
 enum { BSM_CSV_CELLS_MAX = 128 };
 

@@ -4,7 +4,7 @@
 
 #include "compile_pool.h"
 #include "harness/statistics.h"
-#include "space.h"
+#include "search/space.h"
 
 enum { BSM_SEEDS_MAX = 3 }; // the stored winners for this M, and for the next on either side
 

@@ -1,6 +1,6 @@
 #include "problem_list.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <search.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef BSM_PROBLEM_LIST_H
 #define BSM_PROBLEM_LIST_H
 
-#include "problem.h"
+#include "problem/problem.h"
 
 enum { BSM_PROBLEMS_MAX = 100000 };
 

@@ -1,8 +1,8 @@
 #include "shapes_file.h"
 
+#include "base/numbers.h"
 #include "csv.h"
 #include "file.h"
-#include "numbers.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "shard.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <limits.h>
 #include <stdio.h>

@@ -1,7 +1,7 @@
 #include "stored.h"
 
+#include "base/numbers.h"
 #include "lookup.h"
-#include "numbers.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,8 +2,8 @@
 #ifndef BSM_STORED_H
 #define BSM_STORED_H
 
-#include "family.h"
 #include "harness/statistics.h"
+#include "search/family.h"
 #include "upkeep.h"
 
 // With its M in place, whether or not this version accepts it.

@@ -1,6 +1,6 @@
 #include "table.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -2,7 +2,7 @@
 #ifndef BSM_TABLE_H
 #define BSM_TABLE_H
 
-#include "status.h"
+#include "base/status.h"
 
 #include <stdbool.h>
 #include <stdio.h>

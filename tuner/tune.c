@@ -1,7 +1,7 @@
 #include "tune.h"
 
+#include "base/numbers.h"
 #include "lookup.h"
-#include "numbers.h"
 #include "waves.h"
 #include "worker_process.h"
 

@@ -2,7 +2,7 @@
 #ifndef BSM_TUNE_H
 #define BSM_TUNE_H
 
-#include "space.h"
+#include "search/space.h"
 #include "store.h"
 
 typedef struct bsm_tuner bsm_tuner;

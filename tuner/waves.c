@@ -1,6 +1,6 @@
 #include "waves.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <math.h>
 

@@ -1,5 +1,5 @@
 // The worker: the one process that runs candidates. A fault poisons its CUDA context for good, so it is expendable.
-#include "numbers.h"
+#include "base/numbers.h"
 #include "protocol.h"
 #include "tune.h"
 

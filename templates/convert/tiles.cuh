@@ -5,9 +5,9 @@
 
 #include "arch/sm90.cuh"
 #include "arch/streaming.cuh"
+#include "convert/args.h"
 #include "convert/roundings.cuh"
-#include "convert_args.h"
-#include "scale_layouts.cuh"
+#include "formats/scale_layouts.cuh"
 
 #include "prelude.cuh"
 

@@ -9,8 +9,8 @@
 
 #include "arch/mma_sync.cuh"
 #include "arch/sm120.cuh"
-#include "portable_args.h"
-#include "runs.cuh"
+#include "formats/chunks.cuh"
+#include "portable/args.h"
 
 using Args = bsm_portable_args;
 

@@ -5,7 +5,7 @@
 
 #include "arch/mma_sync.cuh"
 #include "arch/sm120.cuh"
-#include "runs.cuh"
+#include "formats/chunks.cuh"
 
 // Eight of a lane's elements of one row. In FP8 that is both of its words, and in FP4 the one in this half of K.
 template <Type TYPE, Type SCALE> DEVICE void apply_scale(u32 low, u32 high, int half, u32 scales, u32 (&pairs)[4]) {

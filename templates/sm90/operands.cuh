@@ -7,9 +7,9 @@
 #define BSM_SM90_OPERANDS_CUH
 
 #include "arch/sm90.cuh"
-#include "launch_args.h"
+#include "formats/chunks.cuh"
 #include "prelude.cuh"
-#include "runs.cuh"
+#include "sm90/args.h"
 
 using Args = bsm_launch_args;
 

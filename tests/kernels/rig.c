@@ -1,7 +1,7 @@
 #include "rig.h"
 
-#include "isa.h"
 #include "lookup.h"
+#include "search/isa.h"
 
 #include <ftw.h>
 #include <math.h>

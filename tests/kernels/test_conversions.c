@@ -2,9 +2,9 @@
 #include "samples.h"
 
 #include "compiler.h"
-#include "conversion.h"
-#include "emit.h"
-#include "stream.h"
+#include "convert/convert.h"
+#include "problem/conversion.h"
+#include "search/emit.h"
 
 enum { KERNELS_MAX = 256, SHAPES = 3 };
 

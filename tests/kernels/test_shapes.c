@@ -1,7 +1,7 @@
 // Shapes, strides and sizes on which GEMMs are known to go wrong.
 #include "rig.h"
 
-#include "isa.h"
+#include "search/isa.h"
 
 #include <math.h>
 

@@ -3,8 +3,8 @@
 #include "rig.h"
 
 #include "compiler.h"
-#include "emit.h"
 #include "lookup.h"
+#include "search/emit.h"
 #include "tune.h"
 
 #include <signal.h>

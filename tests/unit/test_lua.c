@@ -1,7 +1,7 @@
 // Space and sweep scripts, and the sandbox around them.
 #include "lua/script.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

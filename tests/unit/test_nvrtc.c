@@ -3,8 +3,8 @@
 
 #include "compile_pool.h"
 #include "compiler.h"
-#include "emit.h"
 #include "lookup.h"
+#include "search/emit.h"
 
 #include <pthread.h>
 
@@ -114,7 +114,7 @@ TEST(level_0_compiles_cleanly_beyond_hopper) {
 TEST(the_harness_compiles_cleanly) {
     char *source = NULL;
     bsm_cubin cubin;
-    expect_ok(bsm_emit_template("harness.cu", &source));
+    expect_ok(bsm_emit_template("harness/gemm.cu", &source));
     expect_ok(bsm_compile(source, "sm_90a", &cubin));
     assert_memory_equal(cubin.image, "\177ELF", 4);
     free(cubin.image);

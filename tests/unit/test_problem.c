@@ -4,7 +4,7 @@
 #include "blocksmith.h"
 #include "handles.h"
 #include "harness/statistics.h"
-#include "operands.h"
+#include "problem/operands.h"
 
 static void expect_canonical(const char *typed, const char *canonical) {
     const bsm_problem problem = problem_of("%s", typed), again = problem_of("%s", canonical);

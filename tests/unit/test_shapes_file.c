@@ -1,7 +1,7 @@
 // Shape lists as people and spreadsheets save them.
 #include "shapes_file.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

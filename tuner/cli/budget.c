@@ -1,6 +1,6 @@
 #include "budget.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <string.h>
 

@@ -1,6 +1,6 @@
 #include "candidates.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <stdlib.h>
 

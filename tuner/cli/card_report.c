@@ -1,10 +1,10 @@
 // `check` with no problem: a sample of every op, format and family on one card, as a report for its owner to send.
 #include "command.h"
 
+#include "base/numbers.h"
 #include "compiler.h"
 #include "driver.h"
 #include "lookup.h"
-#include "numbers.h"
 
 enum { SAMPLES_OF_A_FAMILY = 3 };
 

@@ -1,9 +1,9 @@
 #include "command.h"
 
+#include "base/numbers.h"
 #include "driver.h"
 #include "file.h"
 #include "lookup.h"
-#include "numbers.h"
 #include "tune.h"
 
 #include <errno.h>

@@ -1,8 +1,8 @@
 // `cache cover`: whether a process with no compiler would find a kernel for everything that it will be asked.
 #include "command.h"
 
+#include "base/numbers.h"
 #include "lookup.h"
-#include "numbers.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,8 +1,8 @@
 // The list of commands, the flags that each takes, and the help.
 #include "command.h"
 
+#include "base/numbers.h"
 #include "blocksmith.h"
-#include "numbers.h"
 #include "problem_flags.h"
 
 #include <stdlib.h>

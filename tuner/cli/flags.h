@@ -2,8 +2,8 @@
 #ifndef BSM_FLAGS_H
 #define BSM_FLAGS_H
 
+#include "base/text.h"
 #include "table.h"
-#include "text.h"
 
 #include <stdio.h>
 

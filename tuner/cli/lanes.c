@@ -1,12 +1,12 @@
 #include "lanes.h"
 
+#include "base/numbers.h"
 #include "budget.h"
 #include "compile_pool.h"
 #include "compiler.h"
 #include "driver.h"
 #include "harness/statistics.h"
 #include "lookup.h"
-#include "numbers.h"
 #include "progress.h"
 #include "shard.h"
 

@@ -1,8 +1,8 @@
 #include "problem_flags.h"
 
+#include "base/numbers.h"
 #include "lua/script.h"
-#include "numbers.h"
-#include "operands.h"
+#include "problem/operands.h"
 #include "shapes_file.h"
 
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef BSM_PROGRESS_H
 #define BSM_PROGRESS_H
 
-#include "text.h"
+#include "base/text.h"
 
 typedef struct {
     bool on_terminal, drawn;

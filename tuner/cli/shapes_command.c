@@ -1,7 +1,7 @@
 // `shapes`: the problems that the flags name, in a form that --shapes reads back.
 #include "command.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <assert.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // `space` and `emit`: the commands that need only the generator.
 #include "command.h"
 
-#include "emit.h"
+#include "search/emit.h"
 
 #include <stdlib.h>
 

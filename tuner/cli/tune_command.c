@@ -1,7 +1,7 @@
 // `tune` and `check`: the commands that compile and run candidates.
+#include "base/numbers.h"
 #include "budget.h"
 #include "lanes.h"
-#include "numbers.h"
 #include "shard.h"
 
 #define PASS_ARCH "pass --arch " BSM_DEFAULT_ARCH

@@ -1,7 +1,7 @@
 #include "exact.h"
 
-#include "conversion.h"
-#include "numbers.h"
+#include "base/numbers.h"
+#include "problem/conversion.h"
 
 #include <inttypes.h>
 

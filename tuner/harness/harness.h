@@ -1,4 +1,4 @@
-// A GPU with a stream and the kernels of templates/harness.cu. The tuner, the tests and the benchmarks share it.
+// A GPU with a stream and the kernels of templates/harness/gemm.cu. The tuner, the tests and the benchmarks share it.
 #ifndef BSM_HARNESS_H
 #define BSM_HARNESS_H
 

@@ -1,7 +1,7 @@
 #include "judge.h"
 
+#include "base/numbers.h"
 #include "exact.h"
-#include "numbers.h"
 
 #include <inttypes.h>
 #include <math.h>

@@ -1,6 +1,6 @@
 #include "race.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 bool bsm_is_long(const bsm_problem *problem) {
     return bsm_is_conversion(problem) ? bsm_problem_bytes(problem) > 3e8 : bsm_problem_flops(problem) > 1e11;

@@ -1,6 +1,6 @@
 #include "workload.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <math.h>
 #include <stdlib.h>

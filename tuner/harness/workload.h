@@ -3,9 +3,9 @@
 #define BSM_WORKLOAD_H
 
 #include "harness.h"
-#include "harness_args.h"
-#include "operands.h"
-#include "work.h"
+#include "harness/args.h"
+#include "problem/operands.h"
+#include "problem/work.h"
 
 // What the padding of inputs holds.
 typedef enum { BSM_PAD_FF, BSM_PAD_00, BSM_PAD_7F, BSM_PAD_RANDOM } bsm_filler;

@@ -4,7 +4,7 @@
 #define BSM_SCRIPT_H
 
 #include "problem_list.h"
-#include "space.h"
+#include "search/space.h"
 
 typedef struct {
     const char *name; // for messages

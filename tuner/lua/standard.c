@@ -2,7 +2,7 @@
 // math.random, and addresses in text. Each is replaced here.
 #include "sandbox.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <limits.h>
 #include <lualib.h>

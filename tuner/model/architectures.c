@@ -1,7 +1,7 @@
 // The weights that each architecture has. Fields and modules have the names that the transformers package gives them.
 #include "weights.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <stdio.h>
 #include <stdlib.h>

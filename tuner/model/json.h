@@ -2,7 +2,7 @@
 #ifndef BSM_JSON_H
 #define BSM_JSON_H
 
-#include "status.h"
+#include "base/status.h"
 
 #include <jansson.h>
 #include <stdbool.h>

@@ -1,6 +1,6 @@
 #include "model.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 #include "shares.h"
 
 #include <limits.h>

@@ -2,7 +2,7 @@
 #ifndef BSM_MODEL_H
 #define BSM_MODEL_H
 
-#include "problem.h"
+#include "problem/problem.h"
 
 enum { BSM_LAYERS_MAX = 64 };
 

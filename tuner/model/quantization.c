@@ -1,6 +1,6 @@
 // From a checkpoint's quantization config to each weight's formats.
+#include "base/numbers.h"
 #include "module_names.h"
-#include "numbers.h"
 
 #include <string.h>
 

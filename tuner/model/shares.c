@@ -1,6 +1,6 @@
 #include "shares.h"
 
-#include "numbers.h"
+#include "base/numbers.h"
 
 #include <inttypes.h>
 

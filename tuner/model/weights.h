@@ -3,7 +3,7 @@
 #define BSM_WEIGHTS_H
 
 #include "json.h"
-#include "problem.h"
+#include "problem/problem.h"
 
 typedef enum { BSM_ATTENTION, BSM_MLP, BSM_EXPERTS, BSM_ROUTER, BSM_HEAD } bsm_weight_kind;
 

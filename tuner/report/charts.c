@@ -1,5 +1,5 @@
 // The roofline of a card, and a layer's time against M.
-#include "numbers.h"
+#include "base/numbers.h"
 #include "plot.h"
 #include "report.h"
 

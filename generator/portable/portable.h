@@ -1,0 +1,29 @@
+// The GEMM families on cp.async. Two are templates/portable/gemm.cu; that of sm_100a has a main loop of its own.
+#ifndef BSM_PORTABLE_H
+#define BSM_PORTABLE_H
+
+#include "search/family.h"
+
+extern const bsm_family bsm_portable, bsm_sm100_block_scaled, bsm_sm120_block_scaled;
+
+// The band is a launch argument.
+typedef enum {
+    PORTABLE_TILE,
+    PORTABLE_WARPS,
+    PORTABLE_SLICES,
+    PORTABLE_STAGES,
+    PORTABLE_ISA,
+    PORTABLE_BAND
+} bsm_portable_slot;
+
+void bsm_portable_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+void bsm_sm100_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+void bsm_sm120_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
+double bsm_portable_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
+void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
+size_t bsm_portable_workspace_bytes(const bsm_kernel *kernel, int64_t m);
+void bsm_portable_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
+                       bsm_plan *plan);
+
+#endif

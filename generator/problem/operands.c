@@ -1,0 +1,252 @@
+#include "problem/operands.h"
+
+#include "base/numbers.h"
+#include "problem/conversion.h"
+
+#include <inttypes.h>
+
+enum { TMA_ALIGNMENT = 16 };
+static const int64_t SPAN_MAX_BYTES = (int64_t)1 << 40; // TMA's limit on a stride
+
+// ---- Shapes
+//
+// Every launch needs them, so they are written in place. To copy a struct whose fields were just stored
+// stalls the processor for longer than all the rest takes.
+
+static bool has_groups(const bsm_problem *p, bsm_role role) {
+    if (role == BSM_ROUTING) return false;
+    if (p->op == BSM_OP_BMM || p->op == BSM_OP_GROUPED_MASKED) return true;
+    if (p->cut == BSM_CUT_K) return role != BSM_A && role != BSM_B;
+    const bool along_m = role == BSM_A || role == BSM_A_SCALES;
+    return role != BSM_D && along_m == (p->cut == BSM_CUT_N);
+}
+
+static void align_for_tma(bsm_matrix_shape *shape, const char *remedy) {
+    shape->alignment = TMA_ALIGNMENT;
+    shape->stride_unit = 8 * TMA_ALIGNMENT / bsm_type_of(shape->type)->bits;
+    shape->remedy = remedy;
+}
+
+static void shape_elements(const bsm_problem *problem, bsm_side side, int64_t rows, bsm_matrix_shape *shape) {
+    const bsm_operand_info x = bsm_operand_of(problem, side);
+    *shape = (bsm_matrix_shape){x.name, .rows = rows, .columns = problem->k, .type = x.element, .layout = x.layout};
+    if (!problem->unaligned_ab) align_for_tma(shape, bsm_is_microscaled(problem->b) ? NULL : "unaligned_ab");
+}
+
+static void shape_scales(const bsm_problem *problem, bsm_side side, int64_t rows, bsm_matrix_shape *shape) {
+    const bsm_operand_info x = bsm_operand_of(problem, side);
+    const bool tiled = x.scale_layout >= BSM_TILED_128X4;
+    *shape = (bsm_matrix_shape){.name = side == BSM_SIDE_A ? "a_scales" : "b_scales",
+                                .rows = x.scaled ? bsm_block_count(rows, x.block_rows) : 0,
+                                .columns = bsm_block_count(problem->k, x.block_k),
+                                .type = x.scale,
+                                .layout = x.scale_layout,
+                                .is_packed = x.block_k == BSM_WHOLE || tiled,
+                                .alignment = 4,
+                                .stride_unit = tiled           ? 4
+                                               : x.microscaled ? bsm_block_count(32, x.block_k)
+                                                               : 1};
+}
+
+static void shape_output(const bsm_problem *problem, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
+    *shape = (bsm_matrix_shape){"d", .rows = m, .columns = problem->n, .type = bsm_output_type(problem)};
+    if (role == BSM_C) {
+        shape->name = "c";
+        shape->is_packed = problem->bias == BSM_BIAS_VECTOR;
+        if (problem->bias != BSM_BIAS_MATRIX) shape->rows = shape->is_packed;
+    } else if (!problem->unaligned_d) {
+        align_for_tma(shape, "unaligned_d");
+    }
+}
+
+static void shape_for_gemm(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
+    const bsm_side side = role == BSM_B || role == BSM_B_SCALES ? BSM_SIDE_B : BSM_SIDE_A;
+    const int64_t rows = side == BSM_SIDE_B ? p->n : m;
+    if (role == BSM_A || role == BSM_B)
+        shape_elements(p, side, rows, shape);
+    else if (role == BSM_A_SCALES || role == BSM_B_SCALES)
+        shape_scales(p, side, rows, shape);
+    else if (role == BSM_C || role == BSM_D)
+        shape_output(p, m, role, shape);
+    else if (role == BSM_GLOBAL_SCALE)
+        *shape = (bsm_matrix_shape){"global_scale", .rows = p->b == BSM_FORMAT_NVFP4 ? p->n : 0, .columns = 1,
+                                    .type = BSM_FP32, .is_optional = true};
+    else if (role == BSM_ROUTING)
+        *shape = (bsm_matrix_shape){"routing", .rows = bsm_is_grouped(p), .columns = p->alignment ? m : p->groups,
+                                    .type = BSM_INT32, .is_packed = true};
+    else
+        *shape = (bsm_matrix_shape){.name = "d_scales"};
+}
+
+static void shape_converted_elements(const bsm_problem *p, int64_t m, bool is_input, bsm_matrix_shape *shape) {
+    const bool is_wide = is_input == (p->op == BSM_OP_QUANTIZE);
+    *shape = (bsm_matrix_shape){.name = is_input ? "a" : "d",
+                                .rows = p->op == BSM_OP_CONVERT_SCALES ? 0 : m,
+                                .columns = p->k,
+                                .type = is_wide ? bsm_unquantized_type(p) : bsm_format_of(p->a)->element,
+                                .layout = is_input ? p->a_layout : p->d_layout};
+    if (shape->type == BSM_E2M1) shape->stride_unit = 2;
+    if (!(is_input ? p->unaligned_ab : p->unaligned_d)) align_for_tma(shape, is_input ? "unaligned_ab" : "unaligned_d");
+}
+
+static void shape_converted_scales(const bsm_problem *p, int64_t m, bool is_input, bsm_matrix_shape *shape) {
+    const bsm_format_info *format = bsm_format_of(p->a);
+    const bsm_layout layout = is_input ? p->a_scales : p->d_scales;
+    const bool unused = p->op == (is_input ? BSM_OP_QUANTIZE : BSM_OP_DEQUANTIZE), tiled = layout >= BSM_TILED_128X4;
+    *shape = (bsm_matrix_shape){.name = is_input ? "a_scales" : "d_scales",
+                                .rows = unused ? 0 : bsm_block_count(m, bsm_block_rows(p)),
+                                .columns = bsm_block_count(p->k, format->block_k),
+                                .type = format->scale,
+                                .layout = layout,
+                                .is_packed = format->block_k == BSM_WHOLE || tiled,
+                                .alignment = tiled ? 4 : 0};
+}
+
+static void shape_for_conversion(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
+    const bool is_used = role == BSM_GLOBAL_SCALE && p->a == BSM_FORMAT_NVFP4 && p->op != BSM_OP_CONVERT_SCALES;
+    if (role == BSM_A || role == BSM_D)
+        shape_converted_elements(p, m, role == BSM_A, shape);
+    else if (role == BSM_A_SCALES || role == BSM_D_SCALES)
+        shape_converted_scales(p, m, role == BSM_A_SCALES, shape);
+    else
+        *shape = (bsm_matrix_shape){"global_scale", .rows = is_used, .columns = 1, .type = BSM_FP32,
+                                    .is_optional = !bsm_is_written(p, role)};
+}
+
+bool bsm_is_written(const bsm_problem *problem, bsm_role role) {
+    if (role == BSM_GLOBAL_SCALE) return problem->op == BSM_OP_QUANTIZE && !problem->static_scale;
+    if (role == BSM_D_SCALES) return !problem->static_scale || problem->a == BSM_FORMAT_NVFP4;
+    return role == BSM_D;
+}
+
+static void shape_matrix(const bsm_problem *problem, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
+    if (bsm_is_conversion(problem))
+        shape_for_conversion(problem, m, role, shape);
+    else
+        shape_for_gemm(problem, problem->capacity ? problem->capacity : m, role, shape);
+    shape->groups = problem->groups > 1 && has_groups(problem, role) ? problem->groups : 1;
+    if (!shape->alignment) shape->alignment = (int)bsm_bytes_of(shape->type, 1);
+    if (!shape->stride_unit) shape->stride_unit = 1;
+}
+
+bsm_matrix_shape bsm_shape_of(const bsm_problem *problem, int64_t m, bsm_role role) {
+    bsm_matrix_shape shape;
+    shape_matrix(problem, m, role, &shape);
+    return shape;
+}
+
+bsm_lines bsm_lines_of(const bsm_matrix_shape *shape) {
+    if (shape->layout == BSM_COLUMN_MAJOR) return (bsm_lines){shape->columns, shape->rows};
+    if (shape->layout < BSM_TILED_128X4) return (bsm_lines){shape->rows, shape->columns};
+    const int height = shape->layout == BSM_TILED_128X4 ? 128 : 8;
+    return (bsm_lines){bsm_ceil_div(shape->rows, height), height * bsm_round_up(shape->columns, 4)};
+}
+
+// ---- The caller's matrices
+
+bsm_matrix bsm_matrix_of(const bsm_operands *operands, bsm_role role) {
+    if (role == BSM_ROUTING) return (bsm_matrix){.data = operands->routing};
+    const bsm_matrix *const matrices[] = {
+        &operands->a, &operands->b, &operands->a_scales, &operands->b_scales, &operands->global_scale,
+        NULL,         &operands->c, &operands->d,        &operands->d_scales};
+    return *matrices[role];
+}
+
+static int64_t stride_of(const bsm_matrix_shape *shape, const bsm_matrix *matrix) {
+    const bsm_lines lines = bsm_lines_of(shape);
+    return lines.count <= 1 ? 0 : shape->is_packed ? lines.length : matrix->stride;
+}
+
+static bsm_view view_of(const bsm_matrix_shape *shape, const bsm_matrix *matrix) {
+    const int64_t stride = stride_of(shape, matrix);
+    return (bsm_view){.data = shape->rows ? (void *)matrix->data : NULL,
+                      .group_stride = shape->groups > 1 ? matrix->group_stride : 0,
+                      .row_stride = shape->layout == BSM_COLUMN_MAJOR ? 1 : stride,
+                      .column_stride = shape->layout == BSM_COLUMN_MAJOR ? stride : 1};
+}
+
+static bsm_status misaligned(const bsm_matrix_shape *shape, const char *field, uint64_t excess, const char *units,
+                             int multiple) {
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.%s is %" PRIu64 " %s past a multiple of %d%s%s", shape->name, field, excess,
+                    units, multiple, shape->remedy ? "; align it, or prepare the problem with " : "",
+                    shape->remedy ? shape->remedy : "");
+}
+
+static bsm_status check_stride(const bsm_matrix_shape *shape, const char *field, int64_t stride, int64_t least,
+                               int64_t count) {
+    if (stride < least)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.%s is %" PRId64 "; it must be at least %" PRId64, shape->name, field,
+                        stride, least);
+    if ((double)stride * bsm_type_of(shape->type)->bits * (double)(count - 1) >= 8 * (double)SPAN_MAX_BYTES)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.%s is %" PRId64 ", which spreads %s over 2^40 bytes or more",
+                        shape->name, field, stride, shape->name);
+    const int64_t excess = stride & (shape->stride_unit - 1);
+    return excess ? misaligned(shape, field, (uint64_t)excess, "elements", shape->stride_unit) : BSM_OK;
+}
+
+// Outputs of a batch may follow each other or be interleaved row by row, but never overlap.
+static int64_t least_distance_of_outputs(const bsm_matrix_shape *d, const bsm_matrix *matrix) {
+    const int64_t stride = stride_of(d, matrix);
+    const bool interleaved = stride > 0 && matrix->group_stride <= (stride - d->columns) / (d->groups - 1);
+    return d->columns + (interleaved ? 0 : (d->rows - 1) * stride);
+}
+
+// A batch may repeat any input. Experts may share only a whole tensor's scale, or a forgotten stride would give them
+// all the first one's weights.
+static int64_t least_group_stride(const bsm_problem *problem, const bsm_matrix_shape *shape, const bsm_matrix *matrix,
+                                  bsm_role role) {
+    if (role == BSM_D) return least_distance_of_outputs(shape, matrix);
+    const bsm_side side = role == BSM_A_SCALES ? BSM_SIDE_A : BSM_SIDE_B;
+    const bool is_scale = role == BSM_A_SCALES || role == BSM_B_SCALES;
+    const bool is_for_tensor =
+        is_scale ? bsm_operand_of(problem, side).block_rows == BSM_WHOLE : role == BSM_GLOBAL_SCALE;
+    return bsm_is_grouped(problem) && !is_for_tensor;
+}
+
+// To pass over it would leave a bias or a factor out of the result.
+static bsm_status refuse_unused(const bsm_problem *problem, bsm_role role) {
+    static const char *const fields[BSM_ROLE_COUNT] = {"a",       "b", "a_scales", "b_scales", "global_scale",
+                                                       "routing", "c", "d",        "d_scales"};
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is set, but %s has no use for it", fields[role],
+                    bsm_problem_key(problem).text);
+}
+
+static bsm_status check_matrix(const bsm_problem *problem, const bsm_matrix_shape *shape, const bsm_matrix *matrix,
+                               bsm_role role) {
+    if (shape->rows == 0) return matrix->data ? refuse_unused(problem, role) : BSM_OK;
+    if (shape->columns == 0) return BSM_OK;
+    if (!matrix->data)
+        return shape->is_optional ? BSM_OK : BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.data is NULL", shape->name);
+    const uintptr_t excess = (uintptr_t)matrix->data & (uintptr_t)(shape->alignment - 1);
+    if (excess) return misaligned(shape, "data", excess, "bytes", shape->alignment);
+    const bsm_lines lines = bsm_lines_of(shape);
+    if (lines.count > 1 && !shape->is_packed)
+        BSM_TRY(check_stride(shape, "stride", matrix->stride, shape->is_optional ? 0 : lines.length, lines.count));
+    if (lines.count > 1 && shape->is_packed && shape->layout < BSM_TILED_128X4 && (uint64_t)matrix->stride > 1)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.stride is %" PRId64 ", but a vector of scales must be contiguous",
+                        shape->name, matrix->stride);
+    if (shape->groups == 1) return BSM_OK;
+    const int64_t least = least_group_stride(problem, shape, matrix, role);
+    return check_stride(shape, "group_stride", matrix->group_stride, least, shape->groups);
+}
+
+static bool is_neutral(float factor) { return factor == 0 || factor == 1; }
+
+bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands, bsm_checked_operands *checked) {
+    if ((problem->a_layout == BSM_SHUFFLED || problem->d_layout == BSM_SHUFFLED) && operands->m % 32)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "m is %" PRId64 "; shuffled rows come in multiples of 32", operands->m);
+    const bool is_addmm = problem->op == BSM_OP_ADDMM;
+    if (!is_addmm && !(is_neutral(operands->alpha) && is_neutral(operands->beta)))
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "alpha and beta are for addmm; any other op needs them at 0 or 1");
+    checked->given = operands;
+    checked->alpha = is_addmm ? operands->alpha : 1;
+    checked->beta = is_addmm ? operands->beta : 1;
+    for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
+        const bsm_matrix matrix = bsm_matrix_of(operands, role);
+        bsm_matrix_shape *shape = &checked->shapes[role];
+        shape_matrix(problem, operands->m, role, shape);
+        if (role != BSM_C || checked->beta != 0) BSM_TRY(check_matrix(problem, shape, &matrix, role));
+        checked->views[role] = view_of(shape, &matrix);
+    }
+    return BSM_OK;
+}

@@ -1,0 +1,264 @@
+#include "problem/problem.h"
+
+#include "base/numbers.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+static const char *const op_names[BSM_OP_END] = {
+    [BSM_OP_SCALED_MM] = "scaled_mm",
+    [BSM_OP_MM] = "mm",
+    [BSM_OP_ADDMM] = "addmm",
+    [BSM_OP_BMM] = "bmm",
+    [BSM_OP_GROUPED_CONTIGUOUS] = "grouped_contiguous",
+    [BSM_OP_GROUPED_MASKED] = "grouped_masked",
+    [BSM_OP_GROUPED_OFFSETS] = "grouped_offsets",
+    [BSM_OP_QUANTIZE] = "quantize",
+    [BSM_OP_DEQUANTIZE] = "dequantize",
+    [BSM_OP_CONVERT_SCALES] = "convert_scales",
+};
+static const char *const output_names[] = {
+    [BSM_TYPE_BF16] = "bf16", [BSM_TYPE_FP16] = "fp16", [BSM_TYPE_FP32] = "fp32"};
+static const char *const d_layout_names[] = {[BSM_ROW_MAJOR] = "row", [BSM_SHUFFLED] = "shuffled"};
+static const char *const layout_names[] = {
+    [BSM_ROW_MAJOR] = "row", [BSM_COLUMN_MAJOR] = "column", [BSM_SHUFFLED] = "shuffled"};
+static const char *const scale_layout_names[] = {
+    [BSM_ROW_MAJOR] = "row", [BSM_COLUMN_MAJOR] = "column", [BSM_TILED_128X4] = "128x4", [BSM_TILED_8X4] = "8x4"};
+static const char *const bias_names[] = {
+    [BSM_BIAS_NONE] = "none", [BSM_BIAS_VECTOR] = "vector", [BSM_BIAS_MATRIX] = "matrix"};
+static const char *const cut_names[] = {[BSM_CUT_M] = "m", [BSM_CUT_N] = "n", [BSM_CUT_K] = "k"};
+static const char *const load_names[] = {
+    [BSM_LOAD_EVEN] = "even", [BSM_LOAD_RAMP] = "ramp", [BSM_LOAD_SKEWED] = "skewed"};
+static const char *const rounding_names[] = {
+    [BSM_ROUND_RECIPROCAL] = "reciprocal",
+    [BSM_ROUND_DIVIDE] = "divide",
+    [BSM_ROUND_VLLM] = "vllm",
+    [BSM_ROUND_SGLANG] = "sglang",
+    [BSM_ROUND_DEEPGEMM] = "deepgemm",
+    [BSM_ROUND_DEEPSEEK] = "deepseek",
+    [BSM_ROUND_FLASHINFER] = "flashinfer",
+    [BSM_ROUND_INDUCTOR] = "inductor",
+    [BSM_ROUND_FLOOR] = "floor",
+    [BSM_ROUND_CEIL] = "ceil",
+    [BSM_ROUND_EVEN] = "even",
+    [BSM_ROUND_RCEIL] = "rceil",
+    [BSM_ROUND_TORCHAO] = "torchao",
+    [BSM_ROUND_TORCHAO_CUDA] = "torchao_cuda",
+};
+
+#define OPTION(field, help, max, choices)                                                                              \
+    { #field, help, offsetof(bsm_problem, field), sizeof((bsm_problem){0}.field), max, choices }
+#define CHOICE(field, help, names) OPTION(field, help, BSM_COUNT(names) - 1, names)
+#define FLAG(field, help) OPTION(field, help, 1, NULL)
+
+const bsm_problem_option bsm_problem_options[] = {
+    CHOICE(out, "the type of D and C (default: fp16 for fp16 operands, else bf16)", output_names),
+    OPTION(groups, "the batch size of bmm, or the groups of a grouped op", BSM_DIMENSION_MAX, NULL),
+    CHOICE(a_layout, "how A[M, K] lies in memory", layout_names),
+    CHOICE(b_layout, "how B[N, K] lies in memory", layout_names),
+    CHOICE(a_scales, "how A's block scales lie in memory", scale_layout_names),
+    CHOICE(b_scales, "how B's block scales lie in memory", scale_layout_names),
+    CHOICE(bias, "what is added to the product (default: a vector for addmm)", bias_names),
+    FLAG(fast_accum, "keep FP8 sums in the tensor cores' short accumulator"),
+    FLAG(unaligned_ab, "A and B need not be aligned to 16 bytes"),
+    FLAG(unaligned_d, "D need not be aligned to 16 bytes"),
+    FLAG(constant_b, "no kernel that may still be running writes B"),
+    OPTION(sm_limit, "use at most this many SMs", 1024, NULL),
+    OPTION(capacity, "grouped_masked: the rows that each group has room for", BSM_DIMENSION_MAX, NULL),
+    OPTION(alignment, "grouped_contiguous: groups start on multiples of this (default: 128)", 1024, NULL),
+    CHOICE(cut, "grouped_offsets: the side that is cut into groups", cut_names),
+    CHOICE(load, "how work spreads over the groups, for tuning", load_names),
+    OPTION(histogram, "in place of load: the relative loads of equal runs of groups, as in 60/4/1/0", BSM_HISTOGRAM_MAX,
+           NULL),
+    FLAG(batch_invariant, "a row's bits depend on neither M nor the other rows"),
+    CHOICE(input, "quantize: the type of A (default: bf16)", output_names),
+    CHOICE(d_layout, "conversions: the order of the quantized rows that are written", d_layout_names),
+    CHOICE(d_scales, "conversions: how the scales that are written lie in memory", scale_layout_names),
+    CHOICE(rounding, "quantize: whose formula to follow", rounding_names),
+    FLAG(static_scale, "quantize: the tensor's scale is given"),
+    FLAG(pow2_scales, "quantize rounds fp32 scales up to powers of two; a GEMM may rely on such block scales"),
+    FLAG(inverse_global, "conversions: NVFP4's global scale divides"),
+};
+const int bsm_problem_option_count = BSM_COUNT(bsm_problem_options);
+
+bool bsm_option_is_list(const bsm_problem_option *option) { return option->bytes == sizeof(bsm_histogram); }
+
+int64_t bsm_problem_get(const bsm_problem *problem, const bsm_problem_option *option) {
+    if (bsm_option_is_list(option)) return problem->histogram.count;
+    const void *field = (const char *)problem + option->offset;
+    return option->bytes == sizeof(int64_t) ? *(const int64_t *)field : *(const int32_t *)field;
+}
+
+bsm_line bsm_problem_value(const bsm_problem *problem, const bsm_problem_option *option) {
+    const int64_t value = bsm_problem_get(problem, option);
+    bsm_line line = {0};
+    if (bsm_option_is_list(option))
+        for (int i = 0; i < value; i++) bsm_line_add(&line, "%s%d", i ? "/" : "", problem->histogram.loads[i]);
+    else if (option->choices)
+        bsm_line_add(&line, "%s", option->choices[value] ? option->choices[value] : "");
+    else
+        bsm_line_add(&line, "%" PRId64, value);
+    return line;
+}
+
+static bsm_status set_histogram(bsm_histogram *histogram, const char *text) {
+    *histogram = (bsm_histogram){0};
+    for (const char *at = text; *at; at += *at == '/' && at[1]) {
+        if (histogram->count == BSM_HISTOGRAM_MAX)
+            return BSM_FAIL(BSM_ERROR_ARGUMENT, "histogram '%.64s' has more than %d loads", text, BSM_HISTOGRAM_MAX);
+        bsm_line number = {0};
+        int64_t load = 0;
+        bsm_line_add(&number, "%.*s", (int)strcspn(at, "/"), at);
+        BSM_TRY(bsm_parse_integers("a histogram's load", number.text, 1, 0, UINT8_MAX, &load));
+        histogram->loads[histogram->count++] = (uint8_t)load;
+        at += strcspn(at, "/");
+    }
+    return BSM_OK;
+}
+
+static bsm_status set_option(bsm_problem *problem, const bsm_problem_option *option, const char *text) {
+    if (bsm_option_is_list(option)) return set_histogram(&problem->histogram, text);
+    int64_t value = 0;
+    if (option->choices) {
+        int choice = 0;
+        BSM_TRY(bsm_parse_choice(option->name, text, option->choices, (int)option->max + 1, &choice));
+        value = choice;
+    } else {
+        BSM_TRY(bsm_parse_integers(option->name, text, 1, 0, option->max, &value));
+    }
+    void *field = (char *)problem + option->offset;
+    if (option->bytes == sizeof(int64_t))
+        *(int64_t *)field = value;
+    else
+        *(int32_t *)field = (int32_t)value;
+    return BSM_OK;
+}
+
+static bsm_status set_op(bsm_problem *problem, const char *text) {
+    int op = 0;
+    BSM_TRY(bsm_parse_choice("op", text, op_names, BSM_COUNT(op_names), &op));
+    problem->op = (bsm_op)op;
+    return BSM_OK;
+}
+
+static bsm_status set_dtype(bsm_problem *problem, const char *text) {
+    const char *colon = strchr(text, ':');
+    bsm_line first = {0};
+    bsm_line_add(&first, "%.*s", (int)strcspn(text, ":"), text);
+    int a = 0, b = 0;
+    BSM_TRY(bsm_parse_choice("dtype", first.text, bsm_format_names, BSM_FORMAT_END, &a));
+    BSM_TRY(bsm_parse_choice("dtype", colon ? colon + 1 : text, bsm_format_names, BSM_FORMAT_END, &b));
+    problem->a = (bsm_format)a;
+    problem->b = (bsm_format)b;
+    return BSM_OK;
+}
+
+static bsm_status set_shape(bsm_problem *problem, const char *text) {
+    int64_t sizes[3];
+    BSM_TRY(bsm_parse_integers("shape", text, 3, 0, BSM_DIMENSION_MAX, sizes));
+    problem->m = sizes[0];
+    problem->n = sizes[1];
+    problem->k = sizes[2];
+    return BSM_OK;
+}
+
+bsm_status bsm_problem_set(bsm_problem *problem, const char *name, const char *value) {
+    if (strcmp(name, "op") == 0) return set_op(problem, value);
+    if (strcmp(name, "dtype") == 0) return set_dtype(problem, value);
+    if (strcmp(name, "shape") == 0) return set_shape(problem, value);
+    if (strcmp(name, "m") == 0) return bsm_parse_integers(name, value, 1, 0, BSM_DIMENSION_MAX, &problem->m);
+    if (strcmp(name, "n") == 0) return bsm_parse_integers(name, value, 1, 0, BSM_DIMENSION_MAX, &problem->n);
+    if (strcmp(name, "k") == 0) return bsm_parse_integers(name, value, 1, 0, BSM_DIMENSION_MAX, &problem->k);
+    bsm_line known = {"op, dtype, shape, m, n, k"};
+    for (int i = 0; i < bsm_problem_option_count; i++) {
+        if (strcmp(name, bsm_problem_options[i].name) == 0) return set_option(problem, &bsm_problem_options[i], value);
+        bsm_line_add(&known, ", %s", bsm_problem_options[i].name);
+    }
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "a problem has no field '%.64s'; it has %s", name, known.text);
+}
+
+// ---- Text
+
+bsm_status bsm_problem_parse(const char *text, bsm_problem *problem) {
+    bsm_line storage;
+    char *words[BSM_WORDS_MAX];
+    int count = 0;
+    BSM_TRY(bsm_split_words("problem", text, &storage, words, &count));
+    if (count < 3)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "problem '%s' is not of the form 'OP DTYPE MxNxK [name=value ...]'", text);
+    *problem = (bsm_problem){0};
+    BSM_TRY(set_op(problem, words[0]));
+    BSM_TRY(set_dtype(problem, words[1]));
+    BSM_TRY(set_shape(problem, words[2]));
+    for (int i = 3; i < count; i++) {
+        const char *value = NULL;
+        BSM_TRY(bsm_split_assignment("problem", words[i], &value));
+        BSM_TRY(bsm_problem_set(problem, words[i], value));
+    }
+    return bsm_problem_finish(problem);
+}
+
+const char *bsm_op_name(bsm_op op) { return op_names[op]; }
+const char *bsm_rounding_name(bsm_rounding rounding) { return rounding_names[rounding]; }
+
+bsm_line bsm_problem_dtype(const bsm_problem *problem) {
+    bsm_line line = {0};
+    bsm_line_add(&line, "%s", bsm_format_names[problem->a]);
+    if (problem->b != problem->a) bsm_line_add(&line, ":%s", bsm_format_names[problem->b]);
+    return line;
+}
+
+static bsm_line text_with_m(const bsm_problem *problem, const char *m) {
+    static const bsm_problem unspoken = {.groups = 1, .bias = BSM_BIAS_NONE};
+    bsm_line line = {0};
+    bsm_line_add(&line, "%s %s %sx%" PRId64 "x%" PRId64, op_names[problem->op], bsm_problem_dtype(problem).text, m,
+                 problem->n, problem->k);
+    for (const bsm_problem_option *o = bsm_problem_options; o < bsm_problem_options + bsm_problem_option_count; o++) {
+        if (bsm_problem_get(problem, o) != bsm_problem_get(&unspoken, o))
+            bsm_line_add(&line, " %s=%s", o->name, bsm_problem_value(problem, o).text);
+    }
+    return line;
+}
+
+bsm_line bsm_problem_text(const bsm_problem *problem) {
+    bsm_line m = {0};
+    bsm_line_add(&m, "%" PRId64, problem->m);
+    return text_with_m(problem, m.text);
+}
+
+bsm_line bsm_problem_key(const bsm_problem *problem) { return text_with_m(problem, "M"); }
+
+// ---- What follows from a problem
+
+bsm_type bsm_wide_type(bsm_data_type name) {
+    return name == BSM_TYPE_FP32 ? BSM_FP32 : name == BSM_TYPE_FP16 ? BSM_FP16 : BSM_BF16;
+}
+
+bsm_type bsm_output_type(const bsm_problem *problem) { return bsm_wide_type(problem->out); }
+
+bsm_operand_info bsm_operand_of(const bsm_problem *problem, bsm_side side) {
+    const bool is_a = side == BSM_SIDE_A;
+    const bsm_format_info *format = bsm_format_of(is_a ? problem->a : problem->b);
+    return (bsm_operand_info){
+        .name = is_a ? "a" : "b",
+        .element = format->element,
+        .layout = is_a ? problem->a_layout : problem->b_layout,
+        .scale_layout = is_a ? problem->a_scales : problem->b_scales,
+        .scaled = format->scaled,
+        .microscaled = bsm_is_microscaled(is_a ? problem->a : problem->b),
+        .scale = format->scale,
+        .block_rows = format->block_rows[side],
+        .block_k = format->block_k,
+    };
+}
+
+bool bsm_is_grouped(const bsm_problem *problem) {
+    return problem->op >= BSM_OP_GROUPED_CONTIGUOUS && problem->op <= BSM_OP_GROUPED_OFFSETS;
+}
+
+bool bsm_is_conversion(const bsm_problem *problem) { return problem->op >= BSM_OP_QUANTIZE; }
+
+// The M of grouped_masked is only a hint.
+bool bsm_is_empty(const bsm_problem *problem) {
+    return (problem->m == 0 && !problem->capacity) || (bsm_is_conversion(problem) ? problem->k : problem->n) == 0;
+}

@@ -1,0 +1,70 @@
+// Problems: their fields, their checks and their one canonical text, which is the cache's key:
+//     scaled_mm fp8-block 16x4096x7168 out=bf16 a_scales=column
+// An option at its default is left out, so a new option never changes an old key.
+#ifndef BSM_PROBLEM_H
+#define BSM_PROBLEM_H
+
+#include "base/text.h"
+#include "problem/format.h"
+
+#define BSM_DIMENSION_MAX ((int64_t)1 << 30)
+enum { BSM_GROUPS_MAX = 4096, BSM_HISTOGRAM_MAX = sizeof((bsm_histogram){0}.loads) };
+
+// The fields after op, dtype and shape. Parsing, printing, the CLI and Lua all read this list.
+typedef struct {
+    const char *name;
+    const char *help;
+    size_t offset;
+    int bytes;
+    int64_t max;                // values run from 0; a field with no choices and a max of 1 is a flag
+    const char *const *choices; // a name for each value (NULL for a value with none), or NULL for a number
+} bsm_problem_option;
+
+extern const bsm_problem_option bsm_problem_options[];
+extern const int bsm_problem_option_count;
+
+bool bsm_option_is_list(const bsm_problem_option *option); // its number is then its length
+
+int64_t bsm_problem_get(const bsm_problem *problem, const bsm_problem_option *option);
+bsm_line bsm_problem_value(const bsm_problem *problem, const bsm_problem_option *option);
+
+// Sets one field from text. `name` is op, dtype, shape (MxNxK), m, n, k or an option's name.
+bsm_status bsm_problem_set(bsm_problem *problem, const char *name, const char *value);
+
+// Fills in the defaults, and refuses what is out of range or contradictory. With no op, the dtype decides it.
+// Everything else in the project takes finished problems.
+bsm_status bsm_problem_finish(bsm_problem *problem);
+
+// Reads the canonical text, with the options in any order, and finishes the problem.
+bsm_status bsm_problem_parse(const char *text, bsm_problem *problem);
+
+bsm_line bsm_problem_text(const bsm_problem *problem);
+bsm_line bsm_problem_key(const bsm_problem *problem); // the text with a literal M: what all M of a layer share
+bsm_line bsm_problem_dtype(const bsm_problem *problem);
+enum { BSM_OP_END = BSM_OP_CONVERT_SCALES + 1 };
+const char *bsm_op_name(bsm_op op);
+const char *bsm_rounding_name(bsm_rounding rounding);
+
+bool bsm_is_grouped(const bsm_problem *problem);
+bool bsm_is_conversion(const bsm_problem *problem); // not a GEMM
+bool bsm_is_empty(const bsm_problem *problem);      // so that it needs no kernel
+
+// Both count only the rows and groups that the expected load reaches.
+double bsm_problem_flops(const bsm_problem *problem);
+double bsm_problem_bytes(const bsm_problem *problem); // with each operand read once and the output written once
+
+bsm_type bsm_wide_type(bsm_data_type name);
+bsm_type bsm_output_type(const bsm_problem *problem);
+
+// One operand of a problem, so that code is written once for A and B.
+typedef struct {
+    const char *name;
+    bsm_type element, scale;
+    bsm_layout layout, scale_layout;
+    bool scaled, microscaled;
+    int block_rows, block_k;
+} bsm_operand_info;
+
+bsm_operand_info bsm_operand_of(const bsm_problem *problem, bsm_side side);
+
+#endif

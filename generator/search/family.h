@@ -1,0 +1,106 @@
+// Kernel families, and the kernels that their configs resolve to. docs/architecture.md has the contract.
+#ifndef BSM_FAMILY_H
+#define BSM_FAMILY_H
+
+#include "portable/layout.h"
+#include "problem/operands.h"
+#include "problem/problem.h"
+#include "search/config.h"
+#include "search/device.h"
+#include "search/plan.h"
+#include "sm90/layout.h"
+
+// A function in the same cubin that is launched ahead of the main one, with no cluster.
+typedef struct {
+    const char *name; // NULL if there is none
+    int threads, shared_bytes;
+} bsm_helper;
+
+// A config that is valid for a problem and a device, with everything that follows from it. Plain data.
+// It is valid for every M: problem.m only guided the parameters that were left open.
+typedef struct {
+    bsm_problem problem;
+    bsm_config config;
+    char arch[sizeof((bsm_device){0}.arch)];
+    const char *template_name;
+    int threads;
+    int registers; // the most that a computing thread may use
+    int shared_bytes;
+    bool prefers_l1; // to shared memory, when an SM's memory is divided between them
+    int cluster_size;
+    int blocks_per_sm;
+    bsm_helper helper;
+    double estimate_us; // the cost model's guess, never a measurement
+    union {
+        bsm_sm90_layout sm90;
+        bsm_portable_layout portable;
+        struct {
+            int sm_count;
+            int shelves; // tiles that a block holds in shared memory
+        } stream;
+    };
+} bsm_kernel;
+
+// An instantiation level's digits, in CUTLASS's order.
+typedef struct {
+    int schedules, clusters, multiples, instructions;
+} bsm_level;
+
+typedef struct bsm_enumeration bsm_enumeration;
+
+struct bsm_family {
+    const char *name;
+    const char *summary;
+    const char *arch; // the one target that it runs on, or NULL if `resolve` decides
+    // It has never run on the hardware that it is for, so it serves only where the tuner has seen it give right
+    // results.
+    bool is_unproven;
+    const char *function_name;
+    bsm_op conversion;              // the one that it computes, or 0 for the GEMMs
+    const bsm_param *const *params; // ends with NULL
+
+    // Offers configs through bsm_offer(), each with the lowest level that holds it. They need not be valid.
+    void (*enumerate)(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+    // Completes a kernel whose problem and config are set, or gives the reason for refusing it.
+    bsm_status (*resolve)(bsm_kernel *kernel, const bsm_device *device);
+    // Whether a valid kernel has a feature that does nothing for this shape. The levels leave it out.
+    bool (*is_pointless)(const bsm_kernel *kernel, const bsm_device *device);
+    double (*estimate_us)(const bsm_kernel *kernel, const bsm_device *device);
+    void (*write_prelude)(const bsm_kernel *kernel, bsm_buffer *source);
+    // These two run on the launch path, so they must not allocate. A larger M never needs less workspace.
+    size_t (*workspace_bytes)(const bsm_kernel *kernel, int64_t m);
+    void (*plan)(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters, bsm_plan *plan);
+};
+
+extern const bsm_family *const bsm_families[];
+extern const int bsm_family_count;
+
+bsm_status bsm_family_find(const char *name, const bsm_family **family);
+
+bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem); // its op, that is
+
+// For a family's `resolve`.
+#define BSM_REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+// Gives a parameter's value, which becomes `usual` if the config left it open.
+static inline int bsm_settle(bsm_kernel *kernel, int slot, int usual) {
+    int *value = kernel->config.values[slot];
+    if (*value == BSM_AUTO) *value = usual;
+    return *value;
+}
+
+// BSM_ERROR_UNSUPPORTED means that the config is refused, and bsm_last_error() says why.
+bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, const bsm_config *config,
+                       bsm_kernel *kernel);
+
+size_t bsm_workspace_of(const bsm_kernel *kernel, int64_t m);
+
+// No kernel for this problem needs more.
+size_t bsm_workspace_limit(const bsm_problem *problem);
+
+const bsm_problem *bsm_enumerated_problem(const bsm_enumeration *enumeration);
+
+// False if the config is refused or lies above the wanted level. Otherwise its kernel is left in `kernel`.
+bool bsm_offer(bsm_enumeration *enumeration, const bsm_config *config, bsm_level level, bsm_kernel *kernel);
+
+#endif

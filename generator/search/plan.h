@@ -1,0 +1,48 @@
+// A call as plain data: one launch or two. The runtime encodes their tensor maps and hands them to the driver.
+#ifndef BSM_PLAN_H
+#define BSM_PLAN_H
+
+#include "convert/args.h"
+#include "portable/args.h"
+#include "sm90/args.h"
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+static inline bsm_divisor bsm_divisor_of(int64_t value) {
+    const unsigned shift = 31 + (value > 1 ? 64 - (unsigned)__builtin_clzll((uint64_t)value - 1) : 0);
+    return (bsm_divisor){(unsigned)value, (unsigned)((((int64_t)1 << shift) + value - 1) / value), shift};
+}
+
+// A tensor of rank 3, contiguous dimension first.
+typedef struct {
+    size_t offset; // of the encoded map within the arguments
+    void *base;
+    uint64_t extents[3];
+    uint64_t stride_bytes[2];
+    uint32_t box[3];
+    int element_bytes;
+    int swizzle_bytes; // 0 for none
+    bool reads_ahead;  // a miss brings two lines into L2
+} bsm_map_plan;
+
+typedef struct {
+    union {
+        bsm_launch_args gemm;
+        bsm_expand_args expand;
+        bsm_convert_args convert;
+        bsm_portable_args portable;
+    } args;
+    bsm_map_plan maps[5];
+    int map_count;
+    unsigned blocks;
+    bool dependent; // may start before the previous kernel has ended
+} bsm_launch_plan;
+
+// The helper goes first, and is planned only for a kernel that has one. A launch with no blocks is left out.
+typedef struct {
+    bsm_launch_plan helper, main;
+} bsm_plan;
+
+#endif

@@ -1,0 +1,163 @@
+#include "search/space.h"
+
+#include "base/numbers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SHORTLIST = 16, ALIKE_MAX = 3 };
+
+// The cost model picks level 0 from this one.
+static const bsm_level SHORTLIST_SOURCE = {2, 2, 2, 2};
+
+struct bsm_enumeration {
+    const bsm_problem *problem;
+    const bsm_device *device;
+    bsm_level level;
+    bsm_space *space;
+    bsm_status status;
+};
+
+bsm_status bsm_level_parse(const char *text, bsm_level *level) {
+    const char *digits = text;
+    if (strcmp(text, "0") == 0) digits = "0000";
+    if (strcmp(text, "default") == 0) digits = "2222";
+    if (strcmp(text, "max") == 0) digits = "9999";
+    if (strlen(digits) != 4 || strspn(digits, "0123456789") != 4)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "level '%.64s' is not 0, four digits such as 2222, default or max", text);
+    *level = (bsm_level){digits[0] - '0', digits[1] - '0', digits[2] - '0', digits[3] - '0'};
+    return BSM_OK;
+}
+
+bsm_status bsm_space_add(bsm_space *space, const bsm_kernel *kernel) {
+    if (space->count == BSM_SPACE_MAX)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "a space may hold at most %d candidates", BSM_SPACE_MAX);
+    if (space->count == space->capacity) {
+        const int capacity = BSM_MAX(64, 2 * space->capacity);
+        bsm_kernel *kernels = realloc(space->kernels, (size_t)capacity * sizeof *kernels);
+        if (!kernels) return BSM_OUT_OF_MEMORY();
+        space->kernels = kernels;
+        space->capacity = capacity;
+    }
+    space->kernels[space->count++] = *kernel;
+    return BSM_OK;
+}
+
+static int by_estimate(const void *left, const void *right) {
+    const bsm_kernel *a = left, *b = right;
+    if (a->estimate_us != b->estimate_us) return a->estimate_us < b->estimate_us ? -1 : 1;
+    const int families = strcmp(a->config.family->name, b->config.family->name);
+    return families ? families : memcmp(a->config.values, b->config.values, sizeof a->config.values);
+}
+
+void bsm_space_rank(bsm_space *space) {
+    if (space->count == 0) return;
+    qsort(space->kernels, (size_t)space->count, sizeof *space->kernels, by_estimate);
+    int kept = 1;
+    for (int i = 1; i < space->count; i++)
+        if (by_estimate(&space->kernels[kept - 1], &space->kernels[i])) space->kernels[kept++] = space->kernels[i];
+    space->count = kept;
+}
+
+int bsm_first_proven(const bsm_space *space) {
+    for (int i = 0; i < space->count; i++)
+        if (!space->kernels[i].config.family->is_unproven) return i;
+    return -1;
+}
+
+void bsm_space_free(bsm_space *space) {
+    free(space->kernels);
+    *space = (bsm_space){0};
+}
+
+static bool is_within(bsm_level level, bsm_level limit) {
+    return level.schedules <= limit.schedules && level.clusters <= limit.clusters &&
+           level.multiples <= limit.multiples && level.instructions <= limit.instructions;
+}
+
+const bsm_problem *bsm_enumerated_problem(const bsm_enumeration *e) { return e->problem; }
+
+bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bsm_kernel *kernel) {
+    if (e->status != BSM_OK || !is_within(level, e->level)) return false;
+    if (bsm_resolve(e->problem, e->device, config, kernel) != BSM_OK) return false;
+    if (config->family->is_pointless(kernel, e->device)) return true;
+    e->status = bsm_space_add(e->space, kernel);
+    return e->status == BSM_OK;
+}
+
+static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
+    bsm_enumeration enumeration = {problem, device, level, space, BSM_OK};
+    for (int i = 0; i < bsm_family_count; i++)
+        if (bsm_family_computes(bsm_families[i], problem)) bsm_families[i]->enumerate(&enumeration, problem, device);
+    bsm_space_rank(space);
+    return enumeration.status;
+}
+
+// A family's first parameter is its tile.
+bool bsm_are_alike(const bsm_kernel *a, const bsm_kernel *b) {
+    const int slot = a->config.family->params[0]->slot;
+    return a->config.family == b->config.family && a->cluster_size == b->cluster_size &&
+           !a->helper.name == !b->helper.name &&
+           memcmp(a->config.values[slot], b->config.values[slot], sizeof a->config.values[slot]) == 0;
+}
+
+// Keeps the best estimates, but few of any one tile and cluster size, so that one error of the model cannot fill
+// the list. One of them is always of a proven family, to fall back on.
+static void keep_shortlist(bsm_space *space) {
+    const int proven = bsm_first_proven(space);
+    int kept = 0;
+    for (int i = 0; i < space->count && kept < SHORTLIST; i++) {
+        int alike = 0;
+        for (int j = 0; j < kept; j++) alike += bsm_are_alike(&space->kernels[j], &space->kernels[i]);
+        if (alike < ALIKE_MAX) space->kernels[kept++] = space->kernels[i];
+    }
+    space->count = kept;
+    if (proven > 0 && bsm_first_proven(space) < 0) space->kernels[kept - 1] = space->kernels[proven];
+}
+
+// A level leaves out what looks much slower than the best, or than too many others. The first digit prunes less, as
+// in CUTLASS. Both limits come from one fixed list, so that no digit can push a candidate out.
+static double slowest_estimate_kept(const bsm_space *source, bsm_level level) {
+    const int pruning = BSM_MAX(level.schedules - 2, 0), rank = BSM_MIN(96 + 32 * pruning, source->count - 1);
+    const double by_ratio = source->kernels[0].estimate_us * (1.13 + 0.02 * pruning);
+    return BSM_MIN(by_ratio, source->kernels[rank].estimate_us);
+}
+
+static bsm_status fill_space(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
+    BSM_TRY(enumerate(problem, device, SHORTLIST_SOURCE, space));
+    if (bsm_first_proven(space) < 0)
+        return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no kernel family computes %s on %s", bsm_problem_text(problem).text,
+                        device->arch);
+    const double slowest = slowest_estimate_kept(space, level);
+    keep_shortlist(space);
+    if (is_within(level, (bsm_level){0})) return BSM_OK;
+
+    bsm_space all = {0};
+    bsm_status status = enumerate(problem, device, level, &all);
+    for (int i = 0; status == BSM_OK && i < all.count && all.kernels[i].estimate_us <= slowest; i++)
+        status = bsm_space_add(space, &all.kernels[i]);
+    bsm_space_free(&all);
+    bsm_space_rank(space);
+    return status;
+}
+
+bsm_status bsm_space_of_level(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
+    const bsm_status status = fill_space(problem, device, level, space);
+    if (status != BSM_OK) bsm_space_free(space);
+    return status;
+}
+
+bsm_status bsm_whole_level(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
+    bsm_status status = fill_space(problem, device, (bsm_level){0}, space);
+    if (status == BSM_OK) status = enumerate(problem, device, level, space);
+    if (status != BSM_OK) bsm_space_free(space);
+    return status;
+}
+
+bsm_status bsm_model_choice(const bsm_problem *problem, const bsm_device *device, bsm_kernel *kernel) {
+    bsm_space space = {0};
+    BSM_TRY(bsm_space_of_level(problem, device, (bsm_level){0}, &space));
+    *kernel = space.kernels[bsm_first_proven(&space)];
+    bsm_space_free(&space);
+    return BSM_OK;
+}

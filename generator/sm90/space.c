@@ -1,0 +1,131 @@
+// The configs that the levels hold for one Hopper tile. docs/levels.md lists what each digit adds.
+#include "base/numbers.h"
+#include "sm90/sm90.h"
+
+int bsm_sm90_width_digit(int columns) {
+    if (columns == 128) return 0;
+    if (columns == 64 || columns == 256) return 1;
+    return columns % 16 == 0 ? 2 : 3;
+}
+
+bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    const bsm_sm90_waves waves = bsm_sm90_likely_waves(kernel, device);
+    const int64_t *largest = bsm_census_of(&kernel->problem)->largest;
+    for (int side = 0; side < 2; side++)
+        if (l->cluster[side] > 1 && (int64_t)l->tile[side] * (l->cluster[side] - 1) >= largest[side]) return true;
+    if (l->split > 1 && (waves.whole_patches == waves.patches || waves.steps < 2 * l->split)) return true;
+    // With many tiles for each SM, the few that have rows may all fall to the same one.
+    if (l->fixed_tiles && waves.patches * l->cluster[0] * l->cluster[1] > 4 * (int64_t)device->sm_count) return true;
+    if (l->teams > 1 && waves.patches <= waves.clusters) return true;
+    return waves.steps < l->chain * l->split && l->chain > 1;
+}
+
+static bsm_level with_schedules(bsm_level level, int digit) {
+    level.schedules = BSM_MAX(level.schedules, digit);
+    return level;
+}
+
+static bsm_config with(bsm_config config, bsm_sm90_slot slot, int value) {
+    config.values[slot][0] = value;
+    return config;
+}
+
+// Parameters that rarely interact are varied one at a time.
+static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, const bsm_config *base, bsm_level level) {
+    const int band = kernel->config.values[SM90_BAND][0], evict = kernel->config.values[SM90_EVICT][0];
+    const int prefetch = kernel->config.values[SM90_PREFETCH][0];
+    const bool many_tiles = bsm_census_of(&kernel->problem)->largest[BSM_ALONG_M] > 4 * (int64_t)kernel->sm90.tile[0];
+    const struct {
+        bsm_sm90_slot slot;
+        int value, digit;
+        bool applies;
+    } changes[] = {
+        {SM90_PDL, SM90_PDL_EARLY, 2, !many_tiles},
+        {SM90_PREFETCH, 0, 3, !many_tiles},
+        {SM90_EVICT, !evict, 3, true},
+        {SM90_BAND, 1, 3, many_tiles},
+        {SM90_BAND, 2 * band, 3, many_tiles},
+        {SM90_PREFETCH, prefetch > 1 ? 1 : 4, 3, !many_tiles},
+        {SM90_PDL, SM90_PDL_OFF, 4, !many_tiles},
+        {SM90_STORE_SLOTS, kernel->sm90.warp_pieces, 4, kernel->sm90.store_slots > 0},
+        {SM90_STORE_SLOTS, kernel->sm90.store_slots / 2, 5, kernel->sm90.store_slots > 0},
+    };
+    for (int i = 0; i < BSM_COUNT(changes); i++) {
+        const bsm_config changed = with(*base, changes[i].slot, changes[i].value);
+        bsm_kernel refined;
+        if (changes[i].applies) bsm_offer(e, &changed, with_schedules(level, changes[i].digit), &refined);
+    }
+}
+
+// Fewer stages let several blocks share an SM, of this kernel or of the next one. They also shorten memory's queue,
+// in which decoders and microscales wait.
+static void offer_stage_counts(bsm_enumeration *e, const bsm_device *device, const bsm_config *config,
+                               bsm_level level) {
+    bsm_kernel deepest, kernel;
+    if (!bsm_offer(e, config, level, &deepest)) return;
+    offer_refinements(e, &deepest, config, level);
+    level = with_schedules(level, 2);
+    const int by_registers = deepest.sm90.blocks_by_registers;
+    for (int blocks = 2; blocks <= 4 && (blocks <= by_registers || deepest.sm90.decode_rows); blocks++) {
+        const int stages = bsm_sm90_stages_that_fit(&deepest.sm90, device, blocks);
+        const bsm_config shallow = with(*config, SM90_STAGES, stages);
+        const bool is_useful = stages >= (blocks <= by_registers ? 3 : 5) && stages < deepest.sm90.stages;
+        if (is_useful && bsm_offer(e, &shallow, level, &kernel)) offer_refinements(e, &kernel, &shallow, level);
+    }
+}
+
+// Each number of decoders, and each way to lay out tiles, gets its own stage counts.
+static void offer_decoders_and_tiles(bsm_enumeration *e, const bsm_device *device, const bsm_config *config,
+                                     bsm_level level) {
+    static const int decoder_counts[] = {0, 1, 2, 4, 8};
+    offer_stage_counts(e, device, config, level);
+    for (int i = 0; config->values[SM90_EXPAND][0] == SM90_EXPAND_NONE && i < BSM_COUNT(decoder_counts); i++) {
+        const bsm_config changed = with(*config, SM90_DECODERS, decoder_counts[i]);
+        offer_stage_counts(e, device, &changed, with_schedules(level, decoder_counts[i] ? 2 : 0));
+    }
+    const bsm_config fixed = with(*config, SM90_TILES, SM90_TILES_FIXED);
+    if (bsm_enumerated_problem(e)->op == BSM_OP_GROUPED_MASKED)
+        offer_stage_counts(e, device, &fixed, with_schedules(level, 1));
+}
+
+static void offer_main_loops(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
+    static const struct {
+        int expand, chain;
+    } loops[] = {{BSM_AUTO, 1},      {BSM_AUTO, 4},         {SM90_EXPAND_NONE, 1}, {SM90_EXPAND_A, 1},
+                 {SM90_EXPAND_B, 1}, {SM90_EXPAND_BOTH, 1}, {SM90_EXPAND_FP8, 1},  {SM90_EXPAND_FP8, 4}};
+    const bool is_microscaled = bsm_is_microscaled(bsm_enumerated_problem(e)->b);
+    for (int i = 0; i < BSM_COUNT(loops); i++) {
+        if (is_microscaled == (loops[i].expand == BSM_AUTO)) continue;
+        config = with(with(config, SM90_EXPAND, loops[i].expand), SM90_CHAIN, loops[i].chain);
+        offer_decoders_and_tiles(e, device, &config, level);
+    }
+}
+
+static bool has_param(const bsm_family *family, bsm_sm90_slot slot) {
+    for (const bsm_param *const *param = family->params; *param; param++)
+        if ((*param)->slot == (int)slot) return true;
+    return false;
+}
+
+void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device, const bsm_family *family, int tile_m,
+                         int tile_n, bsm_level level) {
+    static const struct {
+        int m, n, split, digit;
+    } clusters[] = {{1, 1, 1, 0}, {2, 1, 1, 1}, {1, 2, 1, 1}, {1, 1, 2, 1}, {1, 1, 4, 1}, {1, 1, 3, 2},
+                    {1, 1, 7, 2}, {1, 1, 8, 2}, {2, 2, 1, 3}, {1, 1, 5, 3}, {1, 1, 6, 3}, {1, 4, 1, 4},
+                    {4, 1, 1, 4}, {2, 1, 2, 4}, {1, 2, 2, 4}, {4, 2, 1, 5}, {2, 4, 1, 5}};
+    bsm_config config = bsm_config_of(family);
+    config.values[SM90_TILE][0] = tile_m;
+    config.values[SM90_TILE][1] = tile_n;
+    for (int i = 0; i < BSM_COUNT(clusters); i++) {
+        const bool splits = clusters[i].split > 1;
+        if (splits && !has_param(family, SM90_SPLIT)) continue;
+        config.values[SM90_CLUSTER][0] = clusters[i].m;
+        config.values[SM90_CLUSTER][1] = clusters[i].n;
+        config.values[SM90_SPLIT][0] = clusters[i].split;
+        bsm_level here = with_schedules(level, splits ? 2 : 0);
+        here.clusters = clusters[i].digit;
+        offer_main_loops(enumeration, device, config, here);
+    }
+}

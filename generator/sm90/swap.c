@@ -1,0 +1,56 @@
+// B takes wgmma's 64-row side and A its narrow one, so a tile may be 8 rows of A. With K split over a cluster, this
+// keeps every SM loading when M is small.
+#include "base/numbers.h"
+#include "sm90/sm90.h"
+
+static const bsm_param *const params[] = {
+    &bsm_sm90_params[SM90_TILE],        &bsm_sm90_params[SM90_WARPGROUPS],
+    &bsm_sm90_params[SM90_MMA_N],       &bsm_sm90_params[SM90_CHAIN],
+    &bsm_sm90_params[SM90_CLUSTER],     &bsm_sm90_params[SM90_SPLIT],
+    &bsm_sm90_params[SM90_STORE_SLOTS], &bsm_sm90_params[SM90_EXPAND],
+    &bsm_sm90_params[SM90_DECODERS],    &bsm_sm90_params[SM90_TILES],
+    &bsm_sm90_params[SM90_STAGES],      &bsm_sm90_params[SM90_BAND],
+    &bsm_sm90_params[SM90_PDL],         &bsm_sm90_params[SM90_PREFETCH],
+    &bsm_sm90_params[SM90_EVICT],       NULL,
+};
+
+// Decoded rows need so little room and bandwidth that four slabs are a usual choice.
+static void offer_height(bsm_enumeration *enumeration, const bsm_device *device, int64_t tile_m, int digit) {
+    const int highest = bsm_is_microscaled(bsm_enumerated_problem(enumeration)->b) && tile_m > SM90_SLAB ? 2 : 3;
+    for (int slabs = 1; slabs <= 4; slabs++)
+        bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_swap, (int)tile_m, slabs * SM90_SLAB,
+                            (bsm_level){0, 0, BSM_MIN(slabs - 1, highest), digit});
+}
+
+// Only here can a microscaled B be decoded in registers, which pays at any M.
+static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
+    const int64_t tallest = BSM_MAX(bsm_census_of(problem)->largest[BSM_ALONG_M], 1);
+    const bool decodes = bsm_is_microscaled(problem->b), is_grouped = bsm_is_grouped(problem);
+    const int64_t most = decodes ? 256 : 128;
+    for (int parts = 1; parts <= (tallest > 16 ? 2 : 1); parts++) {
+        const int64_t part = bsm_ceil_div(tallest, parts), tile_m = bsm_round_up(part, part > 32 ? 16 : 8);
+        if (tile_m <= most) offer_height(enumeration, device, tile_m, 2 * (parts - 1));
+    }
+    if (!decodes && !is_grouped) {
+        if (tallest > 2 * most) offer_height(enumeration, device, most, 2);
+        return;
+    }
+    for (int tile_m = is_grouped ? 8 : 32; tile_m <= BSM_MIN(most, 2 * tallest - 1); tile_m += BSM_MIN(tile_m, 32))
+        offer_height(enumeration, device, tile_m, tile_m & (tile_m - 1) ? 2 : 1);
+    if (problem->alignment) offer_height(enumeration, device, 8, 0); // which divides any alignment
+}
+
+static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
+    kernel->sm90.teams = 1;
+    kernel->sm90.swap = true;
+    return bsm_sm90_resolve(kernel, device);
+}
+
+const bsm_family bsm_sm90_swap = {
+    .name = "sm90_swap",
+    .summary = "A and B change sides, for a small M; K may be split over a cluster",
+    .params = params,
+    .enumerate = enumerate,
+    .resolve = resolve,
+    BSM_SM90_FAMILY,
+};

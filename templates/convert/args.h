@@ -1,0 +1,23 @@
+// The one argument of a conversion's kernels. The host's C and the kernels' C++ both include this.
+#ifndef BSM_CONVERT_ARGS_H
+#define BSM_CONVERT_ARGS_H
+
+#include "sm90/args.h"
+
+// The first pass of two fills the workspace with the peaks of its blocks, repeated as need be.
+enum { BSM_SURVEY_THREADS = 1024, BSM_PEAKS = 256, BSM_CONVERT_SHARED_BYTES = 4 * 32 };
+
+typedef struct {
+    bsm_view a, d, a_scales, d_scales;
+    float *tensor_scale; // FP8's one scale, or NVFP4's global one, which may be null
+    unsigned *peaks;
+    unsigned long long a_policy, d_policy;
+    unsigned rows, columns;             // of elements; for convert_scales, of scales
+    unsigned scale_rows, scale_columns; // that are written, with a tiled layout's padding
+    unsigned tiles;
+    unsigned prefetch_tiles; // of each block, fetched into L2 before the previous kernel has ended
+    bsm_divisor tiles_across;
+    int release_early;
+} bsm_convert_args;
+
+#endif

@@ -1,0 +1,142 @@
+// Test data, a float64 reference and the comparison. It shares no code with the kernels that it judges.
+#include "harness/arrays.cuh"
+
+// Rounds ties away from zero and saturates, which is good enough for making up data.
+DEVICE u32 encode(float value, const Encoding &e) {
+    const int dropped = 23 - e.mantissa_bits;
+    const u32 bits = __float_as_uint(fabsf(value) * power_of_two(e.bias - 127));
+    return min((bits + (1u << dropped >> 1)) >> dropped, e.largest) | u32(value < 0) << (e.bits - 1);
+}
+
+DEVICE u64 scramble(u64 x) {
+    x = (x ^ x >> 30) * 0xBF58476D1CE4E5B9ull;
+    x = (x ^ x >> 27) * 0x94D049BB133111EBull;
+    return x ^ x >> 31;
+}
+
+// It depends on the coordinates alone, whatever the layout and the number of rows.
+DEVICE u32 make_up(const bsm_fill_args &args, i64 group, i64 row, i64 column) {
+    const u64 bits = scramble(scramble(args.seed + group) + (u64(row) << 32 | column));
+    const float u = float((bits >> 40) + 1) * 0x1p-24f, v = float(bits & 0xFFFFFF) * 0x1p-24f;
+    const Encoding e = encoding_of(args.array.type);
+    if (!args.is_scale) return encode(args.mean + args.deviation * sqrtf(-2 * logf(u)) * cosf(6.2831853f * v), e);
+    return encode(args.mean * exp2f(2 * v - 1) * power_of_two(args.tilt * int(column * 5 % 9 - 4) / 4), e);
+}
+
+extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void fill(const __grid_constant__ bsm_fill_args args) {
+    const bsm_array &array = args.array;
+    const int bits = encoding_of(array.type).bits, together = bits == 4 ? 2 : 1;
+    for_each_element(array.groups, array.rows, array.columns / together, [&](i64 group, i64 row, i64 number) {
+        const i64 column = number * together;
+        const u32 second = bits == 4 ? make_up(args, group, row, column + 1) << 4 : 0;
+        write_bits(array, group, row, column, make_up(args, group, row, column) | second);
+    });
+}
+
+DEVICE double dequantize(const bsm_reference_operand &operand, i64 group, i64 row, i64 k) {
+    if (operand.values.layout == SHUFFLED) row = shuffled_row(row);
+    const double value = read(operand.values, group, row, k);
+    if (!operand.scales.data) return value;
+    return value * read(operand.scales, group, u32(row) / u32(operand.block_rows), u32(k) / u32(operand.block_k));
+}
+
+constexpr int TILE = BSM_REFERENCE_TILE, DEPTH = BSM_REFERENCE_DEPTH, SPREAD = 16, EACH = TILE / SPREAD;
+
+struct ReferenceTiles {
+    double values[2][DEPTH][TILE + 1];
+    float squares[2][DEPTH][TILE + 1];
+};
+static_assert(sizeof(ReferenceTiles) == BSM_REFERENCE_SHARED_BYTES && SPREAD * SPREAD == BSM_HARNESS_THREADS);
+
+// One block for each 64x64 outputs.
+extern "C" __global__
+__launch_bounds__(BSM_HARNESS_THREADS) void reference(const __grid_constant__ bsm_reference_args args) {
+    ReferenceTiles &tiles = *reinterpret_cast<ReferenceTiles *>(shared_memory());
+    const i64 down = (args.end[0] - args.first[0] + TILE - 1) / TILE;
+    const i64 across = (args.end[1] - args.first[1] + TILE - 1) / TILE;
+    const i64 group = args.first_group + blockIdx.x / (down * across);
+    const i64 first[2] = {args.first[0] + blockIdx.x / across % down * TILE,
+                          args.first[1] + blockIdx.x % across * TILE};
+    const int y = threadIdx.x / SPREAD, x = threadIdx.x % SPREAD;
+
+    double sums[EACH][EACH] = {};
+    float squares[EACH][EACH] = {};
+    for (i64 k = args.first[2]; k < args.end[2]; k += DEPTH) {
+        __syncthreads();
+#pragma unroll
+        for (int side = 0; side < 2; side++) {
+#pragma unroll 1
+            for (int row = y; row < TILE; row += SPREAD) {
+                const bool inside = first[side] + row < args.end[side] && k + x < args.end[2];
+                const double value = inside ? dequantize(args.operands[side], group, first[side] + row, k + x) : 0;
+                tiles.values[side][x][row] = value;
+                tiles.squares[side][x][row] = float(value * value);
+            }
+        }
+        __syncthreads();
+#pragma unroll 2
+        for (int d = 0; d < DEPTH; d++) {
+#pragma unroll
+            for (int e = 0; e < EACH * EACH; e++) {
+                const int i = e / EACH, j = e % EACH;
+                sums[i][j] += tiles.values[0][d][y + i * SPREAD] * tiles.values[1][d][x + j * SPREAD];
+                squares[i][j] += tiles.squares[0][d][y + i * SPREAD] * tiles.squares[1][d][x + j * SPREAD];
+            }
+        }
+    }
+
+#pragma unroll
+    for (int e = 0; e < EACH * EACH; e++) {
+        const int i = e / EACH, j = e % EACH;
+        const i64 m = first[0] + y + i * SPREAD, n = first[1] + x + j * SPREAD;
+        if (m >= args.end[0] || n >= args.end[1]) continue;
+        const float alpha = args.global_scale.data ? read(args.global_scale, group, n, 0) : args.alpha;
+        const float addend = args.c.data ? args.beta * read(args.c, group, m, n) : 0;
+        const float slack =
+            args.slack_per_norm * sqrtf(squares[i][j]) + args.slack_per_value * fabsf(float(sums[i][j]));
+        args.expected[group * args.expected_group_stride + (m - args.first_row) * args.operands[1].values.rows + n] = {
+            float(alpha * sums[i][j] + addend), fabsf(alpha) * slack + 0x1p-22f * fabsf(addend)};
+    }
+}
+
+DEVICE void count_stray(const bsm_compare_args &args, const void *data, i64 from, i64 to, i64 thread, i64 threads) {
+    for (i64 at = from + thread; at < to; at += threads)
+        if (static_cast<const u8 *>(data)[at] != BSM_POISON) atomicAdd(&args.verdict->stray, 1ull);
+}
+
+// Judges every output, and every byte of the guards and the padding round them.
+extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
+                                        1) void compare(const __grid_constant__ bsm_compare_args args) {
+    const bsm_array &d = args.d;
+    const i64 rows = d.rows - args.first_row, bytes = encoding_of(d.type).bits / 8;
+    u64 wrong = 0, first_wrong = ~0ull;
+    float worst = 0;
+    for_each_element(d.groups, rows, d.columns, [&](i64 group, i64 row, i64 column) {
+        const u64 number = (group * rows + row) * d.columns + column;
+        const bsm_expected expected = args.expected[number];
+        const i64 at = index_of(d, group, args.first_row + row, column) * bytes;
+        if (__float_as_uint(expected.slack) == BSM_ANYTHING * 0x01010101u) return;
+        if (__float_as_uint(expected.slack) == BSM_POISON * 0x01010101u)
+            return count_stray(args, d.data, at, at + bytes, 0, 1);
+        const float error = fabsf(read(d, group, args.first_row + row, column) - expected.value);
+        const float allowed = expected.slack + args.rounding * (fabsf(expected.value) + expected.slack) + args.tiniest;
+        if (error <= allowed)
+            worst = fmaxf(worst, error / allowed);
+        else if (wrong++ == 0)
+            first_wrong = number;
+    });
+    if (wrong) atomicAdd(&args.verdict->wrong, wrong);
+    if (wrong) atomicMin(&args.verdict->first_wrong, first_wrong);
+    if (__float_as_uint(worst) > args.verdict->worst) atomicMax(&args.verdict->worst, __float_as_uint(worst));
+
+    for_each_element(d.groups, d.rows, 32, [&](i64 group, i64 row, i64 lane) {
+        if (row + 1 == d.rows && group + 1 == d.groups) return;
+        const i64 next = row + 1 < d.rows ? index_of(d, group, row + 1, 0) : index_of(d, group + 1, 0, 0);
+        count_stray(args, d.data, index_of(d, group, row, d.columns) * bytes, next * bytes, lane, 32);
+    });
+    const i64 thread = i64(blockIdx.x) * blockDim.x + threadIdx.x, threads = i64(gridDim.x) * blockDim.x;
+    const i64 end = d.rows && d.columns ? index_of(d, d.groups - 1, d.rows - 1, d.columns) * bytes : 0;
+    count_stray(args, d.data, -args.guard_bytes, 0, thread, threads);
+    count_stray(args, d.data, end, args.span_bytes, thread, threads);
+    count_stray(args, args.past_workspace, 0, args.past_workspace ? BSM_WORKSPACE_GUARD_BYTES : 0, thread, threads);
+}

@@ -1,0 +1,19 @@
+// The one argument of a portable GEMM kernel. The host's C and the kernels' C++ both include this.
+#ifndef BSM_PORTABLE_ARGS_H
+#define BSM_PORTABLE_ARGS_H
+
+#include "sm90/args.h"
+
+typedef struct {
+    int sides[3]; // M, N and K
+    int groups;
+    unsigned tiles[2]; // that cover M and N
+    unsigned band;     // tiles along M that walk along N together
+    float alpha, beta;
+    bsm_view operands[2], c, d;
+    bsm_view scales[2];  // those that change along K
+    bsm_view factors[2]; // and those that do not; without data they are 1
+    const int *routing;
+} bsm_portable_args;
+
+#endif
