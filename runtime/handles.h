@@ -15,21 +15,21 @@ struct bsm_cache {
     char *miss_log; // its path, or NULL
 };
 
-// What bsm_prepare made of one rung.
+// What bsm_prepare made of one entry.
 typedef struct {
     bsm_launcher launcher;
     CUmodule module;
-    bool owns_module; // an earlier rung may have the same cubin
+    bool owns_module; // an earlier entry may have the same cubin
     bool compiled;
     bsm_line config;
-} bsm_loaded_rung;
+} bsm_loaded_entry;
 
 struct bsm_gemm {
     bsm_problem problem; // its m is the least that was prepared
     int64_t max_m;
     CUcontext context;
-    bsm_ladder ladder;
-    bsm_loaded_rung *loaded; // one for each rung
+    bsm_dispatch_table table;
+    bsm_loaded_entry *loaded; // one for each entry
     size_t workspace_bytes;
 };
 

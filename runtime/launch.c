@@ -3,8 +3,8 @@
 
 #include <inttypes.h>
 
-static bsm_status find_rung(const bsm_gemm *gemm, int64_t m, int *index) {
-    *index = bsm_ladder_find(&gemm->ladder, m);
+static bsm_status find_entry(const bsm_gemm *gemm, int64_t m, int *index) {
+    *index = bsm_dispatch_find(&gemm->table, m);
     if (*index >= 0) return BSM_OK;
     if (m >= gemm->problem.m && m <= gemm->max_m)
         return BSM_FAIL(BSM_ERROR_NOT_FOUND, "an empty problem has no kernel");
@@ -15,12 +15,12 @@ static bsm_status find_rung(const bsm_gemm *gemm, int64_t m, int *index) {
 bsm_status bsm_describe(const bsm_gemm *gemm, int64_t m, bsm_choice *choice) {
     BSM_REQUIRE(gemm);
     int index = 0;
-    BSM_TRY(find_rung(gemm, m, &index));
-    const bsm_rung *rung = &gemm->ladder.rungs[index];
+    BSM_TRY(find_entry(gemm, m, &index));
+    const bsm_dispatch_entry *entry = &gemm->table.entries[index];
     const bsm_choice answer = {.config = gemm->loaded[index].config.text,
-                               .tuned_m = rung->tuned_m,
-                               .time_us = rung->time_us,
-                               .origin = bsm_rung_origin(rung, m),
+                               .tuned_m = entry->tuned_m,
+                               .time_us = entry->time_us,
+                               .origin = bsm_origin_at(entry, m),
                                .compiled = gemm->loaded[index].compiled};
     return bsm_hand_back("choice", &answer, sizeof answer, choice, BSM_FIRST_CHOICE_BYTES, BSM_DROP_UNKNOWN);
 }
@@ -35,7 +35,7 @@ bsm_status bsm_launch(const bsm_gemm *gemm, const bsm_operands *operands, bsm_st
     problem.m = ours.m;
     if (ours.m >= 0 && bsm_is_empty(&problem)) return BSM_OK;
     int index = 0;
-    BSM_TRY(find_rung(gemm, ours.m, &index));
+    BSM_TRY(find_entry(gemm, ours.m, &index));
     const bsm_launcher *launcher = &gemm->loaded[index].launcher;
 
     CUcontext current = NULL;

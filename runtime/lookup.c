@@ -38,19 +38,19 @@ bsm_status bsm_find_cubin(const bsm_lookup *lookup, bsm_cubin_key key, bsm_cubin
     return BSM_OK;
 }
 
-static bsm_status append(bsm_ladder *ladder, const bsm_rung *rung) {
-    if ((ladder->count & (ladder->count - 1)) == 0) { // grow at each power of two
-        bsm_rung *rungs = realloc(ladder->rungs, (size_t)BSM_MAX(1, 2 * ladder->count) * sizeof *rungs);
-        if (!rungs) return BSM_OUT_OF_MEMORY();
-        ladder->rungs = rungs;
+static bsm_status append(bsm_dispatch_table *table, const bsm_dispatch_entry *entry) {
+    if ((table->count & (table->count - 1)) == 0) { // grow at each power of two
+        bsm_dispatch_entry *entries = realloc(table->entries, (size_t)BSM_MAX(1, 2 * table->count) * sizeof *entries);
+        if (!entries) return BSM_OUT_OF_MEMORY();
+        table->entries = entries;
     }
-    ladder->rungs[ladder->count++] = *rung;
+    table->entries[table->count++] = *entry;
     return BSM_OK;
 }
 
-static bsm_status can_be_loaded(const bsm_lookup *lookup, const bsm_rung *rung, bool *can) {
+static bsm_status can_be_loaded(const bsm_lookup *lookup, const bsm_dispatch_entry *entry, bool *can) {
     bsm_cubin cubin = {0};
-    if (lookup->stored_cubins_only) BSM_TRY(bsm_find_cubin(lookup, rung->key, &cubin));
+    if (lookup->stored_cubins_only) BSM_TRY(bsm_find_cubin(lookup, entry->key, &cubin));
     *can = !lookup->stored_cubins_only || cubin.image;
     free(cubin.image);
     return BSM_OK;
@@ -61,7 +61,7 @@ static bsm_status can_be_loaded(const bsm_lookup *lookup, const bsm_rung *rung, 
 typedef struct {
     const bsm_lookup *lookup;
     const bsm_problem *problem;
-    bsm_ladder *winners;
+    bsm_dispatch_table *winners;
     bsm_status status;
 } collector;
 
@@ -70,28 +70,28 @@ typedef struct {
 static void collect(void *context, const bsm_result *winner) {
     collector *c = context;
     const bsm_device *device = c->lookup->device;
-    bsm_rung rung = {.first_m = c->winners->count, // breaks ties in the sort, until the rung gets its range
-                     .tuned_m = winner->m,
-                     .origin = !*winner->card                            ? BSM_ORIGIN_UNMEASURED
-                               : strcmp(winner->card, device->card) == 0 ? BSM_ORIGIN_EXACT
-                                                                         : BSM_ORIGIN_OTHER_CARD};
+    bsm_dispatch_entry entry = {.first_m = c->winners->count, // breaks ties in the sort, until the entry gets its range
+                                .tuned_m = winner->m,
+                                .origin = !*winner->card                            ? BSM_ORIGIN_UNMEASURED
+                                          : strcmp(winner->card, device->card) == 0 ? BSM_ORIGIN_EXACT
+                                                                                    : BSM_ORIGIN_OTHER_CARD};
     bsm_problem tuned = *c->problem;
     tuned.m = winner->m;
     bsm_config config;
     if (c->status != BSM_OK || bsm_problem_finish(&tuned) != BSM_OK ||
         bsm_config_parse(winner->config, &config) != BSM_OK ||
-        bsm_resolve(&tuned, device, &config, &rung.kernel) != BSM_OK)
+        bsm_resolve(&tuned, device, &config, &entry.kernel) != BSM_OK)
         return;
-    c->status = bsm_kernel_key(&rung.kernel, &rung.key);
-    rung.stale = strcmp(rung.key.text, winner->cubin_key) != 0;
-    if (config.family->is_unproven && (rung.origin != BSM_ORIGIN_EXACT || rung.stale)) return;
-    rung.time_us = rung.stale ? 0 : winner->time_us;
-    snprintf(rung.card, sizeof rung.card, "%s", winner->card);
-    if (c->status == BSM_OK) c->status = append(c->winners, &rung);
+    c->status = bsm_kernel_key(&entry.kernel, &entry.key);
+    entry.stale = strcmp(entry.key.text, winner->cubin_key) != 0;
+    if (config.family->is_unproven && (entry.origin != BSM_ORIGIN_EXACT || entry.stale)) return;
+    entry.time_us = entry.stale ? 0 : winner->time_us;
+    snprintf(entry.card, sizeof entry.card, "%s", winner->card);
+    if (c->status == BSM_OK) c->status = append(c->winners, &entry);
 }
 
 static int by_origin_then_m(const void *left, const void *right) {
-    const bsm_rung *a = left, *b = right;
+    const bsm_dispatch_entry *a = left, *b = right;
     if (a->origin != b->origin) return a->origin < b->origin ? -1 : 1;
     if (a->tuned_m != b->tuned_m) return a->tuned_m < b->tuned_m ? -1 : 1;
     if (a->stale != b->stale) return a->stale ? 1 : -1;
@@ -99,22 +99,22 @@ static int by_origin_then_m(const void *left, const void *right) {
 }
 
 // Leaves the usable winners of the earliest step that has any, one for each M, in order.
-static bsm_status find_winners(const bsm_lookup *lookup, const bsm_problem *problem, bsm_ladder *winners) {
+static bsm_status find_winners(const bsm_lookup *lookup, const bsm_problem *problem, bsm_dispatch_table *winners) {
     const bsm_line key = bsm_problem_key(problem);
     const bsm_result_filter filter = {.problem = key.text, .m = -1, .arch = lookup->device->arch};
     collector c = {lookup, problem, winners, BSM_OK};
     for (int i = 0; i < lookup->store_count; i++)
         BSM_TRY(bsm_store_status(bsm_store_visit(lookup->stores[i], BSM_WINNERS, filter, collect, &c)));
     BSM_TRY(c.status);
-    if (winners->count) qsort(winners->rungs, (size_t)winners->count, sizeof *winners->rungs, by_origin_then_m);
+    if (winners->count) qsort(winners->entries, (size_t)winners->count, sizeof *winners->entries, by_origin_then_m);
 
     int kept = 0;
     for (int i = 0; i < winners->count; i++) {
-        const bsm_rung *rung = &winners->rungs[i], *last = &winners->rungs[BSM_MAX(kept - 1, 0)];
-        if (kept && (rung->origin != last->origin || rung->tuned_m == last->tuned_m)) continue;
+        const bsm_dispatch_entry *entry = &winners->entries[i], *last = &winners->entries[BSM_MAX(kept - 1, 0)];
+        if (kept && (entry->origin != last->origin || entry->tuned_m == last->tuned_m)) continue;
         bool usable = false;
-        BSM_TRY(can_be_loaded(lookup, rung, &usable));
-        if (usable) winners->rungs[kept++] = *rung;
+        BSM_TRY(can_be_loaded(lookup, entry, &usable));
+        if (usable) winners->entries[kept++] = *entry;
     }
     winners->count = kept;
     return BSM_OK;
@@ -127,33 +127,33 @@ static int64_t border_between(int64_t lower, int64_t upper) {
     return BSM_MAX(lower, BSM_MIN(mean, upper / 2));
 }
 
-static void share_out(bsm_ladder *ladder, int64_t min_m, int64_t max_m) {
+static void share_out(bsm_dispatch_table *table, int64_t min_m, int64_t max_m) {
     int kept = 0;
-    for (int i = 0; i < ladder->count && min_m <= max_m; i++) {
-        bsm_rung rung = ladder->rungs[i];
-        rung.first_m = min_m;
-        rung.last_m = max_m;
-        if (i + 1 < ladder->count)
-            rung.last_m = BSM_MIN(max_m, border_between(rung.tuned_m, ladder->rungs[i + 1].tuned_m));
-        if (rung.last_m < rung.first_m) continue;
-        ladder->rungs[kept++] = rung;
-        min_m = rung.last_m + 1;
+    for (int i = 0; i < table->count && min_m <= max_m; i++) {
+        bsm_dispatch_entry entry = table->entries[i];
+        entry.first_m = min_m;
+        entry.last_m = max_m;
+        if (i + 1 < table->count)
+            entry.last_m = BSM_MIN(max_m, border_between(entry.tuned_m, table->entries[i + 1].tuned_m));
+        if (entry.last_m < entry.first_m) continue;
+        table->entries[kept++] = entry;
+        min_m = entry.last_m + 1;
     }
-    ladder->count = kept;
+    table->count = kept;
 }
 
 // ---- The cost model
 
-bsm_status bsm_take_next_choice(const bsm_lookup *lookup, bsm_problem problem, bsm_rung *rung) {
+bsm_status bsm_take_next_choice(const bsm_lookup *lookup, bsm_problem problem, bsm_dispatch_entry *entry) {
     bsm_space shortlist = {0};
     bsm_status status = bsm_space_of_level(&problem, lookup->device, (bsm_level){0}, &shortlist);
     bool usable = false;
-    for (; status == BSM_OK && !usable && rung->choices_seen < shortlist.count; rung->choices_seen++) {
-        const bsm_kernel *choice = &shortlist.kernels[rung->choices_seen];
+    for (; status == BSM_OK && !usable && entry->choices_seen < shortlist.count; entry->choices_seen++) {
+        const bsm_kernel *choice = &shortlist.kernels[entry->choices_seen];
         if (choice->config.family->is_unproven) continue;
-        rung->kernel = *choice;
-        status = bsm_kernel_key(choice, &rung->key);
-        if (status == BSM_OK) status = can_be_loaded(lookup, rung, &usable);
+        entry->kernel = *choice;
+        status = bsm_kernel_key(choice, &entry->key);
+        if (status == BSM_OK) status = can_be_loaded(lookup, entry, &usable);
     }
     bsm_space_free(&shortlist);
     if (status != BSM_OK || usable) return status;
@@ -162,20 +162,22 @@ bsm_status bsm_take_next_choice(const bsm_lookup *lookup, bsm_problem problem, b
 }
 
 // Asks once for each doubling of M.
-static bsm_status ask_model(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_ladder *ladder) {
+static bsm_status ask_model(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m,
+                            bsm_dispatch_table *table) {
     bsm_problem asked = *problem;
     for (int64_t first = problem->m, last = 8; first <= max_m; last *= 2) {
         if (last < first) continue;
         asked.m = BSM_MIN(last, max_m);
-        bsm_rung rung = {.first_m = first, .last_m = asked.m, .tuned_m = asked.m, .origin = BSM_ORIGIN_COST_MODEL};
-        BSM_TRY(bsm_take_next_choice(lookup, asked, &rung));
-        BSM_TRY(append(ladder, &rung));
+        bsm_dispatch_entry entry = {
+            .first_m = first, .last_m = asked.m, .tuned_m = asked.m, .origin = BSM_ORIGIN_COST_MODEL};
+        BSM_TRY(bsm_take_next_choice(lookup, asked, &entry));
+        BSM_TRY(append(table, &entry));
         first = last + 1;
     }
     return BSM_OK;
 }
 
-// ---- The ladder
+// ---- The table
 
 static bsm_status forbidden(const bsm_lookup *lookup, const bsm_problem *problem, int64_t m) {
     bsm_problem missing = *problem;
@@ -186,36 +188,37 @@ static bsm_status forbidden(const bsm_lookup *lookup, const bsm_problem *problem
                     bsm_origin_name(lookup->last_origin));
 }
 
-static bsm_status fill_ladder(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_ladder *ladder) {
+static bsm_status fill_table(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m,
+                             bsm_dispatch_table *table) {
     const bsm_origin last_origin = lookup->last_origin ? lookup->last_origin : BSM_ORIGIN_COST_MODEL;
-    BSM_TRY(find_winners(lookup, problem, ladder));
-    if (ladder->count == 0)
-        return last_origin == BSM_ORIGIN_COST_MODEL ? ask_model(lookup, problem, max_m, ladder)
+    BSM_TRY(find_winners(lookup, problem, table));
+    if (table->count == 0)
+        return last_origin == BSM_ORIGIN_COST_MODEL ? ask_model(lookup, problem, max_m, table)
                                                     : forbidden(lookup, problem, problem->m);
-    share_out(ladder, problem->m, max_m);
-    for (const bsm_rung *rung = ladder->rungs; rung < ladder->rungs + ladder->count; rung++) {
-        if (bsm_rung_origin(rung, rung->first_m) > last_origin) return forbidden(lookup, problem, rung->first_m);
-        if (bsm_rung_origin(rung, rung->last_m) > last_origin) return forbidden(lookup, problem, rung->last_m);
+    share_out(table, problem->m, max_m);
+    for (const bsm_dispatch_entry *entry = table->entries; entry < table->entries + table->count; entry++) {
+        if (bsm_origin_at(entry, entry->first_m) > last_origin) return forbidden(lookup, problem, entry->first_m);
+        if (bsm_origin_at(entry, entry->last_m) > last_origin) return forbidden(lookup, problem, entry->last_m);
     }
     return BSM_OK;
 }
 
-bsm_status bsm_look_up(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_ladder *ladder) {
-    *ladder = (bsm_ladder){0};
-    const bsm_status status = fill_ladder(lookup, problem, max_m, ladder);
+bsm_status bsm_look_up(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_dispatch_table *table) {
+    *table = (bsm_dispatch_table){0};
+    const bsm_status status = fill_table(lookup, problem, max_m, table);
     if (status != BSM_OK) {
-        free(ladder->rungs);
-        *ladder = (bsm_ladder){0};
+        free(table->entries);
+        *table = (bsm_dispatch_table){0};
     }
     return status;
 }
 
-int bsm_ladder_find(const bsm_ladder *ladder, int64_t m) {
-    for (int low = 0, high = ladder->count; low < high;) {
+int bsm_dispatch_find(const bsm_dispatch_table *table, int64_t m) {
+    for (int low = 0, high = table->count; low < high;) {
         const int middle = (low + high) / 2;
-        if (m < ladder->rungs[middle].first_m)
+        if (m < table->entries[middle].first_m)
             high = middle;
-        else if (m > ladder->rungs[middle].last_m)
+        else if (m > table->entries[middle].last_m)
             low = middle + 1;
         else
             return middle;
@@ -223,12 +226,12 @@ int bsm_ladder_find(const bsm_ladder *ladder, int64_t m) {
     return -1;
 }
 
-bsm_origin bsm_rung_origin(const bsm_rung *rung, int64_t m) {
-    return rung->origin == BSM_ORIGIN_EXACT && m != rung->tuned_m ? BSM_ORIGIN_NEAREST_M : rung->origin;
+bsm_origin bsm_origin_at(const bsm_dispatch_entry *entry, int64_t m) {
+    return entry->origin == BSM_ORIGIN_EXACT && m != entry->tuned_m ? BSM_ORIGIN_NEAREST_M : entry->origin;
 }
 
-double bsm_rung_distance(const bsm_rung *rung, int64_t m) {
-    return (double)BSM_MAX(m, rung->tuned_m) / (double)BSM_MAX(BSM_MIN(m, rung->tuned_m), 1);
+double bsm_distance_to(const bsm_dispatch_entry *entry, int64_t m) {
+    return (double)BSM_MAX(m, entry->tuned_m) / (double)BSM_MAX(BSM_MIN(m, entry->tuned_m), 1);
 }
 
 const char *bsm_origin_name(bsm_origin origin) {

@@ -10,20 +10,20 @@
 typedef struct {
     int64_t first_m, last_m;
     int64_t tuned_m;
-    bsm_origin origin; // BSM_ORIGIN_EXACT holds at tuned_m alone: ask bsm_rung_origin
+    bsm_origin origin; // BSM_ORIGIN_EXACT holds at tuned_m alone: ask bsm_origin_at
     double time_us;    // 0 if unmeasured or stale
     bool stale;        // the templates have changed since it was stored
     char card[96];     // where it was tuned
     int choices_seen;  // of the cost model's shortlist
     bsm_kernel kernel;
     bsm_cubin_key key;
-} bsm_rung;
+} bsm_dispatch_entry;
 
-// Rungs that cover a range of M, in order and without gaps.
+// Entries that cover a range of M, in order and without gaps.
 typedef struct {
-    bsm_rung *rungs; // from malloc
+    bsm_dispatch_entry *entries; // from malloc
     int count;
-} bsm_ladder;
+} bsm_dispatch_table;
 
 typedef struct {
     bsm_store *const *stores; // an earlier one hides a later one's winner for the same M
@@ -34,16 +34,16 @@ typedef struct {
 } bsm_lookup;
 
 // Covers every M from problem->m to max_m.
-bsm_status bsm_look_up(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_ladder *ladder);
+bsm_status bsm_look_up(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_dispatch_table *table);
 
-// Gives the rung the cost model's best kernel that it has not seen and that can be loaded.
-bsm_status bsm_take_next_choice(const bsm_lookup *lookup, bsm_problem problem, bsm_rung *rung);
+// Gives the entry the cost model's best kernel that it has not seen and that can be loaded.
+bsm_status bsm_take_next_choice(const bsm_lookup *lookup, bsm_problem problem, bsm_dispatch_entry *entry);
 
-// The rung that serves `m`, or -1.
-int bsm_ladder_find(const bsm_ladder *ladder, int64_t m);
+// The entry that serves `m`, or -1.
+int bsm_dispatch_find(const bsm_dispatch_table *table, int64_t m);
 
-bsm_origin bsm_rung_origin(const bsm_rung *rung, int64_t m);
-double bsm_rung_distance(const bsm_rung *rung, int64_t m); // the ratio of `m` and tuned_m, from 1 up
+bsm_origin bsm_origin_at(const bsm_dispatch_entry *entry, int64_t m);
+double bsm_distance_to(const bsm_dispatch_entry *entry, int64_t m); // the ratio of `m` and tuned_m, from 1 up
 const char *bsm_origin_name(bsm_origin origin);
 
 // The key under which a kernel's cubin is stored.

@@ -79,11 +79,11 @@ bsm_status bsm_miss_log_open(const char *path, char **absolute_path) {
 }
 
 // A range is meant to be served by neighbours, so there only a winner that is twice as far or more is a miss.
-static bool is_miss(const bsm_ladder *ladder, int64_t m, bool in_range) {
-    const int index = bsm_ladder_find(ladder, m);
-    if (index < 0 || ladder->rungs[index].stale) return true;
-    const bsm_origin origin = bsm_rung_origin(&ladder->rungs[index], m);
-    if (origin == BSM_ORIGIN_NEAREST_M && in_range) return bsm_rung_distance(&ladder->rungs[index], m) >= 2;
+static bool is_miss(const bsm_dispatch_table *table, int64_t m, bool in_range) {
+    const int index = bsm_dispatch_find(table, m);
+    if (index < 0 || table->entries[index].stale) return true;
+    const bsm_origin origin = bsm_origin_at(&table->entries[index], m);
+    if (origin == BSM_ORIGIN_NEAREST_M && in_range) return bsm_distance_to(&table->entries[index], m) >= 2;
     return origin != BSM_ORIGIN_EXACT;
 }
 
@@ -95,11 +95,11 @@ static void add_once(open_log *log, const bsm_problem *problem) {
     if (!strstr(log->text.text, line.text)) bsm_buffer_add(&log->text, "%s", line.text + 1);
 }
 
-void bsm_miss_log_add(const char *path, const bsm_problem *problem, int64_t max_m, const bsm_ladder *ladder) {
+void bsm_miss_log_add(const char *path, const bsm_problem *problem, int64_t max_m, const bsm_dispatch_table *table) {
     int64_t misses[64]; // a range stands for its ends and the powers of two between them
     int count = 0;
     for (int64_t m = BSM_MAX(problem->m, 1);; m = BSM_MIN(next_power_of_two(m), max_m)) {
-        if (is_miss(ladder, m, max_m > problem->m)) misses[count++] = m;
+        if (is_miss(table, m, max_m > problem->m)) misses[count++] = m;
         if (m >= max_m) break;
     }
     if (count == 0) return;

@@ -30,14 +30,14 @@ static void keep_cubin(const preparation *p, const bsm_cubin *cubin) {
     pthread_mutex_unlock(&p->cache->lock);
 }
 
-static bsm_status load_module(const preparation *p, const bsm_rung *rung, bsm_loaded_rung *loaded) {
+static bsm_status load_module(const preparation *p, const bsm_dispatch_entry *entry, bsm_loaded_entry *loaded) {
     bsm_cubin cubin;
-    BSM_TRY(find_cubin(p, rung->key, &cubin));
+    BSM_TRY(find_cubin(p, entry->key, &cubin));
     if (!p->lookup.stored_cubins_only) bsm_drop_if_too_new(&cubin);
     if (!cubin.image) {
         if (p->lookup.stored_cubins_only)
-            return BSM_FAIL(BSM_ERROR_NOT_FOUND, "cubin %s left the cache while it was being read", rung->key.text);
-        BSM_TRY(bsm_compile_kernel(&rung->kernel, &cubin));
+            return BSM_FAIL(BSM_ERROR_NOT_FOUND, "cubin %s left the cache while it was being read", entry->key.text);
+        BSM_TRY(bsm_compile_kernel(&entry->kernel, &cubin));
         keep_cubin(p, &cubin);
         loaded->compiled = true;
     }
@@ -49,29 +49,29 @@ static bsm_status load_module(const preparation *p, const bsm_rung *rung, bsm_lo
     return status;
 }
 
-static bsm_status load_rung(const preparation *p, int index) {
+static bsm_status load_entry(const preparation *p, int index) {
     bsm_gemm *gemm = p->gemm;
-    const bsm_rung *rung = &gemm->ladder.rungs[index];
-    bsm_loaded_rung *loaded = &gemm->loaded[index];
+    const bsm_dispatch_entry *entry = &gemm->table.entries[index];
+    bsm_loaded_entry *loaded = &gemm->loaded[index];
     for (int i = 0; i < index && !loaded->module; i++)
-        if (strcmp(gemm->ladder.rungs[i].key.text, rung->key.text) == 0)
-            *loaded = (bsm_loaded_rung){.module = gemm->loaded[i].module, .compiled = gemm->loaded[i].compiled};
-    if (!loaded->module) BSM_TRY(load_module(p, rung, loaded));
-    loaded->config = bsm_config_text(&rung->kernel.config);
-    gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, bsm_workspace_of(&rung->kernel, rung->last_m));
-    return bsm_launcher_init(&loaded->launcher, &rung->kernel, loaded->module, p->lookup.device);
+        if (strcmp(gemm->table.entries[i].key.text, entry->key.text) == 0)
+            *loaded = (bsm_loaded_entry){.module = gemm->loaded[i].module, .compiled = gemm->loaded[i].compiled};
+    if (!loaded->module) BSM_TRY(load_module(p, entry, loaded));
+    loaded->config = bsm_config_text(&entry->kernel.config);
+    gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, bsm_workspace_of(&entry->kernel, entry->last_m));
+    return bsm_launcher_init(&loaded->launcher, &entry->kernel, loaded->module, p->lookup.device);
 }
 
 // The cost model cannot know which kernels ptxas will turn down, so the rest of its shortlist stands by.
-static bsm_status load_rung_or_stand_in(const preparation *p, int index) {
-    bsm_rung *rung = &p->gemm->ladder.rungs[index];
-    bsm_status status = load_rung(p, index);
-    while (status == BSM_ERROR_COMPILE && rung->origin == BSM_ORIGIN_COST_MODEL) {
+static bsm_status load_entry_or_stand_in(const preparation *p, int index) {
+    bsm_dispatch_entry *entry = &p->gemm->table.entries[index];
+    bsm_status status = load_entry(p, index);
+    while (status == BSM_ERROR_COMPILE && entry->origin == BSM_ORIGIN_COST_MODEL) {
         char reason[BSM_MESSAGE_MAX];
         snprintf(reason, sizeof reason, "%s", bsm_last_error());
-        const bsm_status found = bsm_take_next_choice(&p->lookup, rung->kernel.problem, rung);
+        const bsm_status found = bsm_take_next_choice(&p->lookup, entry->kernel.problem, entry);
         if (found != BSM_OK) return found == BSM_ERROR_NOT_FOUND ? BSM_FAIL(status, "%s", reason) : found;
-        status = load_rung(p, index);
+        status = load_entry(p, index);
     }
     return status;
 }
@@ -79,43 +79,43 @@ static bsm_status load_rung_or_stand_in(const preparation *p, int index) {
 static void unload(bsm_gemm *gemm) {
     CUcontext context = NULL;
     if (gemm->loaded && bsm_cu.CtxPushCurrent(gemm->context) == CUDA_SUCCESS) {
-        for (int i = 0; i < gemm->ladder.count; i++)
+        for (int i = 0; i < gemm->table.count; i++)
             if (gemm->loaded[i].owns_module) bsm_cu.ModuleUnload(gemm->loaded[i].module);
         bsm_cu.CtxPopCurrent(&context);
     }
     free(gemm->loaded);
-    free(gemm->ladder.rungs);
+    free(gemm->table.entries);
     gemm->loaded = NULL;
-    gemm->ladder = (bsm_ladder){0};
+    gemm->table = (bsm_dispatch_table){0};
 }
 
 static bsm_status look_up(const preparation *p) {
     for (int i = 0; i < p->cache->store_count; i++)
         BSM_TRY(bsm_store_status(bsm_store_reopen_if_inherited(&p->cache->stores[i])));
-    return bsm_look_up(&p->lookup, &p->gemm->problem, p->gemm->max_m, &p->gemm->ladder);
+    return bsm_look_up(&p->lookup, &p->gemm->problem, p->gemm->max_m, &p->gemm->table);
 }
 
-static bsm_status load_ladder(const preparation *p) {
+static bsm_status load_table(const preparation *p) {
     bsm_gemm *gemm = p->gemm;
     pthread_mutex_lock(&p->cache->lock);
     const bsm_status status = look_up(p);
     pthread_mutex_unlock(&p->cache->lock);
     BSM_TRY(status);
-    gemm->loaded = calloc((size_t)BSM_MAX(gemm->ladder.count, 1), sizeof *gemm->loaded);
+    gemm->loaded = calloc((size_t)BSM_MAX(gemm->table.count, 1), sizeof *gemm->loaded);
     if (!gemm->loaded) return BSM_OUT_OF_MEMORY();
-    for (int i = 0; i < gemm->ladder.count; i++) BSM_TRY(load_rung_or_stand_in(p, i));
+    for (int i = 0; i < gemm->table.count; i++) BSM_TRY(load_entry_or_stand_in(p, i));
     return BSM_OK;
 }
 
 // With no NVRTC, a kernel that is already compiled beats a better one that is not.
 static bsm_status load_best_available(preparation *p) {
-    const bsm_status status = load_ladder(p);
+    const bsm_status status = load_table(p);
     if (status != BSM_ERROR_NO_COMPILER) return status;
     char reason[BSM_MESSAGE_MAX];
     snprintf(reason, sizeof reason, "%s", bsm_last_error());
     unload(p->gemm);
     p->lookup.stored_cubins_only = true;
-    const bsm_status second = load_ladder(p);
+    const bsm_status second = load_table(p);
     return second == BSM_ERROR_NOT_FOUND ? BSM_FAIL(status, "%s. %s", bsm_last_error(), reason) : second;
 }
 
@@ -147,7 +147,7 @@ static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bs
     preparation p = {cache, {cache->stores, cache->store_count, &device, how.last_origin, how.no_compile}, gemm};
     const bsm_status status = load_best_available(&p);
     if (cache->miss_log && status != BSM_ERROR_UNSUPPORTED)
-        bsm_miss_log_add(cache->miss_log, &gemm->problem, gemm->max_m, &gemm->ladder);
+        bsm_miss_log_add(cache->miss_log, &gemm->problem, gemm->max_m, &gemm->table);
     return status;
 }
 

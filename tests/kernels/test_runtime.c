@@ -36,7 +36,7 @@ static void expect_serves(const bsm_gemm *gemm, bsm_problem problem) {
     bsm_workload_destroy(&workload);
 }
 
-static bsm_gemm *prepared_ladder(int max_m) {
+static bsm_gemm *prepared_range(int max_m) {
     const bsm_line path = scratch_file();
     static const int tuned[] = {1, 16, 32, 128};
     for (int i = 0; i < BSM_COUNT(tuned); i++) {
@@ -48,7 +48,7 @@ static bsm_gemm *prepared_ladder(int max_m) {
 }
 
 TEST(borrowed_winners_are_right_and_say_so) {
-    bsm_gemm *gemm = prepared_ladder(8193);
+    bsm_gemm *gemm = prepared_range(8193);
     static const int borrowed[] = {17, 24, 33, 129, 8193};
     for (int i = 0; i < BSM_COUNT(borrowed); i++) {
         assert_int_equal(choice_at(gemm, borrowed[i]).origin, BSM_ORIGIN_NEAREST_M);
@@ -153,7 +153,7 @@ static void run_on_threads(job *jobs, int count) {
 
 // Global capture makes any allocation, load or wait fail, on any thread.
 static void capture_a_new_m(bool on_another_thread) {
-    bsm_gemm *gemm = prepared_ladder(256);
+    bsm_gemm *gemm = prepared_range(256);
     const bsm_problem problem = layer(37);
     bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
     job cold = {gemm, bsm_workload_operands(&workload, 0), rig.stream, 1, BSM_OK};
@@ -342,7 +342,7 @@ TEST(one_cache_serves_two_contexts) {
 // ---- Arguments
 
 TEST(a_refused_launch_writes_nothing) {
-    bsm_gemm *gemm = prepared_ladder(16);
+    bsm_gemm *gemm = prepared_range(16);
     const bsm_problem problem = layer(8);
     bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
     void *poison = read_output(&workload, NULL);

@@ -24,20 +24,21 @@ static void put_winner(bsm_store *store, bsm_problem problem, const char *where,
 
 static bsm_problem layer(int m) { return problem_of("scaled_mm fp8-block %dx4096x4096", m); }
 
-static bsm_status look_up(bsm_store *store, bsm_lookup how, bsm_problem problem, int64_t max_m, bsm_ladder *ladder) {
+static bsm_status look_up(bsm_store *store, bsm_lookup how, bsm_problem problem, int64_t max_m,
+                          bsm_dispatch_table *table) {
     const bsm_device device = card();
     how.stores = &store;
     how.store_count = 1;
     how.device = &device;
-    return bsm_look_up(&how, &problem, max_m, ladder);
+    return bsm_look_up(&how, &problem, max_m, table);
 }
 
 static bsm_origin origin_of(bsm_store *store, bsm_problem problem) {
-    bsm_ladder ladder;
-    expect_ok(look_up(store, (bsm_lookup){0}, problem, problem.m, &ladder));
-    assert_int_equal(ladder.count, 1);
-    const bsm_origin origin = bsm_rung_origin(ladder.rungs, problem.m);
-    free(ladder.rungs);
+    bsm_dispatch_table table;
+    expect_ok(look_up(store, (bsm_lookup){0}, problem, problem.m, &table));
+    assert_int_equal(table.count, 1);
+    const bsm_origin origin = bsm_origin_at(table.entries, problem.m);
+    free(table.entries);
     return origin;
 }
 
@@ -51,9 +52,9 @@ static int expect_no_hit_for_other_values(bsm_store *store, const bsm_problem *s
             bsm_problem_finish(&changed) != BSM_OK)
             continue;
         if (memcmp(&changed, stored, sizeof changed) == 0) continue; // NOLINT: both are zeroed, then set field by field
-        bsm_ladder ladder;
+        bsm_dispatch_table table;
         const bsm_lookup stored_only = {.last_origin = BSM_ORIGIN_UNMEASURED};
-        expect_error(look_up(store, stored_only, changed, changed.m, &ladder), BSM_ERROR_NOT_FOUND, "no kernel for");
+        expect_error(look_up(store, stored_only, changed, changed.m, &table), BSM_ERROR_NOT_FOUND, "no kernel for");
         tried++;
     }
     return tried;
@@ -104,20 +105,20 @@ TEST(every_m_gets_a_valid_kernel_and_its_origin) {
     for (int i = 0; i < BSM_COUNT(tuned); i++) put_winner(store, layer(tuned[i]), "ours", i < 2 ? SMALL_M : LARGE_M);
     put_winner(store, layer(20), "ours", "sm90_cooperative tile=256x256");
     put_winner(store, layer(21), "ours", "a_family_of_a_later_release tile=1x1");
-    bsm_ladder ladder;
-    expect_ok(look_up(store, (bsm_lookup){0}, layer(0), 8193, &ladder));
+    bsm_dispatch_table table;
+    expect_ok(look_up(store, (bsm_lookup){0}, layer(0), 8193, &table));
     const bsm_device device = card();
     for (int m = 0, nearest = 0; m <= 8193; m++) {
         nearest += m > last_served[nearest];
-        const bsm_rung *rung = &ladder.rungs[bsm_ladder_find(&ladder, m)];
-        assert_int_equal(rung->tuned_m, tuned[nearest]);
-        assert_int_equal(bsm_rung_origin(rung, m), m == tuned[nearest] ? BSM_ORIGIN_EXACT : BSM_ORIGIN_NEAREST_M);
+        const bsm_dispatch_entry *entry = &table.entries[bsm_dispatch_find(&table, m)];
+        assert_int_equal(entry->tuned_m, tuned[nearest]);
+        assert_int_equal(bsm_origin_at(entry, m), m == tuned[nearest] ? BSM_ORIGIN_EXACT : BSM_ORIGIN_NEAREST_M);
         const bsm_problem problem = layer(m);
         bsm_kernel kernel;
-        expect_ok(bsm_resolve(&problem, &device, &rung->kernel.config, &kernel));
+        expect_ok(bsm_resolve(&problem, &device, &entry->kernel.config, &kernel));
     }
-    assert_int_equal(bsm_ladder_find(&ladder, 8194), -1);
-    free(ladder.rungs);
+    assert_int_equal(bsm_dispatch_find(&table, 8194), -1);
+    free(table.entries);
     bsm_store_close(store);
 }
 
@@ -132,8 +133,8 @@ TEST(steps_come_in_order_and_can_be_forbidden) {
     bsm_store *store = open_store(CACHE, true);
     for (bsm_origin origin = BSM_ORIGIN_COST_MODEL; origin > BSM_ORIGIN_EXACT; origin--) {
         assert_int_equal(origin_of(store, layer(16)), origin);
-        bsm_ladder ladder;
-        expect_error(look_up(store, (bsm_lookup){.last_origin = origin - 1}, layer(16), 16, &ladder),
+        bsm_dispatch_table table;
+        expect_error(look_up(store, (bsm_lookup){.last_origin = origin - 1}, layer(16), 16, &table),
                      BSM_ERROR_NOT_FOUND, "16x4096x4096");
         put_winner(store, layer(steps[origin - 1].m), steps[origin - 1].card, SMALL_M);
     }
@@ -148,10 +149,10 @@ TEST(a_stale_winner_hides_no_current_one) {
     const bsm_device device = card();
     const bsm_problem problem = layer(16);
     for (int is_stale = 0; is_stale < 2; is_stale++) {
-        bsm_ladder ladder;
-        expect_ok(bsm_look_up(&(bsm_lookup){stores, 2, .device = &device}, &problem, 16, &ladder));
-        assert_string_equal(ladder.rungs->kernel.config.family->name, is_stale ? "sm90_cooperative" : "sm90_swap");
-        free(ladder.rungs);
+        bsm_dispatch_table table;
+        expect_ok(bsm_look_up(&(bsm_lookup){stores, 2, .device = &device}, &problem, 16, &table));
+        assert_string_equal(table.entries->kernel.config.family->name, is_stale ? "sm90_cooperative" : "sm90_swap");
+        free(table.entries);
         tamper("UPDATE winners SET cubin_key = 'from older templates'");
     }
     for (int i = 0; i < 2; i++) bsm_store_close(stores[i]);
@@ -161,12 +162,12 @@ TEST(a_stale_winner_keeps_its_config_but_not_its_time) {
     bsm_store *store = open_store(CACHE, true);
     put_winner(store, layer(16), "ours", SMALL_M);
     tamper("UPDATE winners SET cubin_key = 'from older templates'");
-    bsm_ladder ladder;
-    expect_ok(look_up(store, (bsm_lookup){0}, layer(16), 16, &ladder));
-    assert_true(ladder.rungs->stale && ladder.rungs->time_us == 0);
-    expect_in(bsm_config_text(&ladder.rungs->kernel.config).text, "tile=16x64");
-    free(ladder.rungs);
-    expect_error(look_up(store, (bsm_lookup){.stored_cubins_only = true}, layer(16), 16, &ladder), BSM_ERROR_NOT_FOUND,
+    bsm_dispatch_table table;
+    expect_ok(look_up(store, (bsm_lookup){0}, layer(16), 16, &table));
+    assert_true(table.entries->stale && table.entries->time_us == 0);
+    expect_in(bsm_config_text(&table.entries->kernel.config).text, "tile=16x64");
+    free(table.entries);
+    expect_error(look_up(store, (bsm_lookup){.stored_cubins_only = true}, layer(16), 16, &table), BSM_ERROR_NOT_FOUND,
                  "no compiled kernel");
     bsm_store_close(store);
 }
@@ -178,12 +179,12 @@ TEST(the_first_file_hides_the_shipped_one) {
     put_winner(stores[1], layer(64), "ours", LARGE_M);
     const bsm_device device = card();
     const bsm_problem problem = layer(16);
-    bsm_ladder ladder;
-    expect_ok(bsm_look_up(&(bsm_lookup){.stores = stores, .store_count = 2, .device = &device}, &problem, 64, &ladder));
-    assert_int_equal(ladder.count, 2);
-    assert_string_equal(ladder.rungs[0].kernel.config.family->name, "sm90_swap");
-    assert_int_equal(ladder.rungs[1].tuned_m, 64);
-    free(ladder.rungs);
+    bsm_dispatch_table table;
+    expect_ok(bsm_look_up(&(bsm_lookup){.stores = stores, .store_count = 2, .device = &device}, &problem, 64, &table));
+    assert_int_equal(table.count, 2);
+    assert_string_equal(table.entries[0].kernel.config.family->name, "sm90_swap");
+    assert_int_equal(table.entries[1].tuned_m, 64);
+    free(table.entries);
     bsm_store_close(stores[0]);
     bsm_store_close(stores[1]);
 }
@@ -209,11 +210,11 @@ static bsm_line family_serving(const char *where, bool is_stale, int64_t m) {
     assert_true(bsm_store_put(store, BSM_WINNERS, &winner));
 
     problem.m = m;
-    bsm_ladder ladder;
-    expect_ok(bsm_look_up(&(bsm_lookup){.stores = &store, .store_count = 1, .device = &device}, &problem, m, &ladder));
+    bsm_dispatch_table table;
+    expect_ok(bsm_look_up(&(bsm_lookup){.stores = &store, .store_count = 1, .device = &device}, &problem, m, &table));
     bsm_line name = {0};
-    bsm_line_add(&name, "%s", ladder.rungs->kernel.config.family->name);
-    free(ladder.rungs);
+    bsm_line_add(&name, "%s", table.entries->kernel.config.family->name);
+    free(table.entries);
     assert_true(bsm_store_drop_winner(store, &winner));
     bsm_store_close(store);
     return name;

@@ -83,12 +83,12 @@ static void list_result(void *context, const bsm_result *result) {
     bsm_table_text(listing, detail);
 }
 
-static bsm_status list_choice(explanation *run, const bsm_lookup *lookup, const bsm_rung *rung, int64_t m) {
+static bsm_status list_choice(explanation *run, const bsm_lookup *lookup, const bsm_dispatch_entry *entry, int64_t m) {
     bsm_cubin cubin;
-    BSM_TRY(bsm_find_cubin(lookup, rung->key, &cubin));
+    BSM_TRY(bsm_find_cubin(lookup, entry->key, &cubin));
     bsm_line detail = {0};
-    if (rung->card[0])
-        bsm_line_add(&detail, "tuned on %s; ", rung->card);
+    if (entry->card[0])
+        bsm_line_add(&detail, "tuned on %s; ", entry->card);
     else
         bsm_line_add(&detail, "never timed; ");
     bsm_line_add(&detail, cubin.image ? "its cubin is stored" : "NVRTC must compile it");
@@ -97,25 +97,25 @@ static bsm_status list_choice(explanation *run, const bsm_lookup *lookup, const 
     bsm_table *listing = &run->listing;
     bsm_table_text(listing, run->problem_text.text);
     bsm_table_text(listing, "choice");
-    bsm_table_text(listing, bsm_origin_name(bsm_rung_origin(rung, m)));
-    bsm_table_integer(listing, rung->tuned_m);
-    bsm_table_time(listing, rung->time_us, NAN);
+    bsm_table_text(listing, bsm_origin_name(bsm_origin_at(entry, m)));
+    bsm_table_integer(listing, entry->tuned_m);
+    bsm_table_time(listing, entry->time_us, NAN);
     bsm_table_blank(listing);
-    bsm_table_text(listing, rung->stale ? "stale" : "current");
-    bsm_table_text(listing, bsm_config_text(&rung->kernel.config).text);
+    bsm_table_text(listing, entry->stale ? "stale" : "current");
+    bsm_table_text(listing, bsm_config_text(&entry->kernel.config).text);
     bsm_table_text(listing, detail.text);
     return BSM_OK;
 }
 
 // The measurements that made the choice; and the failures there and, if it is another, at the problem's own M.
-static bsm_status list_evidence(explanation *run, const bsm_problem *problem, const bsm_rung *rung) {
+static bsm_status list_evidence(explanation *run, const bsm_problem *problem, const bsm_dispatch_entry *entry) {
     const bsm_line key = bsm_problem_key(problem);
-    const char *arch = run->device.arch, *card = rung->card[0] ? rung->card : run->device.card;
-    BSM_TRY(visit(run->store, BSM_MEASUREMENTS, (bsm_result_filter){key.text, rung->tuned_m, arch, card}, list_result,
+    const char *arch = run->device.arch, *card = entry->card[0] ? entry->card : run->device.card;
+    BSM_TRY(visit(run->store, BSM_MEASUREMENTS, (bsm_result_filter){key.text, entry->tuned_m, arch, card}, list_result,
                   run));
     BSM_TRY(
-        visit(run->store, BSM_FAILURES, (bsm_result_filter){key.text, rung->tuned_m, arch, NULL}, list_result, run));
-    if (rung->tuned_m == problem->m) return BSM_OK;
+        visit(run->store, BSM_FAILURES, (bsm_result_filter){key.text, entry->tuned_m, arch, NULL}, list_result, run));
+    if (entry->tuned_m == problem->m) return BSM_OK;
     return visit(run->store, BSM_FAILURES, (bsm_result_filter){key.text, problem->m, arch, NULL}, list_result, run);
 }
 
@@ -125,14 +125,14 @@ static bsm_status explain_problem(void *context, const bsm_problem *problem) {
                                .store_count = run->store != NULL,
                                .device = &run->device,
                                .last_origin = BSM_ORIGIN_COST_MODEL};
-    bsm_ladder ladder = {0};
-    BSM_TRY(bsm_look_up(&lookup, problem, problem->m, &ladder));
-    const bsm_rung *rung = &ladder.rungs[0]; // one M has one rung
+    bsm_dispatch_table table = {0};
+    BSM_TRY(bsm_look_up(&lookup, problem, problem->m, &table));
+    const bsm_dispatch_entry *entry = &table.entries[0]; // one M has one entry
 
     run->problem_text = bsm_problem_text(problem);
-    bsm_status status = list_choice(run, &lookup, rung, problem->m);
-    if (status == BSM_OK) status = list_evidence(run, problem, rung);
-    free(ladder.rungs);
+    bsm_status status = list_choice(run, &lookup, entry, problem->m);
+    if (status == BSM_OK) status = list_evidence(run, problem, entry);
+    free(table.entries);
     return status;
 }
 

@@ -34,7 +34,7 @@ static bsm_status parse_range(const char *text, int64_t *first, int64_t *last) {
                     bsm_last_error());
 }
 
-// The worst that a ladder does, over all the M that it serves.
+// The worst that a dispatch table does, over all the M that it serves.
 typedef struct {
     bsm_origin origin;
     int64_t m; // that lies farthest from its winner's
@@ -42,17 +42,17 @@ typedef struct {
     bool untimed;
 } weakness;
 
-static weakness weakness_of(const bsm_ladder *ladder) {
+static weakness weakness_of(const bsm_dispatch_table *table) {
     weakness worst = {0};
-    for (const bsm_rung *rung = ladder->rungs; rung < ladder->rungs + ladder->count; rung++) {
-        const int64_t ends[] = {rung->first_m, rung->last_m};
+    for (const bsm_dispatch_entry *entry = table->entries; entry < table->entries + table->count; entry++) {
+        const int64_t ends[] = {entry->first_m, entry->last_m};
         for (int i = 0; i < BSM_COUNT(ends); i++) {
-            const double ratio = bsm_rung_distance(rung, ends[i]);
-            worst.origin = BSM_MAX(worst.origin, bsm_rung_origin(rung, ends[i]));
+            const double ratio = bsm_distance_to(entry, ends[i]);
+            worst.origin = BSM_MAX(worst.origin, bsm_origin_at(entry, ends[i]));
             if (ratio > worst.ratio) worst.m = ends[i];
             worst.ratio = fmax(worst.ratio, ratio);
         }
-        worst.untimed |= rung->time_us <= 0;
+        worst.untimed |= entry->time_us <= 0;
     }
     return worst;
 }
@@ -64,13 +64,13 @@ static const char *shortfall_of(const survey *run, const weakness *worst) {
     return request->max_ratio && worst->ratio > request->max_ratio ? "too far" : NULL;
 }
 
-static void list_served(survey *run, const bsm_ladder *ladder) {
-    const weakness worst = weakness_of(ladder);
+static void list_served(survey *run, const bsm_dispatch_table *table) {
+    const weakness worst = weakness_of(table);
     const char *shortfall = shortfall_of(run, &worst);
     run->gaps += shortfall != NULL;
     bsm_table_text(&run->listing, shortfall ? shortfall : "covered");
     bsm_table_text(&run->listing, bsm_origin_name(worst.origin));
-    bsm_table_integer(&run->listing, ladder->count);
+    bsm_table_integer(&run->listing, table->count);
     bsm_table_integer(&run->listing, worst.m);
     bsm_table_number(&run->listing, worst.ratio, 2);
     bsm_table_blank(&run->listing);
@@ -84,13 +84,14 @@ static void list_gap(survey *run, const char *status, const char *remedy) {
 }
 
 // The cost model's choice never counts: it depends on the card, so its cubin is here only by luck.
-static bsm_status look_up(survey *run, const bsm_problem *problem, int64_t last_m, bool built, bsm_ladder *ladder) {
+static bsm_status look_up(survey *run, const bsm_problem *problem, int64_t last_m, bool built,
+                          bsm_dispatch_table *table) {
     const bsm_lookup lookup = {.stores = &run->store,
                                .store_count = run->store != NULL,
                                .device = &run->device,
                                .last_origin = BSM_ORIGIN_UNMEASURED,
                                .stored_cubins_only = built};
-    const bsm_status status = bsm_look_up(&lookup, problem, last_m, ladder);
+    const bsm_status status = bsm_look_up(&lookup, problem, last_m, table);
     return status == BSM_ERROR_NOT_FOUND ? BSM_OK : status;
 }
 
@@ -108,7 +109,7 @@ static bsm_status survey_problem(survey *run, const bsm_problem *problem) {
     bsm_problem largest = *problem;
     if (ranged) BSM_TRY(at_end_of_range(run, run->last_m, &largest));
 
-    bsm_ladder built = {0}, chosen = {0};
+    bsm_dispatch_table built = {0}, chosen = {0};
     bsm_status status = look_up(run, problem, largest.m, true, &built);
     if (status == BSM_OK && built.count == 0) status = look_up(run, problem, largest.m, false, &chosen);
     if (status == BSM_OK) {
@@ -120,8 +121,8 @@ static bsm_status survey_problem(survey *run, const bsm_problem *problem) {
         else
             list_gap(run, "missing", "it has no winner; run 'blocksmith tune'");
     }
-    free(built.rungs);
-    free(chosen.rungs);
+    free(built.entries);
+    free(chosen.entries);
     return status;
 }
 
