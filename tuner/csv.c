@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 
+#include <iconv.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,25 +12,25 @@ static bool starts_with(const char *text, const char *prefix) { return !strncmp(
 
 // ---- Encodings
 
-// The index, within each two bytes of UTF-16, of the low one; or -1 for other text.
-static int utf16_low_byte(const char *text, size_t length) {
-    if (length < 2 || length % 2) return -1;
-    if (starts_with(text, "\xff\xfe") || (text[0] && !text[1])) return 0;
-    if (starts_with(text, "\xfe\xff") || (!text[0] && text[1])) return 1;
-    return -1;
+// NULL for any other text, which is read byte by byte.
+static const char *utf16_encoding(const char *text, size_t length) {
+    if (length < 2 || length % 2) return NULL;
+    if (starts_with(text, "\xff\xfe") || (text[0] && !text[1])) return "UTF-16LE";
+    return starts_with(text, "\xfe\xff") || (!text[0] && text[1]) ? "UTF-16BE" : NULL;
 }
 
-static size_t narrow_utf16(char *text, size_t length, int low) {
-    enum { BYTE_ORDER_MARK = 0xfeff, NO_BREAK_SPACE = 0xa0, NARROW_NO_BREAK_SPACE = 0x202f };
-    const unsigned char *bytes = (const unsigned char *)text;
-    size_t count = 0;
-    for (size_t i = 0; i < length; i += 2) {
-        unsigned unit = bytes[i + (size_t)low] | (unsigned)bytes[i + (size_t)!low] << 8;
-        if (unit == NO_BREAK_SPACE || unit == NARROW_NO_BREAK_SPACE) unit = ' ';
-        if (unit != BYTE_ORDER_MARK) text[count++] = (char)(unit < 0x80 ? unit : '?');
-    }
-    text[count] = '\0';
-    return count;
+static bsm_status convert_to_utf8(const char *encoding, char **text, size_t *length) {
+    size_t room = 2 * *length;
+    char *converted = calloc(room + 1, 1), *in = *text, *out = converted;
+    if (!converted) return BSM_OUT_OF_MEMORY();
+    iconv_t converter = iconv_open("UTF-8", encoding);
+    const bool is_open = (intptr_t)converter != -1;
+    const bool is_valid = is_open && iconv(converter, &in, length, &out, &room) != (size_t)-1;
+    if (is_open) iconv_close(converter);
+    free(*text);
+    *text = converted;
+    *length = (size_t)(out - converted);
+    return is_valid ? BSM_OK : BSM_FAIL(BSM_ERROR_ARGUMENT, "it cannot be read as %s; save it as UTF-8", encoding);
 }
 
 static void replace_lookalikes(char *text) {
@@ -60,12 +61,12 @@ static void replace_lookalikes(char *text) {
     *out = '\0';
 }
 
-bsm_status bsm_csv_normalize(char *text, size_t length) {
-    const int low = utf16_low_byte(text, length);
-    if (low >= 0) length = narrow_utf16(text, length, low);
-    if (strlen(text) != length)
+bsm_status bsm_csv_normalize(char **text, size_t length) {
+    const char *encoding = utf16_encoding(*text, length);
+    if (encoding) BSM_TRY(convert_to_utf8(encoding, text, &length));
+    if (strlen(*text) != length)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "this is not a text file; save a spreadsheet as CSV first");
-    replace_lookalikes(text);
+    replace_lookalikes(*text);
     return BSM_OK;
 }
 

@@ -18,9 +18,9 @@ typedef struct {
     bsm_line cells[BSM_CSV_CELLS_MAX]; // trimmed, and cut short if they are long
 } bsm_csv_row;
 
-// Rewrites a file's bytes in place as text without a byte-order mark, with plain spaces and \n for line ends.
-// Characters of a UTF-16 file that are not ASCII become '?'.
-bsm_status bsm_csv_normalize(char *text, size_t length);
+// Rewrites a file's bytes as text without a byte-order mark, with plain spaces and \n for line ends. `text` is from
+// malloc, and may be replaced.
+bsm_status bsm_csv_normalize(char **text, size_t length);
 
 // Reads the row at csv->at, which is not the end of the text.
 bsm_status bsm_csv_next(bsm_csv *csv, bsm_csv_row *row);

@@ -1,6 +1,7 @@
 # Distributions disagree on the name of Lua's pkg-config file.
 lua = dependency('lua5.4', 'lua-5.4', 'lua54', 'lua', version: ['>=5.4', '<5.5'], static: static_deps)
-jansson = dependency('jansson', static: static_deps)
+json_c = dependency('json-c', version: '>=0.15', static: static_deps, include_type: 'system')
+pcre2 = dependency('libpcre2-8', static: static_deps)
 
 tuner_sources = files(
   'compile_pool.c',
@@ -62,7 +63,7 @@ tuner_sources = files(
 )
 
 tuner_uses = [runtime_dep, cuda_headers, threads, libm]
-tuner_lib = static_library('bsm_tuner', tuner_sources, dependencies: tuner_uses + [lua, jansson],
+tuner_lib = static_library('bsm_tuner', tuner_sources, dependencies: tuner_uses + [lua, json_c, pcre2],
                            gnu_symbol_visibility: 'hidden')
 tuner_dep = declare_dependency(link_with: tuner_lib, include_directories: '.', dependencies: tuner_uses)
 

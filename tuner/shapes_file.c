@@ -144,7 +144,7 @@ bsm_status bsm_read_shapes_file(const char *path, const bsm_draft *defaults, bsm
     size_t length;
     BSM_TRY(bsm_read_file(path, &text, &length));
     int line = 0;
-    bsm_status status = bsm_csv_normalize(text, length);
+    bsm_status status = bsm_csv_normalize(&text, length);
     if (status == BSM_OK) status = read_rows(text, defaults, list, ignored, &line);
     free(text);
 

@@ -2,7 +2,10 @@
 
 #include "base/numbers.h"
 
+#include <errno.h>
+#include <iconv.h>
 #include <inttypes.h>
+#include <json-c/json.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,29 +19,17 @@ struct bsm_cell {
 
 // ---- Cells
 
-static bool is_continuation(unsigned char byte) { return (byte & 0xc0) == 0x80; }
-
-// The length of the UTF-8 character at `text`, or 0 if there is none.
-static int character_bytes(const unsigned char *text) {
-    static const uint32_t least[] = {0, 0, 0x80, 0x800, 0x10000};
-    if (text[0] < 0x80) return 1;
-    if (text[0] < 0xc0 || text[0] >= 0xf8) return 0;
-    const int bytes = 2 + (text[0] >= 0xe0) + (text[0] >= 0xf0);
-    uint32_t code = text[0] & (0x7fU >> bytes);
-    for (int i = 1; i < bytes; i++) {
-        if (!is_continuation(text[i])) return 0;
-        code = code << 6 | (text[i] & 0x3fU);
+// The text is decoded only to find the bytes that are not UTF-8.
+static bool replace_invalid_bytes(char *text) {
+    iconv_t decoder = iconv_open("UTF-16LE", "UTF-8");
+    if ((intptr_t)decoder == -1) return false;
+    for (size_t left = strlen(text); left > 0;) {
+        char decoded[256], *out = decoded;
+        size_t room = sizeof decoded;
+        if (iconv(decoder, &text, &left, &out, &room) == (size_t)-1 && errno != E2BIG) *text = '?';
     }
-    const bool surrogate = code >= 0xd800 && code <= 0xdfff;
-    return code >= least[bytes] && code <= 0x10ffff && !surrogate ? bytes : 0;
-}
-
-static void replace_invalid_bytes(char *text) {
-    while (*text) {
-        const int bytes = character_bytes((const unsigned char *)text);
-        if (bytes == 0) *text = '?';
-        text += BSM_MAX(bytes, 1);
-    }
+    iconv_close(decoder);
+    return true;
 }
 
 static bool make_room(bsm_table *table) {
@@ -53,12 +44,11 @@ static bool make_room(bsm_table *table) {
 
 static void add_cell(bsm_table *table, const char *text, bool numeric) {
     char *copy = text ? strdup(text) : NULL;
-    if ((text && !copy) || !make_room(table)) {
+    if ((text && (!copy || (!numeric && !replace_invalid_bytes(copy)))) || !make_room(table)) {
         free(copy);
         table->failed = true;
         return;
     }
-    if (copy) replace_invalid_bytes(copy);
     table->cells[table->count++] = (bsm_cell){copy, numeric};
 }
 
@@ -97,7 +87,7 @@ typedef struct {
 
 static int text_width(const char *text) {
     int width = 0;
-    for (; *text; text++) width += !is_continuation((unsigned char)*text);
+    for (; *text; text++) width += (*text & 0xc0) != 0x80; // UTF-8's continuation bytes take no room
     return width;
 }
 
@@ -193,32 +183,22 @@ static void write_csv(const bsm_table *table, int columns, FILE *out) {
 
 // ---- JSON
 
-static void write_json_text(const char *text, FILE *out) {
-    fputc('"', out);
-    for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-        if (*at == '"' || *at == '\\') fputc('\\', out);
-        if (*at < ' ')
-            fprintf(out, "\\u%04x", *at);
-        else
-            fputc(*at, out);
-    }
-    fputc('"', out);
+static json_object *json_of(const bsm_cell *cell) {
+    if (!cell->text) return NULL;
+    return cell->numeric ? json_object_new_double_s(strtod(cell->text, NULL), cell->text)
+                         : json_object_new_string(cell->text);
 }
 
+// Each row has a line of its own, so that grep and diff work on the listing.
 static void write_json(const bsm_table *table, int columns, FILE *out) {
     fputc('[', out);
     for (size_t row = 0; row < table->count; row += (size_t)columns) {
-        fputs(row ? ",\n  {" : "\n  {", out);
-        for (int i = 0; i < columns; i++) {
-            const bsm_cell *cell = &table->cells[row + (size_t)i];
-            write_json_text(table->columns[i], out);
-            fputs(": ", out);
-            if (cell->text && !cell->numeric)
-                write_json_text(cell->text, out);
-            else
-                fputs(cell->text ? cell->text : "null", out);
-            fputs(i + 1 < columns ? ", " : "}", out);
-        }
+        json_object *object = json_object_new_object();
+        for (int i = 0; i < columns; i++)
+            json_object_object_add(object, table->columns[i], json_of(&table->cells[row + (size_t)i]));
+        fprintf(out, "%s\n  %s", row ? "," : "",
+                json_object_to_json_string_ext(object, JSON_C_TO_STRING_SPACED | JSON_C_TO_STRING_NOSLASHESCAPE));
+        json_object_put(object);
     }
     fputs(table->count ? "\n]\n" : "]\n", out);
 }

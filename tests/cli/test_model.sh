@@ -151,6 +151,16 @@ test_a_flag_that_reaches_no_layer_is_noted() {
     refused 'needs a capacity' shapes --model "$models/deepseek-v3.json" --op grouped_masked
 }
 
+test_a_config_is_read_as_python_writes_it() {
+    variant llama-3-70b '"time_step_limit": [0.0, Infinity, -Infinity, NaN], "_name_or_path": "größer"'
+    layers config.json
+    has layers '^o_proj 80 mm bf16 16x8192x8192'
+    for encoding in utf-16 utf-16le utf-16be latin1; do
+        iconv -f utf-8 -t "$encoding" config.json >other.json
+        refused 'other.json is not UTF-8' shapes --model other.json
+    done
+}
+
 test_what_is_wrong_is_named() {
     local llama=(shapes --model "$models/llama-3-70b.json") own=(shapes --model config.json)
     refused 'cannot read config.json' "${own[@]}"
@@ -169,8 +179,8 @@ test_what_is_wrong_is_named() {
     expect 0 "${own[@]}" --dtype bf16
     quantized llama-3-70b '"quant_method": "fp8", "weight_block_size": [64, 64]'
     refused 'weight_block_size' "${own[@]}"
-    quantized llama-3-70b '"quant_method": "fp8", "ignore": ["re:(a{999}){999}"]'
-    refused 'too intricate' "${own[@]}"
+    quantized llama-3-70b '"quant_method": "fp8", "ignore": ["re:(a"]'
+    refused 'cannot be followed' "${own[@]}"
     refused 'count ranks' "${llama[@]}" --tp 0
     refused '--ep 3 must divide --tp 8' "${llama[@]}" --tp 8 --ep 3
     refused 'no experts' "${llama[@]}" --tp 8 --ep 2

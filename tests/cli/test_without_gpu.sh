@@ -36,6 +36,9 @@ test_wrong_usage_is_named() {
     refused "unknown command 'tuna'" tuna
     refused "unknown command 'cache rm'" cache rm
     refused 'unknown flag --levle' tune --levle 0
+    refused 'unknown flag --lev' tune --lev 0
+    refused 'unknown flag -x' tune -x
+    refused '--level needs a value' tune --level
     refused "unexpected argument '16x16x16'" tune 16x16x16
     refused '--level needs a value' tune --level --retune
     refused '--level is given twice' tune --level 0 --level=0

@@ -53,8 +53,8 @@ static void csv_and_json_keep_every_column(void **state) {
     assert_writes(
         &table, BSM_AS_JSON,
         "[\n"
-        "  {\"name\": \"größer\", \"time_us\": 1234.57, \"unused\": null, \"count\": -3, \"note\": null},\n"
-        "  {\"name\": \"b\", \"time_us\": null, \"unused\": null, \"count\": 4294967296, \"note\": \"last\"}\n"
+        "  { \"name\": \"größer\", \"time_us\": 1234.57, \"unused\": null, \"count\": -3, \"note\": null },\n"
+        "  { \"name\": \"b\", \"time_us\": null, \"unused\": null, \"count\": 4294967296, \"note\": \"last\" }\n"
         "]\n");
     bsm_table_free(&table);
 }
@@ -82,10 +82,11 @@ static void text_stays_text(void **state) {
         {"-2", "-2", "\"'-2\"", "-2"},
         {"@x", "@x", "\"'@x\"", "@x"},
         {"a,\"b\"\\", "a,\"b\"\\", "\"a,\"\"b\"\"\\\"", "a,\\\"b\\\"\\\\"},
-        {"a\nb", "a b", "\"a\nb\"", "a\\u000ab"},
+        {"a\nb", "a b", "\"a\nb\"", "a\\nb"},
         {"\x1b[2J", " [2J", "\x1b[2J", "\\u001b[2J"},
         {"x\xc2\x9by", "x y", "x\xc2\x9by", "x\xc2\x9by"},
         {"\xff \xc0\xaf \xed\xa0\x80 \xe2\x82", "? ?? ??? ??", "? ?? ??? ??", "? ?? ??? ??"},
+        {"\xf4\x90\x80\x80", "????", "????", "????"},
     };
     for (size_t i = 0; i < sizeof cases / sizeof *cases; i++) {
         bsm_table table = {.columns = columns};
@@ -95,7 +96,7 @@ static void text_stays_text(void **state) {
         assert_writes(&table, BSM_AS_TABLE, expected);
         snprintf(expected, sizeof expected, "t\n%s\n", cases[i].csv);
         assert_writes(&table, BSM_AS_CSV, expected);
-        snprintf(expected, sizeof expected, "[\n  {\"t\": \"%s\"}\n]\n", cases[i].json);
+        snprintf(expected, sizeof expected, "[\n  { \"t\": \"%s\" }\n]\n", cases[i].json);
         assert_writes(&table, BSM_AS_JSON, expected);
         bsm_table_free(&table);
     }

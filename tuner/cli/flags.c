@@ -2,6 +2,7 @@
 
 #include <assert.h>
 #include <errno.h>
+#include <getopt.h>
 #include <limits.h>
 #include <math.h>
 #include <stdarg.h>
@@ -22,66 +23,78 @@ bsm_line bsm_flag_text(const char *name) {
     return text;
 }
 
-static int find_flag(const bsm_flags *flags, const char *name) {
-    const bsm_line wanted = bsm_flag_text(name);
-    for (int i = 0; i < flags->count; i++)
-        if (flags->flags[i].name && !strcmp(bsm_flag_text(flags->flags[i].name).text, wanted.text)) return i;
-    return -1;
-}
-
 bool bsm_flag_given(const bsm_flags *flags, const char *name) {
-    const int index = find_flag(flags, name);
-    return index >= 0 && flags->given[index];
+    for (int i = 0; i < flags->count; i++)
+        if (flags->given[i] && !strcmp(bsm_flag_text(flags->flags[i].name).text, bsm_flag_text(name).text)) return true;
+    return false;
 }
 
-static bool looks_like_flag(const char *argument) { return !strncmp(argument, "--", 2); }
+// ---- Parsing
 
-// Gives "--name" for "-x", and any other argument as it is.
-static const char *spelled_out(const bsm_flags *flags, const char *argument, bsm_line *storage) {
-    for (const bsm_flag *flag = flags->flags; flag < flags->flags + flags->count; flag++) {
-        if (!flag->letter || argument[0] != '-' || argument[1] != flag->letter || argument[2]) continue;
-        *storage = bsm_flag_text(flag->name);
-        return storage->text;
+// What getopt_long returns, besides a letter: a file, or FIRST_FLAG plus the flag's index.
+enum { FILE_ARGUMENT = 1, FIRST_FLAG = 256 };
+
+typedef struct {
+    struct option options[2 * BSM_FLAGS_MAX + 1]; // each flag with underscores, and with dashes
+    bsm_line dashed[BSM_FLAGS_MAX];
+    bsm_line letters;
+} getopt_table;
+
+static void fill_getopt_table(const bsm_flags *flags, getopt_table *table) {
+    *table = (getopt_table){.letters = {"-:"}}; // files come in order, and getopt_long prints nothing
+    struct option *option = table->options;
+    for (int i = 0; i < flags->count; i++) {
+        const bsm_flag *flag = &flags->flags[i];
+        if (!flag->name) continue;
+        const int takes = flag->value ? required_argument : optional_argument; // a switch takes =0 and =1
+        const int code = flag->letter ? flag->letter : FIRST_FLAG + i;
+        table->dashed[i] = bsm_flag_text(flag->name);
+        *option++ = (struct option){flag->name, takes, .val = code};
+        *option++ = (struct option){table->dashed[i].text + 2, takes, .val = code};
+        if (flag->letter) bsm_line_add(&table->letters, "%c%s", flag->letter, flag->value ? ":" : "");
     }
-    return argument;
 }
 
 static bsm_status add_file(const bsm_flags *flags, const char *argument) {
-    if (!flags->files || (argument[0] == '-' && argument[1]))
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "unexpected argument '%s'", argument);
+    if (!flags->files) return BSM_FAIL(BSM_ERROR_ARGUMENT, "unexpected argument '%s'", argument);
     return bsm_set_another(&(bsm_flag){.target = flags->files}, argument);
 }
 
-// Moves `next` past the flag and its value.
-static bsm_status parse_flag(bsm_flags *flags, int count, char *const *arguments, int *next) {
-    bsm_line long_form;
-    const char *typed = arguments[(*next)++], *argument = spelled_out(flags, typed, &long_form);
-    if (!looks_like_flag(argument)) return add_file(flags, typed);
+// `typed` is the argument for which getopt_long has just returned `code`.
+static bsm_status set_flag(bsm_flags *flags, int code, const char *typed) {
+    const int wanted = code == ':' ? optopt : code, length = (int)strcspn(typed, "=");
+    int i = 0;
+    while (i < flags->count && wanted != FIRST_FLAG + i && wanted != flags->flags[i].letter) i++;
+    const bsm_flag *flag = &flags->flags[i];
 
-    bsm_line name = {0};
-    bsm_line_add(&name, "%.*s", (int)strcspn(argument + 2, "="), argument + 2);
-    const int index = find_flag(flags, name.text);
-    if (index < 0) return BSM_FAIL(BSM_ERROR_ARGUMENT, "unknown flag --%s", name.text);
-    const bsm_flag *flag = &flags->flags[index];
-    if (flags->given[index] && !flag->repeats) return BSM_FAIL(BSM_ERROR_ARGUMENT, "--%s is given twice", name.text);
-    flags->given[index] = true;
+    // An abbreviation is refused, since the next flag to be added could make it ambiguous.
+    if (i == flags->count || length != (typed[1] == '-' ? 2 + (int)strlen(flag->name) : 2))
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "unknown flag %.*s", length, typed);
+    if (flags->given[i] && !flag->repeats) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%.*s is given twice", length, typed);
+    flags->given[i] = true;
 
-    const char *value = flag->value ? "" : "1";
-    const char *equals = strchr(typed, '=');
-    if (equals)
-        value = equals + 1;
-    else if (flag->value && *next < count && !looks_like_flag(arguments[*next]))
-        value = arguments[(*next)++];
-    if (!*value) return BSM_FAIL(BSM_ERROR_ARGUMENT, "--%s needs a value", name.text);
+    const char *value = optarg ? optarg : flag->value ? "" : "1";
+    const bool took_next_flag = !typed[length] && !strncmp(value, "--", 2);
+    if (!*value || took_next_flag) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%.*s needs a value", length, typed);
     return flag->set(flag, value);
 }
 
 bsm_status bsm_flags_parse(bsm_flags *flags, int count, char *const *arguments) {
-    for (int i = 0; i < count; i++)
-        if (!strcmp(arguments[i], "--help") || !strcmp(arguments[i], "-h")) flags->wants_help = true;
-    for (int next = 0; next < count && !flags->wants_help;) BSM_TRY(parse_flag(flags, count, arguments, &next));
+    for (int i = 0; i < count; i++) flags->wants_help |= !strcmp(arguments[i], "--help") || !strcmp(arguments[i], "-h");
+    if (flags->wants_help) return BSM_OK;
+
+    getopt_table table;
+    fill_getopt_table(flags, &table);
+    char *const *argv = arguments - 1;
+    optind = 0; // makes getopt_long start afresh
+    for (int at = 1, code; (code = getopt_long(count + 1, argv, table.letters.text, table.options, NULL)) != -1;
+         at = optind)
+        BSM_TRY(code == FILE_ARGUMENT ? add_file(flags, optarg) : set_flag(flags, code, argv[at]));
+    for (; optind <= count; optind++) BSM_TRY(add_file(flags, argv[optind])); // those after --
     return BSM_OK;
 }
+
+// ---- Help
 
 static bsm_line usage_of(const bsm_flag *flag) {
     bsm_line usage = {0};
@@ -111,6 +124,8 @@ void bsm_flags_help(const bsm_flags *flags, FILE *out) {
         fprintf(out, "  %-*s  %s\n", USAGE_WIDTH, fits ? usage.text : "", flag->help);
     }
 }
+
+// ---- Setters
 
 bsm_status bsm_set_text(const bsm_flag *flag, const char *value) {
     *(const char **)flag->target = value;

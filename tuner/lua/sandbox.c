@@ -38,7 +38,10 @@ typedef struct {
 
 bsm_status bsm_script_load(const char *path, bsm_script *script) {
     *script = (bsm_script){.name = path, .seconds_max = 5, .megabytes_max = 256};
-    return bsm_read_file(path, &script->text, &script->length);
+    BSM_TRY(bsm_read_file(path, &script->text, &script->length));
+    if (strlen(script->text) == script->length) return BSM_OK;
+    bsm_script_free(script);
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is not UTF-8 text; save it as UTF-8", path);
 }
 
 void bsm_script_free(bsm_script *script) {

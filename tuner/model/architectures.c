@@ -124,9 +124,9 @@ static bsm_weight *add_experts(builder *b, const mlp_names *names, const char *c
 }
 
 static bool is_qwen_block_sparse(builder *b) {
-    const json_t *dense_blocks = bsm_json_field(b->config.object, "mlp_only_layers");
-    for (size_t i = 0; i < json_array_size(dense_blocks); i++)
-        if (json_number_value(json_array_get(dense_blocks, i)) == b->block) return false;
+    const json_object *dense_blocks = bsm_json_field(b->config.object, "mlp_only_layers");
+    for (size_t i = 0; i < bsm_json_count(dense_blocks); i++)
+        if (bsm_json_number(bsm_json_item(dense_blocks, i)) == b->block) return false;
     return (b->block + 1) % bsm_json_size_or(&b->config, "decoder_sparse_step", 1) == 0;
 }
 
@@ -212,9 +212,9 @@ static const architecture ARCHITECTURES[] = {
 };
 
 // A model that borrows an architecture may keep its class under a type of its own.
-static bsm_status find_architecture(const json_t *config, const architecture **found) {
+static bsm_status find_architecture(const json_object *config, const architecture **found) {
     const char *type = bsm_json_text(config, "model_type");
-    const char *class_name = json_string_value(json_array_get(bsm_json_field(config, "architectures"), 0));
+    const char *class_name = bsm_json_string(bsm_json_item(bsm_json_field(config, "architectures"), 0));
     bsm_line known = {0};
     for (*found = ARCHITECTURES; *found < ARCHITECTURES + BSM_COUNT(ARCHITECTURES); (*found)++) {
         if (!strcmp(type, (*found)->model_type) || (class_name && !strcmp(class_name, (*found)->class_name)))
@@ -228,7 +228,7 @@ static bsm_status find_architecture(const json_t *config, const architecture **f
                     *type ? type : class_name, known.text);
 }
 
-bsm_status bsm_list_weights(const json_t *config, bsm_weights *weights) {
+bsm_status bsm_list_weights(const json_object *config, bsm_weights *weights) {
     const architecture *chosen = NULL;
     BSM_TRY(find_architecture(config, &chosen));
     builder b = {.config = {.object = config}, .weights = weights};

@@ -66,22 +66,23 @@ static bsm_status add_layer(const bsm_layer *layer, bsm_model *model) {
 // ---- Formats
 
 // A checkpoint in fp32 is served in bf16.
-static bsm_format plain_format(const json_t *config, const bsm_problem *fields) {
+static bsm_format plain_format(const json_object *config, const bsm_problem *fields) {
     if (fields->a && !bsm_format_of(fields->a)->scaled) return fields->a;
     const char *dtype = bsm_json_text(config, bsm_json_field(config, "dtype") ? "dtype" : "torch_dtype");
     return strcmp(dtype, "float16") == 0 ? BSM_FORMAT_FP16 : BSM_FORMAT_BF16;
 }
 
 // ModelOpt writes its config into a file of its own.
-static bsm_status quantize_as_saved(const char *path, const json_t *config, bsm_format plain, bsm_weights *weights) {
+static bsm_status quantize_as_saved(const char *path, const json_object *config, bsm_format plain,
+                                    bsm_weights *weights) {
     char beside[PATH_MAX];
     snprintf(beside, sizeof beside, "%.*shf_quant_config.json", (int)(basename(path) - path), path);
-    const json_t *quantization = bsm_json_field(config, "quantization_config");
-    json_t *own_file = NULL;
+    const json_object *quantization = bsm_json_field(config, "quantization_config");
+    json_object *own_file = NULL;
     if (access(beside, F_OK) == 0) BSM_TRY(bsm_json_read_object(beside, &own_file));
     if (own_file) quantization = own_file;
     const bsm_status status = quantization ? bsm_apply_quantization(quantization, plain, weights) : BSM_OK;
-    json_decref(own_file);
+    json_object_put(own_file);
     if (status == BSM_OK) return BSM_OK;
     return BSM_FAIL(status, "its quantization config: %s; --dtype overrides it", bsm_last_error());
 }
@@ -96,7 +97,7 @@ static void quantize_as_asked(const bsm_problem *fields, bsm_weights *weights) {
 
 // ---- The model
 
-static bsm_status list_layers(const char *path, const json_t *config, const bsm_deployment *deployment,
+static bsm_status list_layers(const char *path, const json_object *config, const bsm_deployment *deployment,
                               bsm_weights *weights, bsm_model *model) {
     const bsm_format plain = plain_format(config, &deployment->fields);
     BSM_TRY(bsm_list_weights(config, weights));
@@ -137,12 +138,12 @@ bsm_status bsm_read_model(const char *path, const bsm_deployment *deployment, bs
     snprintf(inside, sizeof inside, "%s/config.json", path);
     if (stat(path, &found) == 0 && S_ISDIR(found.st_mode)) path = inside;
 
-    json_t *config = NULL;
+    json_object *config = NULL;
     bsm_weights weights = {0};
     BSM_TRY(bsm_json_read_object(path, &config));
     const bsm_status status = list_layers(path, config, deployment, &weights, model);
     free(weights.all);
-    json_decref(config);
+    json_object_put(config);
     return status == BSM_OK ? BSM_OK : BSM_FAIL(status, "%s: %s", path, bsm_last_error());
 }
 

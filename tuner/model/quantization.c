@@ -6,16 +6,16 @@
 
 #define REFUSE(...) BSM_FAIL(BSM_ERROR_ARGUMENT, __VA_ARGS__)
 
-static bool is(const json_t *object, const char *field, const char *text) {
+static bool is(const json_object *object, const char *field, const char *text) {
     return strcmp(bsm_json_text(object, field), text) == 0;
 }
 
-static double number(const json_t *object, const char *field) {
-    return json_number_value(bsm_json_field(object, field));
+static double number(const json_object *object, const char *field) {
+    return bsm_json_number(bsm_json_field(object, field));
 }
 
-static bool is_128x128(const json_t *block) {
-    return json_number_value(json_array_get(block, 0)) == 128 && json_number_value(json_array_get(block, 1)) == 128;
+static bool is_128x128(const json_object *block) {
+    return bsm_json_number(bsm_json_item(block, 0)) == 128 && bsm_json_number(bsm_json_item(block, 1)) == 128;
 }
 
 // ---- Configs that name one scheme for the whole model
@@ -39,13 +39,14 @@ static const scheme SCHEMES[] = {
     {"W4A16_NVFP4", BSM_FORMAT_NVFP4, .weights_only = true},
 };
 
-static bsm_status apply_scheme(const json_t *quantization, const char *field, bsm_format plain, bsm_weights *weights) {
+static bsm_status apply_scheme(const json_object *quantization, const char *field, bsm_format plain,
+                               bsm_weights *weights) {
     const scheme *chosen = SCHEMES;
     while (chosen < SCHEMES + BSM_COUNT(SCHEMES) && !is(quantization, field, chosen->name)) chosen++;
     if (chosen == SCHEMES + BSM_COUNT(SCHEMES))
         return REFUSE("there are no kernels for the %s '%.64s'", field, bsm_json_text(quantization, field));
 
-    const json_t *block = bsm_json_field(quantization, "weight_block_size");
+    const json_object *block = bsm_json_field(quantization, "weight_block_size");
     const bool has_blocks = block && chosen->format == BSM_FORMAT_FP8_TENSOR;
     if (has_blocks && !is_128x128(block)) return REFUSE("there are no kernels for a weight_block_size but [128, 128]");
     for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++) {
@@ -59,7 +60,7 @@ static bsm_status apply_scheme(const json_t *quantization, const char *field, bs
 // ---- compressed-tensors, which describes the weights and inputs of each group of modules
 
 // 0 if we have no such format.
-static bsm_format format_of_tensor(const json_t *tensor) {
+static bsm_format format_of_tensor(const json_object *tensor) {
     const double bits = number(tensor, "num_bits"), group = number(tensor, "group_size");
     if (!is(tensor, "type", "float")) return 0;
     if (bits == 4) return group == 16 ? BSM_FORMAT_NVFP4 : group == 32 ? BSM_FORMAT_MXFP4 : 0;
@@ -71,8 +72,8 @@ static bsm_format format_of_tensor(const json_t *tensor) {
     return group == 128 ? BSM_FORMAT_FP8_1X128 : group == 32 ? BSM_FORMAT_MXFP8 : 0;
 }
 
-static bsm_status apply_group(const char *name, const json_t *group, bsm_format plain, bsm_weights *weights) {
-    const json_t *inputs = bsm_json_field(group, "input_activations");
+static bsm_status apply_group(const char *name, const json_object *group, bsm_format plain, bsm_weights *weights) {
+    const json_object *inputs = bsm_json_field(group, "input_activations");
     bsm_problem pair = {.a = inputs ? format_of_tensor(inputs) : plain,
                         .b = format_of_tensor(bsm_json_field(group, "weights"))};
     if (!pair.a || !pair.b || bsm_problem_finish(&pair) != BSM_OK)
@@ -80,27 +81,28 @@ static bsm_status apply_group(const char *name, const json_t *group, bsm_format 
     return bsm_format_modules(bsm_json_field(group, "targets"), pair.a, pair.b, weights);
 }
 
-static bool targets_all(const json_t *group) {
-    const char *first = json_string_value(json_array_get(bsm_json_field(group, "targets"), 0));
+static bool targets_all(const json_object *group) {
+    const char *first = bsm_json_string(bsm_json_item(bsm_json_field(group, "targets"), 0));
     return first && strcmp(first, "Linear") == 0;
 }
 
 // A group that names its modules overrides one that takes them all.
-static bsm_status apply_groups(const json_t *quantization, bsm_format plain, bsm_weights *weights) {
-    json_t *groups = json_object_get(quantization, "config_groups"), *group = NULL;
-    const char *name = NULL;
-    json_object_foreach(groups, name, group) {
-        if (targets_all(group)) BSM_TRY(apply_group(name, group, plain, weights));
+static bsm_status apply_groups(const json_object *quantization, bsm_format plain, bsm_weights *weights) {
+    const json_object *groups = bsm_json_field(quantization, "config_groups");
+    if (!json_object_is_type(groups, json_type_object)) return BSM_OK;
+    struct json_object_iter each;
+    json_object_object_foreachC(groups, each) {
+        if (targets_all(each.val)) BSM_TRY(apply_group(each.key, each.val, plain, weights));
     }
-    json_object_foreach(groups, name, group) {
-        if (!targets_all(group)) BSM_TRY(apply_group(name, group, plain, weights));
+    json_object_object_foreachC(groups, each) {
+        if (!targets_all(each.val)) BSM_TRY(apply_group(each.key, each.val, plain, weights));
     }
     return BSM_OK;
 }
 
-bsm_status bsm_apply_quantization(const json_t *quantization, bsm_format plain, bsm_weights *weights) {
+bsm_status bsm_apply_quantization(const json_object *quantization, bsm_format plain, bsm_weights *weights) {
     static const char *const exclusions[] = {"ignore", "ignored_layers", "exclude_modules", "modules_to_not_convert"};
-    const json_t *nested = bsm_json_field(quantization, "quantization"); // as in hf_quant_config.json
+    const json_object *nested = bsm_json_field(quantization, "quantization"); // as in hf_quant_config.json
     if (nested) quantization = nested;
     const char *field = bsm_json_field(quantization, "quant_algo") ? "quant_algo" : "quant_method";
     BSM_TRY(is(quantization, field, "compressed-tensors") ? apply_groups(quantization, plain, weights)

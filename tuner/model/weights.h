@@ -37,12 +37,12 @@ typedef struct {
 } bsm_weights;
 
 // Lists the weights of every block. The caller frees the list either way.
-bsm_status bsm_list_weights(const json_t *config, bsm_weights *weights);
+bsm_status bsm_list_weights(const json_object *config, bsm_weights *weights);
 
 // Routers and the head stay in 16 bits.
 static inline bool bsm_may_be_quantized(const bsm_weight *weight) { return weight->kind < BSM_ROUTER; }
 
 // Sets the formats from a quantization config. `plain` is the format of activations that are not quantized.
-bsm_status bsm_apply_quantization(const json_t *quantization, bsm_format plain, bsm_weights *weights);
+bsm_status bsm_apply_quantization(const json_object *quantization, bsm_format plain, bsm_weights *weights);
 
 #endif
