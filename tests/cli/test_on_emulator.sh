@@ -35,6 +35,19 @@ test_tune_resumes_and_the_cache_explains_it() {
     equal "$(column resumed)" 0
 }
 
+test_a_log_gets_a_line_for_each_problem() {
+    export BSM_EMULATOR_SKIP_REPLAYS=1
+    expect 1 tune "${layer[@]}" --shape 0x128x256 --problem "quantize fp8-row 8x0x128" "${one[@]}" --format csv
+    has err '^blocksmith: \[1/3\] scaled_mm fp8-block 8x128x256 out=bf16: [0-9.]+ us, in [0-9.]+ s'
+    has err '^blocksmith: \[2/3\] scaled_mm fp8-block 0x128x256 out=bf16: skipped'
+    has err '^blocksmith: \[3/3\] quantize .*: failed$'
+    equal "$(wc -l <out)" 2
+    expect 0 tune "${layer[@]}" "${one[@]}" --arch sm_90a
+    has err '^blocksmith: \[1/1\] .*: unmeasured, in '
+    expect 0 check "${layer[@]}" "${one[@]}"
+    has err '^blocksmith: \[1/1\] .*: 1 passed, 0 failed, in '
+}
+
 test_a_failed_candidate_is_reported_and_explained() {
     export BSM_EMULATOR_REJECT='SPLIT = 2'
     local rejected=(--config "sm90_swap tile=8x64 split=2")

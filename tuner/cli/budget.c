@@ -26,6 +26,6 @@ bsm_status bsm_order_coarse_to_fine(const bsm_problem_list *problems, bsm_proble
     return BSM_OK;
 }
 
-double bsm_share_of_budget(double seconds_left, int problems_left, int lanes) {
-    return seconds_left / (double)bsm_ceil_div(problems_left, lanes);
+double bsm_share_of_budget(double seconds_left, int problems_left, int workers) {
+    return seconds_left / (double)bsm_ceil_div(problems_left, workers);
 }

@@ -8,6 +8,6 @@
 bsm_status bsm_order_coarse_to_fine(const bsm_problem_list *problems, bsm_problem_list *ordered);
 
 // The share of one of the problems that are left. Time that one does not use goes to the later ones.
-double bsm_share_of_budget(double seconds_left, int problems_left, int lanes);
+double bsm_share_of_budget(double seconds_left, int problems_left, int workers);
 
 #endif

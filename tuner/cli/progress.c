@@ -1,5 +1,6 @@
 #include "progress.h"
 
+#include "flags.h"
 #include "harness/statistics.h"
 
 #include <math.h>
@@ -8,6 +9,8 @@
 #include <unistd.h>
 
 #define ERASE_LINE "\r\x1b[K"
+
+static const double REDRAW_SECONDS = 0.1, LOG_SILENCE_SECONDS = 30;
 
 static int terminal_columns(void) {
     struct winsize size;
@@ -26,7 +29,9 @@ static void add_time_left(bsm_line *line, double elapsed_s, double fraction_done
 }
 
 bsm_progress bsm_progress_start(int task_count) {
-    return (bsm_progress){.on_terminal = isatty(STDERR_FILENO), .started_s = bsm_seconds(), .task_count = task_count};
+    const double now = bsm_seconds();
+    return (bsm_progress){
+        .on_terminal = isatty(STDERR_FILENO), .started_s = now, .shown_s = now, .task_count = task_count};
 }
 
 void bsm_progress_task(bsm_progress *progress, int task, const char *label) {
@@ -35,9 +40,9 @@ void bsm_progress_task(bsm_progress *progress, int task, const char *label) {
     bsm_line_add(&progress->label, "%s", label);
 }
 
-void bsm_progress_step(bsm_progress *progress, int done, int total) {
-    const double redraw_s = 0.1, now = bsm_seconds();
-    if (!progress->on_terminal || (progress->drawn && done < total && now - progress->drawn_s < redraw_s)) return;
+static void redraw(bsm_progress *progress, int done, int total) {
+    const double now = bsm_seconds();
+    if (progress->drawn && done < total && now - progress->shown_s < REDRAW_SECONDS) return;
 
     bsm_line line = {0};
     bsm_line_add(&line, "[%d/%d] %d of %d candidates", progress->task + 1, progress->task_count, done, total);
@@ -47,7 +52,32 @@ void bsm_progress_step(bsm_progress *progress, int done, int total) {
     // A line that wraps cannot be erased.
     fprintf(stderr, ERASE_LINE "%.*s", terminal_columns() - 1, line.text);
     progress->drawn = true;
-    progress->drawn_s = now;
+    progress->shown_s = now;
+}
+
+static void write_log_line(bsm_progress *progress, const char *label, const char *state) {
+    bsm_note("[%d/%d] %s: %s", progress->finished, progress->task_count, label, state);
+    progress->shown_s = bsm_seconds();
+}
+
+void bsm_progress_step(bsm_progress *progress, int done, int total) {
+    if (progress->on_terminal) {
+        redraw(progress, done, total);
+    } else if (bsm_seconds() - progress->shown_s >= LOG_SILENCE_SECONDS) {
+        bsm_line state = {0};
+        bsm_line_add(&state, "%d of %d candidates", done, total);
+        write_log_line(progress, progress->label.text, state.text);
+    }
+}
+
+void bsm_progress_finish_task(bsm_progress *progress, const char *label, const char *result) {
+    progress->finished++;
+    if (progress->on_terminal) return;
+    bsm_line state = {0};
+    bsm_line_add(&state, "%s", result);
+    if (progress->finished < progress->task_count)
+        add_time_left(&state, bsm_seconds() - progress->started_s, (double)progress->finished / progress->task_count);
+    write_log_line(progress, label, state.text);
 }
 
 void bsm_progress_erase(bsm_progress *progress) {

@@ -1,4 +1,5 @@
-// A line of progress, with the time left, that redraws itself on standard error if that is a terminal.
+// Progress and the time left, on standard error. A terminal gets one line that redraws itself. A log gets a line for
+// each task, and one now and then while a task takes long. The Python package reads those lines.
 #ifndef BSM_PROGRESS_H
 #define BSM_PROGRESS_H
 
@@ -6,8 +7,8 @@
 
 typedef struct {
     bool on_terminal, drawn;
-    double started_s, drawn_s;
-    int task, task_count;
+    double started_s, shown_s;
+    int task, finished, task_count;
     bsm_line label;
 } bsm_progress;
 
@@ -16,8 +17,9 @@ bsm_progress bsm_progress_start(int task_count);
 // `task` counts from 0.
 void bsm_progress_task(bsm_progress *progress, int task, const char *label);
 void bsm_progress_step(bsm_progress *progress, int done, int total);
+void bsm_progress_finish_task(bsm_progress *progress, const char *label, const char *result);
 
-// Call it before writing anything else.
+// Erases the terminal's line. Call it before writing anything else.
 void bsm_progress_erase(bsm_progress *progress);
 
 #endif

@@ -1,5 +1,5 @@
 // `cache retune`: after an upgrade, the configs that did best before race again, which is far quicker than a search.
-#include "lanes.h"
+#include "device_workers.h"
 #include "lookup.h"
 #include "stored.h"
 
@@ -41,11 +41,11 @@ static bsm_status add_best_few(const bsm_results *measurements, const bsm_proble
 }
 
 // The cost model's choice speaks for what the upgrade brought. The tuner adds the winner itself.
-static bsm_status gather_field(const bsm_lane *lane, const bsm_problem *problem, const bsm_result *winner,
+static bsm_status gather_field(const bsm_device_worker *worker, const bsm_problem *problem, const bsm_result *winner,
                                bsm_space *space) {
-    const bsm_device *device = bsm_tuner_device(lane->tuner);
+    const bsm_device *device = bsm_tuner_device(worker->tuner);
     bsm_results measurements = {0};
-    bsm_status status = bsm_results_load(lane->store, BSM_MEASUREMENTS, bsm_same_place(winner), &measurements);
+    bsm_status status = bsm_results_load(worker->store, BSM_MEASUREMENTS, bsm_same_place(winner), &measurements);
     if (status == BSM_OK) status = add_best_few(&measurements, problem, device, space);
     bsm_results_free(&measurements);
     BSM_TRY(status);
@@ -57,36 +57,36 @@ static bsm_status gather_field(const bsm_lane *lane, const bsm_problem *problem,
     return BSM_OK;
 }
 
-static bsm_status retime(bsm_lane *lane, const bsm_problem *problem, const bsm_result *winner) {
-    tally *counts = lane->context;
+static bsm_status retime(bsm_device_worker *worker, const bsm_problem *problem, const bsm_result *winner) {
+    tally *counts = worker->context;
     counts->tried++;
     bsm_space space = {0};
     bsm_outcome outcome;
-    bsm_status status = gather_field(lane, problem, winner, &space);
-    if (status == BSM_OK) status = bsm_lane_run(lane, &(bsm_assignment){.space = &space}, &outcome);
+    bsm_status status = gather_field(worker, problem, winner, &space);
+    if (status == BSM_OK) status = bsm_device_tune(worker, &(bsm_assignment){.space = &space}, &outcome);
     bsm_space_free(&space);
     BSM_TRY(status);
 
     const bsm_timing now = {.time_us = outcome.time_us, .spread_us = outcome.spread_us};
     const char *verdict = bsm_time_verdict(bsm_stored_timing(winner), now);
     counts->regressions += verdict && strcmp(verdict, "slower") == 0;
-    bsm_table_text(lane->listing, bsm_problem_text(problem).text);
-    bsm_table_text(lane->listing, verdict);
-    bsm_table_change(lane->listing, winner->time_us, outcome.time_us);
-    bsm_table_gpu(lane);
-    bsm_table_text(lane->listing, outcome.kept_incumbent ? "kept" : "new");
-    bsm_table_text(lane->listing, bsm_config_text(&outcome.winner).text);
+    bsm_table_text(worker->listing, bsm_problem_text(problem).text);
+    bsm_table_text(worker->listing, verdict);
+    bsm_table_change(worker->listing, winner->time_us, outcome.time_us);
+    bsm_table_gpu(worker);
+    bsm_table_text(worker->listing, outcome.kept_incumbent ? "kept" : "new");
+    bsm_table_text(worker->listing, bsm_config_text(&outcome.winner).text);
     return BSM_OK;
 }
 
-static bsm_status retune_problem(bsm_lane *lane, const bsm_problem *problem) {
-    const bsm_device *device = bsm_tuner_device(lane->tuner);
+static bsm_status retune_problem(bsm_device_worker *worker, const bsm_problem *problem) {
+    const bsm_device *device = bsm_tuner_device(worker->tuner);
     const bsm_line key = bsm_problem_key(problem);
     const bsm_result_filter here = {key.text, problem->m, device->arch, device->card};
     bsm_results winner = {0};
-    bsm_status status = bsm_results_load(lane->store, BSM_WINNERS, here, &winner);
-    if (status == BSM_OK && winner.count > 0 && is_due(lane->request, winner.all))
-        status = retime(lane, problem, winner.all);
+    bsm_status status = bsm_results_load(worker->store, BSM_WINNERS, here, &winner);
+    if (status == BSM_OK && winner.count > 0 && is_due(worker->request, winner.all))
+        status = retime(worker, problem, winner.all);
     bsm_results_free(&winner);
     return status;
 }
@@ -123,7 +123,7 @@ int bsm_command_cache_retune(const bsm_request *request) {
     int exit_status = bsm_report(status);
     if (status == BSM_OK && counts.due == 0) bsm_note("no measured winner is out of date");
     if (status == BSM_OK && counts.due > 0)
-        exit_status = bsm_run_lanes(
+        exit_status = bsm_run_on_devices(
             &(bsm_job){&plan, cache.text, retune_problem, &listing, &counts, "run 'blocksmith cache build'"});
     if (exit_status == 0 && counts.tried < counts.due)
         bsm_note("%zu of %zu winners are from another kind of card; retune them on one", counts.due - counts.tried,

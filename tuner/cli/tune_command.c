@@ -1,7 +1,7 @@
 // `tune` and `check`: the commands that compile and run candidates.
 #include "base/numbers.h"
 #include "budget.h"
-#include "lanes.h"
+#include "device_workers.h"
 #include "shard.h"
 
 #define PASS_ARCH "pass --arch " BSM_DEFAULT_ARCH
@@ -29,27 +29,27 @@ static const char *result_name(const bsm_outcome *outcome) {
     return outcome->kept_incumbent ? "kept" : "new";
 }
 
-static bsm_status search(bsm_lane *lane, const bsm_problem *problem, double seconds, bsm_outcome *outcome) {
+static bsm_status search(bsm_device_worker *worker, const bsm_problem *problem, double seconds, bsm_outcome *outcome) {
     bsm_errand errand;
-    bsm_status status = bsm_errand_for(&lane->request->candidates, problem, bsm_lane_next_problem(lane),
-                                       bsm_tuner_device(lane->tuner), &errand);
+    bsm_status status = bsm_errand_for(&worker->request->candidates, problem, bsm_device_next_problem(worker),
+                                       bsm_tuner_device(worker->tuner), &errand);
     errand.assignment.seconds = seconds;
-    if (status == BSM_OK) status = bsm_lane_run(lane, &errand.assignment, outcome);
+    if (status == BSM_OK) status = bsm_device_tune(worker, &errand.assignment, outcome);
     bsm_errand_free(&errand);
     return status;
 }
 
-static bsm_status tune_problem(bsm_lane *lane, const bsm_problem *problem) {
+static bsm_status tune_problem(bsm_device_worker *worker, const bsm_problem *problem) {
     bsm_outcome outcome;
     if (skip_if_empty(problem)) return BSM_OK;
-    shortfall *lost = lane->context;
-    const double seconds = bsm_lane_time_limit(lane);
+    shortfall *lost = worker->context;
+    const double seconds = bsm_device_time_limit(worker);
     lost->not_reached += seconds < 0;
     if (seconds < 0) return BSM_OK;
-    BSM_TRY(search(lane, problem, seconds, &outcome));
+    BSM_TRY(search(worker, problem, seconds, &outcome));
     lost->cut_short += outcome.cut_short;
 
-    bsm_table *listing = lane->listing;
+    bsm_table *listing = worker->listing;
     bsm_table_text(listing, bsm_problem_text(problem).text);
     bsm_table_time(listing, outcome.time_us, outcome.spread_us);
     bsm_table_rates(listing, problem, outcome.time_us);
@@ -58,7 +58,7 @@ static bsm_status tune_problem(bsm_lane *lane, const bsm_problem *problem) {
     bsm_table_integer(listing, outcome.resumed);
     bsm_table_integer(listing, outcome.compiled);
     bsm_table_number(listing, outcome.seconds, 1);
-    bsm_table_gpu(lane);
+    bsm_table_gpu(worker);
     bsm_table_text(listing, result_name(&outcome));
     bsm_table_text(listing, bsm_config_text(&outcome.winner).text);
     return BSM_OK;
@@ -71,7 +71,7 @@ static int tune_within_budget(const bsm_request *request, const char *cache, bsm
     int exit_status = request->budget_s > 0 ? bsm_report(bsm_order_coarse_to_fine(&request->problems, &ordered)) : 0;
     if (request->budget_s > 0) plan.problems = ordered;
     if (exit_status == 0)
-        exit_status = bsm_run_lanes(&(bsm_job){&plan, cache, tune_problem, listing, &lost, PASS_ARCH});
+        exit_status = bsm_run_on_devices(&(bsm_job){&plan, cache, tune_problem, listing, &lost, PASS_ARCH});
     bsm_problem_list_free(&ordered);
     if (lost.cut_short + lost.not_reached > 0)
         bsm_note("--budget cut %d searches short, and left %d problems out; run this again to go on", lost.cut_short,
@@ -116,27 +116,27 @@ int bsm_command_tune(const bsm_request *request) {
 static const char *const check_columns[] = {"problem", "candidates", "passed",  "failed",
                                             "seconds", "gpu",        "checked", NULL};
 
-static bsm_status check_problem(bsm_lane *lane, const bsm_problem *problem) {
+static bsm_status check_problem(bsm_device_worker *worker, const bsm_problem *problem) {
     bsm_outcome outcome;
     if (skip_if_empty(problem)) return BSM_OK;
     bsm_errand errand;
     bsm_status status =
-        bsm_errand_for(&lane->request->candidates, problem, NULL, bsm_tuner_device(lane->tuner), &errand);
+        bsm_errand_for(&worker->request->candidates, problem, NULL, bsm_tuner_device(worker->tuner), &errand);
     errand.assignment.effort = BSM_CHECK_ALL;
-    if (status == BSM_OK) status = bsm_lane_run(lane, &errand.assignment, &outcome);
+    if (status == BSM_OK) status = bsm_device_tune(worker, &errand.assignment, &outcome);
     bsm_errand_free(&errand);
     BSM_TRY(status);
-    int *failed_candidates = lane->context;
+    int *failed_candidates = worker->context;
     *failed_candidates += outcome.failed;
 
-    bsm_table *listing = lane->listing;
+    bsm_table *listing = worker->listing;
     bsm_table_text(listing, bsm_problem_text(problem).text);
     bsm_table_integer(listing, outcome.passed + outcome.failed);
     bsm_table_integer(listing, outcome.passed);
     bsm_table_integer(listing, outcome.failed);
     bsm_table_number(listing, outcome.seconds, 1);
-    bsm_table_gpu(lane);
-    bsm_table_text(listing, lane->request->arch ? "compilation only" : "results");
+    bsm_table_gpu(worker);
+    bsm_table_text(listing, worker->request->arch ? "compilation only" : "results");
     return BSM_OK;
 }
 
@@ -145,6 +145,6 @@ int bsm_command_check(const bsm_request *request) {
     bsm_table listing = {.columns = check_columns};
     int failed_candidates = 0;
     const int exit_status =
-        bsm_run_lanes(&(bsm_job){request, NULL, check_problem, &listing, &failed_candidates, PASS_ARCH});
+        bsm_run_on_devices(&(bsm_job){request, NULL, check_problem, &listing, &failed_candidates, PASS_ARCH});
     return bsm_finish_listing(request, &listing, BSM_MAX(exit_status, failed_candidates > 0));
 }
