@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "driver.h"
+#include "search/emit.h"
 
 #include <dlfcn.h>
 #include <limits.h>
@@ -109,7 +110,12 @@ void bsm_drop_if_too_new(bsm_cubin *cubin) {
     cubin->image = NULL;
 }
 
-bsm_cubin_key bsm_source_key(const char *source, const char *arch) { return bsm_cubin_key_of(source, LANGUAGE, arch); }
+bsm_cubin_key bsm_source_key(const char *source, const char *arch) {
+    char *code = bsm_strip_source(source);
+    const bsm_cubin_key key = bsm_cubin_key_of(code ? code : source, LANGUAGE, arch); // out of memory, a mere miss
+    free(code);
+    return key;
+}
 
 typedef struct {
     nvrtcProgram program;

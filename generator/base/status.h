@@ -4,7 +4,7 @@
 
 #include "blocksmith_types.h"
 
-enum { BSM_MESSAGE_MAX = 1024 };
+enum { BSM_MESSAGE_MAX = 2048 };
 
 // Sets the text of bsm_last_error(), which may itself be an argument.
 void bsm_set_error(const char *format, ...) __attribute__((format(printf, 1, 2)));

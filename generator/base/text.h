@@ -6,7 +6,7 @@
 
 #include <stdbool.h>
 
-enum { BSM_LINE_MAX = 256 };
+enum { BSM_LINE_MAX = 1024 }; // holds the longest problem and config, which are cache keys
 
 // A short text that is passed and returned by value.
 typedef struct {
@@ -32,7 +32,7 @@ bsm_status bsm_parse_integers(const char *what, const char *text, int count, int
 bsm_status bsm_parse_choice(const char *what, const char *text, const char *const *names, int count, int *index);
 
 // Copies `text` into `storage` and cuts it at white space.
-enum { BSM_WORDS_MAX = 32 };
+enum { BSM_WORDS_MAX = 64 };
 bsm_status bsm_split_words(const char *what, const char *text, bsm_line *storage, char *words[BSM_WORDS_MAX],
                            int *count);
 

@@ -37,7 +37,8 @@ void bsm_stream_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "constexpr bool STATIC_SCALE = %s, POW2_SCALES = %s, INVERSE_GLOBAL = %s;\n",
                    bsm_bool_name(p->static_scale), bsm_bool_name(p->pow2_scales), bsm_bool_name(p->inverse_global));
     // The size of L1 is an attribute of the function, so each size needs a source, and thus a cubin, of its own.
-    bsm_buffer_add(source, "\n// The config, for a %s L1\n", kernel->prefers_l1 ? "large" : "small");
+    bsm_buffer_add(source, "\n// The config\n[[maybe_unused]] constexpr bool LARGE_L1 = %s;\n",
+                   bsm_bool_name(kernel->prefers_l1));
     bsm_buffer_add(source, "constexpr int TILE_ROWS = %d, TILE_COLUMNS = %d, THREADS = %d, RUN = %d;\n", tile[0],
                    tile[1], kernel->threads, run);
     if (kernel->stream.shelves)

@@ -2,6 +2,7 @@
 
 #include "search/templates.h"
 
+#include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -62,4 +63,40 @@ bsm_status bsm_emit(const bsm_kernel *kernel, char **source) {
     const bsm_status status = prelude.failed ? BSM_OUT_OF_MEMORY() : emit(kernel->template_name, prelude.text, source);
     free(prelude.text);
     return status;
+}
+
+// The length of the comment or white space at `text`, or 0. A line comment leaves its newline.
+static size_t blank_length(const char *text) {
+    if (strncmp(text, "//", 2) == 0) return strcspn(text, "\n");
+    if (strncmp(text, "\\\n", 2) == 0) return 2;
+    const char *end = strncmp(text, "/*", 2) == 0 ? strstr(text + 2, "*/") : NULL;
+    return end ? (size_t)(end + 2 - text) : isspace((unsigned char)*text) != 0;
+}
+
+// The length of the string literal at `text`, or 1 for any other character.
+static size_t token_length(const char *text) {
+    size_t length = 1;
+    if (*text != '"') return length;
+    while (text[length] && text[length] != '"') length += text[length] == '\\' && text[length + 1] ? 2 : 1;
+    return length + (text[length] != '\0');
+}
+
+char *bsm_strip_source(const char *source) {
+    char *stripped = malloc(strlen(source) + 1), *to = stripped;
+    if (!stripped) return NULL;
+    bool in_directive = false; // only there does a newline mean more than a space
+    char separator = '\0';
+    for (size_t length; *source; source += length) {
+        if ((length = blank_length(source))) {
+            if (separator != '\n') separator = in_directive && *source == '\n' ? '\n' : ' ';
+            in_directive &= *source != '\n';
+            continue;
+        }
+        if (separator && to > stripped) *to++ = separator;
+        separator = '\0';
+        in_directive |= *source == '#';
+        to = mempcpy(to, source, length = token_length(source));
+    }
+    *to = '\0';
+    return stripped;
 }

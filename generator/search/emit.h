@@ -11,4 +11,8 @@ bsm_status bsm_emit(const bsm_kernel *kernel, char **source);
 // The same for a template that needs no prelude.
 bsm_status bsm_emit_template(const char *name, char **source);
 
+// A source without its comments and layout, which the caller frees; NULL if memory ran out. Cubins are keyed by this,
+// so that editing a comment makes no stored kernel stale.
+char *bsm_strip_source(const char *source);
+
 #endif

@@ -2,8 +2,10 @@
 #include "../expect.h"
 
 #include "blocksmith.h"
+#include "compiler.h"
 #include "handles.h"
 #include "harness/statistics.h"
+#include "lookup.h"
 #include "problem/operands.h"
 
 static void expect_canonical(const char *typed, const char *canonical) {
@@ -257,6 +259,66 @@ TEST(an_older_programs_struct_is_filled_but_never_overrun) {
     assert_true(theirs.size == 16 && theirs.known == 6 && theirs.later == -1);
 }
 
+static size_t longest_name(const char *const *names, int64_t count) {
+    size_t longest = 0;
+    for (int i = 0; i < count; i++) longest = BSM_MAX(longest, names[i] ? strlen(names[i]) : 0);
+    return longest;
+}
+
+// The bounds come from the tables, so a new option or parameter that could overflow a line fails here.
+TEST(no_key_is_cut_short) {
+    enum { NUMBER = sizeof "1073741824", OP = sizeof "grouped_contiguous" + 16 };
+    size_t problem = OP + 2 * (longest_name(bsm_format_names, BSM_FORMAT_END) + 1) + 3 * (size_t)NUMBER;
+    for (const bsm_problem_option *o = bsm_problem_options; o < bsm_problem_options + bsm_problem_option_count; o++)
+        problem += strlen(o->name) + 2 +
+                   (bsm_option_is_list(o) ? 4 * (size_t)o->max
+                    : o->choices          ? longest_name(o->choices, o->max + 1)
+                                          : NUMBER);
+    assert_in_range(problem, 0, BSM_LINE_MAX - 1);
+    assert_in_range(3 + bsm_problem_option_count, 0, BSM_WORDS_MAX);
+    for (int i = 0; i < bsm_family_count; i++) {
+        size_t config = strlen(bsm_families[i]->name);
+        for (const bsm_param *const *p = bsm_families[i]->params; *p; p++)
+            config += strlen((*p)->name) + 2 +
+                      ((*p)->choices ? longest_name((*p)->choices, (*p)->max + 1) : 2 * (size_t)NUMBER);
+        assert_in_range(config, 0, BSM_LINE_MAX - 1);
+    }
+
+    static const char longest[] =
+        "grouped_contiguous fp8-tensor-e5m2:fp8-row-e5m2 1000000x100000x100000 out=fp16 groups=16 bias=vector "
+        "fast_accum=1 unaligned_ab=1 unaligned_d=1 sm_limit=1000 alignment=1024 "
+        "histogram=255/255/255/255/255/255/255/255/255/255/255/255/255/255/255 batch_invariant=1";
+    assert_true(strlen(longest) > 255);
+    expect_canonical(longest, longest);
+}
+
+static bool have_one_key(const char *a, const char *b) {
+    return strcmp(bsm_source_key(a, "sm_90a").text, bsm_source_key(b, "sm_90a").text) == 0;
+}
+
+TEST(a_cubins_key_ignores_comments_and_layout) {
+    static const char source[] = "#define A 1\nint b = A; asm(\"x // \\\" y\");\n";
+    assert_true(have_one_key(
+        source, "// It's \"new\".\n\n#define A \\\n 1 // one\nint /* b */ b =\n    A; asm(\"x // \\\" y\");"));
+    assert_false(have_one_key(source, "#define A 1 int b = A; asm(\"x // \\\" y\");\n"));
+    assert_false(have_one_key(source, "#define A 1\nint b = A; asm(\"x // \\\" z\");\n"));
+    assert_false(have_one_key(source, "#define A 1\nint b = A; asm(\"x // \\\"  y\");\n"));
+    assert_false(have_one_key(source, "#define A 1\nintb = A; asm(\"x // \\\" y\");\n"));
+}
+
+// The size of L1 is an attribute of a loaded function, which two kernels with one cubin would share.
+TEST(kernels_that_differ_in_l1_have_their_own_cubins) {
+    const bsm_problem problem = problem_of("quantize fp8-1x128 64x0x512");
+    bsm_device device;
+    expect_ok(bsm_device_of_arch("sm_90a", &device));
+    const bsm_kernel small = kernel_of(&problem, &device, "sm90_quantize tile=32x256 l1=small"),
+                     large = kernel_of(&problem, &device, "sm90_quantize tile=32x256 l1=large");
+    bsm_cubin_key keys[2];
+    expect_ok(bsm_kernel_key(&small, &keys[0]));
+    expect_ok(bsm_kernel_key(&large, &keys[1]));
+    assert_string_not_equal(keys[0].text, keys[1].text);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spellings_of_a_problem_share_one_text),
@@ -270,6 +332,9 @@ int main(void) {
         cmocka_unit_test(experts_share_only_the_scale_of_a_whole_tensor),
         cmocka_unit_test(the_api_reads_a_problem_into_a_struct_of_any_later_size),
         cmocka_unit_test(an_older_programs_struct_is_filled_but_never_overrun),
+        cmocka_unit_test(no_key_is_cut_short),
+        cmocka_unit_test(a_cubins_key_ignores_comments_and_layout),
+        cmocka_unit_test(kernels_that_differ_in_l1_have_their_own_cubins),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
