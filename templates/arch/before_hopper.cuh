@@ -9,6 +9,7 @@ namespace ampere {
 // No launch is a dependent one.
 DEVICE void wait_for_previous_kernel() {}
 DEVICE void let_next_kernel_start() {}
+DEVICE void let_main_kernel_start() {}
 
 // Adding minus zero changes no product.
 DEVICE u32 multiply_bf16(u32 a, u32 b) {
@@ -42,6 +43,7 @@ DEVICE float larger_fp32(float a, float b, bool nan_wins) {
 
 #define wait_for_previous_kernel ampere::wait_for_previous_kernel
 #define let_next_kernel_start ampere::let_next_kernel_start
+#define let_main_kernel_start ampere::let_main_kernel_start
 #define multiply_bf16 ampere::multiply_bf16
 #define larger_bf16 ampere::larger_bf16
 #define larger_fp16 ampere::larger_fp16

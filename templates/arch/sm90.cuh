@@ -32,7 +32,13 @@ DEVICE u32 in_block(u32 address, u32 rank) {
 }
 
 DEVICE void wait_for_previous_kernel() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+// Only after that wait: the next kernel may be another library's, which assumes that all kernels before ours have
+// ended.
 DEVICE void let_next_kernel_start() { asm volatile("griddepcontrol.launch_dependents;"); }
+
+// A prepass may release its main kernel at any time, since that one waits before it releases another.
+DEVICE void let_main_kernel_start() { let_next_kernel_start(); }
 
 // ---- A count of work that is left, in global memory. Once it is 0, threads and TMA see that work's writes.
 

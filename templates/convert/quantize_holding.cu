@@ -66,7 +66,7 @@ class Share {
 // Runs ahead of the quantization, on the same grid. Fetching into L2 is safe while the previous kernel still runs.
 extern "C" __global__ __launch_bounds__(THREADS) void get_ready(const __grid_constant__ bsm_convert_args args) {
     const Share share(args);
-    let_next_kernel_start();
+    let_main_kernel_start();
 #pragma unroll 1
     for (u32 turn = 0; turn < min(args.prefetch_tiles, share.turns); turn++) share.prefetch(turn);
     if (blockIdx.x > 0) return;

@@ -70,7 +70,7 @@ typedef struct {
     unsigned stages;
     unsigned stage_notes_at; // each stage's barriers and scales, which lie behind the ring
     unsigned barriers_at;    // and the roster behind them
-    int release_early;       // let the next kernel start at once, not after the last load
+    int release_early;       // let the next kernel start before the first load, not after the last
     int prefetch_steps;      // of B, fetched before the previous kernel has ended
     int constant_b;          // whether those may go to shared memory, or only to L2
     float alpha, beta;

@@ -15,9 +15,9 @@ template <class X, class Work> DEVICE void in_own_warps(const bsm_expand_args &a
 
 // By default the next kernel starts once our inputs are ready, so that it prefetches while we work and not before.
 DEVICE void follow_previous_kernel(const bsm_expand_args &args) {
-    if (args.release_early) let_next_kernel_start();
+    if (args.release_early) let_main_kernel_start();
     wait_for_previous_kernel();
-    let_next_kernel_start();
+    let_main_kernel_start();
 }
 
 // ---- To 16 bits, exactly

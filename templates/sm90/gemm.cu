@@ -73,7 +73,6 @@ extern "C" __global__ __launch_bounds__(THREADS,
     if (warp >= COMPUTE_WARPS && Scheduler::STARTS_AT_ONCE) scheduler.advance();
     if (HAS_ROSTER && warp == 0) Roster(args).fill();
     __syncthreads();
-    if (args.release_early) let_next_kernel_start();
 
     // No warp may touch another block before that block's barriers exist. Loaders do so only to multicast.
     if (CLUSTER_BLOCKS > 1) cluster_arrive();

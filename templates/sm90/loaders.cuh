@@ -114,6 +114,7 @@ DEVICE void load_operands(const Args &args, Scheduler &scheduler) {
     Ring ring(args);
     int started = scheduler.has_tile ? start_on_b(args, tile) : 0;
     wait_for_previous_kernel();
+    if (args.release_early) let_next_kernel_start();
     for (; scheduler.has_tile; scheduler.advance(), started = 0) {
         const TmaSlice<A> a(args, tile);
         const TmaSlice<B> b(args, tile);
@@ -166,6 +167,7 @@ DEVICE void gather_operands(const Args &args, Scheduler &scheduler, int thread) 
     const Tile &tile = scheduler.tile;
     Ring ring(args);
     wait_for_previous_kernel();
+    if (args.release_early) let_next_kernel_start();
     for (; scheduler.has_tile; scheduler.advance()) {
         for (int step = 0; step < tile.steps; step++, ring.advance()) {
             ring.wait_until_empty();

@@ -13,10 +13,10 @@ static bsm_compile_pool *pool;
 static char scratch[] = "/tmp/blocksmith-kernels-XXXXXX";
 
 const char *const SCHEDULES[] = {
-    "sm90_cooperative tile=128x160 cluster=2x1",     "sm90_cooperative tile=256x128 cluster=1x2",
-    "sm90_cooperative tile=128x128 split=2",         "sm90_pingpong tile=64x128 stages=3",
-    "sm90_swap tile=8x64 split=3 stages=4 pdl=late", "sm90_swap tile=32x128 cluster=1x2",
-    "sm90_swap tile=64x128 cluster=1x2 expand=a",    "sm90_cooperative tile=128x128 chain=4 expand=fp8",
+    "sm90_cooperative tile=128x160 cluster=2x1",      "sm90_cooperative tile=256x128 cluster=1x2",
+    "sm90_cooperative tile=128x128 split=2",          "sm90_pingpong tile=64x128 stages=3",
+    "sm90_swap tile=8x64 split=3 stages=4 pdl=early", "sm90_swap tile=32x128 cluster=1x2",
+    "sm90_swap tile=64x128 cluster=1x2 expand=a",     "sm90_cooperative tile=128x128 chain=4 expand=fp8",
 };
 const int SCHEDULE_COUNT = BSM_COUNT(SCHEDULES);
 

@@ -123,7 +123,7 @@ template <bool TRANSPOSE> void store_matrices(u32 row, u32 m0, u32 m1, u32 m2, u
 }
 
 // Kernels never overlap, memory is sequentially consistent, and the host compiler sees the accumulators escape.
-inline void let_next_kernel_start() {}
+inline void let_main_kernel_start() {}
 inline void copy_async_if(bool wanted, u32 to, const void *from, u32 bytes = 4) {
     if (wanted) copy_async(to, from, bytes);
 }

@@ -99,6 +99,7 @@ void cluster_arrive();
 void cluster_wait();
 u32 in_block(u32 address, u32 rank);
 void wait_for_previous_kernel();
+void let_next_kernel_start();
 void count_down(u32 *count, u32 by);
 void wait_for_zero(const u32 *count);
 

@@ -133,4 +133,9 @@ void arch::wait_for_previous_kernel() {
     if (cluster.previous_kernel_running) wait_in(cluster.after_previous_kernel, "griddepcontrol.wait");
 }
 
+void arch::let_next_kernel_start() {
+    if (cluster.previous_kernel_running)
+        fault(CUDA_ERROR_LAUNCH_FAILED, "griddepcontrol.launch_dependents comes before griddepcontrol.wait");
+}
+
 } // namespace emulator

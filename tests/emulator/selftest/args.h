@@ -29,7 +29,8 @@ enum {
     STORE_UNFENCED,
     MULTIPLY_UNFENCED,
     LOAD_TOO_EARLY,
-    WRITE_TOO_EARLY
+    WRITE_TOO_EARLY,
+    RELEASE_TOO_EARLY
 };
 
 typedef struct {

@@ -209,6 +209,9 @@ extern "C" __global__ __launch_bounds__(256, 2) void misbehave(const test_args a
     case LOAD_TOO_EARLY:
         if (first) tma_load(base, args.a, 0, 0, 0, barrier(), 0);
         break;
+    case RELEASE_TOO_EARLY:
+        let_next_kernel_start();
+        break;
     case WRITE_TOO_EARLY:
         if (first) memory[0] = 0;
         wait_for_previous_kernel();

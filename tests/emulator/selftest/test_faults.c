@@ -42,6 +42,7 @@ static const fault FAULTS[] = {
           "a TMA store reads shared offset 32, written since the last fence.proxy.async"),
     FAULT(MULTIPLY_UNFENCED, LAUNCH_FAILED, "wgmma reads shared offset 0, written since the last fence.proxy.async"),
     FAULT(LOAD_TOO_EARLY, LAUNCH_FAILED, "a TMA load touches global memory before griddepcontrol.wait"),
+    FAULT(RELEASE_TOO_EARLY, LAUNCH_FAILED, "launch_dependents comes before griddepcontrol.wait"),
     FAULT(WRITE_TOO_EARLY, LAUNCH_FAILED, "a load or store touches global memory before griddepcontrol.wait"),
 };
 
