@@ -9,7 +9,7 @@ typedef enum { BSM_TENSORWISE, BSM_ROWWISE, BSM_BLOCKWISE, BSM_RECIPE_COUNT } bs
 extern const char *const bsm_recipe_names[BSM_RECIPE_COUNT];
 
 typedef struct {
-    bsm_request request; // each command fills in the problems
+    bsm_request request; // each command fills in the problems. Its method serves both for tuning and for racing.
     bsm_problem_flags given;
     bsm_flag_values suites, levels;
     const char *output;

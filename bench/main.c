@@ -73,6 +73,9 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_bench *bench) {
         {KEPT_CACHE,
          {"retune", NULL, "measure again what the cache already holds", bsm_set_switch, .target = &request->retune}},
         {PEERS, {"no_peers", NULL, "leave the peers out", bsm_set_switch, .target = &bench->no_peers}},
+        {EVERY_COMMAND,
+         {"timing", "HOW", "serving times behind a plain kernel (default: back-to-back, but for the serving suites)",
+          bsm_set_choice, &request->method, bsm_method_names, .choice_count = BSM_METHOD_COUNT}},
         {EVERY_COMMAND, {"device", "N", "the GPU to use (default: 0)", bsm_set_count, .target = &request->device}},
         {EVERY_COMMAND,
          {"jobs", "N", "compiling threads (default: one for each core)", bsm_set_count, .target = &request->jobs}},
@@ -96,7 +99,9 @@ static bsm_status parse(bsm_flags *flags, unsigned takes, bsm_bench *bench, int 
 static void print_help(const command *chosen, const bsm_flags *flags) {
     printf("%s.\n\nUsage:   blocksmith-bench %s%s [FLAGS]\nExample: blocksmith-bench %s %s\n", chosen->summary,
            chosen->name, chosen->takes & SUITES ? " [SUITE]..." : "", chosen->name, chosen->example);
-    if (chosen->takes & SUITES) printf("Suites:  %s\n", bsm_builtin_sweep_names("suites").text);
+    if (chosen->takes & SUITES)
+        printf("Suites:  %s\nServing: %s\n", bsm_builtin_sweep_names("suites").text,
+               bsm_builtin_sweep_names("serving").text);
     bsm_flags_help(flags, stdout);
     puts("\nCommands (the first is the default):");
     for (int i = 0; i < BSM_COUNT(commands); i++) printf("  %-10s  %s\n", commands[i].name, commands[i].summary);
@@ -115,6 +120,7 @@ static int run(const command *chosen, int count, char *const *arguments) {
         print_help(chosen, &flags);
     } else {
         if (!bench.request.candidates.search) bench.request.candidates.search = BSM_SEARCH_FULL;
+        bench.request.method_named = bsm_flag_given(&flags, "timing");
         status = bsm_candidates_open(&bench.request.candidates);
         exit_status = status == BSM_OK ? chosen->run(&bench) : bsm_report(status);
     }

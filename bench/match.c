@@ -7,7 +7,8 @@
 #include <string.h>
 
 bsm_status bsm_arena_open(const bsm_bench *bench, bsm_arena *arena) {
-    *arena = (bsm_arena){.has_peers = !bench->no_peers, .last_origin = BSM_ORIGIN_EXACT};
+    *arena =
+        (bsm_arena){.method = bench->request.method, .has_peers = !bench->no_peers, .last_origin = BSM_ORIGIN_EXACT};
     BSM_TRY(bsm_harness_open(bench->request.device, &arena->harness));
     bsm_note("timing on %s", arena->harness.device.card);
     bool has_gemms = false; // cuBLAS takes seconds to open
@@ -143,7 +144,7 @@ bsm_status bsm_run_match(bsm_arena *arena, const bsm_problem *problem, const cha
                          bsm_score *ours, bsm_score peers[BSM_PEER_COUNT]) {
     memset(ours, 0, (size_t)cache_count * sizeof *ours);
     memset(peers, 0, BSM_PEER_COUNT * sizeof *peers);
-    match m = {.arena = arena};
+    match m = {.arena = arena, .race.method = arena->method};
     bsm_status status = BSM_OK;
     for (int i = 0; status == BSM_OK && i < cache_count; i++)
         status = enter_ours(&m, problem, caches[i], &m.ours[i], &ours[i]);

@@ -11,6 +11,7 @@
 // The GPU on which matches are run.
 typedef struct {
     bsm_harness harness;
+    bsm_method method;
     bool has_peers;
     bsm_blas *blas;         // NULL if it is not among them
     bsm_origin last_origin; // exact, unless it is changed after opening

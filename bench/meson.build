@@ -1,6 +1,7 @@
 bench_scripts = custom_target(
   'bench_scripts',
   input: files(
+    'serving/fp8-decode.lua',
     'shapes/inductor.lua',
     'shapes/llama.lua',
     'shapes/pow2.lua',

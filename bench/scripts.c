@@ -25,13 +25,20 @@ bsm_line bsm_builtin_sweep_names(const char *folder) {
     return names;
 }
 
+static const bsm_template *find_script(const char *folder, const char *name) {
+    for (const bsm_template *each = bsm_bench_scripts; each->name && name[0]; each++)
+        if (strcmp(name_in(folder, each).text, name) == 0) return each;
+    return NULL;
+}
+
+bool bsm_has_builtin_sweep(const char *folder, const char *name) { return find_script(folder, name) != NULL; }
+
 bsm_status bsm_read_builtin_sweep(const char *folder, const char *name, const bsm_draft *defaults,
                                   bsm_problem_list *list) {
-    for (const bsm_template *each = bsm_bench_scripts; each->name && name[0]; each++) {
-        if (strcmp(name_in(folder, each).text, name) != 0) continue;
-        const bsm_script script = {name, (char *)each->text, strlen(each->text), .seconds_max = 5, .megabytes_max = 64};
-        return bsm_script_sweep(&script, defaults, list);
-    }
-    return BSM_FAIL(BSM_ERROR_ARGUMENT, "'%s' is not among the %s: %s", name, folder,
-                    bsm_builtin_sweep_names(folder).text);
+    const bsm_template *found = find_script(folder, name);
+    if (!found)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "'%s' is not among the %s: %s", name, folder,
+                        bsm_builtin_sweep_names(folder).text);
+    const bsm_script script = {name, (char *)found->text, strlen(found->text), .seconds_max = 5, .megabytes_max = 64};
+    return bsm_script_sweep(&script, defaults, list);
 }

@@ -13,6 +13,7 @@
 
 typedef struct {
     const bsm_candidates *candidates;
+    bsm_method method;
     bsm_store *store;
     bsm_tuner *tuner;
     bsm_progress progress;
@@ -32,6 +33,7 @@ static void report_candidate(void *context, const char *config, const char *stag
 }
 
 static bsm_status open_session(session *run, const bsm_request *request, const char *cache) {
+    run->method = request->method;
     BSM_TRY(bsm_store_status(bsm_store_open(cache, true, &run->store)));
     const bsm_tuner_options options = {.store = run->store,
                                        .device = request->device,
@@ -58,6 +60,7 @@ static bsm_status tune_problem(void *context, const bsm_problem *problem) {
     bsm_errand errand;
     bsm_outcome outcome = {0};
     bsm_status status = bsm_errand_for(run->candidates, problem, next, bsm_tuner_device(run->tuner), &errand);
+    errand.assignment.method = run->method;
     if (status == BSM_OK) status = bsm_tuner_run(run->tuner, &errand.assignment, &outcome);
     const bsm_tuning_cost cost = {bsm_seconds() - start, outcome.passed + outcome.failed};
     bsm_errand_free(&errand);

@@ -32,6 +32,8 @@ bool bsm_store_fail_with(const bsm_store *store, int code) {
         return bsm_store_fail(path, "holds an interrupted write; open it once as a user who may write to it");
 
     const int primary_code = code & 0xff;
+    if (code == SQLITE_READONLY_DBMOVED || (primary_code == SQLITE_BUSY && bsm_store_has_moved(store)))
+        return bsm_store_fail(path, "was moved or replaced while it was in use; run this again");
     switch (primary_code) {
     case SQLITE_BUSY:
         return bsm_store_fail(path, "was kept locked by another process for %d seconds", BSM_LOCK_WAIT_SECONDS);

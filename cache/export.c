@@ -8,19 +8,23 @@
 #include <string.h>
 
 #define TITLE "blocksmith cache export "
-static const char FIRST_LINE[] = TITLE "1", LAST_LINE[] = "end";
+static const char *const TITLES[] = {TITLE "1", TITLE "2"};
+static const char LAST_LINE[] = "end";
 static const char SPECIAL[] = "\\\t\n\r", ESCAPED[] = "\\tnr";
 
 enum { LINE_BYTES_MAX = 16 << 10 };
 
 typedef struct {
     const char *name;
-    enum { TEXT, INT64, INT, REAL } type;
+    enum { TEXT, INT64, INT, REAL, METHOD } type;
     size_t offset;
+    bool is_added; // by format 2. A line may end before it, which leaves it zero.
 } field;
 
 #define FIELD(name, type)                                                                                              \
-    { #name, type, offsetof(bsm_result, name) }
+    { #name, type, offsetof(bsm_result, name), false }
+#define ADDED_FIELD(name, member, type)                                                                                \
+    { #name, type, offsetof(bsm_result, member), true }
 #define PLACE_AND_CONFIG                                                                                               \
     FIELD(problem, TEXT), FIELD(m, INT64), FIELD(arch, TEXT), FIELD(card, TEXT), FIELD(config, TEXT)
 
@@ -31,9 +35,16 @@ static const field timed_fields[] = {PLACE_AND_CONFIG,
                                      FIELD(rounds, INT),
                                      FIELD(cubin_key, TEXT),
                                      FIELD(recorded, INT64),
+                                     ADDED_FIELD(timing, method, METHOD),
                                      {0}};
-static const field failed_fields[] = {PLACE_AND_CONFIG,       FIELD(stage, TEXT),     FIELD(reason, TEXT),
-                                      FIELD(cubin_key, TEXT), FIELD(recorded, INT64), {0}};
+static const field failed_fields[] = {PLACE_AND_CONFIG,
+                                      FIELD(stage, TEXT),
+                                      FIELD(reason, TEXT),
+                                      FIELD(cubin_key, TEXT),
+                                      FIELD(recorded, INT64),
+                                      ADDED_FIELD(toolchain, toolchain, TEXT),
+                                      ADDED_FIELD(repeats, repeats, INT),
+                                      {0}};
 
 static const field *fields_of(bsm_result_table table) { return table == BSM_FAILURES ? failed_fields : timed_fields; }
 
@@ -47,7 +58,7 @@ static void write_escaped(const char *value, FILE *text) {
     }
 }
 
-// Short where that reads back as the same number.
+// Writes 15 digits where they read back as the same number, and else 17.
 static void write_real(double value, FILE *text) {
     char brief[32];
     snprintf(brief, sizeof brief, "%.15g", value);
@@ -57,30 +68,49 @@ static void write_real(double value, FILE *text) {
 typedef struct {
     bsm_result_table table;
     FILE *text;
+    bool needs_format_2;
 } writer;
+
+static bool is_written(const writer *w, const field *f) { return f->name && (w->needs_format_2 || !f->is_added); }
 
 static void write_result(void *context, const bsm_result *result) {
     const writer *w = context;
     fputs(bsm_result_noun(w->table), w->text);
-    for (const field *f = fields_of(w->table); f->name; f++) {
+    for (const field *f = fields_of(w->table); is_written(w, f); f++) {
         const void *value = (const char *)result + f->offset;
         fputc('\t', w->text);
         if (f->type == TEXT) write_escaped(*(const char *const *)value, w->text);
         if (f->type == INT64) fprintf(w->text, "%" PRId64, *(const int64_t *)value);
         if (f->type == INT) fprintf(w->text, "%d", *(const int *)value);
         if (f->type == REAL) write_real(*(const double *)value, w->text);
+        if (f->type == METHOD) fputs(bsm_method_names[*(const bsm_method *)value], w->text);
     }
     fputc('\n', w->text);
 }
 
+// Results that format 1 can express are written in it, so that earlier releases can import them.
+static bool choose_format(bsm_store *store, writer *w) {
+    static const char query[] = "SELECT EXISTS (SELECT 1 FROM winners WHERE timing <> 'back-to-back')"
+                                " OR EXISTS (SELECT 1 FROM measurements WHERE timing <> 'back-to-back')"
+                                " OR EXISTS (SELECT 1 FROM failures WHERE toolchain <> '' OR repeats <> 0)";
+    bool has_methods;
+    int64_t uses_them = 0;
+    if (!bsm_schema_has_methods(store, &has_methods) || (has_methods && !bsm_sql_count(store, query, &uses_them)))
+        return false;
+    w->needs_format_2 = uses_them;
+    return true;
+}
+
 bool bsm_store_export(bsm_store *store, FILE *text) {
+    writer w = {.text = text};
     if (!bsm_store_begin_reading(store)) return false;
-    fprintf(text, "%s\n", FIRST_LINE);
-    for (bsm_result_table table = BSM_WINNERS; table <= BSM_FAILURES; table++) {
-        fprintf(text, "# %s", bsm_result_noun(table));
-        for (const field *f = fields_of(table); f->name; f++) fprintf(text, "\t%s", f->name);
+    if (!choose_format(store, &w)) return bsm_sql_abandon(store);
+    fprintf(text, "%s\n", TITLES[w.needs_format_2]);
+    for (w.table = BSM_WINNERS; w.table <= BSM_FAILURES; w.table++) {
+        fprintf(text, "# %s", bsm_result_noun(w.table));
+        for (const field *f = fields_of(w.table); is_written(&w, f); f++) fprintf(text, "\t%s", f->name);
         fputc('\n', text);
-        if (!bsm_store_visit(store, table, (bsm_result_filter){.m = -1}, write_result, &(writer){table, text}))
+        if (!bsm_store_visit(store, w.table, (bsm_result_filter){.m = -1}, write_result, &w))
             return bsm_sql_abandon(store);
     }
     fprintf(text, "%s\n", LAST_LINE);
@@ -131,6 +161,10 @@ static bool read_field(const reader *r, const field *f, char *cell, bsm_result *
         *(const char **)value = cell;
         return unescape(cell) || REFUSE(r, "its %s has a backslash that is none of \\\\, \\t, \\n and \\r", f->name);
     }
+    if (f->type == METHOD) {
+        *(bsm_method *)value = bsm_method_named(cell);
+        return true;
+    }
 
     char *end = NULL;
     errno = 0;
@@ -156,7 +190,7 @@ static bool merge_line(bsm_store *store, reader *r) {
         return REFUSE(r, "it starts with '%.32s', not with winner, measurement or failure and a tab", noun);
 
     bsm_result result = {0};
-    for (const field *f = fields_of(table); f->name; f++) {
+    for (const field *f = fields_of(table); f->name && (rest || !f->is_added); f++) {
         if (!rest) return REFUSE(r, "it ends before its %s", f->name);
         if (!read_field(r, f, strsep(&rest, "\t"), &result)) return false;
     }
@@ -166,10 +200,10 @@ static bool merge_line(bsm_store *store, reader *r) {
 }
 
 static bool check_title(const reader *r, const char *line) {
-    if (strcmp(line, FIRST_LINE) == 0) return true;
+    if (strcmp(line, TITLES[0]) == 0 || strcmp(line, TITLES[1]) == 0) return true;
     if (strncmp(line, TITLE, strlen(TITLE)) == 0)
-        return REFUSE(r, "this blocksmith reads '%s', not '%.64s'; upgrade it", FIRST_LINE, line);
-    return REFUSE(r, "an export starts with '%s'", FIRST_LINE);
+        return REFUSE(r, "this blocksmith reads up to '%s', not '%.64s'; upgrade it", TITLES[1], line);
+    return REFUSE(r, "an export starts with a line such as '%s'", TITLES[0]);
 }
 
 // Exports may follow one another, as cat leaves them.

@@ -1,13 +1,17 @@
 // Merging. Of the rows that share a key, the greatest in a total order stays, so neither order nor repeats matter.
-// The card is part of every key, so times from different kinds of card never meet.
+// The card is part of every key, and the method ranks before the time, so only times that were taken alike meet.
 #include "results.h"
 
 // clang-format off
 
 // Merit comes first in a rank. The other columns follow, so that only equal rows tie.
-#define WINNER_RANK(r) "-" r ".time_us, " r ".rounds, -" r ".spread_us, " r ".recorded, " r ".config, " r ".cubin_key"
-#define MEASUREMENT_RANK(r) r ".rounds, -" r ".time_us, -" r ".spread_us, " r ".recorded, " r ".cubin_key"
-#define FAILURE_RANK(r) r ".recorded, " r ".stage, " r ".reason, " r ".cubin_key"
+#define IS_SERVING(r) r ".timing = 'serving'"
+#define WINNER_RANK(r)                                                                                                 \
+    IS_SERVING(r) ", -" r ".time_us, " r ".rounds, -" r ".spread_us, " r ".recorded, " r ".config, " r ".cubin_key"
+#define MEASUREMENT_RANK(r)                                                                                            \
+    IS_SERVING(r) ", " r ".rounds, -" r ".time_us, -" r ".spread_us, " r ".recorded, " r ".cubin_key"
+#define FAILURE_RANK(r)                                                                                                \
+    BLAMES_KERNEL(r) ", " r ".recorded, " r ".stage, " r ".reason, " r ".toolchain, " r ".repeats, " r ".cubin_key"
 
 // A current row beats a stale one whatever their ranks. Asking is slow, and needless for two rows of one source.
 #define IF_IT_OUTRANKS(table, RANK)                                                                                    \
@@ -16,7 +20,10 @@
     " ELSE (" IS_CURRENT("excluded") ", " RANK("excluded") ") > (" IS_CURRENT(table) ", " RANK(table) ") END"
 
 #define TAKE_SOURCE " DO UPDATE SET cubin_key = excluded.cubin_key, recorded = excluded.recorded"
-#define TAKE_TIME TAKE_SOURCE ", time_us = excluded.time_us, spread_us = excluded.spread_us, rounds = excluded.rounds"
+#define TAKE_TIME TAKE_SOURCE ", time_us = excluded.time_us, spread_us = excluded.spread_us,"                          \
+    " rounds = excluded.rounds, timing = excluded.timing"
+#define TAKE_CAUSE TAKE_SOURCE ", stage = excluded.stage, reason = excluded.reason,"                                   \
+    " toolchain = excluded.toolchain, repeats = excluded.repeats"
 
 // Winners wait in a table of their own until every failure is in, since a failure may bar one.
 static const char BEGIN[] = "CREATE TEMP TABLE nominees AS SELECT " TIMED_COLUMNS " FROM winners LIMIT 0";
@@ -27,20 +34,23 @@ static const char *const ADMIT[] = {
         "INSERT INTO measurements" TIMED_VALUES " ON CONFLICT (problem, arch, card, m, config)" TAKE_TIME
         IF_IT_OUTRANKS("measurements", MEASUREMENT_RANK),
     [BSM_FAILURES] =
-        "INSERT INTO failures" FAILED_VALUES " ON CONFLICT (problem, arch, card, m, config)" TAKE_SOURCE
-        ", stage = excluded.stage, reason = excluded.reason" IF_IT_OUTRANKS("failures", FAILURE_RANK),
+        "INSERT INTO failures" FAILED_VALUES " ON CONFLICT (problem, arch, card, m, config)" TAKE_CAUSE
+        IF_IT_OUTRANKS("failures", FAILURE_RANK),
 };
 
 #define HAS_RIVAL(table, rivals, condition)                                                                            \
     " EXISTS (SELECT 1 FROM " rivals " AS rival WHERE " SAME_PLACE("rival", table)                                     \
     " AND rival.config = " table ".config AND " condition ")"
-#define HAS_FAILED(table) HAS_RIVAL(table, "failures", "rival.cubin_key = " table ".cubin_key")
+#define HAS_FAILED(table)                                                                                              \
+    HAS_RIVAL(table, "failures", BLAMES_KERNEL("rival") " AND rival.cubin_key = " table ".cubin_key")
+#define RIVAL_IS_AS_CURRENT(table) IS_CURRENT("rival") " >= " IS_CURRENT(table)
 
-// A kernel that failed on one machine is not trusted for having passed on another.
+// A kernel that was at fault on one machine is not trusted for having passed on another. Any other failure gives way
+// to a measurement.
 static const char SETTLE[] =
     "DELETE FROM measurements WHERE"
-        HAS_RIVAL("measurements", "failures", IS_CURRENT("rival") " >= " IS_CURRENT("measurements")) ";"
-    "DELETE FROM failures WHERE" HAS_RIVAL("failures", "measurements", "1") ";"
+        HAS_RIVAL("measurements", "failures", BLAMES_KERNEL("rival") " AND " RIVAL_IS_AS_CURRENT("measurements")) ";"
+    "DELETE FROM failures WHERE" HAS_RIVAL("failures", "measurements", RIVAL_IS_AS_CURRENT("failures")) ";"
     "DELETE FROM winners WHERE" HAS_FAILED("winners") ";"
     "INSERT INTO winners (" TIMED_COLUMNS ") SELECT * FROM nominees WHERE NOT" HAS_FAILED("nominees")
         " ON CONFLICT (problem, arch, card, m)" TAKE_TIME ", config = excluded.config"
@@ -50,8 +60,8 @@ static const char SETTLE[] =
 // clang-format on
 
 bool bsm_merge_begin(bsm_store *store, bsm_key_today *key_today) {
-    if (!bsm_sql_define_key_today(store, key_today) || !bsm_store_begin(store)) return false;
-    return bsm_sql_script(store, BEGIN) || bsm_sql_abandon(store);
+    if (!bsm_store_begin(store) || !bsm_schema_upgrade(store)) return false;
+    return (bsm_sql_define_functions(store, key_today) && bsm_sql_script(store, BEGIN)) || bsm_sql_abandon(store);
 }
 
 bool bsm_merge_result(bsm_store *store, bsm_result_table table, const bsm_result *result) {

@@ -11,8 +11,8 @@ xxhash_headers = dependency('libxxhash', version: '>=0.8').partial_dependency(co
 
 cache_lib = static_library(
   'bsm_cache',
-  files('cubins.c', 'error.c', 'export.c', 'merge.c', 'path.c', 'prune.c', 'results.c', 'schema.c', 'sql.c',
-        'staleness.c', 'store.c'),
+  files('cubins.c', 'error.c', 'export.c', 'functions.c', 'merge.c', 'path.c', 'prune.c', 'results.c', 'schema.c',
+        'sql.c', 'store.c'),
   dependencies: [sqlite, zstd, xxhash_headers, threads, libm, libdl],
   gnu_symbol_visibility: 'hidden',
   pic: true,

@@ -34,6 +34,8 @@ bool bsm_store_default_path(char *path, size_t size) {
 }
 
 bool bsm_store_make_folders(const char *path) {
+    if (path[0] == '~' && strchr(path, '/'))
+        return bsm_store_fail(path, "cannot be created: only a shell expands '~', so write the home folder out");
     char *folder = strdup(path);
     if (!folder) return bsm_store_fail(path, "cannot be created: out of memory");
 

@@ -13,7 +13,7 @@ static const char ALL_EVIDENCE[] = "DELETE FROM failures; DELETE FROM measuremen
 
 static const char UNUSABLE_WINNERS[] = "DELETE FROM winners WHERE " KEY_TODAY("winners") " IS NULL";
 
-// A stale winner keeps two: the one that the older runtime loads, and the one that this one does.
+// A stale winner keeps two cubins: the one that an older runtime loads, and the one that this version does.
 static const char IDLE_CUBINS[] =
     "DELETE FROM cubins WHERE key NOT IN"
         " (SELECT cubin_key FROM winners UNION SELECT " KEY_TODAY("winners") " FROM winners)";
@@ -21,14 +21,16 @@ static const char IDLE_CUBINS[] =
 // clang-format on
 
 static bool shrink(bsm_store *store) {
+    if (!bsm_store_follow_file(store, true)) return false;
     const int code = sqlite3_exec(store->db, "VACUUM", NULL, NULL, NULL);
     if (code == SQLITE_FULL) return bsm_store_fail(store->path, "was pruned, but the disk is too full to shrink it");
     return code == SQLITE_OK || bsm_store_fail_with(store, code);
 }
 
 bool bsm_store_prune(bsm_store *store, const bsm_prune_options *options, bsm_store_summary *left) {
-    if (!bsm_sql_define_key_today(store, options->key_today) || !bsm_store_begin(store)) return false;
-    const bool pruned = bsm_sql_script(store, UNUSABLE_WINNERS) &&
+    if (!bsm_store_begin(store)) return false;
+    const bool pruned = bsm_sql_define_functions(store, options->key_today) &&
+                        bsm_sql_script(store, UNUSABLE_WINNERS) &&
                         bsm_sql_script(store, options->winners_only ? ALL_EVIDENCE : OUTDATED_EVIDENCE) &&
                         bsm_sql_script(store, IDLE_CUBINS) && bsm_store_summarize(store, left);
     if (!pruned || options->dry_run) {

@@ -33,6 +33,12 @@ static const char *const migrations[] = {
     "    key TEXT NOT NULL PRIMARY KEY, compiler TEXT NOT NULL, recorded INTEGER NOT NULL,\n"
     "    bytes INTEGER NOT NULL, checksum INTEGER NOT NULL, zstd_image BLOB NOT NULL\n"
     ");",
+
+    // The defaults describe the rows of format 1.
+    "ALTER TABLE winners ADD COLUMN timing TEXT NOT NULL DEFAULT 'back-to-back';\n"
+    "ALTER TABLE measurements ADD COLUMN timing TEXT NOT NULL DEFAULT 'back-to-back';\n"
+    "ALTER TABLE failures ADD COLUMN toolchain TEXT NOT NULL DEFAULT '';\n"
+    "ALTER TABLE failures ADD COLUMN repeats INTEGER NOT NULL DEFAULT 0;",
 };
 
 enum { FORMAT_VERSION = sizeof migrations / sizeof migrations[0] };
@@ -105,12 +111,30 @@ static bool migrate(bsm_store *store) {
     return bsm_sql_script(store, stamp);
 }
 
+// The version is read afresh each time, since another process may upgrade the file while this one has it open.
+bool bsm_schema_has_methods(bsm_store *store, bool *has) {
+    int64_t version;
+    const bool known = bsm_sql_count(store, "PRAGMA user_version", &version);
+    *has = version >= 2;
+    return known;
+}
+
+// Earlier releases refuse an upgraded file, so a file keeps its format until a result is written to it.
+bool bsm_schema_upgrade(bsm_store *store) {
+    int64_t version;
+    if (!bsm_sql_count(store, "PRAGMA user_version", &version)) return bsm_sql_abandon(store);
+    if (version >= FORMAT_VERSION) return true;
+    const bool stands_alone = !bsm_sql_in_transaction(store);
+    if (stands_alone && !bsm_store_begin(store)) return false;
+    if (!migrate(store)) return bsm_sql_abandon(store);
+    return !stands_alone || bsm_store_commit(store);
+}
+
 bool bsm_schema_prepare(bsm_store *store) {
     int64_t version;
     if (!bsm_store_begin_reading(store) || !read_version(store, &version) || !bsm_store_commit(store)) return false;
 
     if (version == 0 && !store->writable) return bsm_store_fail(store->path, "is an empty file");
-    const bool migrates = version < FORMAT_VERSION && store->writable;
-    if (migrates && !(bsm_store_begin(store) && migrate(store) && bsm_store_commit(store))) return false;
+    if (version == 0 && !bsm_schema_upgrade(store)) return false;
     return bsm_sql_run(store, &(bsm_statement){.sql = "SELECT 1 FROM winners, measurements, failures, cubins LIMIT 0"});
 }

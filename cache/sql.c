@@ -51,14 +51,23 @@ static void roll_back_interrupted_write(const bsm_store *store) {
     sqlite3_close(db);
 }
 
-bool bsm_sql_run(bsm_store *store, const bsm_statement *statement) {
+// Both codes that lead to a second try are met while taking the lock, so no row has been read yet.
+static bool run(bsm_store *store, const bsm_statement *statement, bool for_writing) {
+    const bool may_reopen = !bsm_sql_in_transaction(store);
+    if (may_reopen && !bsm_store_follow_file(store, for_writing)) return false;
     int code = execute(store->db, statement);
-    if (code == SQLITE_READONLY_ROLLBACK) { // met while taking the lock, so no row has been read yet
+    if (code == SQLITE_BUSY && may_reopen && bsm_store_has_moved(store)) {
+        if (!bsm_store_follow_file(store, for_writing)) return false;
+        code = execute(store->db, statement);
+    }
+    if (code == SQLITE_READONLY_ROLLBACK) {
         roll_back_interrupted_write(store);
         code = execute(store->db, statement);
     }
     return code == SQLITE_DONE || bsm_store_fail_with(store, code);
 }
+
+bool bsm_sql_run(bsm_store *store, const bsm_statement *statement) { return run(store, statement, false); }
 
 bool bsm_sql_script(bsm_store *store, const char *sql) {
     int code = sqlite3_exec(store->db, sql, NULL, NULL, NULL);
@@ -77,29 +86,39 @@ bool bsm_sql_count(bsm_store *store, const char *sql, int64_t *answer) {
 
 // ---- Transactions
 
-static bool in_transaction(const bsm_store *store) { return !sqlite3_get_autocommit(store->db); }
+bool bsm_sql_in_transaction(const bsm_store *store) { return !sqlite3_get_autocommit(store->db); }
 
 bool bsm_sql_abandon(bsm_store *store) {
-    if (in_transaction(store)) sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL);
+    if (bsm_sql_in_transaction(store)) sqlite3_exec(store->db, "ROLLBACK", NULL, NULL, NULL);
     return false;
 }
 
 bool bsm_store_begin(bsm_store *store) {
     if (!store->writable) return bsm_store_fail(store->path, "was opened read-only");
-    if (in_transaction(store)) return bsm_store_fail(store->path, "is already in a transaction");
+    if (bsm_sql_in_transaction(store)) return bsm_store_fail(store->path, "is already in a transaction");
     // A deferred transaction that later asks for the write lock fails at once instead of waiting for it.
-    return bsm_sql_script(store, "BEGIN IMMEDIATE");
+    store->is_writing = run(store, &(bsm_statement){.sql = "BEGIN IMMEDIATE"}, true);
+    return store->is_writing;
 }
 
-bool bsm_store_begin_reading(bsm_store *store) { return bsm_sql_script(store, "BEGIN"); }
+bool bsm_store_begin_reading(bsm_store *store) {
+    const bool begun = bsm_sql_run(store, &(bsm_statement){.sql = "BEGIN"});
+    if (begun) store->is_writing = false;
+    return begun;
+}
 
 bool bsm_store_commit(bsm_store *store) {
-    if (!in_transaction(store)) return bsm_store_fail(store->path, "has no transaction to commit");
+    if (!bsm_sql_in_transaction(store)) return bsm_store_fail(store->path, "has no transaction to commit");
+    // SQLite would commit to a file that no one can open any more, and report success.
+    if (store->is_writing && bsm_store_has_moved(store)) {
+        bsm_store_fail_with(store, SQLITE_READONLY_DBMOVED);
+        return bsm_sql_abandon(store);
+    }
     return bsm_sql_script(store, "COMMIT") || bsm_sql_abandon(store);
 }
 
 bool bsm_sql_write(bsm_store *store, const bsm_statement *statements, int count) {
-    const bool stands_alone = !in_transaction(store);
+    const bool stands_alone = !bsm_sql_in_transaction(store);
     if (stands_alone && !bsm_store_begin(store)) return false;
     for (int i = 0; i < count; i++)
         if (!bsm_sql_run(store, &statements[i])) return bsm_sql_abandon(store);

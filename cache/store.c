@@ -1,4 +1,4 @@
-// Opening a file that anyone may have written.
+// Opening a file that anyone may have written, and opening it again once it has been replaced.
 #include "store_internal.h"
 
 #include <errno.h>
@@ -24,15 +24,36 @@ static bool check_path(const char *path, bool writable) {
     return S_ISREG(status.st_mode) || bsm_store_fail(path, "is not a regular file");
 }
 
-static bool connect_to_file(bsm_store *store) {
-    // With "./" in front, SQLite cannot take a name for a URI or for ":memory:".
-    char name[PATH_MAX + 2];
-    snprintf(name, sizeof name, "%s%s", store->path[0] == '/' ? "" : "./", store->path);
+// Links are left unresolved. SQLite cannot take an absolute name for a URI or for ":memory:".
+static bool find_full_path(bsm_store *store) {
+    const bool relative = store->path[0] != '/';
+    char folder[PATH_MAX] = "";
+    if ((!relative || getcwd(folder, sizeof folder)) &&
+        asprintf(&store->full_path, "%s%s%s", folder, relative ? "/" : "", store->path) >= 0)
+        return true;
+    store->full_path = NULL;
+    return bsm_store_fail(store->path, "cannot be opened: %s", strerror(errno));
+}
 
+bool bsm_store_has_moved(const bsm_store *store) {
+    int moved = 0;
+    sqlite3_file_control(store->db, "main", SQLITE_FCNTL_HAS_MOVED, &moved);
+    return moved;
+}
+
+// SQLite's busy handler. Each new try for a lock looks for a journal, so the wait ends if the file moves meanwhile.
+static int wait_for_lock(void *store, int tries) {
+    enum { QUICK_TRIES = 20, SLOW_PAUSE_MS = 25 };
+    if (tries >= QUICK_TRIES + BSM_LOCK_WAIT_SECONDS * 1000 / SLOW_PAUSE_MS) return 0;
+    sqlite3_sleep(tries < QUICK_TRIES ? 1 + tries : SLOW_PAUSE_MS);
+    return !bsm_store_has_moved(store);
+}
+
+static bool connect_to_file(bsm_store *store) {
     const int access = store->writable ? SQLITE_OPEN_READWRITE | SQLITE_OPEN_CREATE : SQLITE_OPEN_READONLY;
-    int code = sqlite3_open_v2(name, &store->db, access | SQLITE_OPEN_NOMUTEX, NULL);
+    int code = sqlite3_open_v2(store->full_path, &store->db, access | SQLITE_OPEN_NOMUTEX, NULL);
     if (code == SQLITE_OK) code = sqlite3_extended_result_codes(store->db, 1);
-    if (code == SQLITE_OK) code = sqlite3_busy_timeout(store->db, BSM_LOCK_WAIT_SECONDS * 1000);
+    if (code == SQLITE_OK) code = sqlite3_busy_handler(store->db, wait_for_lock, store);
     return code == SQLITE_OK || bsm_store_fail_with(store, code);
 }
 
@@ -65,6 +86,19 @@ static bool check_write_access(const bsm_store *store) {
            bsm_store_fail(store->path, "lies in a read-only folder, where its journal cannot be written");
 }
 
+static bool open_file(bsm_store *store) {
+    store->opener = getpid();
+    return connect_to_file(store) && bsm_schema_check_header(store) && distrust_file(store) &&
+           (!store->writable || check_write_access(store)) && bsm_schema_prepare(store);
+}
+
+// Closing an inherited connection could roll back the parent's transaction, so a child abandons it.
+static void close_file(sqlite3 *db, pid_t opener) {
+    if (!db || opener != getpid()) return;
+    for (sqlite3_stmt *kept; (kept = sqlite3_next_stmt(db, NULL));) sqlite3_finalize(kept);
+    sqlite3_close(db);
+}
+
 bool bsm_store_open(const char *path, bool writable, bsm_store **store) {
     *store = NULL;
     if (!check_path(path, writable)) return false;
@@ -73,11 +107,9 @@ bool bsm_store_open(const char *path, bool writable, bsm_store **store) {
     bsm_store *opened = calloc(1, sizeof *opened + path_bytes);
     if (!opened) return bsm_store_fail(path, "cannot be opened: out of memory");
     memcpy(opened->path, path, path_bytes);
-    opened->opener = getpid();
     opened->writable = writable;
 
-    if (!connect_to_file(opened) || !bsm_schema_check_header(opened) || !distrust_file(opened) ||
-        (writable && !check_write_access(opened)) || !bsm_schema_prepare(opened)) {
+    if (!find_full_path(opened) || !open_file(opened)) {
         bsm_store_close(opened);
         return false;
     }
@@ -87,21 +119,31 @@ bool bsm_store_open(const char *path, bool writable, bsm_store **store) {
 
 void bsm_store_close(bsm_store *store) {
     if (!store) return;
-    // Closing an inherited connection could roll back the parent's transaction, so a child abandons it.
-    if (store->db && store->opener == getpid()) {
-        for (sqlite3_stmt *kept; (kept = sqlite3_next_stmt(store->db, NULL));) sqlite3_finalize(kept);
-        sqlite3_close(store->db);
-    }
+    close_file(store->db, store->opener);
+    free(store->full_path);
     free(store);
 }
 
-bool bsm_store_reopen_if_inherited(bsm_store **store) {
-    if ((*store)->opener == getpid()) return true;
-    bsm_store *own = NULL;
-    if (!bsm_store_open(sqlite3_db_filename((*store)->db, "main"), (*store)->writable, &own)) return false;
-    bsm_store_close(*store);
-    *store = own;
-    return true;
+// A failure leaves the old connection in place, so the next call tries again.
+static bool reopen(bsm_store *store) {
+    if (!check_path(store->full_path, store->writable)) return false;
+    sqlite3 *const old_db = store->db;
+    const pid_t old_opener = store->opener;
+    if (open_file(store)) {
+        close_file(old_db, old_opener);
+        return true;
+    }
+    close_file(store->db, store->opener);
+    store->db = old_db;
+    store->opener = old_opener;
+    return false;
+}
+
+bool bsm_store_reopen_if_inherited(bsm_store **store) { return (*store)->opener == getpid() || reopen(*store); }
+
+bool bsm_store_follow_file(bsm_store *store, bool for_writing) {
+    if (!bsm_store_has_moved(store) || (!for_writing && access(store->full_path, F_OK) != 0)) return true;
+    return reopen(store);
 }
 
 bool bsm_store_summarize(bsm_store *store, bsm_store_summary *summary) {

@@ -17,9 +17,20 @@ struct bsm_store {
     sqlite3 *db;
     pid_t opener; // the one process that may use or close `db`
     bool writable;
+    bool is_writing;          // in the open transaction, if there is one
+    char *full_path;          // for reopening, whatever the working folder has become
     bsm_key_today *key_today; // behind the SQL function of that name
     char path[];              // as the caller spelled it, for messages
 };
+
+// ---- store.c
+
+// Whether the open file has lost its name. SQLite finds a journal by name, so it would take another file's for its own.
+bool bsm_store_has_moved(const bsm_store *store);
+
+// Reopens a store whose file has moved. While nothing is in its place, reading goes on in the old file, and writing
+// starts a new one. The caller holds no transaction.
+bool bsm_store_follow_file(bsm_store *store, bool for_writing);
 
 // ---- cubins.c
 
@@ -44,17 +55,25 @@ bool bsm_store_make_folders(const char *path);
 // Refuses a foreign or newer file by its first bytes, before SQLite can roll back, checkpoint or lock anything.
 bool bsm_schema_check_header(bsm_store *store);
 
-// Creates or upgrades the tables of a writable store, and checks those of any store.
+// Creates the tables of a new writable store, and checks those of any store.
 bool bsm_schema_prepare(bsm_store *store);
 
-// ---- staleness.c
+// Brings an older file up to this version's format, in the caller's transaction or else in one of its own.
+bool bsm_schema_upgrade(bsm_store *store);
 
-// Lets statements call key_today(problem, m, arch, config), which is NULL for an unusable result.
-bool bsm_sql_define_key_today(bsm_store *store, bsm_key_today *key_today);
+// Whether the file has the columns timing, toolchain and repeats, which came with format 2.
+bool bsm_schema_has_methods(bsm_store *store, bool *has);
+
+// ---- functions.c
+
+// Lets statements call key_today(problem, m, arch, config), which is NULL for an unusable result, and
+// blames_kernel(stage, repeats). Call it within the transaction: a reopened file starts without them.
+bool bsm_sql_define_functions(bsm_store *store, bsm_key_today *key_today);
 
 // For a row of that name in a statement.
 #define KEY_TODAY(row) "key_today(" row ".problem, " row ".m, " row ".arch, " row ".config)"
 #define IS_CURRENT(row) "(" KEY_TODAY(row) " IS " row ".cubin_key)"
+#define BLAMES_KERNEL(row) "blames_kernel(" row ".stage, " row ".repeats)"
 
 // ---- sql.c
 
@@ -84,7 +103,7 @@ static inline const char *bsm_sql_text_at(sqlite3_stmt *row, int column) {
 
 typedef struct {
     const char *sql;          // one statement. Values reach it as parameters, never as part of this text.
-    bsm_sql_value values[12]; // ?1, ?2 and so on
+    bsm_sql_value values[15]; // ?1, ?2 and so on
     // May be NULL. Returns SQLITE_OK for the next row, SQLITE_DONE for no more, or an error.
     int (*read_row)(void *context, sqlite3_stmt *row);
     void *context;
@@ -100,6 +119,8 @@ bool bsm_sql_count(bsm_store *store, const char *sql, int64_t *answer);
 
 // Runs the statements as one change, in the caller's transaction or else in one of its own.
 bool bsm_sql_write(bsm_store *store, const bsm_statement *statements, int count);
+
+bool bsm_sql_in_transaction(const bsm_store *store);
 
 // Rolls back the open transaction, if any, and keeps the error. Returns false.
 bool bsm_sql_abandon(bsm_store *store);

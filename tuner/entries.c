@@ -1,6 +1,9 @@
 #include "entries.h"
 
+#include "compiler.h"
+#include "driver.h"
 #include "lookup.h"
+#include "stored.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,8 +21,17 @@ static bsm_entry *find_entry(const bsm_entries *entries, const char *config) {
     return NULL;
 }
 
-static bsm_timing timing_of(const bsm_result *result) {
-    return (bsm_timing){result->time_us, result->spread_us, result->rounds};
+// Such as "nvrtc 13.0, driver 13.0". Compiling for a bare architecture involves no driver.
+static bsm_line toolchain_of(const bsm_entries *entries) {
+    bsm_line toolchain = {0};
+    bsm_compiler_info compiler;
+    if (bsm_compiler_load(&compiler) == BSM_OK)
+        bsm_line_add(&toolchain, "nvrtc %d.%d", compiler.major, compiler.minor);
+    else
+        bsm_line_add(&toolchain, "no nvrtc");
+    const int driver = *entries->device->card ? bsm_driver_version() : 0;
+    if (driver) bsm_line_add(&toolchain, ", driver %d.%d", driver / 1000, driver % 1000 / 10);
+    return toolchain;
 }
 
 static bsm_status visit(bsm_entries *entries, bsm_result_table table, const char *card, bsm_result_visitor *visitor) {
@@ -45,7 +57,7 @@ static bsm_entry *find_or_add(bsm_entries *entries, const char *config_text) {
 static void take_incumbent(void *context, const bsm_result *winner) {
     bsm_entries *entries = context;
     if (entries->incumbent || !(entries->incumbent = find_or_add(entries, winner->config))) return;
-    entries->incumbent_timing = timing_of(winner);
+    entries->incumbent_timing = bsm_stored_timing(winner);
     if (strcmp(entries->incumbent->key.text, winner->cubin_key) == 0) entries->incumbent_recorded = winner->recorded;
 }
 
@@ -84,21 +96,38 @@ bsm_status bsm_entries_add_neighbours(bsm_entries *entries) {
     return BSM_OK;
 }
 
-static void take_result(void *context, const bsm_result *result) {
-    bsm_entry *entry = find_entry(context, result->config);
-    if (!entry || strcmp(entry->key.text, result->cubin_key) != 0) return;
-    entry->state = result->time_us > 0 ? BSM_PASSED : BSM_FAILED;
-    entry->timing = timing_of(result);
-    entry->rank_us = result->time_us;
-    entry->recorded = result->recorded;
+static bsm_entry *entry_with_source_of(const bsm_entries *entries, const bsm_result *result) {
+    bsm_entry *entry = find_entry(entries, result->config);
+    return entry && strcmp(entry->key.text, result->cubin_key) == 0 ? entry : NULL;
+}
+
+static void take_failure(void *context, const bsm_result *failure) {
+    bsm_entry *entry = entry_with_source_of(context, failure);
+    const bsm_blame blame = bsm_blame_for(failure);
+    if (!entry || blame == BSM_BLAME_NOTHING) return;
+    if (blame == BSM_BLAME_TOOLCHAIN && strcmp(failure->toolchain, toolchain_of(context).text) != 0) return;
+    entry->state = BSM_FAILED;
+    entry->blame = blame;
+    entry->recorded = failure->recorded;
+}
+
+static void take_measurement(void *context, const bsm_result *measurement) {
+    const bsm_entries *entries = context;
+    bsm_entry *entry = entry_with_source_of(entries, measurement);
+    if (!entry || measurement->method != entries->method) return;
+    entry->state = BSM_PASSED;
+    entry->timing = bsm_stored_timing(measurement);
+    entry->rank_us = measurement->time_us;
+    entry->recorded = measurement->recorded;
 }
 
 bsm_status bsm_entries_resume(bsm_entries *entries) {
-    BSM_TRY(visit(entries, BSM_FAILURES, entries->device->card, take_result));
-    return visit(entries, BSM_MEASUREMENTS, entries->device->card, take_result);
+    BSM_TRY(visit(entries, BSM_FAILURES, entries->device->card, take_failure));
+    return visit(entries, BSM_MEASUREMENTS, entries->device->card, take_measurement);
 }
 
-// A winner that has turned out wrong must not be served for another moment.
+// ---- Recording
+
 static bsm_status record(const bsm_entries *entries, bsm_result_table table, const bsm_entry *entry,
                          bsm_result result) {
     if (!entries->store) return BSM_OK;
@@ -109,26 +138,43 @@ static bsm_status record(const bsm_entries *entries, bsm_result_table table, con
     result.card = entries->device->card;
     result.config = entry->config.text;
     result.cubin_key = entry->key.text;
-    if (table == BSM_FAILURES && entry == entries->incumbent)
+    // A winner that has turned out wrong must not be served for another moment.
+    if (table == BSM_FAILURES && entry == entries->incumbent && entry->blame == BSM_BLAME_KERNEL)
         BSM_TRY(bsm_store_status(bsm_store_drop_winner(entries->store, &result)));
     return bsm_store_status(bsm_store_put(entries->store, table, &result));
 }
 
-bsm_status bsm_record_time(const bsm_entries *entries, bsm_result_table table, const bsm_entry *entry) {
+static bsm_status record_time(const bsm_entries *entries, bsm_result_table table, const bsm_entry *entry) {
     const bsm_timing *t = &entry->timing;
-    return record(entries, table, entry,
-                  (bsm_result){.time_us = t->time_us, .spread_us = t->spread_us, .rounds = t->rounds});
+    return record(
+        entries, table, entry,
+        (bsm_result){.time_us = t->time_us, .spread_us = t->spread_us, .rounds = t->rounds, .method = t->method});
+}
+
+bsm_status bsm_record_winner(const bsm_entries *entries, const bsm_entry *entry, const bsm_cubin *cubin) {
+    if (!entries->store) return BSM_OK;
+    bsm_cubin stored;
+    BSM_TRY(bsm_store_status(bsm_store_get_cubin(entries->store, entry->key.text, &stored)));
+    const bool is_missing = !stored.image;
+    free(stored.image);
+    if (is_missing) BSM_TRY(bsm_store_status(bsm_store_put_cubin(entries->store, cubin)));
+    return record_time(entries, BSM_WINNERS, entry);
 }
 
 bsm_status bsm_record_measurements(const bsm_entries *entries, bsm_entry *const *members, int count) {
     if (!entries->store) return BSM_OK;
     BSM_TRY(bsm_store_status(bsm_store_begin(entries->store)));
     for (int i = 0; i < count; i++)
-        if (members[i]->state == BSM_PASSED) BSM_TRY(bsm_record_time(entries, BSM_MEASUREMENTS, members[i]));
+        if (members[i]->state == BSM_PASSED) BSM_TRY(record_time(entries, BSM_MEASUREMENTS, members[i]));
     return bsm_store_status(bsm_store_commit(entries->store));
 }
 
-bsm_status bsm_record_failure(const bsm_entries *entries, const bsm_entry *entry, const char *stage,
-                              const char *reason) {
-    return record(entries, BSM_FAILURES, entry, (bsm_result){.stage = stage, .reason = reason});
+bsm_status bsm_record_failure(const bsm_entries *entries, bsm_entry *entry, const char *stage, const char *reason) {
+    const bsm_line toolchain = toolchain_of(entries);
+    bsm_result failure = {.stage = stage, .reason = reason, .toolchain = toolchain.text};
+    if (bsm_blame_for(&failure) == BSM_BLAME_NOTHING) failure.repeats = 1; // as bsm_worker_ask() has seen
+    entry->state = BSM_FAILED;
+    entry->blame = bsm_blame_for(&failure);
+    entry->recorded = 0;
+    return record(entries, BSM_FAILURES, entry, failure);
 }

@@ -16,8 +16,9 @@ typedef struct {
     bsm_cubin_key key;
     bsm_build *build;
     bsm_entry_state state;
-    bool is_neighbour; // it won at a neighbouring M
-    bool is_built;     // when that was last asked
+    bsm_blame blame;   // of a failure
+    bool is_neighbour; // the winner at a neighbouring M
+    bool is_built;     // its cubin was at hand when the last wave was chosen
     bsm_timing timing;
     double rank_us;   // its time, corrected for the card's speed at that moment. Never stored or shown.
     int64_t recorded; // when the cache got its result; 0 for a result of this run
@@ -27,12 +28,13 @@ typedef struct {
     bsm_store *store; // NULL records nothing
     const bsm_device *device;
     bsm_problem problem;
+    bsm_method method; // stored times of another method are passed over
     bsm_entry *all;
     int count;
-    int listed;           // so many of the first are the space's
+    int listed;           // the first entries, which come from the space
     bsm_entry *incumbent; // the stored winner, or NULL
     bsm_timing incumbent_timing;
-    int64_t incumbent_recorded; // 0 if it is stale
+    int64_t incumbent_recorded; // 0 if the incumbent is stale
 } bsm_entries;
 
 // Takes the space's kernels in order, and the stored winner too if the space lacks it. The caller frees `all`.
@@ -41,13 +43,17 @@ bsm_status bsm_entries_create(bsm_store *store, const bsm_device *device, const 
 // Marks the winners of the nearest M below and above, and adds those that the space lacks.
 bsm_status bsm_entries_add_neighbours(bsm_entries *entries);
 
-// Marks the entries for which the cache has a result from their present source.
+// Marks the entries for which the cache has a result that counts here: one from their present source, and by this
+// method or under this toolchain.
 bsm_status bsm_entries_resume(bsm_entries *entries);
 
-bsm_status bsm_record_time(const bsm_entries *entries, bsm_result_table table, const bsm_entry *entry);
+// Stores the cubin too if the file lacks it, as after a prune or a replacement during the search.
+bsm_status bsm_record_winner(const bsm_entries *entries, const bsm_entry *entry, const bsm_cubin *cubin);
+
 // Commits the measurements of those that have passed, all at once.
 bsm_status bsm_record_measurements(const bsm_entries *entries, bsm_entry *const *members, int count);
-bsm_status bsm_record_failure(const bsm_entries *entries, const bsm_entry *entry, const char *stage,
-                              const char *reason);
+
+// Marks the entry as failed, and stores that. A failure from the worker must be one that bsm_worker_ask() confirmed.
+bsm_status bsm_record_failure(const bsm_entries *entries, bsm_entry *entry, const char *stage, const char *reason);
 
 #endif

@@ -7,7 +7,8 @@
 // Reads a file or a pipe to its end. The caller frees `text`, which has a NUL after its `length` bytes.
 bsm_status bsm_read_file(const char *path, char **text, size_t *length);
 
-// Replaces the file whole or not at all, and never an SQLite file. A device or a pipe is simply written to.
+// Replaces the file whole or not at all, keeping its mode, and never an SQLite file. A device or a pipe is simply
+// written to.
 bsm_status bsm_write_file(const char *path, const char *text, size_t length);
 
 #endif

@@ -5,20 +5,24 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-static bool becomes_ready(int socket, short event, double deadline) {
+// A wait is cut into slices. One that overruns was spent stopped, and counts only as long as it was meant to be.
+static const double SLICE_SECONDS = 0.25;
+
+static bool becomes_ready(int socket, short event, double *seconds_left) {
     for (;;) {
-        const double left = deadline - bsm_seconds();
-        if (deadline > 0 && left <= 0) return false;
+        const double began = bsm_seconds(), slice = seconds_left ? fmax(0, fmin(*seconds_left, SLICE_SECONDS)) : 0;
         struct pollfd watched = {.fd = socket, .events = event};
-        const int ready = poll(&watched, 1, deadline > 0 ? (int)ceil(1e3 * fmin(left, 60)) : -1);
+        const int ready = poll(&watched, 1, seconds_left ? (int)ceil(1e3 * slice) : -1);
         if (ready > 0) return true;
         if (ready < 0 && errno != EINTR) return false;
+        if (seconds_left) *seconds_left -= fmin(bsm_seconds() - began, slice);
+        if (seconds_left && *seconds_left <= 0) return false;
     }
 }
 
-static bool transfer(int socket, short direction, char *data, size_t bytes, double deadline) {
+static bool transfer(int socket, short direction, char *data, size_t bytes, double *seconds_left) {
     while (bytes > 0) {
-        if (!becomes_ready(socket, direction, deadline)) return false;
+        if (!becomes_ready(socket, direction, seconds_left)) return false;
         const ssize_t moved = direction == POLLOUT ? send(socket, data, bytes, MSG_DONTWAIT | MSG_NOSIGNAL)
                                                    : recv(socket, data, bytes, MSG_DONTWAIT);
         if (moved < 0 && (errno == EINTR || errno == EAGAIN)) continue;
@@ -29,10 +33,10 @@ static bool transfer(int socket, short direction, char *data, size_t bytes, doub
     return true;
 }
 
-bool bsm_send(int socket, const void *data, size_t bytes, double deadline) {
-    return transfer(socket, POLLOUT, (char *)data, bytes, deadline);
+bool bsm_send(int socket, const void *data, size_t bytes, double *seconds_left) {
+    return transfer(socket, POLLOUT, (char *)data, bytes, seconds_left);
 }
 
-bool bsm_receive(int socket, void *data, size_t bytes, double deadline) {
-    return transfer(socket, POLLIN, data, bytes, deadline);
+bool bsm_receive(int socket, void *data, size_t bytes, double *seconds_left) {
+    return transfer(socket, POLLIN, data, bytes, seconds_left);
 }

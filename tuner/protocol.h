@@ -14,11 +14,13 @@ typedef enum {
     BSM_ASK_RACE,    // run that race for `rounds`
 } bsm_question_kind;
 
-// A config's request is followed by the bytes of its cubin.
+// A question about a config is followed by the bytes of its cubin.
 typedef struct {
     bsm_question_kind kind;
     int ordinal, rounds;
-    int graph_us; // 0 keeps to the method. Otherwise graphs stop near this length, and a trial may end after a round.
+    bsm_method method; // of a problem
+    int graph_us; // 0 gives graphs their full length. Otherwise graphs stop near this length, and a trial may end after
+                  // a round.
     bsm_problem problem;
     bsm_line config;
     bsm_cubin_key key;
@@ -27,15 +29,18 @@ typedef struct {
 
 typedef struct {
     bsm_status status;
-    char stage[16]; // of a failure: load, check or fault from the worker; hang or crash from the tuner
+    char stage[16];    // of a failure: load, check or fault from the worker; hang or crash from the tuner
+    bool from_outside; // the failure says nothing about the kernel: the worker was stopped, killed or short of memory
     char message[BSM_MESSAGE_MAX];
     bsm_device device;
     bsm_timing timings[BSM_CONTENDERS_MAX];
+    int entrants;    // in the next race
     double slowdown; // of a tried config's pacer since it was first timed
 } bsm_reply;
 
-// False if the other side is gone, or if `deadline` on the clock of bsm_seconds() passes first. 0 is no deadline.
-bool bsm_send(int socket, const void *data, size_t bytes, double deadline);
-bool bsm_receive(int socket, void *data, size_t bytes, double deadline);
+// False if the other side is gone, or if `*seconds_left` runs out first. NULL waits for ever. Time for which this
+// process is stopped or suspended is not counted.
+bool bsm_send(int socket, const void *data, size_t bytes, double *seconds_left);
+bool bsm_receive(int socket, void *data, size_t bytes, double *seconds_left);
 
 #endif

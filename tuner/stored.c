@@ -44,7 +44,8 @@ bool bsm_stored_key_today(const bsm_result *result, bsm_cubin_key *key) {
 const char *bsm_stored_card(const bsm_result *result) { return result->card[0] ? result->card : "unmeasured"; }
 
 bsm_timing bsm_stored_timing(const bsm_result *result) {
-    return (bsm_timing){.time_us = result->time_us, .spread_us = result->spread_us, .rounds = result->rounds};
+    return (bsm_timing){
+        .time_us = result->time_us, .spread_us = result->spread_us, .rounds = result->rounds, .method = result->method};
 }
 
 bsm_stored_state bsm_state_of(const bsm_result *result) {
@@ -58,9 +59,13 @@ const char *bsm_state_name(bsm_stored_state state) {
     return names[state];
 }
 
+bool bsm_are_comparable(bsm_timing one, bsm_timing other) {
+    return one.time_us > 0 && other.time_us > 0 && one.method == other.method;
+}
+
 const char *bsm_time_verdict(bsm_timing before, bsm_timing after) {
     const double drift = 0.03;
-    if (before.time_us <= 0 || after.time_us <= 0) return NULL;
+    if (!bsm_are_comparable(before, after)) return NULL;
     const double noise = fmax(before.spread_us + after.spread_us, drift * before.time_us);
     if (fabs(after.time_us - before.time_us) <= noise) return "same";
     return after.time_us > before.time_us ? "slower" : "faster";
@@ -70,8 +75,8 @@ const char *bsm_time_verdict(bsm_timing before, bsm_timing after) {
 
 // The texts go into one block, which starts with the problem.
 static bool take_texts(bsm_result *result) {
-    const char **texts[] = {&result->problem,   &result->arch,  &result->card,  &result->config,
-                            &result->cubin_key, &result->stage, &result->reason};
+    const char **texts[] = {&result->problem,   &result->arch,  &result->card,   &result->config,
+                            &result->cubin_key, &result->stage, &result->reason, &result->toolchain};
     size_t bytes = 0;
     for (int i = 0; i < BSM_COUNT(texts); i++) bytes += strlen(*texts[i]) + 1;
     char *room = malloc(bytes);

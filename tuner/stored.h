@@ -6,13 +6,13 @@
 #include "search/family.h"
 #include "upkeep.h"
 
-// With its M in place, whether or not this version accepts it.
+// The problem's text with its M in place, whether or not this version accepts it.
 bsm_line bsm_stored_problem_text(const bsm_result *result);
 bsm_status bsm_stored_problem(const bsm_result *result, bsm_problem *problem);
 bsm_status bsm_stored_kernel(const bsm_result *result, bsm_kernel *kernel);
 bsm_key_today bsm_stored_key_today;
 
-// Its card, or "unmeasured".
+// The result's card, or "unmeasured".
 const char *bsm_stored_card(const bsm_result *result);
 bsm_timing bsm_stored_timing(const bsm_result *result);
 
@@ -25,7 +25,11 @@ typedef enum {
 bsm_stored_state bsm_state_of(const bsm_result *result);
 const char *bsm_state_name(bsm_stored_state state);
 
-// "slower", "faster" or, if noise and a card's drift between two runs could explain it, "same". NULL without two times.
+// Whether both times were measured, and by the same method.
+bool bsm_are_comparable(bsm_timing one, bsm_timing other);
+
+// "slower", "faster" or, if noise and a card's drift between two runs could explain it, "same". NULL unless the two are
+// comparable.
 const char *bsm_time_verdict(bsm_timing before, bsm_timing after);
 
 // Results that own their texts, in the order of bsm_store_visit. A zeroed list is empty.

@@ -2,9 +2,11 @@
 
 #include "base/numbers.h"
 #include "lookup.h"
+#include "stored.h"
 #include "waves.h"
 #include "worker_process.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 
 struct bsm_tuner {
@@ -19,11 +21,11 @@ struct bsm_tuner {
     bool cut_short;
 };
 
-// Times that were taken apart only choose who meets in a heat.
+// One race of the finals. Times that were taken one by one only choose its entrants.
 typedef struct {
     int size, rounds;
     double reach; // how much slower than the leader an entrant may have been
-    int graph_us; // 0 keeps to the benchmarks' method
+    int graph_us; // 0 gives graphs the benchmarks' length
 } heat;
 
 enum { HEAT_COUNT = 2, TRIAL_GRAPH_US = 500, HEAT_GRAPH_US = 2000 };
@@ -42,7 +44,8 @@ bsm_status bsm_tuner_open(const bsm_tuner_options *options, bsm_tuner **tuner) {
     if (!t) return BSM_OUT_OF_MEMORY();
     t->options = *options;
     t->worker.ordinal = options->device;
-    bsm_status status = options->arch ? bsm_device_of_arch(options->arch, &t->device) : bsm_worker_start(&t->worker);
+    bsm_status status =
+        options->arch ? bsm_device_of_arch(options->arch, &t->device) : bsm_worker_get_ready(&t->worker);
     if (!options->arch) t->device = t->worker.device;
     if (status == BSM_OK) status = bsm_pool_open(options->store, options->jobs, &t->pool);
     if (status == BSM_OK)
@@ -63,10 +66,8 @@ const bsm_device *bsm_tuner_device(const bsm_tuner *tuner) { return &tuner->devi
 
 // ---- One candidate
 
-static bsm_status condemn(const bsm_tuner *t, const bsm_entries *entries, bsm_entry *entry, const char *stage,
-                          const char *reason) {
-    entry->state = BSM_FAILED;
-    entry->recorded = 0;
+static bsm_status reject(const bsm_tuner *t, const bsm_entries *entries, bsm_entry *entry, const char *stage,
+                         const char *reason) {
     if (t->options.failed) t->options.failed(t->options.context, entry->config.text, stage, reason);
     return bsm_record_failure(entries, entry, stage, reason);
 }
@@ -79,29 +80,34 @@ static double seconds_for(const bsm_tuner *t, const bsm_entry *entry) {
     return t->options.deadline_s > 0 ? t->options.deadline_s : 10 + 1000 * entry->kernel.estimate_us / 1e6;
 }
 
-// Compiles the entry and, if there is a GPU, sends it to the worker. It comes back passed or failed.
-static bsm_status submit(bsm_tuner *t, const bsm_entries *entries, bsm_entry *entry, bsm_question request) {
+// Compiles the entry and, if there is a GPU, sends it to the worker. The entry ends up passed or failed.
+static bsm_status submit(bsm_tuner *t, const bsm_entries *entries, bsm_entry *entry, bsm_question request,
+                         bsm_reply *reply) {
     const bsm_cubin *cubin = NULL;
+    *reply = (bsm_reply){0};
     BSM_TRY(order(t, entry));
     const bsm_status built = bsm_pool_wait(t->pool, entry->build, &cubin);
-    if (built == BSM_ERROR_COMPILE) return condemn(t, entries, entry, "compile", bsm_last_error());
+    if (built == BSM_ERROR_COMPILE) {
+        snprintf(reply->message, sizeof reply->message, "%s", bsm_last_error());
+        return reject(t, entries, entry, "compile", reply->message);
+    }
     BSM_TRY(built);
-    entry->state = BSM_PASSED;
-    if (t->options.arch) return BSM_OK;
 
     request.config = entry->config;
     request.key = entry->key;
     request.cubin_bytes = cubin->bytes;
-    bsm_reply reply;
-    BSM_TRY(bsm_worker_ask(&t->worker, &request, cubin->image, seconds_for(t, entry), &reply));
-    if (reply.status != BSM_OK) return condemn(t, entries, entry, reply.stage, reply.message);
-    if (request.rounds == 0) return BSM_OK;
-    entry->timing = reply.timings[0];
-    entry->rank_us = entry->timing.time_us / reply.slowdown;
-    return entry->timing.rounds ? BSM_OK : condemn(t, entries, entry, "check", "the timer gave no positive time");
+    if (!t->options.arch) BSM_TRY(bsm_worker_ask(&t->worker, &request, cubin->image, seconds_for(t, entry), reply));
+    if (reply->status != BSM_OK) return reject(t, entries, entry, reply->stage, reply->message);
+    if (request.rounds > 0) {
+        if (reply->timings[0].rounds == 0) return BSM_FAIL(BSM_ERROR_CUDA, "the card's timer gave no positive time");
+        entry->timing = reply->timings[0];
+        entry->rank_us = entry->timing.time_us / reply->slowdown;
+    }
+    entry->state = BSM_PASSED;
+    return BSM_OK;
 }
 
-// ---- The first look
+// ---- The first trials
 
 static bool has_used(const bsm_tuner *t, double share) {
     return t->assignment.seconds > 0 && bsm_seconds() - t->started > share * t->assignment.seconds;
@@ -119,7 +125,8 @@ static bsm_status try_one(bsm_tuner *t, const bsm_entries *entries, bsm_entry *e
     if (!t->options.arch) BSM_TRY(bsm_worker_get_ready(&t->worker)); // while the first kernels compile
     t->tried++;
     const int graph_us = t->assignment.effort == BSM_TIME_PROMISING ? TRIAL_GRAPH_US : 0;
-    return submit(t, entries, entry, (bsm_question){BSM_ASK_TRY, .rounds = rounds, .graph_us = graph_us});
+    bsm_reply reply;
+    return submit(t, entries, entry, (bsm_question){BSM_ASK_TRY, .rounds = rounds, .graph_us = graph_us}, &reply);
 }
 
 static void show_progress(const bsm_tuner *t, int done, int total) {
@@ -200,21 +207,34 @@ static void narrow(field *f, const heat *h, const bsm_entry *incumbent) {
     f->count = kept;
 }
 
-// Entrants are checked again, so a winner is never taken on an earlier run's word.
-static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, field *f, const heat *h, bsm_reply *reply) {
-    narrow(f, h, entries->incumbent);
+// Entrants are checked again, so a winner is never taken on an earlier run's word. If one fails, or a fresh worker has
+// lost those before it, the race does not start and `finished` stays false.
+static bsm_status try_heat(bsm_tuner *t, const bsm_entries *entries, const field *f, const heat *h, bsm_reply *reply,
+                           bool *finished) {
     for (int i = 0; i < f->count; i++) BSM_TRY(order(t, f->members[i]));
     for (int i = 0; i < f->count; i++) {
-        BSM_TRY(submit(t, entries, f->members[i], (bsm_question){BSM_ASK_ENTER, .graph_us = h->graph_us}));
-        if (f->members[i]->state == BSM_PASSED) continue;
-        bsm_worker_set_problem(&t->worker, &entries->problem, true); // empties the race, which starts over
-        narrow(f, h, entries->incumbent);
-        i = -1;
+        BSM_TRY(submit(t, entries, f->members[i], (bsm_question){BSM_ASK_ENTER, .graph_us = h->graph_us}, reply));
+        if (f->members[i]->state != BSM_PASSED || reply->entrants != i + 1) return BSM_OK;
     }
-    if (f->count == 0) return BSM_OK;
     const bsm_question race = {.kind = BSM_ASK_RACE, .rounds = h->rounds};
-    BSM_TRY(bsm_worker_ask(&t->worker, &race, NULL, f->count * seconds_for(t, f->members[0]), reply));
-    if (reply->status != BSM_OK) return BSM_FAIL(reply->status, "retiming the finalists failed: %s", reply->message);
+    BSM_TRY(bsm_worker_ask_once(&t->worker, &race, NULL, f->count * seconds_for(t, f->members[0]), reply));
+    *finished = reply->status == BSM_OK;
+    return BSM_OK;
+}
+
+static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, field *f, const heat *h, bsm_reply *reply) {
+    narrow(f, h, entries->incumbent);
+    for (int setbacks = 0; f->count > 0;) {
+        bool finished = false;
+        BSM_TRY(try_heat(t, entries, f, h, reply, &finished));
+        if (finished) break;
+        const int entrants = f->count;
+        narrow(f, h, entries->incumbent);
+        if (f->count == entrants && setbacks++ == BSM_SETBACKS_MAX)
+            return BSM_FAIL(BSM_ERROR_CUDA, "retiming the finalists failed %d times: %s", setbacks,
+                            reply->status == BSM_OK ? "the worker was lost" : reply->message);
+        bsm_worker_set_problem(&t->worker, &entries->problem, true, entries->method); // empties the race
+    }
     for (int i = 0; i < f->count; i++) {
         if (reply->timings[i].rounds == 0) continue;
         f->members[i]->timing = reply->timings[i];
@@ -242,9 +262,10 @@ static bsm_status run_finals(bsm_tuner *t, const bsm_entries *entries, bsm_entry
     return status;
 }
 
-// True if the stored winner was chosen after every result here had come in.
+// True if the stored winner was chosen by this method, after every result here had come in.
 static bool is_settled(const bsm_entries *entries) {
     if (!entries->incumbent || entries->incumbent->state != BSM_PASSED) return false;
+    if (entries->incumbent_timing.method != entries->method) return false;
     for (const bsm_entry *entry = entries->all; entry < entries->all + entries->count; entry++)
         if (entry->state == BSM_PASSED && (!entry->recorded || entry->recorded > entries->incumbent_recorded))
             return false;
@@ -269,7 +290,7 @@ static bsm_status find_measured_winner(bsm_tuner *t, bsm_entries *entries, bsm_e
     if (!t->options.retune) BSM_TRY(bsm_entries_resume(entries));
     BSM_TRY(pruned ? try_the_promising(t, entries) : try_all(t, entries));
     BSM_TRY(fall_back(t, entries));
-    // A search that is cut short must not drop the stored winner unheard.
+    // A search that is cut short must not replace the stored winner without timing it.
     bsm_entry *incumbent = entries->incumbent;
     if (incumbent && incumbent->state == BSM_UNTRIED) {
         BSM_TRY(try_one(t, entries, incumbent));
@@ -278,9 +299,17 @@ static bsm_status find_measured_winner(bsm_tuner *t, bsm_entries *entries, bsm_e
     if (!is_settled(entries)) return run_finals(t, entries, winner);
     *winner = entries->incumbent;
     (*winner)->timing = entries->incumbent_timing;
-    const bsm_cubin *cubin = NULL; // rebuilt if it was lost or damaged
-    BSM_TRY(order(t, *winner));
-    return bsm_pool_wait(t->pool, (*winner)->build, &cubin);
+    return BSM_OK;
+}
+
+// A current winner that this toolchain cannot compile or load still serves machines with another. It could not race, so
+// only a lower time by the same method replaces it.
+static bool outlasts_toolchain(const bsm_entries *entries, const bsm_entry *challenger) {
+    const bsm_entry *incumbent = entries->incumbent;
+    const bsm_timing stored = entries->incumbent_timing;
+    if (!incumbent || !entries->incumbent_recorded) return false;
+    if (incumbent->state != BSM_FAILED || incumbent->blame != BSM_BLAME_TOOLCHAIN) return false;
+    return !bsm_are_comparable(challenger->timing, stored) || challenger->timing.time_us >= stored.time_us;
 }
 
 static bsm_status find_first_that_compiles(bsm_tuner *t, const bsm_entries *entries, bsm_entry **winner) {
@@ -289,7 +318,8 @@ static bsm_status find_first_that_compiles(bsm_tuner *t, const bsm_entries *entr
                         entries->all[0].kernel.config.family->name);
     for (bsm_entry *entry = entries->all; !*winner && entry < entries->all + entries->count; entry++) {
         if (entry->kernel.config.family->is_unproven) continue;
-        BSM_TRY(submit(t, entries, entry, (bsm_question){.kind = BSM_ASK_TRY}));
+        bsm_reply reply;
+        BSM_TRY(submit(t, entries, entry, (bsm_question){.kind = BSM_ASK_TRY}, &reply));
         if (entry->state == BSM_PASSED) *winner = entry;
     }
     return BSM_OK;
@@ -304,11 +334,16 @@ static bsm_status choose_winner(bsm_tuner *t, bsm_entries *entries, bsm_outcome 
     BSM_TRY(t->options.arch ? find_first_that_compiles(t, entries, &winner)
                             : find_measured_winner(t, entries, &winner));
     if (!winner) return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no candidate for %s passed", problem.text);
-    outcome->winner = winner->kernel.config;
-    outcome->time_us = winner->timing.time_us;
-    outcome->spread_us = winner->timing.spread_us;
-    outcome->kept_incumbent = winner == entries->incumbent;
-    return bsm_record_time(entries, BSM_WINNERS, winner);
+    const bool is_outlasted = outlasts_toolchain(entries, winner);
+    outcome->winner = (is_outlasted ? entries->incumbent : winner)->kernel.config;
+    outcome->timing = is_outlasted ? entries->incumbent_timing : winner->timing;
+    outcome->kept_incumbent = is_outlasted || winner == entries->incumbent;
+    if (is_outlasted) return BSM_OK;
+
+    const bsm_cubin *cubin = NULL; // a settled winner's is rebuilt if it was lost or damaged
+    BSM_TRY(order(t, winner));
+    BSM_TRY(bsm_pool_wait(t->pool, winner->build, &cubin));
+    return bsm_record_winner(entries, winner, cubin);
 }
 
 bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm_outcome *outcome) {
@@ -319,13 +354,16 @@ bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm
     tuner->tried = 0;
     tuner->cut_short = false;
     bsm_pool_cancel(tuner->pool);
-    bsm_worker_set_problem(&tuner->worker, &assignment->space->kernels[0].problem, tuning);
+    const bsm_problem *problem = &assignment->space->kernels[0].problem;
+    const bsm_method method = bsm_method_for(problem, assignment->method);
+    bsm_worker_set_problem(&tuner->worker, problem, tuning, method);
 
     *outcome = (bsm_outcome){0};
     bsm_space space = *assignment->space;
     if (assignment->effort == BSM_TIME_PROMISING) space.count = BSM_MIN(space.count, BSM_SEARCH_REACH);
     bsm_entries entries;
     bsm_status status = bsm_entries_create(tuning ? tuner->options.store : NULL, &tuner->device, &space, &entries);
+    entries.method = method;
     if (status == BSM_OK) status = tuning ? choose_winner(tuner, &entries, outcome) : try_all(tuner, &entries);
     for (int i = 0; i < entries.count; i++) {
         outcome->passed += entries.all[i].state == BSM_PASSED;

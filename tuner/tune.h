@@ -2,6 +2,7 @@
 #ifndef BSM_TUNE_H
 #define BSM_TUNE_H
 
+#include "harness/statistics.h"
 #include "search/space.h"
 #include "store.h"
 
@@ -21,7 +22,7 @@ typedef struct {
 
 typedef struct {
     bsm_config winner;
-    double time_us, spread_us; // 0 if unmeasured
+    bsm_timing timing; // zero if unmeasured
     bool kept_incumbent;
     bool cut_short; // by its time limit
     int passed;     // candidates that were right, in this run or an earlier one
@@ -50,6 +51,7 @@ typedef enum {
 typedef struct {
     const bsm_space *space; // ranked, and not empty
     bsm_effort effort;
+    bsm_method method;      // of timing a short problem
     double seconds;         // 0 is no limit. One candidate is timed whatever the limit.
     const bsm_space *ahead; // NULL, or a space that comes later, which idle cores may start to compile
 } bsm_assignment;

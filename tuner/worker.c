@@ -7,6 +7,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/prctl.h>
 
 // A winner also serves other M, so each candidate must pass at an odd one that is more than a tile.
@@ -23,6 +24,24 @@ typedef struct {
     double best_pace;  // the lowest ratio so far of a candidate's time to the pacer's
     const char *stage; // where a failure would count now
 } worker;
+
+static volatile sig_atomic_t was_stopped;
+
+static void note_continuation(int signal_number) {
+    (void)signal_number;
+    was_stopped = true;
+}
+
+// A stop between two launches would count as the kernel's time, so such a race is run again.
+static bsm_status time_race(const bsm_race *race, int rounds, bsm_timing *timings) {
+    enum { TRIES = 3 };
+    was_stopped = true;
+    for (int i = 0; i < TRIES && was_stopped; i++) {
+        was_stopped = false;
+        BSM_TRY(bsm_race_run(race, rounds, timings));
+    }
+    return BSM_OK;
+}
 
 static void drop_problem(worker *w) {
     bsm_race_clear(&w->race);
@@ -47,7 +66,7 @@ static bsm_status take_problem(worker *w, const bsm_question *request) {
     const int sets = request->rounds ? bsm_timing_sets(&request->problem, &w->harness.device) : 1;
     BSM_TRY(bsm_workload_create(&w->harness, &request->problem, &(bsm_workload_options){.sets = sets}, &w->exact));
     BSM_TRY(bsm_workload_create(&w->harness, &ragged, &(bsm_workload_options){.seed = 1}, &w->ragged));
-    w->race = w->paced = (bsm_race){.workload = &w->exact, .levels_rounds = true};
+    w->race = w->paced = (bsm_race){.workload = &w->exact, .method = request->method, .levels_rounds = true};
     // The references must not count against the first candidate's deadline.
     BSM_TRY(bsm_workload_compute_reference(&w->exact));
     return bsm_workload_compute_reference(&w->ragged);
@@ -63,7 +82,7 @@ static bsm_status check(worker *w, bsm_workload *workload, bsm_launcher launcher
 }
 
 static bsm_status run_race(worker *w, int rounds, bsm_reply *reply) {
-    const bsm_status status = bsm_race_run(&w->race, rounds, reply->timings);
+    const bsm_status status = time_race(&w->race, rounds, reply->timings);
     bsm_race_clear(&w->race);
     return status;
 }
@@ -88,9 +107,9 @@ static bsm_status time_beside_pacer(worker *w, const bsm_launcher *launcher, con
     bsm_timing timings[2] = {0};
     BSM_TRY(enter(&w->paced, launcher, request->graph_us));
     const bsm_timing *own = &timings[w->paced.count - 1];
-    BSM_TRY(bsm_race_run(&w->paced, request->graph_us ? 1 : request->rounds, timings));
+    BSM_TRY(time_race(&w->paced, request->graph_us ? 1 : request->rounds, timings));
     if (request->graph_us && request->rounds > 1 && deserves_more_rounds(w, &timings[0], own))
-        BSM_TRY(bsm_race_run(&w->paced, request->rounds, timings));
+        BSM_TRY(time_race(&w->paced, request->rounds, timings));
     if (own->rounds && timings[0].rounds) w->best_pace = fmin(w->best_pace, own->time_us / timings[0].time_us);
     reply->timings[0] = *own;
     if (w->paced.count == 1) w->first_pace_us = timings[0].time_us;
@@ -122,19 +141,27 @@ static bsm_status answer(worker *w, const bsm_question *request, const bsm_cubin
     return take_candidate(w, request, cubin, reply);
 }
 
+// Another process has taken the card's memory, or the card itself is failing.
+static bool is_trouble_of_the_card(const char *message) {
+    return strstr(message, "CUDA_ERROR_OUT_OF_MEMORY") || strstr(message, "CUDA_ERROR_ECC_UNCORRECTABLE");
+}
+
 static bool serve_one(worker *w) {
     bsm_question request;
-    if (!bsm_receive(BSM_WORKER_SOCKET, &request, sizeof request, 0)) return false;
+    if (!bsm_receive(BSM_WORKER_SOCKET, &request, sizeof request, NULL)) return false;
     const bsm_cubin cubin = {
         .key = request.key, .image = malloc(request.cubin_bytes + 1), .bytes = request.cubin_bytes};
-    bool connected = cubin.image && bsm_receive(BSM_WORKER_SOCKET, cubin.image, cubin.bytes, 0);
+    bool connected = cubin.image && bsm_receive(BSM_WORKER_SOCKET, cubin.image, cubin.bytes, NULL);
     if (connected) {
         bsm_reply reply = {0};
         reply.status = answer(w, &request, &cubin, &reply);
+        reply.from_outside =
+            reply.status == BSM_ERROR_MEMORY || (reply.status != BSM_OK && is_trouble_of_the_card(bsm_last_error()));
         reply.device = w->harness.device;
+        reply.entrants = w->race.count;
         snprintf(reply.stage, sizeof reply.stage, "%s", w->stage);
         snprintf(reply.message, sizeof reply.message, "%s", bsm_last_error());
-        connected = bsm_send(BSM_WORKER_SOCKET, &reply, sizeof reply, 0);
+        connected = bsm_send(BSM_WORKER_SOCKET, &reply, sizeof reply, NULL);
     }
     free(cubin.image);
     return connected;
@@ -142,6 +169,7 @@ static bool serve_one(worker *w) {
 
 int bsm_worker_main(void) {
     prctl(PR_SET_PDEATHSIG, SIGKILL); // a hung kernel must not outlive a killed tuner
+    sigaction(SIGCONT, &(struct sigaction){.sa_handler = note_continuation, .sa_flags = SA_RESTART}, NULL);
     worker w = {0};
     while (serve_one(&w)) continue;
     drop_problem(&w);

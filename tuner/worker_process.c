@@ -1,5 +1,6 @@
 #include "worker_process.h"
 
+#include "base/numbers.h"
 #include "tune.h"
 
 #include <errno.h>
@@ -13,7 +14,7 @@
 
 static const double START_SECONDS = 120, REFERENCE_FLOPS_PER_SECOND = 1e11; // both generous
 
-// Returns how it ended. A worker that has died already keeps its own cause.
+// Returns the status from waitpid. A worker that has died already keeps its own cause.
 static int end_worker(bsm_worker *worker) {
     int ending = 0;
     kill(worker->pid, SIGKILL);
@@ -26,27 +27,36 @@ static int end_worker(bsm_worker *worker) {
 
 void bsm_worker_stop(bsm_worker *worker) {
     if (!worker->pid) return;
-    // It leaves by itself at the end of its input, which lets a memory checker finish its report.
+    // The worker leaves by itself at the end of its input, which lets a memory checker finish its report.
     char nothing = 0;
     shutdown(worker->socket, SHUT_WR);
-    bsm_receive(worker->socket, &nothing, 1, bsm_seconds() + 10);
+    bsm_receive(worker->socket, &nothing, 1, &(double){10});
     end_worker(worker);
 }
 
-static void exchange(bsm_worker *worker, const bsm_question *request, const void *cubin, double seconds,
-                     bsm_reply *reply) {
-    const double deadline = bsm_seconds() + seconds;
-    if (bsm_send(worker->socket, request, sizeof *request, deadline) &&
-        bsm_send(worker->socket, cubin, request->cubin_bytes, deadline) &&
-        bsm_receive(worker->socket, reply, sizeof *reply, deadline)) {
-        if (reply->status != BSM_OK && strcmp(reply->stage, "fault") == 0) end_worker(worker);
-        return;
-    }
-    const bool late = bsm_seconds() >= deadline;
+// Whether the worker has been stopped or continued since this was last asked.
+static bool has_been_stopped(const bsm_worker *worker) {
+    siginfo_t change = {0};
+    return waitid(P_PID, (id_t)worker->pid, &change, WSTOPPED | WCONTINUED | WNOHANG) == 0 && change.si_pid != 0;
+}
+
+// Any other signal was sent by someone else, such as the OOM killer, a scheduler or a user.
+static bool is_raised_by_a_bug(int signal_number) {
+    static const int signals[] = {SIGABRT, SIGBUS, SIGFPE, SIGILL, SIGSEGV, SIGSYS, SIGTRAP};
+    for (int i = 0; i < BSM_COUNT(signals); i++)
+        if (signal_number == signals[i]) return true;
+    return false;
+}
+
+static void give_up_on_worker(bsm_worker *worker, bool late, double seconds, bsm_reply *reply) {
+    const bool stopped = late && has_been_stopped(worker);
     const int ending = end_worker(worker);
     *reply = (bsm_reply){.status = BSM_ERROR_CUDA};
+    reply->from_outside = late ? stopped : WIFSIGNALED(ending) && !is_raised_by_a_bug(WTERMSIG(ending));
     snprintf(reply->stage, sizeof reply->stage, "%s", late ? "hang" : "crash");
-    if (late)
+    if (stopped)
+        snprintf(reply->message, sizeof reply->message, "the worker was stopped");
+    else if (late)
         snprintf(reply->message, sizeof reply->message, "the worker gave no answer within %.3g s", seconds);
     else if (WIFSIGNALED(ending))
         snprintf(reply->message, sizeof reply->message, "the worker died: %s", strsignal(WTERMSIG(ending)));
@@ -54,7 +64,29 @@ static void exchange(bsm_worker *worker, const bsm_question *request, const void
         snprintf(reply->message, sizeof reply->message, "the worker exited with status %d", WEXITSTATUS(ending));
 }
 
-// Not fork: the child of a process that has used CUDA cannot.
+// A sound worker found the result wrong, or no room for the kernel on this card. A second try would settle nothing: a
+// kernel that is wrong only now and then has a race, and must never win.
+static bool is_refusal(const bsm_reply *reply) {
+    return reply->status == BSM_ERROR_UNSUPPORTED && strcmp(reply->stage, "fault") != 0;
+}
+
+static void exchange(bsm_worker *worker, const bsm_question *request, const void *cubin, double seconds,
+                     bsm_reply *reply) {
+    double left = seconds;
+    if (!bsm_send(worker->socket, request, sizeof *request, &left) ||
+        !bsm_send(worker->socket, cubin, request->cubin_bytes, &left) ||
+        !bsm_receive(worker->socket, reply, sizeof *reply, &left)) {
+        give_up_on_worker(worker, left <= 0, seconds, reply);
+        return;
+    }
+    (void)has_been_stopped(worker); // a stop that did no harm must not excuse a later hang
+    if (reply->status == BSM_OK) return;
+    // A kernel that gave a wrong result may also have written over the inputs or the reference.
+    if (strcmp(reply->stage, "check") == 0) worker->knows_problem = false;
+    if (!is_refusal(reply)) end_worker(worker);
+}
+
+// The worker is spawned, because the forked child of a process that has used CUDA cannot use it.
 static bsm_status spawn(bsm_worker *worker) {
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
@@ -73,36 +105,52 @@ static bsm_status spawn(bsm_worker *worker) {
     return BSM_FAIL(BSM_ERROR_MEMORY, "cannot start the worker: %s", strerror(error));
 }
 
-static bsm_status insist(bsm_worker *worker, const bsm_question *request, double seconds) {
-    bsm_reply reply;
-    exchange(worker, request, NULL, seconds, &reply);
-    if (reply.status != BSM_OK) return BSM_FAIL(reply.status, "%s", reply.message);
-    worker->device = reply.device;
-    return BSM_OK;
-}
-
-bsm_status bsm_worker_start(bsm_worker *worker) {
-    BSM_TRY(spawn(worker));
-    return insist(worker, &(bsm_question){.kind = BSM_ASK_OPEN, .ordinal = worker->ordinal}, START_SECONDS);
-}
-
-void bsm_worker_set_problem(bsm_worker *worker, const bsm_problem *problem, bool timed) {
-    worker->problem = (bsm_question){.kind = BSM_ASK_PROBLEM, .problem = *problem, .rounds = timed};
+void bsm_worker_set_problem(bsm_worker *worker, const bsm_problem *problem, bool timed, bsm_method method) {
+    worker->problem = (bsm_question){.kind = BSM_ASK_PROBLEM, .problem = *problem, .rounds = timed, .method = method};
     worker->knows_problem = false;
 }
 
-bsm_status bsm_worker_get_ready(bsm_worker *worker) {
-    if (!worker->pid) BSM_TRY(bsm_worker_start(worker));
-    if (worker->knows_problem) return BSM_OK;
+// Starts a worker if there is none, and tells it the problem if there is one.
+static bsm_status try_to_get_ready(bsm_worker *worker, bsm_reply *reply) {
+    *reply = (bsm_reply){0};
+    if (!worker->pid) {
+        BSM_TRY(spawn(worker));
+        exchange(worker, &(bsm_question){.kind = BSM_ASK_OPEN, .ordinal = worker->ordinal}, NULL, START_SECONDS, reply);
+        if (reply->status != BSM_OK) return BSM_OK;
+        worker->device = reply->device;
+    }
+    if (worker->knows_problem || worker->problem.kind != BSM_ASK_PROBLEM) return BSM_OK;
     const double seconds = START_SECONDS + bsm_problem_flops(&worker->problem.problem) / REFERENCE_FLOPS_PER_SECOND;
-    BSM_TRY(insist(worker, &worker->problem, seconds));
-    worker->knows_problem = true;
+    exchange(worker, &worker->problem, NULL, seconds, reply);
+    worker->knows_problem = reply->status == BSM_OK;
+    return BSM_OK;
+}
+
+bsm_status bsm_worker_get_ready(bsm_worker *worker) {
+    for (int setbacks = 0;; setbacks++) {
+        bsm_reply reply;
+        BSM_TRY(try_to_get_ready(worker, &reply));
+        if (reply.status == BSM_OK) return BSM_OK;
+        const bool was_interrupted = reply.from_outside && strcmp(reply.stage, "fault") != 0;
+        if (!was_interrupted || setbacks == BSM_SETBACKS_MAX) return BSM_FAIL(reply.status, "%s", reply.message);
+    }
+}
+
+bsm_status bsm_worker_ask_once(bsm_worker *worker, const bsm_question *request, const void *cubin, double seconds,
+                               bsm_reply *reply) {
+    BSM_TRY(bsm_worker_get_ready(worker));
+    exchange(worker, request, cubin, seconds, reply);
     return BSM_OK;
 }
 
 bsm_status bsm_worker_ask(bsm_worker *worker, const bsm_question *request, const void *cubin, double seconds,
                           bsm_reply *reply) {
-    BSM_TRY(bsm_worker_get_ready(worker));
-    exchange(worker, request, cubin, seconds, reply);
-    return BSM_OK;
+    for (int failures = 0, setbacks = 0;;) {
+        BSM_TRY(bsm_worker_ask_once(worker, request, cubin, seconds, reply));
+        if (reply->status == BSM_OK || is_refusal(reply)) return BSM_OK;
+        if (!reply->from_outside && ++failures == 2) return BSM_OK;
+        if (reply->from_outside && setbacks++ == BSM_SETBACKS_MAX)
+            return BSM_FAIL(reply->status, "%d workers in a row were lost through no fault of the kernel: %s", setbacks,
+                            reply->message);
+    }
 }

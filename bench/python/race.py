@@ -9,6 +9,8 @@ import torch
 Call = Callable[[], object]
 
 ROUNDS = 11
+TIMINGS = ("back-to-back", "serving")
+_PLAIN = "the plain kernel"
 
 
 def capture(calls: Sequence[Call]) -> torch.cuda.CUDAGraph:
@@ -21,8 +23,20 @@ def capture(calls: Sequence[Call]) -> torch.cuda.CUDAGraph:
     return graph
 
 
-def race(contenders: Mapping[str, Sequence[Call]]) -> dict[str, float]:
-    """The median time of one call of each contender, in microseconds."""
+def race(contenders: Mapping[str, Sequence[Call]], timing: str = "back-to-back") -> dict[str, float]:
+    """The median time of one call of each contender, in microseconds.
+
+    With `timing="serving"` a plain kernel runs before each call, and its own time is taken off.
+    """
+    if timing == "back-to-back":
+        return _median_times(contenders)
+    plain = torch.zeros(16, 4096, dtype=torch.bfloat16, device="cuda").neg_
+    spaced = {name: [step for call in calls for step in (plain, call)] for name, calls in contenders.items()}
+    times = _median_times({**spaced, _PLAIN: [plain] * max(map(len, spaced.values()))})
+    return {name: 2 * times[name] - times[_PLAIN] for name in contenders}
+
+
+def _median_times(contenders: Mapping[str, Sequence[Call]]) -> dict[str, float]:
     graphs = [(name, capture(calls)) for name, calls in contenders.items()]
     times: dict[str, list[float]] = {name: [] for name in contenders}
     chance = random.Random(0)

@@ -92,4 +92,9 @@ typedef struct {
     long long bytes;
 } bsm_copy_args;
 
+typedef struct {
+    void *values;
+    long long bytes; // a multiple of 16
+} bsm_negate_args;
+
 #endif

@@ -140,3 +140,13 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
     count_stray(args, d.data, end, args.span_bytes, thread, threads);
     count_stray(args, args.past_workspace, 0, args.past_workspace ? BSM_WORKSPACE_GUARD_BYTES : 0, thread, threads);
 }
+
+// The plain kernel of the serving method. It negates bf16 values and, like attention, lets no kernel start early.
+extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void negate(const __grid_constant__ bsm_negate_args args) {
+    constexpr u32 SIGNS = 0x80008000;
+    uint4 *vectors = static_cast<uint4 *>(args.values);
+    for (i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x; at < args.bytes / 16; at += i64(gridDim.x) * blockDim.x) {
+        const uint4 vector = vectors[at];
+        vectors[at] = {vector.x ^ SIGNS, vector.y ^ SIGNS, vector.z ^ SIGNS, vector.w ^ SIGNS};
+    }
+}

@@ -67,6 +67,28 @@ test_cover_says_what_is_lacking() {
     cmp out tuned.txt || fail "the copy exports another text"
 }
 
+test_cover_takes_time_in_step_with_the_problems() {
+    local count TIMEFORMAT=%U
+    for count in 50 400; do
+        { echo m,n,k && seq -f '%g,128,256' "$count"; } >shapes.csv
+        expect 0 tune --dtype fp8-block --shapes shapes.csv "${offline[@]}"
+        { time expect 0 cache cover --dtype fp8-block --shapes shapes.csv; } 2>"$count.seconds"
+    done
+    awk -v few="$(<50.seconds)" -v many="$(<400.seconds)" 'BEGIN { exit many > 16 * few + 0.3 }' ||
+        fail "50 problems took $(<50.seconds) s, and 400 took $(<400.seconds) s"
+}
+
+test_an_output_keeps_the_mode_of_its_file_and_an_interrupt_leaves_no_draft() {
+    expect 0 tune --dtype fp8-block --shapes <(echo m,n,k && seq -f '%g,128,256' 20) "${offline[@]}"
+    install -m 640 /dev/null tuned.txt
+    expect 0 cache export -o tuned.txt
+    equal "$(stat -c %a tuned.txt)" 640
+    cp tuned.txt before.txt
+    (ulimit -f 1 && "$cli" cache export -o tuned.txt) && fail "SIGXFSZ did not end the export"
+    cmp tuned.txt before.txt || fail "the interrupted export changed the file"
+    equal "$(find . -name '*.part')" ""
+}
+
 # shellcheck disable=SC2016 # awk's fields
 test_after_an_upgrade_the_best_few_are_retimed() {
     expect 0 tune "${layer[@]}" --shape 2x128x256 "${one[@]}" "${other[@]}" --cache old.db
@@ -100,7 +122,7 @@ test_the_report_shows_times_and_keeps_text_as_text() {
     expect 0 tune --dtype fp8-block --shape 8x64x256 "${offline[@]}" --cache old.db
     edit_cache old.db '<b>.db' 'if ($5) { $5 = "<script>&\047"; $7 = $1 == "winner" ? 10 : 12; $8 = 0.5 }'
     expect 0 report --cache '<b>.db' -o report.html
-    has report.html '<td>8<td>10.00<td>5.0%<td>\+20.0%<td>0.1<td>4<td>2<td>sm90_swap'
+    has report.html '<td>8<td>10.00<td>5.0%<td>\+20.0%<td>0.1<td>4<td>2<td>serving<td>sm90_swap'
     has report.html '<td>8<td colspan[^>]*>never timed'
     equal "$(grep -c '<svg' report.html) $(grep -c '<circle' report.html)" "2 4"
     has report.html '&#60;script&#62;&#38;&#39;'

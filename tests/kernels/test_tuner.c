@@ -106,7 +106,7 @@ static void expect_exactly_these_fail(const bsm_problem *problem, const saboteur
         assert_int_equal(outcome.failed, count);
         assert_int_equal(outcome.passed, total - count);
         assert_int_equal(outcome.resumed, run ? total : 0);
-        assert_true(outcome.time_us > 0);
+        assert_true(outcome.timing.time_us > 0);
         expect_in(bsm_config_text(&outcome.winner).text, "tile=128x160");
     }
     char *failures = rows_of(store, BSM_FAILURES);
@@ -164,6 +164,97 @@ TEST(a_winner_that_turns_out_wrong_is_dropped) {
     bsm_store_close(store);
 }
 
+// ---- Bad moments
+
+typedef struct {
+    bsm_problem problem;
+    bsm_kernel kernel;
+    bsm_space space;
+    bsm_store *store;
+} lone_candidate;
+
+static lone_candidate lone_candidate_in_new_cache(void) {
+    lone_candidate lone = {.problem = problem_of("scaled_mm fp8-block 128x128x128")};
+    lone.kernel = kernel_of_width(&lone.problem, 16);
+    expect_ok(bsm_space_add(&lone.space, &lone.kernel));
+    lone.store = open_store(scratch_file().text);
+    return lone;
+}
+
+static void expect_one_winner_and_close(lone_candidate *lone, int failure_count) {
+    bsm_store_summary summary;
+    assert_true(bsm_store_summarize(lone->store, &summary));
+    assert_int_equal(summary.winners, 1);
+    assert_int_equal(summary.failures, failure_count);
+    bsm_space_free(&lone->space);
+    bsm_store_close(lone->store);
+}
+
+TEST(a_worker_that_is_killed_stopped_or_crashes_once_condemns_no_kernel) {
+    if (!is_emulated()) skip(); // a real kernel cannot signal its process
+    static const saboteur signals_once = {
+        .honest = ENTRY,
+        .planted = "char *c_getenv(const char *) __asm__(\"getenv\"); int c_raise(int) __asm__(\"raise\");"
+                   "int c_unlink(const char *) __asm__(\"unlink\");"
+                   "if (c_unlink(c_getenv(\"TRIGGER\")) == 0) c_raise(*c_getenv(\"SIGNAL\"));"
+                   "if (args.release_early)"};
+    static const char signals[] = {SIGKILL, SIGSTOP, SIGABRT};
+    for (int i = 0; i < BSM_COUNT(signals); i++) {
+        lone_candidate lone = lone_candidate_in_new_cache();
+        plant(lone.store, &lone.kernel, &signals_once);
+        const bsm_line trigger = scratch_file();
+        bsm_store_close(open_store(trigger.text));
+        setenv("TRIGGER", trigger.text, 1);
+        setenv("SIGNAL", (char[]){signals[i], 0}, 1);
+        assert_int_equal(tune(lone.store, &lone.space).failed, 0);
+        assert_int_not_equal(access(trigger.text, F_OK), 0);
+        expect_one_winner_and_close(&lone, 0);
+    }
+}
+
+TEST(a_stored_failure_that_never_repeated_or_is_another_toolchains_is_tried_again) {
+    static const char *const causes[][2] = {
+        {"hang", ""}, {"crash", ""}, {"compile", ""}, {"compile", "nvrtc 12.0"}, {"load", "nvrtc 12.0, driver 12.0"}};
+    for (int i = 0; i < BSM_COUNT(causes); i++) {
+        lone_candidate lone = lone_candidate_in_new_cache();
+        const bsm_line problem = bsm_problem_key(&lone.problem), config = bsm_config_text(&lone.kernel.config);
+        const bsm_cubin *cubin = cubin_of(&lone.kernel);
+        const bsm_result failure = {problem.text, lone.problem.m,  rig.device.arch,       rig.device.card,
+                                    config.text,  cubin->key.text, .stage = causes[i][0], .toolchain = causes[i][1]};
+        assert_true(bsm_store_put_cubin(lone.store, cubin) && bsm_store_put(lone.store, BSM_FAILURES, &failure));
+        assert_int_equal(tune(lone.store, &lone.space).passed, 1);
+        expect_one_winner_and_close(&lone, 0);
+    }
+}
+
+TEST(a_winner_outlasts_a_driver_that_cannot_load_it) {
+    if (!is_emulated()) skip();
+    lone_candidate lone = lone_candidate_in_new_cache();
+    lone.space.kernels[0] = kernel_of(&lone.problem, &rig.device, HONEST);
+    tune(lone.store, &lone.space);
+    setenv("BSM_EMULATOR_MAX_CLUSTER", "1", 1);
+    bsm_outcome outcome;
+    const bsm_status status = try_tune((bsm_tuner_options){.store = lone.store, .retune = true}, &lone.space, &outcome);
+    unsetenv("BSM_EMULATOR_MAX_CLUSTER");
+    expect_error(status, BSM_ERROR_UNSUPPORTED, "no candidate");
+    expect_one_winner_and_close(&lone, 1);
+}
+
+TEST(a_time_of_one_method_is_not_resumed_under_the_other) {
+    lone_candidate lone = lone_candidate_in_new_cache();
+    static const bsm_method methods[] = {BSM_BACK_TO_BACK, BSM_SERVING, BSM_SERVING};
+    bsm_tuner *tuner = NULL;
+    expect_ok(bsm_tuner_open(&(bsm_tuner_options){.store = lone.store}, &tuner));
+    for (int i = 0; i < BSM_COUNT(methods); i++) {
+        bsm_outcome outcome;
+        expect_ok(bsm_tuner_run(tuner, &(bsm_assignment){.space = &lone.space, .method = methods[i]}, &outcome));
+        assert_int_equal(outcome.timing.method, methods[i]);
+        assert_int_equal(outcome.resumed, i == 2);
+    }
+    bsm_tuner_close(tuner);
+    expect_one_winner_and_close(&lone, 0);
+}
+
 // ---- A killed tuner
 
 enum { CANDIDATES = 20 };
@@ -219,6 +310,10 @@ int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_wrong_candidate_never_wins),
         cmocka_unit_test(a_winner_that_turns_out_wrong_is_dropped),
+        cmocka_unit_test(a_worker_that_is_killed_stopped_or_crashes_once_condemns_no_kernel),
+        cmocka_unit_test(a_stored_failure_that_never_repeated_or_is_another_toolchains_is_tried_again),
+        cmocka_unit_test(a_winner_outlasts_a_driver_that_cannot_load_it),
+        cmocka_unit_test(a_time_of_one_method_is_not_resumed_under_the_other),
         cmocka_unit_test(a_rerun_does_only_what_is_left),
         cmocka_unit_test(a_fault_hang_or_crash_costs_one_candidate),
     };

@@ -276,7 +276,7 @@ static void the_summary_counts_each_table(void **state) {
     struct stat file;
     assert_ok(bsm_store_summarize(store, &summary));
     assert_int_equal(stat(CACHE, &file), 0);
-    assert_int_equal(summary.format_version, 1);
+    assert_int_equal(summary.format_version, 2);
     assert_int_equal(summary.winners, 2);
     assert_int_equal(summary.measurements, 3);
     assert_int_equal(summary.failures, 4);
@@ -299,7 +299,8 @@ static void a_look_up_reads_a_few_pages_of_a_large_file(void **state) {
     if (bytes_read_so_far() < 0) skip();
     bsm_store_close(open_store(CACHE, true));
     tamper("WITH RECURSIVE numbers(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM numbers WHERE i < 99999)"
-           " INSERT INTO winners SELECT 'gemm' || (i / 10), 'sm_90a', 'H100', i, 'config', i, 1, 0, 1, 0 FROM numbers;"
+           " INSERT INTO winners SELECT 'gemm' || (i / 10), 'sm_90a', 'H100', i, 'config', i, 1, 0, 1, 0,"
+           " 'serving' FROM numbers;"
            "INSERT INTO cubins SELECT cubin_key, 'nvrtc', 0, 1, 0, x'00' FROM winners");
 
     const long before = bytes_read_so_far();

@@ -36,6 +36,7 @@ static void what_cannot_be_a_cache_is_named(void **state) {
     assert_refused(bsm_store_open("", true, &store), "not a file name");
     assert_refused(bsm_store_open(".", true, &store), "is a folder");
     assert_refused(bsm_store_open("new/", true, &store), "is a folder");
+    assert_refused(bsm_store_open("~/a.db", true, &store), "only a shell expands");
     assert_int_equal(count_files(), 0);
 
     assert_int_equal(mkfifo("pipe", 0600), 0);
@@ -247,6 +248,43 @@ static void a_killed_writer_loses_nothing_committed(void **state) {
     assert_int_equal(count_files(), 1);
 }
 
+static void replace_cache(void) {
+    bsm_store *copy = open_store("copy.db", true);
+    for (int m = 1; m <= 3; m++) put(copy, BSM_WINNERS, measured(m, "merged", 3));
+    bsm_store_close(copy);
+    assert_int_equal(rename("copy.db", CACHE), 0);
+}
+
+static void a_store_goes_on_with_the_file_that_replaced_its_own(void **state) {
+    (void)state;
+    make_cache(CACHE);
+    bsm_store *reader = open_store(CACHE, false), *writer = open_store(CACHE, true);
+    replace_cache();
+    assert_int_equal(count_results(reader, BSM_WINNERS, everything), 3);
+    put(writer, BSM_WINNERS, measured(4, "later", 3));
+    assert_int_equal(count_winners(CACHE), 4);
+
+    assert_ok(bsm_store_begin(writer));
+    put(writer, BSM_WINNERS, measured(5, "too late", 3));
+    replace_cache();
+    assert_refused(bsm_store_commit(writer), "was moved or replaced");
+    assert_int_equal(count_winners(CACHE), 3);
+    bsm_store_close(reader);
+    bsm_store_close(writer);
+}
+
+// The old file's connection would take the new file's journal for its own, and delete it.
+static void a_replaced_files_holder_leaves_the_new_journal_to_do_its_work(void **state) {
+    (void)state;
+    make_cache(CACHE);
+    bsm_store *server = open_store(CACHE, true);
+    replace_cache();
+    assert_int_equal(race(1, die_while_writing), 0);
+    assert_int_equal(count_results(server, BSM_WINNERS, everything), 3);
+    assert_int_equal(count_winners(CACHE), 3);
+    bsm_store_close(server);
+}
+
 static bool run_out_of_room(int rank) {
     const struct rlimit small = {1 << 17, 1 << 17};
     signal(SIGXFSZ, SIG_IGN);
@@ -278,6 +316,8 @@ int main(void) {
         STORE_TEST(writers_and_readers_share_one_file),
         STORE_TEST(a_read_only_folder_serves_readers),
         STORE_TEST(a_killed_writer_loses_nothing_committed),
+        STORE_TEST(a_store_goes_on_with_the_file_that_replaced_its_own),
+        STORE_TEST(a_replaced_files_holder_leaves_the_new_journal_to_do_its_work),
         STORE_TEST(running_out_of_room_loses_nothing_committed),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

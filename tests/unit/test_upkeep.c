@@ -64,6 +64,7 @@ static void assert_compiler(bsm_store *store, const char *key, const char *compi
 // So few values that rows collide, and times tie, in every way.
 static bsm_store *random_shard(uint64_t seed) {
     static const char *const configs[] = {"a", "b", "c", "gone"};
+    static const char *const stages[] = {"check", "hang", "crash", "compile"};
     bsm_line path = {0};
     bsm_line_add(&path, "shard%d.db", (int)seed);
     bsm_store *store = open_store(path.text, true);
@@ -74,7 +75,9 @@ static bsm_store *random_shard(uint64_t seed) {
         result.card = bits >> 5 & 1 ? "H100" : "H200";
         result.cubin_key = bits >> 6 & 3 ? "key" : "old";
         result.rounds = bits >> 8 & 1 ? 3 : 11;
-        result.stage = bits >> 9 & 1 ? "check" : "hang";
+        result.stage = stages[bits >> 14 & 3];
+        result.repeats = (int)(bits >> 9 & 1);
+        result.method = bits >> 16 & 1 ? BSM_SERVING : BSM_BACK_TO_BACK;
         put(store, bits >> 10 & 7 ? bits >> 13 & 1 ? BSM_WINNERS : BSM_MEASUREMENTS : BSM_FAILURES, result);
     }
     assert_ok(bsm_store_commit(store));
@@ -138,6 +141,57 @@ TEST(a_kernel_that_failed_anywhere_cannot_win) {
     assert_holds(ours, BSM_WINNERS, "H100/1/slow/9;H100/2/fast/1;");
     assert_holds(ours, BSM_MEASUREMENTS, "H100/2/fast/1;");
     assert_holds(ours, BSM_FAILURES, "H100/1/fast/0;");
+    bsm_store_close(ours);
+    bsm_store_close(theirs);
+}
+
+TEST(only_a_failure_that_blames_the_kernel_bars_a_winner) {
+    static const struct {
+        const char *stage;
+        int repeats;
+        bool bars;
+    } cases[] = {{"compile", 0, false}, {"load", 1, false}, {"hang", 0, false}, {"crash", 0, false},
+                 {"fault", 0, false},   {"hang", 1, true},  {"fault", 1, true}, {"check", 0, true}};
+    for (int i = 0; i < 2 * BSM_COUNT(cases); i++) {
+        bsm_store *stores[] = {open_store(CACHE, true), open_store("theirs.db", true)};
+        bsm_store *healthy = stores[i % 2], *troubled = stores[1 - i % 2];
+        put(healthy, BSM_WINNERS, measured(1, "fast", 1));
+        put(healthy, BSM_MEASUREMENTS, measured(1, "fast", 1));
+        bsm_result failure = failed(1, "fast");
+        failure.stage = cases[i / 2].stage;
+        failure.repeats = cases[i / 2].repeats;
+        put(troubled, BSM_FAILURES, failure);
+        merge_into(stores[0], &stores[1], 1);
+        assert_holds(stores[0], BSM_WINNERS, cases[i / 2].bars ? "" : "H100/1/fast/1;");
+        assert_holds(stores[0], BSM_FAILURES, cases[i / 2].bars ? "H100/1/fast/0;" : "");
+        bsm_store_close(healthy);
+        bsm_store_close(troubled);
+        assert_int_equal(unlink(CACHE) | unlink("theirs.db"), 0);
+    }
+}
+
+static bsm_result serving(bsm_result result) {
+    result.method = BSM_SERVING;
+    return result;
+}
+
+TEST(times_of_two_methods_are_never_ranked_against_each_other) {
+    bsm_store *ours = open_store(CACHE, true), *theirs = open_store("theirs.db", true);
+    put(ours, BSM_WINNERS, measured(1, "overlapped", 1));
+    put(theirs, BSM_WINNERS, serving(measured(1, "served", 9)));
+    put(ours, BSM_WINNERS, serving(measured(2, "served", 9)));
+    put(theirs, BSM_WINNERS, measured(2, "overlapped", 1));
+    put(theirs, BSM_WINNERS, measured(3, "alone", 1));
+    merge_into(ours, &theirs, 1);
+    assert_holds(ours, BSM_WINNERS, "H100/1/served/9;H100/2/served/9;H100/3/alone/1;");
+
+    char *text = export_of(ours);
+    expect_in(text, "export 2\n");
+    bsm_store *copy = open_store("copy.db", true);
+    assert_ok(import_into(copy, text, strlen(text)));
+    assert_exports(copy, text);
+    free(text);
+    bsm_store_close(copy);
     bsm_store_close(ours);
     bsm_store_close(theirs);
 }
@@ -217,10 +271,11 @@ TEST(a_faulty_text_is_refused_whole_with_its_line) {
     static const char *const cases[][2] = {
         {"\n", "it is empty"},
         {"m,n,k\n", "line 1: an export starts with"},
-        {"blocksmith cache export 2\n", "upgrade it"},
+        {"blocksmith cache export 3\n", "upgrade it"},
         {TITLE WINNER "\n", "cut short"},
         {TITLE WINNER "\nloser\n", "line 3: it starts with 'loser'"},
-        {TITLE WINNER "\t1\nend\n", "line 2: it has too many fields"},
+        {TITLE WINNER "\tserving\t1\nend\n", "line 2: it has too many fields"},
+        {TITLE WINNER "\tfast\nend\n", "line 2: its timing is neither"},
         {TITLE "winner\t" PLACE "a\t2.5\nend\n", "ends before its spread_us"},
         {TITLE "winner\t" PLACE "a\t2,5\t0\t7\tkey\t9\nend\n", "time_us, '2,5', is not a number"},
         {TITLE "winner\t" PLACE "a\t0\t0\t7\tkey\t9\nend\n", "time is not positive"},
@@ -299,6 +354,13 @@ TEST(a_cache_and_an_export_of_format_1_lose_nothing) {
     free(text);
     assert_holds(store, BSM_FAILURES, "NVIDIA H200 (132 SMs)/16/sm90_swap tile=16x128/0;");
     assert_compiler(store, "0123456789abcdef0123456789abcdef", "nvrtc 13.0");
+
+    put(store, BSM_WINNERS, serving(measured(1, "new", 2))); // which migrates the file
+    assert_holds(
+        store, BSM_WINNERS,
+        "H100/1/new/2;/4096/sm90_cooperative tile=128x160/0;NVIDIA H200 (132 SMs)/16/sm90_swap tile=16x64/10.5;");
+    assert_holds(store, BSM_MEASUREMENTS, "NVIDIA H200 (132 SMs)/16/sm90_swap tile=16x64/10.5;");
+    assert_holds(store, BSM_FAILURES, "NVIDIA H200 (132 SMs)/16/sm90_swap tile=16x128/0;");
     bsm_store_close(store);
     bsm_store_close(imported);
 }
@@ -308,6 +370,8 @@ int main(void) {
         STORE_TEST(four_shards_merge_alike_in_any_order_or_twice),
         STORE_TEST(the_faster_current_winner_stays_on_each_kind_of_card),
         STORE_TEST(a_kernel_that_failed_anywhere_cannot_win),
+        STORE_TEST(only_a_failure_that_blames_the_kernel_bars_a_winner),
+        STORE_TEST(times_of_two_methods_are_never_ranked_against_each_other),
         STORE_TEST(an_intact_cubin_beats_a_damaged_one_and_an_older_compiler_a_newer),
         STORE_TEST(a_damaged_source_undoes_the_whole_merge),
         STORE_TEST(any_text_and_any_time_survive_the_round_trip),

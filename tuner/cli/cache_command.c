@@ -17,7 +17,7 @@ static bsm_status visit(bsm_store *store, bsm_result_table table, bsm_result_fil
 // ---- ls
 
 static const char *const winner_columns[] = {"problem",  "arch",  "card",     "time_us", "spread_us", "tflops",
-                                             "gb_per_s", "state", "recorded", "config",  NULL};
+                                             "gb_per_s", "state", "recorded", "config",  "timing",    NULL};
 
 static bsm_line date_of(int64_t unix_time) {
     bsm_line date = {0};
@@ -37,6 +37,7 @@ static void list_winner(void *listing, const bsm_result *winner) {
     bsm_table_text(listing, bsm_state_name(bsm_state_of(winner)));
     bsm_table_text(listing, date_of(winner->recorded).text);
     bsm_table_text(listing, winner->config);
+    bsm_table_method(listing, bsm_stored_timing(winner));
 }
 
 int bsm_command_cache_ls(const bsm_request *request) {
@@ -53,7 +54,7 @@ int bsm_command_cache_ls(const bsm_request *request) {
 // ---- explain
 
 static const char *const explain_columns[] = {"problem", "kind",  "step",   "m",      "time_us", "spread_us",
-                                              "rounds",  "state", "config", "detail", NULL};
+                                              "rounds",  "state", "config", "detail", "timing",  NULL};
 
 typedef struct {
     bsm_store *store;
@@ -62,15 +63,26 @@ typedef struct {
     bsm_table listing;
 } explanation;
 
+static bsm_line caveat_of(const bsm_result *failure) {
+    const bsm_blame blame = bsm_blame_for(failure);
+    bsm_line caveat = {0};
+    if (blame == BSM_BLAME_NOTHING) bsm_line_add(&caveat, " (seen once, so it does not count)");
+    if (blame == BSM_BLAME_TOOLCHAIN && failure->toolchain[0])
+        bsm_line_add(&caveat, " (counts only with %s)", failure->toolchain);
+    if (blame == BSM_BLAME_TOOLCHAIN && !failure->toolchain[0])
+        bsm_line_add(&caveat, " (its toolchain is unknown, so it does not count)");
+    return caveat;
+}
+
 static void list_result(void *context, const bsm_result *result) {
     explanation *run = context;
     bsm_table *listing = &run->listing;
     const bool failed = result->time_us <= 0;
     const bool elsewhere = result->card[0] && strcmp(result->card, run->device.card) != 0;
-    char detail[BSM_MESSAGE_MAX] = "";
+    char detail[2 * BSM_MESSAGE_MAX] = "";
     if (failed)
-        snprintf(detail, sizeof detail, "%s%s%s: %s", result->stage, elsewhere ? " on " : "",
-                 elsewhere ? result->card : "", result->reason);
+        snprintf(detail, sizeof detail, "%s%s%s: %s%s", result->stage, elsewhere ? " on " : "",
+                 elsewhere ? result->card : "", result->reason, caveat_of(result).text);
 
     bsm_table_text(listing, run->problem_text.text);
     bsm_table_text(listing, failed ? "failure" : "measurement");
@@ -81,9 +93,18 @@ static void list_result(void *context, const bsm_result *result) {
     bsm_table_text(listing, bsm_state_name(bsm_state_of(result)));
     bsm_table_text(listing, result->config);
     bsm_table_text(listing, detail);
+    bsm_table_method(listing, bsm_stored_timing(result));
 }
 
-static bsm_status list_choice(explanation *run, const bsm_lookup *lookup, const bsm_dispatch_entry *entry, int64_t m) {
+static void take_method(void *timing, const bsm_result *winner) { ((bsm_timing *)timing)->method = winner->method; }
+
+static bsm_status list_choice(explanation *run, const bsm_lookup *lookup, const bsm_dispatch_entry *entry,
+                              const bsm_problem *problem) {
+    const bsm_line key = bsm_problem_key(problem);
+    const bsm_result_filter place = {key.text, entry->tuned_m, run->device.arch, entry->card};
+    bsm_timing timing = {.time_us = entry->time_us};
+    BSM_TRY(visit(run->store, BSM_WINNERS, place, take_method, &timing));
+
     bsm_cubin cubin;
     BSM_TRY(bsm_find_cubin(lookup, entry->key, &cubin));
     bsm_line detail = {0};
@@ -97,13 +118,14 @@ static bsm_status list_choice(explanation *run, const bsm_lookup *lookup, const 
     bsm_table *listing = &run->listing;
     bsm_table_text(listing, run->problem_text.text);
     bsm_table_text(listing, "choice");
-    bsm_table_text(listing, bsm_origin_name(bsm_origin_at(entry, m)));
+    bsm_table_text(listing, bsm_origin_name(bsm_origin_at(entry, problem->m)));
     bsm_table_integer(listing, entry->tuned_m);
     bsm_table_time(listing, entry->time_us, NAN);
     bsm_table_blank(listing);
     bsm_table_text(listing, entry->stale ? "stale" : "current");
     bsm_table_text(listing, bsm_config_text(&entry->kernel.config).text);
     bsm_table_text(listing, detail.text);
+    bsm_table_method(listing, timing);
     return BSM_OK;
 }
 
@@ -130,7 +152,7 @@ static bsm_status explain_problem(void *context, const bsm_problem *problem) {
     const bsm_dispatch_entry *entry = &table.entries[0]; // one M has one entry
 
     run->problem_text = bsm_problem_text(problem);
-    bsm_status status = list_choice(run, &lookup, entry, problem->m);
+    bsm_status status = list_choice(run, &lookup, entry, problem);
     if (status == BSM_OK) status = list_evidence(run, problem, entry);
     free(table.entries);
     return status;

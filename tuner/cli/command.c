@@ -4,6 +4,7 @@
 #include "driver.h"
 #include "file.h"
 #include "lookup.h"
+#include "stored.h"
 #include "tune.h"
 
 #include <errno.h>
@@ -126,10 +127,14 @@ bsm_status bsm_write_output(const bsm_request *request, bsm_text_writer *writer)
     return status;
 }
 
-void bsm_table_change(bsm_table *table, double before_us, double after_us) {
-    bsm_table_number(table, before_us > 0 ? before_us : NAN, 2);
-    bsm_table_number(table, after_us > 0 ? after_us : NAN, 2);
-    bsm_table_number(table, before_us > 0 && after_us > 0 ? 100 * (after_us / before_us - 1) : NAN, 1);
+void bsm_table_change(bsm_table *table, bsm_timing before, bsm_timing after) {
+    bsm_table_number(table, before.time_us > 0 ? before.time_us : NAN, 2);
+    bsm_table_number(table, after.time_us > 0 ? after.time_us : NAN, 2);
+    bsm_table_number(table, bsm_are_comparable(before, after) ? 100 * (after.time_us / before.time_us - 1) : NAN, 1);
+}
+
+void bsm_table_method(bsm_table *table, bsm_timing timing) {
+    bsm_table_text(table, timing.time_us > 0 ? bsm_method_names[timing.method] : NULL);
 }
 
 void bsm_table_time(bsm_table *table, double time_us, double spread_us) {

@@ -24,6 +24,8 @@ typedef struct {
     bsm_flag_values files;                 // the arguments that are not flags
     int max_ratio;                         // 0 means any
     int jobs;
+    bsm_method method;
+    bool method_named;
     double deadline_s, budget_s;
     bool retune, require_gpu, measured, all, winners_only, dry_run;
     bsm_table_format format;
@@ -89,8 +91,10 @@ bsm_status bsm_open_cache(const bsm_request *request, bsm_cache_use use, bsm_sto
 typedef bsm_status bsm_text_writer(const bsm_request *request, FILE *text);
 bsm_status bsm_write_output(const bsm_request *request, bsm_text_writer *writer);
 
-// Adds the cells before_us, after_us and change_percent, with blanks for what was not measured.
-void bsm_table_change(bsm_table *table, double before_us, double after_us);
+// Adds the cells before_us, after_us and change_percent, with blanks for what was not measured or cannot be compared.
+void bsm_table_change(bsm_table *table, bsm_timing before, bsm_timing after);
+// Adds a cell that says how the time was taken, which is blank for a time that was not measured.
+void bsm_table_method(bsm_table *table, bsm_timing timing);
 // Adds the cells time_us and spread_us, which are blank for a time that was not measured.
 void bsm_table_time(bsm_table *table, double time_us, double spread_us);
 // Adds the cells tflops and gb_per_s, likewise.

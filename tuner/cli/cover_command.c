@@ -6,16 +6,27 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <search.h>
 #include <stdlib.h>
 #include <string.h>
 
 static const char *const columns[] = {"problem", "status", "step", "winners", "worst_m", "worst_ratio", "detail", NULL};
+
+// The problems that differ only in M. They share one look-up, which may have to pass over all of the layer's winners.
+typedef struct {
+    bsm_line key;
+    bsm_problem smallest;
+    int64_t last_m;
+    bool is_looked_up, has_winners;
+    bsm_dispatch_table built;
+} layer_survey;
 
 typedef struct {
     const bsm_request *request;
     bsm_store *store;
     bsm_device device;
     int64_t first_m, last_m; // of --m-range
+    void *layers;            // a tree of layer_survey, by key
     bsm_table listing;
     int gaps;
 } survey;
@@ -34,18 +45,22 @@ static bsm_status parse_range(const char *text, int64_t *first, int64_t *last) {
                     bsm_last_error());
 }
 
-// The worst that a dispatch table does, over all the M that it serves.
+// The worst that a dispatch table does over a range of M.
 typedef struct {
     bsm_origin origin;
     int64_t m; // that lies farthest from its winner's
     double ratio;
     bool untimed;
+    int winners;
 } weakness;
 
-static weakness weakness_of(const bsm_dispatch_table *table) {
+static weakness weakness_of(const bsm_dispatch_table *table, int64_t first_m, int64_t last_m) {
     weakness worst = {0};
-    for (const bsm_dispatch_entry *entry = table->entries; entry < table->entries + table->count; entry++) {
-        const int64_t ends[] = {entry->first_m, entry->last_m};
+    for (int index = bsm_dispatch_find(table, first_m), last = bsm_dispatch_find(table, last_m); index <= last;
+         index++) {
+        const bsm_dispatch_entry *entry = &table->entries[index];
+        const int64_t ends[] = {BSM_MAX(entry->first_m, first_m), BSM_MIN(entry->last_m, last_m)};
+        worst.winners++;
         for (int i = 0; i < BSM_COUNT(ends); i++) {
             const double ratio = bsm_distance_to(entry, ends[i]);
             worst.origin = BSM_MAX(worst.origin, bsm_origin_at(entry, ends[i]));
@@ -64,13 +79,12 @@ static const char *shortfall_of(const survey *run, const weakness *worst) {
     return request->max_ratio && worst->ratio > request->max_ratio ? "too far" : NULL;
 }
 
-static void list_served(survey *run, const bsm_dispatch_table *table) {
-    const weakness worst = weakness_of(table);
+static void list_served(survey *run, weakness worst) {
     const char *shortfall = shortfall_of(run, &worst);
     run->gaps += shortfall != NULL;
     bsm_table_text(&run->listing, shortfall ? shortfall : "covered");
     bsm_table_text(&run->listing, bsm_origin_name(worst.origin));
-    bsm_table_integer(&run->listing, table->count);
+    bsm_table_integer(&run->listing, worst.winners);
     bsm_table_integer(&run->listing, worst.m);
     bsm_table_number(&run->listing, worst.ratio, 2);
     bsm_table_blank(&run->listing);
@@ -104,26 +118,67 @@ static bsm_status at_end_of_range(const survey *run, int64_t end, bsm_problem *p
     return bsm_problem_finish(problem);
 }
 
-static bsm_status survey_problem(survey *run, const bsm_problem *problem) {
-    const bool ranged = run->request->m_range != NULL;
-    bsm_problem largest = *problem;
-    if (ranged) BSM_TRY(at_end_of_range(run, run->last_m, &largest));
+static bsm_status last_m_of(const survey *run, bsm_problem problem, int64_t *last_m) {
+    if (run->request->m_range) BSM_TRY(at_end_of_range(run, run->last_m, &problem));
+    *last_m = problem.m;
+    return BSM_OK;
+}
 
-    bsm_dispatch_table built = {0}, chosen = {0};
-    bsm_status status = look_up(run, problem, largest.m, true, &built);
-    if (status == BSM_OK && built.count == 0) status = look_up(run, problem, largest.m, false, &chosen);
-    if (status == BSM_OK) {
-        bsm_table_text(&run->listing, ranged ? bsm_problem_key(problem).text : bsm_problem_text(problem).text);
-        if (built.count > 0)
-            list_served(run, &built);
-        else if (chosen.count > 0)
-            list_gap(run, "not built", "its cubins are stale or damaged or absent; run 'blocksmith cache build'");
-        else
-            list_gap(run, "missing", "it has no winner; run 'blocksmith tune'");
+static int by_key(const void *left, const void *right) {
+    return strcmp(((const layer_survey *)left)->key.text, ((const layer_survey *)right)->key.text);
+}
+
+static void free_layer(void *layer) {
+    free(((layer_survey *)layer)->built.entries);
+    free(layer);
+}
+
+static layer_survey *layer_of(const survey *run, const bsm_problem *problem) {
+    layer_survey *const *node =
+        (layer_survey **)tfind(&(layer_survey){.key = bsm_problem_key(problem)}, &run->layers, by_key);
+    return node ? *node : NULL;
+}
+
+static bsm_status add_to_layer(survey *run, const bsm_problem *problem) {
+    int64_t last_m;
+    BSM_TRY(last_m_of(run, *problem, &last_m));
+    layer_survey *layer = layer_of(run, problem);
+    if (layer) {
+        if (problem->m < layer->smallest.m) layer->smallest = *problem;
+        layer->last_m = BSM_MAX(layer->last_m, last_m);
+        return BSM_OK;
     }
-    free(built.entries);
-    free(chosen.entries);
-    return status;
+    if (!(layer = malloc(sizeof *layer))) return BSM_OUT_OF_MEMORY();
+    *layer = (layer_survey){.key = bsm_problem_key(problem), .smallest = *problem, .last_m = last_m};
+    if (tsearch(layer, &run->layers, by_key)) return BSM_OK;
+    free(layer);
+    return BSM_OUT_OF_MEMORY();
+}
+
+static bsm_status look_up_layer(survey *run, layer_survey *layer) {
+    BSM_TRY(look_up(run, &layer->smallest, layer->last_m, true, &layer->built));
+    bsm_dispatch_table unbuilt = {0};
+    if (layer->built.count == 0) BSM_TRY(look_up(run, &layer->smallest, layer->smallest.m, false, &unbuilt));
+    layer->has_winners = layer->built.count + unbuilt.count > 0;
+    layer->is_looked_up = true;
+    free(unbuilt.entries);
+    return BSM_OK;
+}
+
+static bsm_status survey_problem(survey *run, const bsm_problem *problem) {
+    int64_t last_m;
+    BSM_TRY(last_m_of(run, *problem, &last_m));
+    layer_survey *layer = layer_of(run, problem);
+    if (!layer->is_looked_up) BSM_TRY(look_up_layer(run, layer));
+
+    bsm_table_text(&run->listing, run->request->m_range ? layer->key.text : bsm_problem_text(problem).text);
+    if (layer->built.count > 0)
+        list_served(run, weakness_of(&layer->built, problem->m, last_m));
+    else if (layer->has_winners)
+        list_gap(run, "not built", "its cubins are stale or damaged or absent; run 'blocksmith cache build'");
+    else
+        list_gap(run, "missing", "it has no winner; run 'blocksmith tune'");
+    return BSM_OK;
 }
 
 // With a range, the problems that differ only in M become one. Empty problems need no kernel.
@@ -133,7 +188,9 @@ static bsm_status list_problems(survey *run, bsm_problem_list *list) {
     for (int i = 0; i < request->problems.count; i++) {
         bsm_problem problem = request->problems.problems[i];
         if (request->m_range) BSM_TRY(at_end_of_range(run, run->first_m, &problem));
-        if (!bsm_is_empty(&problem)) BSM_TRY(bsm_problem_list_add(list, &problem));
+        if (bsm_is_empty(&problem)) continue;
+        BSM_TRY(bsm_problem_list_add(list, &problem));
+        BSM_TRY(add_to_layer(run, &problem));
     }
     return BSM_OK;
 }
@@ -147,6 +204,7 @@ int bsm_command_cache_cover(const bsm_request *request) {
     for (int i = 0; i < list.count && status == BSM_OK; i++) status = survey_problem(&run, &list.problems[i]);
     if (status == BSM_OK) bsm_note("%d of %d are covered", list.count - run.gaps, list.count);
     bsm_store_close(run.store);
+    tdestroy(run.layers, free_layer);
     bsm_problem_list_free(&list);
     return bsm_finish_listing(request, &run.listing, status == BSM_OK ? run.gaps > 0 : bsm_report(status));
 }

@@ -136,8 +136,8 @@ static bsm_line result_of(const bsm_assignment *assignment, const bsm_outcome *o
     bsm_line result = {0};
     if (assignment->effort == BSM_CHECK_ALL)
         bsm_line_add(&result, "%d passed, %d failed", outcome->passed, outcome->failed);
-    else if (outcome->time_us > 0)
-        bsm_line_add(&result, "%.2f us", outcome->time_us);
+    else if (outcome->timing.time_us > 0)
+        bsm_line_add(&result, "%.2f us", outcome->timing.time_us);
     else
         bsm_line_add(&result, "unmeasured");
     bsm_line_add(&result, ", in %.1f s", outcome->seconds);

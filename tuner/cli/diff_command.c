@@ -6,8 +6,9 @@
 
 #include <string.h>
 
-static const char *const columns[] = {"problem",        "card",          "change",       "before_us", "after_us",
-                                      "change_percent", "before_config", "after_config", NULL};
+static const char *const columns[] = {
+    "problem",       "card",         "change",        "before_us",    "after_us", "change_percent",
+    "before_config", "after_config", "before_timing", "after_timing", NULL};
 
 // In the order of bsm_store_visit. The card is part of it, so times from different kinds of card never meet.
 static int compare_places(const bsm_result *a, const bsm_result *b) {
@@ -20,11 +21,14 @@ static int compare_places(const bsm_result *a, const bsm_result *b) {
 // The weightiest difference, or NULL.
 static const char *change_between(const bsm_result *before, const bsm_result *after) {
     if (!before || !after) return after ? "added" : "removed";
+    if (before->time_us > 0 && before->method != after->method) return "timing";
     const char *verdict = bsm_time_verdict(bsm_stored_timing(before), bsm_stored_timing(after));
     if (verdict && strcmp(verdict, "same") != 0) return verdict;
     if (strcmp(before->config, after->config) != 0) return "config";
     return strcmp(before->cubin_key, after->cubin_key) != 0 ? "source" : NULL;
 }
+
+static bsm_timing timing_of(const bsm_result *winner) { return winner ? bsm_stored_timing(winner) : (bsm_timing){0}; }
 
 static void list_change(bsm_table *listing, const bsm_result *before, const bsm_result *after) {
     const char *change = change_between(before, after);
@@ -33,9 +37,11 @@ static void list_change(bsm_table *listing, const bsm_result *before, const bsm_
     bsm_table_text(listing, bsm_stored_problem_text(either).text);
     bsm_table_text(listing, bsm_stored_card(either));
     bsm_table_text(listing, change);
-    bsm_table_change(listing, before ? before->time_us : 0, after ? after->time_us : 0);
+    bsm_table_change(listing, timing_of(before), timing_of(after));
     bsm_table_text(listing, before ? before->config : NULL);
     bsm_table_text(listing, after ? after->config : NULL);
+    bsm_table_method(listing, timing_of(before));
+    bsm_table_method(listing, timing_of(after));
 }
 
 static void list_changes(bsm_table *listing, const bsm_results *before, const bsm_results *after) {

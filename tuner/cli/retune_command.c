@@ -1,5 +1,6 @@
 // `cache retune`: after an upgrade, the configs that did best before race again, which is far quicker than a search.
 #include "device_workers.h"
+#include "harness/race.h"
 #include "lookup.h"
 #include "stored.h"
 
@@ -9,21 +10,29 @@
 enum { BEST_FEW = 5 };
 
 static const char *const columns[] = {"problem", "verdict", "before_us", "after_us", "change_percent",
-                                      "gpu",     "result",  "config",    NULL};
+                                      "gpu",     "result",  "config",    "timing",   NULL};
 
 typedef struct {
     size_t due, tried;
     int regressions;
 } tally;
 
-static bool is_due(const bsm_request *request, const bsm_result *winner) {
-    return winner->card[0] && (request->all || bsm_state_of(winner) != BSM_CURRENT);
+static bsm_method method_for(const bsm_request *request, const bsm_result *winner) {
+    bsm_problem problem;
+    if (!request->method_named || bsm_stored_problem(winner, &problem) != BSM_OK) return winner->method;
+    return bsm_method_for(&problem, request->method);
 }
 
-// A first look may have caught the card cool, so those that lasted longest in the heats come first.
+static bool is_due(const bsm_request *request, const bsm_result *winner) {
+    return winner->card[0] &&
+           (request->all || method_for(request, winner) != winner->method || bsm_state_of(winner) != BSM_CURRENT);
+}
+
+// A first trial may have caught the card cool, so the configs that lasted longest in the finals come first.
 static int by_rounds_then_time(const void *left, const void *right) {
     const bsm_result *a = left, *b = right;
     if (a->rounds != b->rounds) return b->rounds - a->rounds;
+    if (a->method != b->method) return a->method == BSM_SERVING ? -1 : 1;
     return (a->time_us > b->time_us) - (a->time_us < b->time_us);
 }
 
@@ -40,7 +49,7 @@ static bsm_status add_best_few(const bsm_results *measurements, const bsm_proble
     return BSM_OK;
 }
 
-// The cost model's choice speaks for what the upgrade brought. The tuner adds the winner itself.
+// The cost model's choice stands for the kernels that the upgrade brought. The tuner adds the winner itself.
 static bsm_status gather_field(const bsm_device_worker *worker, const bsm_problem *problem, const bsm_result *winner,
                                bsm_space *space) {
     const bsm_device *device = bsm_tuner_device(worker->tuner);
@@ -61,21 +70,22 @@ static bsm_status retime(bsm_device_worker *worker, const bsm_problem *problem, 
     tally *counts = worker->context;
     counts->tried++;
     bsm_space space = {0};
+    const bsm_assignment assignment = {.space = &space, .method = method_for(worker->request, winner)};
     bsm_outcome outcome;
     bsm_status status = gather_field(worker, problem, winner, &space);
-    if (status == BSM_OK) status = bsm_device_tune(worker, &(bsm_assignment){.space = &space}, &outcome);
+    if (status == BSM_OK) status = bsm_device_tune(worker, &assignment, &outcome);
     bsm_space_free(&space);
     BSM_TRY(status);
 
-    const bsm_timing now = {.time_us = outcome.time_us, .spread_us = outcome.spread_us};
-    const char *verdict = bsm_time_verdict(bsm_stored_timing(winner), now);
+    const char *verdict = bsm_time_verdict(bsm_stored_timing(winner), outcome.timing);
     counts->regressions += verdict && strcmp(verdict, "slower") == 0;
     bsm_table_text(worker->listing, bsm_problem_text(problem).text);
     bsm_table_text(worker->listing, verdict);
-    bsm_table_change(worker->listing, winner->time_us, outcome.time_us);
+    bsm_table_change(worker->listing, bsm_stored_timing(winner), outcome.timing);
     bsm_table_gpu(worker);
     bsm_table_text(worker->listing, outcome.kept_incumbent ? "kept" : "new");
     bsm_table_text(worker->listing, bsm_config_text(&outcome.winner).text);
+    bsm_table_method(worker->listing, outcome.timing);
     return BSM_OK;
 }
 

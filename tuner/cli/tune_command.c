@@ -6,7 +6,7 @@
 
 #define PASS_ARCH "pass --arch " BSM_DEFAULT_ARCH
 
-// A ladder of M may well start at 0.
+// A list of M may well start at 0.
 static bool skip_if_empty(const bsm_problem *problem) {
     const bool empty = bsm_is_empty(problem);
     if (empty) bsm_note("%s is empty, so it needs no kernel", bsm_problem_text(problem).text);
@@ -22,10 +22,10 @@ typedef struct {
 
 static const char *const winner_columns[] = {"problem",    "time_us", "spread_us", "tflops",   "gb_per_s",
                                              "candidates", "failed",  "resumed",   "compiled", "seconds",
-                                             "gpu",        "result",  "config",    NULL};
+                                             "gpu",        "result",  "config",    "timing",   NULL};
 
 static const char *result_name(const bsm_outcome *outcome) {
-    if (outcome->time_us <= 0) return "unmeasured";
+    if (outcome->timing.time_us <= 0) return "unmeasured";
     return outcome->kept_incumbent ? "kept" : "new";
 }
 
@@ -34,6 +34,7 @@ static bsm_status search(bsm_device_worker *worker, const bsm_problem *problem, 
     bsm_status status = bsm_errand_for(&worker->request->candidates, problem, bsm_device_next_problem(worker),
                                        bsm_tuner_device(worker->tuner), &errand);
     errand.assignment.seconds = seconds;
+    errand.assignment.method = worker->request->method;
     if (status == BSM_OK) status = bsm_device_tune(worker, &errand.assignment, outcome);
     bsm_errand_free(&errand);
     return status;
@@ -51,8 +52,8 @@ static bsm_status tune_problem(bsm_device_worker *worker, const bsm_problem *pro
 
     bsm_table *listing = worker->listing;
     bsm_table_text(listing, bsm_problem_text(problem).text);
-    bsm_table_time(listing, outcome.time_us, outcome.spread_us);
-    bsm_table_rates(listing, problem, outcome.time_us);
+    bsm_table_time(listing, outcome.timing.time_us, outcome.timing.spread_us);
+    bsm_table_rates(listing, problem, outcome.timing.time_us);
     bsm_table_integer(listing, outcome.passed + outcome.failed);
     bsm_table_integer(listing, outcome.failed);
     bsm_table_integer(listing, outcome.resumed);
@@ -61,6 +62,7 @@ static bsm_status tune_problem(bsm_device_worker *worker, const bsm_problem *pro
     bsm_table_gpu(worker);
     bsm_table_text(listing, result_name(&outcome));
     bsm_table_text(listing, bsm_config_text(&outcome.winner).text);
+    bsm_table_method(listing, outcome.timing);
     return BSM_OK;
 }
 

@@ -2,8 +2,27 @@
 
 #include "base/numbers.h"
 
+#include <math.h>
+
+enum { PLAIN_BYTES = 16 * 4096 * 2, PLAIN_BLOCKS = PLAIN_BYTES / 16 / BSM_HARNESS_THREADS };
+
+// What is left of a time that is lost in the plain kernel's noise.
+static const double SHORTEST_US = 0.01;
+
 bool bsm_is_long(const bsm_problem *problem) {
     return bsm_is_conversion(problem) ? bsm_problem_bytes(problem) > 3e8 : bsm_problem_flops(problem) > 1e11;
+}
+
+bsm_method bsm_method_for(const bsm_problem *problem, bsm_method wanted) {
+    return bsm_is_long(problem) ? BSM_BACK_TO_BACK : wanted;
+}
+
+// ---- Entering
+
+static bsm_status run_plain_kernel(const bsm_race *race) {
+    bsm_harness *harness = race->workload->harness;
+    bsm_negate_args args = {bsm_pointer_to(race->plain_values), PLAIN_BYTES};
+    return bsm_harness_run(harness, "negate", BSM_MIN(PLAIN_BLOCKS, harness->device.sm_count), 0, &args);
 }
 
 static int calls_of(const bsm_race *race) {
@@ -11,6 +30,7 @@ static int calls_of(const bsm_race *race) {
     return (int)bsm_round_up(race->calls_max ? BSM_MIN(calls, race->calls_max) : calls, race->workload->options.sets);
 }
 
+// A NULL `call` captures the plain kernel alone.
 static bsm_status capture(const bsm_race *race, bsm_call *call, const void *context, CUgraphExec *replayable) {
     const bsm_workload *workload = race->workload;
     CUstream stream = workload->harness->stream;
@@ -18,7 +38,8 @@ static bsm_status capture(const bsm_race *race, bsm_call *call, const void *cont
     bsm_status status = BSM_OK;
     for (int i = 0, calls = calls_of(race); status == BSM_OK && i < calls; i++) {
         const bsm_operands operands = bsm_workload_operands(workload, i % workload->options.sets);
-        status = call(context, &operands, stream);
+        if (race->method == BSM_SERVING) status = run_plain_kernel(race);
+        if (status == BSM_OK && call) status = call(context, &operands, stream);
     }
     CUgraph graph = NULL;
     const CUresult ended = bsm_cu.StreamEndCapture(stream, &graph);
@@ -34,18 +55,31 @@ static void dismiss(const bsm_contender *contender) {
     if (contender->end) bsm_cu.EventDestroy(contender->end);
 }
 
-bsm_status bsm_race_enter(bsm_race *race, bsm_call *call, const void *context) {
-    if (race->count == BSM_CONTENDERS_MAX)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "a race holds at most %d contenders", BSM_CONTENDERS_MAX);
+static bsm_status make_contender(const bsm_race *race, bsm_call *call, const void *context, bsm_contender *made) {
     bsm_contender contender = {.calls = calls_of(race)};
     bsm_status status = capture(race, call, context, &contender.graph);
     if (status == BSM_OK) status = BSM_CU(EventCreate, &contender.start, CU_EVENT_DEFAULT);
     if (status == BSM_OK) status = BSM_CU(EventCreate, &contender.end, CU_EVENT_DEFAULT);
     if (status == BSM_OK)
-        race->contenders[race->count++] = contender;
+        *made = contender;
     else
         dismiss(&contender);
     return status;
+}
+
+static bsm_status enter_plain_kernel(bsm_race *race) {
+    if (!race->plain_values) BSM_TRY(BSM_CU(MemAlloc, &race->plain_values, PLAIN_BYTES));
+    BSM_TRY(run_plain_kernel(race)); // loads it, which must not happen under capture
+    return make_contender(race, NULL, NULL, &race->plain);
+}
+
+bsm_status bsm_race_enter(bsm_race *race, bsm_call *call, const void *context) {
+    if (race->count == BSM_CONTENDERS_MAX)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "a race holds at most %d contenders", BSM_CONTENDERS_MAX);
+    if (race->method == BSM_SERVING && !race->plain.graph) BSM_TRY(enter_plain_kernel(race));
+    BSM_TRY(make_contender(race, call, context, &race->contenders[race->count]));
+    race->count++;
+    return BSM_OK;
 }
 
 static bsm_status call_launcher(const void *launcher, const bsm_operands *operands, CUstream stream) {
@@ -56,6 +90,25 @@ bsm_status bsm_race_enter_launcher(bsm_race *race, const bsm_launcher *launcher)
     return bsm_race_enter(race, call_launcher, launcher);
 }
 
+void bsm_race_drop_last(bsm_race *race) { dismiss(&race->contenders[--race->count]); }
+
+void bsm_race_clear(bsm_race *race) {
+    while (race->count > 0) bsm_race_drop_last(race);
+    dismiss(&race->plain);
+    if (race->plain_values) bsm_cu.MemFree(race->plain_values);
+    race->plain = (bsm_contender){0};
+    race->plain_values = 0;
+}
+
+// ---- Running
+
+static bsm_status take_turn(const bsm_contender *contender, CUstream stream) {
+    BSM_TRY(BSM_CU(GraphLaunch, contender->graph, stream));
+    BSM_TRY(BSM_CU(EventRecord, contender->start, stream));
+    BSM_TRY(BSM_CU(GraphLaunch, contender->graph, stream));
+    return BSM_CU(EventRecord, contender->end, stream);
+}
+
 static bsm_status run_round(const bsm_race *race, uint64_t *seed) {
     CUstream stream = race->workload->harness->stream;
     int order[BSM_CONTENDERS_MAX] = {0};
@@ -64,35 +117,34 @@ static bsm_status run_round(const bsm_race *race, uint64_t *seed) {
         order[i] = order[other];
         order[other] = i;
     }
-    for (int i = 0; i < race->count; i++) {
-        const bsm_contender *contender = &race->contenders[order[i]];
-        BSM_TRY(BSM_CU(GraphLaunch, contender->graph, stream));
-        BSM_TRY(BSM_CU(EventRecord, contender->start, stream));
-        BSM_TRY(BSM_CU(GraphLaunch, contender->graph, stream));
-        BSM_TRY(BSM_CU(EventRecord, contender->end, stream));
-    }
+    for (int i = 0; i < race->count; i++) BSM_TRY(take_turn(&race->contenders[order[i]], stream));
+    // The plain kernel's graph is so short that it needs the others' work ahead of it to hide the host's.
+    if (race->plain.graph) BSM_TRY(take_turn(&race->plain, stream));
     return BSM_CU(StreamSynchronize, stream);
 }
 
+static bsm_status time_of_call(const bsm_contender *contender, double *time_us) {
+    float milliseconds = 0;
+    BSM_TRY(BSM_CU(EventElapsedTime, &milliseconds, contender->start, contender->end));
+    *time_us = 1e3 * milliseconds / contender->calls;
+    return BSM_OK;
+}
+
 bsm_status bsm_race_run(const bsm_race *race, int rounds, bsm_timing *timings) {
-    double samples[BSM_CONTENDERS_MAX][BSM_FULL_ROUNDS];
+    double samples[BSM_CONTENDERS_MAX][BSM_FULL_ROUNDS], plain_samples[BSM_FULL_ROUNDS] = {0};
     uint64_t seed = 0;
     rounds = BSM_MIN(rounds, BSM_FULL_ROUNDS);
     for (int round = 0; round < rounds; round++) {
         BSM_TRY(run_round(race, &seed));
-        for (int i = 0; i < race->count; i++) {
-            float milliseconds = 0;
-            BSM_TRY(BSM_CU(EventElapsedTime, &milliseconds, race->contenders[i].start, race->contenders[i].end));
-            samples[i][round] = 1e3 * milliseconds / race->contenders[i].calls;
-        }
+        for (int i = 0; i < race->count; i++) BSM_TRY(time_of_call(&race->contenders[i], &samples[i][round]));
+        if (race->plain.graph) BSM_TRY(time_of_call(&race->plain, &plain_samples[round]));
     }
     if (race->levels_rounds) bsm_level_rounds(samples, race->count, rounds);
-    for (int i = 0; i < race->count; i++) timings[i] = bsm_timing_of(samples[i], rounds);
+    const double plain_us = bsm_timing_of(plain_samples, rounds).time_us;
+    for (int i = 0; i < race->count; i++) {
+        timings[i] = bsm_timing_of(samples[i], rounds);
+        timings[i].method = race->method;
+        if (timings[i].rounds) timings[i].time_us = fmax(timings[i].time_us - plain_us, SHORTEST_US);
+    }
     return BSM_OK;
-}
-
-void bsm_race_drop_last(bsm_race *race) { dismiss(&race->contenders[--race->count]); }
-
-void bsm_race_clear(bsm_race *race) {
-    while (race->count > 0) bsm_race_drop_last(race);
 }

@@ -1,5 +1,6 @@
 // Timing. Each contender is one CUDA graph whose calls cycle over a workload's sets. Contenders take shuffled turns,
 // and each timed replay comes right behind an untimed one, so that all see the same clocks and the same caches.
+// With the serving method a plain kernel runs before each call, and its own time is taken off.
 #ifndef BSM_RACE_H
 #define BSM_RACE_H
 
@@ -19,14 +20,20 @@ typedef struct {
 
 typedef struct {
     const bsm_workload *workload; // of the next contender to enter; all must share one harness
-    int calls_max;                // 0, or a limit that shortens its graph at the cost of precision
-    bool levels_rounds;           // see bsm_level_rounds(); the benchmarks' method does not
+    bsm_method method;
+    int calls_max;      // 0, or a limit that shortens its graph at the cost of precision
+    bool levels_rounds; // see bsm_level_rounds(); the benchmarks' method does not
     bsm_contender contenders[BSM_CONTENDERS_MAX];
     int count;
+    bsm_contender plain; // the plain kernel alone, which takes turns with the contenders
+    CUdeviceptr plain_values;
 } bsm_race;
 
 // A long problem gets graphs of 6 calls, in place of 32.
 bool bsm_is_long(const bsm_problem *problem);
+
+// The tuner's method for a problem. A long one hardly overlaps its neighbours, so it is always timed back to back.
+bsm_method bsm_method_for(const bsm_problem *problem, bsm_method wanted);
 
 bsm_status bsm_race_enter(bsm_race *race, bsm_call *call, const void *context);
 bsm_status bsm_race_enter_launcher(bsm_race *race, const bsm_launcher *launcher);

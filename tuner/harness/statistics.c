@@ -19,7 +19,8 @@ bsm_timing bsm_timing_of(const double *samples, int count) {
         sorted[place] = samples[i];
     }
     if (kept == 0) return (bsm_timing){0};
-    return (bsm_timing){quantile(sorted, kept, 0.5), quantile(sorted, kept, 0.75) - quantile(sorted, kept, 0.25), kept};
+    return (bsm_timing){quantile(sorted, kept, 0.5), quantile(sorted, kept, 0.75) - quantile(sorted, kept, 0.25),
+                        .rounds = kept};
 }
 
 void bsm_level_rounds(double samples[][BSM_FULL_ROUNDS], int contenders, int rounds) {

@@ -2,7 +2,7 @@
 #ifndef BSM_STATISTICS_H
 #define BSM_STATISTICS_H
 
-#include <stdint.h>
+#include "store.h"
 
 enum { BSM_FULL_ROUNDS = 11 };
 
@@ -10,6 +10,7 @@ typedef struct {
     double time_us;   // the median; 0 if no sample was usable
     double spread_us; // the interquartile range
     int rounds;
+    bsm_method method;
 } bsm_timing;
 
 // Takes up to BSM_FULL_ROUNDS samples, and discards those that are not positive and finite.

@@ -34,7 +34,8 @@ void bsm_draw_times(const bsm_standing *first, const bsm_standing *end, FILE *pa
     bsm_plot_begin(&plot, "Time against M");
     for (const bsm_standing *s = first, *previous = NULL; s < end; s++) {
         if (!s->timed) continue;
-        if (previous) bsm_plot_line(&plot, time_at_m(previous), time_at_m(s), "trend");
+        if (previous && previous->winner->method == s->winner->method)
+            bsm_plot_line(&plot, time_at_m(previous), time_at_m(s), "trend");
         draw_winner(&plot, time_at_m(s), s, 0);
         previous = s;
     }

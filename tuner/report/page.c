@@ -39,7 +39,9 @@ static const char GLOSSARY[] =
     "<dt>noise<dd>Their interquartile range, as a share of the time.\n"
     "<dt>margin<dd>How much longer the runner-up took. With ≈ the two are equal within their noise, and then an earlier "
     "winner stays even if it was behind.\n"
-    "<dt>timed<dd>How many candidates were timed.\n</dl>\n";
+    "<dt>timed<dd>How many candidates were timed by the winner's method.\n"
+    "<dt>timing<dd>The method: serving is behind a plain kernel, and back-to-back lets one call overlap the next. Times "
+    "of the two cannot be compared.\n</dl>\n";
 
 static bool same_card(const bsm_result *a, const bsm_result *b) {
     return strcmp(a->card, b->card) == 0 && strcmp(a->arch, b->arch) == 0;
@@ -80,8 +82,9 @@ static void write_row(const bsm_standing *standing, FILE *page) {
         fprintf(page, "<td>%.2f<td>%.1f%%", winner->time_us, 100 * winner->spread_us / winner->time_us);
         write_margin(standing, page);
         fprintf(page, "<td>%.1f<td>%.0f<td>%d", standing->tflops, standing->gb_per_s, standing->candidates);
+        fprintf(page, "<td>%s", bsm_method_names[winner->method]);
     } else {
-        fprintf(page, "<td colspan='6' class='untimed'>%s", why_untimed(standing));
+        fprintf(page, "<td colspan='7' class='untimed'>%s", why_untimed(standing));
     }
     fputs("<td>", page);
     bsm_write_html_text(winner->config, page);
@@ -93,7 +96,8 @@ static void write_layer(const bsm_standing *first, const bsm_standing *end, FILE
     bsm_write_html_text(first->winner->problem, page);
     fputs("</h3>\n<div class='layer'>\n", page);
     bsm_draw_times(first, end, page);
-    fputs("<div><table>\n<tr><th>M<th>time (µs)<th>noise<th>margin<th>TFLOP/s<th>GB/s<th>timed<th>winner\n", page);
+    fputs("<div><table>\n<tr><th>M<th>time (µs)<th>noise<th>margin<th>TFLOP/s<th>GB/s<th>timed<th>timing<th>winner\n",
+          page);
     for (const bsm_standing *standing = first; standing < end; standing++) write_row(standing, page);
     fputs("</table></div>\n</div>\n", page);
 }

@@ -15,7 +15,7 @@ typedef struct {
     bool timed; // measured and current. Only then is the rest set.
     bsm_problem problem;
     double tflops, gb_per_s;
-    int candidates;       // that were timed
+    int candidates;       // that were timed by the winner's method
     bsm_timing runner_up; // zero if there is none
 } bsm_standing;
 

@@ -10,6 +10,7 @@
 // Finalists ran more rounds, and in turns with the winner, so their times come before those of the screening.
 static void weigh_rival(void *context, const bsm_result *rival) {
     bsm_standing *standing = context;
+    if (rival->method != standing->winner->method) return;
     if (strcmp(rival->config, standing->winner->config) == 0 || bsm_state_of(rival) != BSM_CURRENT) return;
     standing->candidates++;
     if (rival->rounds > standing->runner_up.rounds) standing->runner_up = bsm_stored_timing(rival);
