@@ -249,6 +249,21 @@ static void nothing_depends_on_addresses_or_the_clock(void **state) {
     assert_fails(script_of("pairs{[{}] = 1, [{}] = 2}"), BSM_ERROR_ARGUMENT, SCRIPT_NAME ":1: ", "no fixed order");
 }
 
+static void next_takes_linear_time_and_sees_each_change(void **state) {
+    (void)state;
+    assert_runs("local t, count, last = {}, 0, ''\n"
+                "for i = 1, 50000 do t['k' .. i] = i end\n"
+                "for key in next, t do assert(key > last) count, last, t[key] = count + 1, key, nil end\n"
+                "assert(count == 50000 and next(t) == nil)\n"
+                "t = {a = 1, b = 2, d = 4}\n"
+                "assert(next(t, 'a') == 'b')\n" // a traversal that is abandoned
+                "t.a, t.c = nil, 3\n"
+                "local seen = {}\n"
+                "for x in next, t do for y, value in next, t, x do seen[#seen + 1] = x .. y .. value end end\n"
+                "assert(table.concat(seen, ' ') == 'bc3 bd4 cd4')\n"
+                "assert(next{[false] = 1} == false and next({[false] = 1, [true] = 1}, false) == true)");
+}
+
 // ---- Sweeps
 
 static void a_sweep_keeps_its_order_and_takes_defaults(void **state) {
@@ -307,6 +322,7 @@ int main(void) {
         cmocka_unit_test(endless_scripts_are_stopped),
         cmocka_unit_test(hungry_scripts_are_stopped),
         cmocka_unit_test(nothing_depends_on_addresses_or_the_clock),
+        cmocka_unit_test(next_takes_linear_time_and_sees_each_change),
         cmocka_unit_test(a_sweep_keeps_its_order_and_takes_defaults),
         cmocka_unit_test(a_sweep_names_what_is_wrong),
     };

@@ -110,22 +110,91 @@ static int pairs(lua_State *lua) {
     return 1;
 }
 
-static int next(lua_State *lua) {
-    luaL_checktype(lua, 1, LUA_TTABLE);
-    lua_settop(lua, 2);
-    const int count = bsm_lua_push_keys(lua, 1);
-    for (int i = 1; i <= count; i++) {
-        lua_pushvalue(lua, 2);
-        lua_rawgeti(lua, 3, i);
-        if (key_before(lua)) {
-            lua_pushvalue(lua, -1);
-            lua_rawget(lua, 1);
-            return 2;
-        }
+// The upvalue of `next` maps each table to its last traversal: the sorted keys, and at [0] the position reached.
+enum { NEXT_TABLE = 1, NEXT_KEY, NEXT_TRAVERSAL };
+
+static lua_Integer position_in_traversal(lua_State *lua) {
+    lua_rawgeti(lua, NEXT_TRAVERSAL, 0);
+    const lua_Integer position = lua_tointeger(lua, -1);
+    lua_pop(lua, 1);
+    return position;
+}
+
+static bool traversal_is_at_key(lua_State *lua) {
+    if (!lua_istable(lua, NEXT_TRAVERSAL)) return false;
+    lua_rawgeti(lua, NEXT_TRAVERSAL, position_in_traversal(lua));
+    const bool is_at_key = lua_rawequal(lua, -1, NEXT_KEY);
+    lua_pop(lua, 1);
+    return is_at_key;
+}
+
+// Pops a traversal, or nil, and keeps it for the table.
+static void keep_traversal(lua_State *lua) {
+    lua_replace(lua, NEXT_TRAVERSAL);
+    lua_pushvalue(lua, NEXT_TABLE);
+    lua_pushvalue(lua, NEXT_TRAVERSAL);
+    lua_rawset(lua, lua_upvalueindex(1));
+}
+
+// next(t) is often only a test for emptiness, so it finds the least key without sorting.
+static int first_field(lua_State *lua) {
+    for (lua_pushnil(lua); lua_next(lua, NEXT_TABLE); lua_pop(lua, 1)) {
+        lua_copy(lua, NEXT_KEY, -1);
+        if (key_before(lua) || lua_isnil(lua, NEXT_KEY)) lua_copy(lua, -2, NEXT_KEY);
+    }
+    if (traversal_is_at_key(lua)) { // the new traversal must not resume an abandoned one, which may lack keys
+        lua_pushnil(lua);
+        keep_traversal(lua);
+    }
+    lua_pushvalue(lua, NEXT_KEY);
+    if (lua_isnil(lua, NEXT_KEY)) return 1;
+    lua_pushvalue(lua, NEXT_KEY);
+    lua_rawget(lua, NEXT_TABLE);
+    return 2;
+}
+
+// Sorts the keys, and returns how many of them do not come after the given key.
+static lua_Integer start_traversal(lua_State *lua) {
+    const int count = bsm_lua_push_keys(lua, NEXT_TABLE);
+    keep_traversal(lua);
+    int passed = 0;
+    for (bool is_after = false; passed < count && !is_after; passed += !is_after) {
+        lua_pushvalue(lua, NEXT_KEY);
+        lua_rawgeti(lua, NEXT_TRAVERSAL, passed + 1);
+        is_after = key_before(lua);
         lua_pop(lua, 2);
     }
+    return passed;
+}
+
+static int next(lua_State *lua) {
+    luaL_checktype(lua, NEXT_TABLE, LUA_TTABLE);
+    lua_settop(lua, NEXT_KEY);
+    lua_pushvalue(lua, NEXT_TABLE);
+    lua_rawget(lua, lua_upvalueindex(1));
+    if (lua_isnil(lua, NEXT_KEY)) return first_field(lua);
+
+    lua_Integer position = traversal_is_at_key(lua) ? position_in_traversal(lua) : start_traversal(lua);
+    while (lua_rawgeti(lua, NEXT_TRAVERSAL, ++position) != LUA_TNIL) {
+        lua_pushinteger(lua, position);
+        lua_rawseti(lua, NEXT_TRAVERSAL, 0);
+        lua_pushvalue(lua, -1);
+        if (lua_rawget(lua, NEXT_TABLE) != LUA_TNIL) return 2;
+        lua_pop(lua, 2); // the script has removed this field
+    }
+    keep_traversal(lua);
     lua_pushnil(lua);
     return 1;
+}
+
+static void register_next(lua_State *lua) {
+    lua_newtable(lua);
+    lua_newtable(lua);
+    lua_pushliteral(lua, "k"); // a traversal must not keep its table alive
+    lua_setfield(lua, -2, "__mode");
+    lua_setmetatable(lua, -2);
+    lua_pushcclosure(lua, next, 1);
+    lua_setglobal(lua, "next");
 }
 
 // ---- Text without addresses
@@ -249,7 +318,7 @@ static void wrap(lua_State *lua, const char *name, lua_CFunction wrapper) {
 
 void bsm_lua_open_standard(lua_State *lua) {
     keep_base_functions(lua);
-    lua_register(lua, "next", next);
+    register_next(lua);
     lua_register(lua, "pairs", pairs);
     lua_register(lua, "print", print);
     lua_register(lua, "tostring", tostring);
