@@ -1,0 +1,197 @@
+/* The plain data of blocksmith's API. Programs include blocksmith.h, which includes this.
+ *
+ * A struct that starts with `size` may gain fields at its end. Set `size` to its sizeof and leave what you do not
+ * name zero, as a designated initialiser does: zero is the default, except for addmm's alpha and beta. An enum may
+ * gain values, so treat a status that you do not know as a failure. */
+#ifndef BLOCKSMITH_TYPES_H
+#define BLOCKSMITH_TYPES_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define BSM_API __attribute__((visibility("default")))
+
+typedef enum bsm_status {
+    BSM_OK = 0,
+    BSM_ERROR_ARGUMENT = 1,    /* an argument is wrong; the message names it */
+    BSM_ERROR_UNSUPPORTED = 2, /* well formed, but no kernel computes it on this device */
+    BSM_ERROR_NOT_FOUND = 3,   /* the cache has no kernel that the options allow */
+    BSM_ERROR_CACHE = 4,       /* the cache file cannot be used */
+    BSM_ERROR_NO_DRIVER = 5,   /* no CUDA driver, or no GPU */
+    BSM_ERROR_NO_COMPILER = 6, /* a kernel must be compiled, and NVRTC is missing */
+    BSM_ERROR_COMPILE = 7,
+    BSM_ERROR_CUDA = 8, /* a driver call failed */
+    BSM_ERROR_MEMORY = 9
+} bsm_status;
+
+/* Why this thread's last call failed, if it did. The thread's next call may change the text, even if it succeeds.
+ * The text is for people; programs should go by the status. */
+BSM_API const char *bsm_last_error(void);
+
+/* A GEMM computes D[m, n] from A[m, k] and B[n, k]. A conversion makes D[m, k] of A[m, k], and its n is 0. */
+typedef enum bsm_op {
+    BSM_OP_SCALED_MM = 1, /* D = dequantized A x dequantized B^T */
+    BSM_OP_MM = 2,        /* D = A x B^T */
+    BSM_OP_ADDMM = 3,     /* D = alpha A x B^T + beta C */
+    BSM_OP_BMM = 4,       /* one mm for each of `groups` */
+
+    /* One B for each of `groups`, in any format. bsm_operands.routing says which rows of A meet which B. */
+    BSM_OP_GROUPED_CONTIGUOUS = 5, /* routing[m]: each row's group, or -1 for padding */
+    BSM_OP_GROUPED_MASKED = 6,     /* routing[groups]: how many rows of each group's A and D count */
+    BSM_OP_GROUPED_OFFSETS = 7,    /* routing[groups]: where each group ends along the side that is `cut` */
+
+    /* The conversions. The problem's `a` is the quantized format, in which FP8_BLOCK means 128x128. */
+    BSM_OP_QUANTIZE = 8,       /* a -> d, d_scales and, for NVFP4, global_scale */
+    BSM_OP_DEQUANTIZE = 9,     /* a, a_scales and, for NVFP4, global_scale -> d */
+    BSM_OP_CONVERT_SCALES = 10 /* a_scales -> d_scales, in another layout; m and k are those of the elements */
+} bsm_op;
+
+/* An operand's element type and the block of elements that shares a scale. FP8 is e4m3 unless named. Scales
+ * are fp32, except in the last four, which are microscaled. */
+typedef enum bsm_format {
+    BSM_FORMAT_BF16 = 1,
+    BSM_FORMAT_FP16 = 2,
+    BSM_FORMAT_FP8_BLOCK = 3, /* 1x128 as A, 128x128 as B */
+    BSM_FORMAT_FP8_1X128 = 4, /* 1x128 as B too */
+    BSM_FORMAT_FP8_TENSOR = 5,
+    BSM_FORMAT_FP8_TENSOR_E5M2 = 6,
+    BSM_FORMAT_FP8_ROW = 7,
+    BSM_FORMAT_FP8_ROW_E5M2 = 8,
+    BSM_FORMAT_MXFP8 = 9, /* an e8m0 scale for each 32 */
+    BSM_FORMAT_MXFP8_E5M2 = 10,
+    BSM_FORMAT_MXFP4 = 11, /* e2m1, the even element in a byte's low half; an e8m0 scale for each 32 */
+    BSM_FORMAT_NVFP4 = 12  /* e2m1 likewise; an e4m3 scale for each 16, and a global scale */
+} bsm_format;
+
+/* The type of elements that are not quantized. */
+typedef enum bsm_data_type {
+    BSM_TYPE_DEFAULT = 0, /* fp16 for a GEMM whose A is fp16, else bf16 */
+    BSM_TYPE_BF16 = 1,
+    BSM_TYPE_FP16 = 2,
+    BSM_TYPE_FP32 = 3
+} bsm_data_type;
+
+/* How a matrix of [rows, columns] lies in memory. For operands and their scales, the columns run along K. */
+typedef enum bsm_layout {
+    BSM_ROW_MAJOR = 0,
+    BSM_COLUMN_MAJOR = 1, /* 16-bit operands, and fp32 block scales */
+    BSM_SHUFFLED = 2,     /* microscaled weights, whose rows and scales lie in TensorRT-LLM's order */
+    BSM_TILED_128X4 = 3,  /* microscales in tiles of 128 rows by 4, as CUTLASS and cuBLASLt take them */
+    BSM_TILED_8X4 = 4     /* microscales in tiles of 8 rows by 4 */
+} bsm_layout;
+
+/* What C is. It has D's type. */
+typedef enum bsm_bias {
+    BSM_BIAS_DEFAULT = 0, /* a vector for addmm, else none */
+    BSM_BIAS_NONE = 1,
+    BSM_BIAS_VECTOR = 2, /* [n], added to every row */
+    BSM_BIAS_MATRIX = 3  /* [m, n], row-major */
+} bsm_bias;
+
+/* The side that grouped_offsets cuts into groups. */
+typedef enum bsm_cut {
+    BSM_CUT_M = 0, /* B has groups */
+    BSM_CUT_N = 1, /* A has groups */
+    BSM_CUT_K = 2  /* D and the scales have groups */
+} bsm_cut;
+
+/* How the work is expected to spread over the groups. It guides tuning; any routing gives the right result. */
+typedef enum bsm_load {
+    BSM_LOAD_EVEN = 0,
+    BSM_LOAD_RAMP = 1,  /* rising steadily from none to twice the mean */
+    BSM_LOAD_SKEWED = 2 /* four fifths of it in a sixteenth of the groups */
+} bsm_load;
+
+/* In place of a bsm_load: the groups fall into `count` equal runs, and each run's groups have this relative load. */
+typedef struct bsm_histogram {
+    uint8_t count;
+    uint8_t loads[15];
+} bsm_histogram;
+
+/* How quantize finds scales and rounds elements. docs/quantize.md has each formula, and the upstreams that use it. */
+typedef enum bsm_rounding {
+    BSM_ROUND_DEFAULT = 0,    /* RECIPROCAL for fp32 scales, FLOOR for MX, TORCHAO for NVFP4 */
+    BSM_ROUND_RECIPROCAL = 1, /* fp32 scales: s = amax / 448, and x * (1 / s) */
+    BSM_ROUND_DIVIDE = 2,     /* fp32 scales: the same s, and x / s */
+    BSM_ROUND_VLLM = 3,       /* FP8 by row or by block */
+    BSM_ROUND_SGLANG = 4,     /* FP8 by block, and NVFP4 */
+    BSM_ROUND_DEEPGEMM = 5,   /* FP8 by block, as are the next two */
+    BSM_ROUND_DEEPSEEK = 6,
+    BSM_ROUND_FLASHINFER = 7,
+    BSM_ROUND_INDUCTOR = 8, /* FP8 by row */
+    BSM_ROUND_FLOOR = 9,    /* MX: torchao's four modes */
+    BSM_ROUND_CEIL = 10,
+    BSM_ROUND_EVEN = 11,
+    BSM_ROUND_RCEIL = 12,
+    BSM_ROUND_TORCHAO = 13,     /* NVFP4, as torchao's formula is written */
+    BSM_ROUND_TORCHAO_CUDA = 14 /* and as eager PyTorch runs it on a GPU */
+} bsm_rounding;
+
+/* What to compute: everything that changes the result, or which kernels are valid. */
+typedef struct bsm_problem {
+    size_t size;
+    int64_t m, n, k; /* k counts elements. For grouped_masked, m is the rows expected in each group. */
+    int64_t groups;  /* of bmm and the grouped ops; 0 means 1 */
+    bsm_op op;       /* 0 means scaled_mm for formats with scales; else bmm with groups, or mm */
+    bsm_format a, b; /* b defaults to a */
+    bsm_data_type out;
+    bsm_layout a_layout, b_layout;
+    bsm_layout a_scales, b_scales; /* matters only if there are several scales along K */
+    bsm_bias bias;
+    int32_t fast_accum;   /* 1: FP8 sums stay in the tensor cores' short accumulator */
+    int32_t unaligned_ab; /* 1: A's and B's addresses and strides need not be multiples of 16 bytes. Slow. */
+    int32_t unaligned_d;  /* 1: nor need D's */
+    int32_t constant_b;   /* 1: no kernel that may still be running writes B, so B may be read early */
+    int32_t sm_limit;     /* use at most this many SMs; 0 means all */
+    int32_t capacity;     /* grouped_masked: the rows that each group's A and D have room for */
+    int32_t alignment;    /* grouped_contiguous: groups start on multiples of this many rows; 0 means 128 */
+    bsm_cut cut;
+    bsm_load load;
+    bsm_histogram histogram;
+    int32_t batch_invariant; /* 1: a row's bits depend on neither M nor the other rows, whichever kernel serves it */
+
+    /* Of the conversions. They also take a_layout, a_scales, unaligned_ab (for A), unaligned_d and sm_limit. */
+    bsm_data_type input; /* quantize: A's type; 0 means bf16. What dequantize writes is `out`. */
+    bsm_layout d_layout; /* row-major or shuffled, which needs an m that is a multiple of 32 */
+    bsm_layout d_scales;
+    bsm_rounding rounding;
+    int32_t static_scale;   /* 1: the tensor's scale (d_scales, or NVFP4's global_scale) is read, not written */
+    int32_t pow2_scales;    /* 1: fp32 scales are rounded up to powers of two. To a GEMM, it promises such. */
+    int32_t inverse_global; /* 1: NVFP4's global_scale divides (2688 / amax); else it multiplies (amax / 2688) */
+} bsm_problem;
+
+/* A matrix in device memory. Strides count elements, also where two share a byte. Tiled scales and those of whole rows
+ * are contiguous, and need no stride. */
+typedef struct bsm_matrix {
+    const void *data;     /* const so that inputs need no cast; outputs are written through it */
+    int64_t stride;       /* from row to row, or from column to column if it is column-major */
+    int64_t group_stride; /* from one group's matrix to the next; 0 repeats an input of bmm, or a tensor's scale */
+} bsm_matrix;
+
+/* The buffers of one launch. Those that the problem does not use must be NULL. */
+typedef struct bsm_operands {
+    size_t size;
+    int64_t m; /* within the prepared range */
+    bsm_matrix a, b;
+    bsm_matrix a_scales, b_scales; /* [ceil(rows / block rows), ceil(k / block columns)] */
+    bsm_matrix c;
+    bsm_matrix d;      /* the output, row-major: the only one that a GEMM writes */
+    float alpha, beta; /* addmm only, which needs both: 0 is taken as given. C is not read if beta is 0. */
+    void *workspace;   /* on a multiple of 16 bytes; its contents on entry never matter */
+    size_t workspace_bytes;
+    /* NVFP4: an fp32 factor of the product, or NULL for 1. With a stride of 1, each row of B has its own. In a
+     * conversion it is the tensor's one scale, which quantize writes unless it is static. */
+    bsm_matrix global_scale;
+    const int32_t *routing; /* of the grouped ops, on the device */
+    bsm_matrix d_scales;    /* what quantize and convert_scales write; a tiled layout's padding becomes zero */
+} bsm_operands;
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
