@@ -4,7 +4,10 @@
 
 #include "blocksmith.h"
 
-static const char CACHE[] = "bsm_cache", GEMM[] = "bsm_gemm";
+#include <stddef.h>
+#include <string.h>
+
+static const char CACHE[] = "bsm_cache", GEMM[] = "bsm_gemm", CALL[] = "bound_call";
 
 static PyObject *raise_status(bsm_status status) {
     PyObject *type = status == BSM_ERROR_ARGUMENT      ? PyExc_ValueError
@@ -66,48 +69,85 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
     return Py_BuildValue("siL", choice.config, (int)choice.origin, (long long)choice.tuned_m);
 }
 
-// In the order of _kernel.ROLES. The workspace follows them.
-enum { MATRIX_COUNT = 9 };
+// ---- Launching
 
-static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *args) {
-    PyObject *capsule = NULL, *strides = NULL, *tensors = NULL;
-    long long m = 0;
-    unsigned long long stream = 0;
-    bsm_operands operands = {.size = sizeof operands};
-    if (!PyArg_ParseTuple(args, "(OLOff)OK", &capsule, &m, &strides, &operands.alpha, &operands.beta, &tensors,
-                          &stream))
+#define ROLE(field)                                                                                                    \
+    { #field, offsetof(bsm_operands, field) }
+static const struct {
+    const char *name;
+    size_t offset;
+} roles[] = {ROLE(a),       ROLE(b),        ROLE(d),        ROLE(a_scales), ROLE(b_scales), ROLE(c), ROLE(global_scale),
+             ROLE(routing), ROLE(d_scales), ROLE(workspace)};
+enum { ROLE_COUNT = sizeof roles / sizeof roles[0] };
+
+static bool is_matrix(int role) {
+    return roles[role].offset != offsetof(bsm_operands, routing) &&
+           roles[role].offset != offsetof(bsm_operands, workspace);
+}
+
+// What stays the same from one launch to the next.
+typedef struct {
+    const bsm_gemm *gemm;
+    bsm_operands operands;
+    long long offsets[ROLE_COUNT]; // of each role within its tensor, in bytes
+} bound_call;
+
+static void free_call(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsule, CALL)); }
+
+static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *args) {
+    PyObject *capsule = NULL, *places = NULL;
+    bound_call call = {.operands.size = sizeof call.operands};
+    if (!PyArg_ParseTuple(args, "OO!ff", &capsule, &PyTuple_Type, &places, &call.operands.alpha, &call.operands.beta) ||
+        !(call.gemm = PyCapsule_GetPointer(capsule, GEMM)))
         return NULL;
-    const bsm_gemm *gemm = PyCapsule_GetPointer(capsule, GEMM);
-    if (!gemm) return NULL;
-    if (PyTuple_Size(strides) != 2L * MATRIX_COUNT || PyTuple_Size(tensors) != MATRIX_COUNT + 1)
-        return PyErr_Format(PyExc_TypeError, "launch takes a tuple of strides and a tuple of tensors");
+    call.operands.workspace_bytes = bsm_workspace_bytes(call.gemm);
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        PyObject *place = PyTuple_GetItem(places, role);
+        long long stride = 0, group_stride = 0;
+        if (!place || !PyArg_ParseTuple(place, "LLL", &call.offsets[role], &stride, &group_stride)) return NULL;
+        if (is_matrix(role))
+            *(bsm_matrix *)((char *)&call.operands + roles[role].offset) =
+                (bsm_matrix){.stride = stride, .group_stride = group_stride};
+    }
+    bound_call *kept = PyMem_Malloc(sizeof *kept);
+    if (!kept) return PyErr_NoMemory();
+    *kept = call;
+    return PyCapsule_New(kept, CALL, free_call);
+}
 
-    bsm_matrix routing;
-    bsm_matrix *const matrices[MATRIX_COUNT] = {&operands.a,
-                                                &operands.b,
-                                                &operands.d,
-                                                &operands.a_scales,
-                                                &operands.b_scales,
-                                                &operands.c,
-                                                &operands.global_scale,
-                                                &routing,
-                                                &operands.d_scales};
-    for (Py_ssize_t i = 0; i < MATRIX_COUNT && !PyErr_Occurred(); i++)
-        *matrices[i] = (bsm_matrix){.data = bsm_address_of(PyTuple_GetItem(tensors, i)),
-                                    .stride = PyLong_AsLongLong(PyTuple_GetItem(strides, 2 * i)),
-                                    .group_stride = PyLong_AsLongLong(PyTuple_GetItem(strides, 2 * i + 1))};
-    if (PyErr_Occurred()) return NULL;
-    operands.m = m;
-    operands.routing = routing.data;
-    operands.workspace = bsm_address_of(PyTuple_GetItem(tensors, MATRIX_COUNT));
-    operands.workspace_bytes = operands.workspace ? bsm_workspace_bytes(gemm) : 0;
+static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    if (count != 4 || PyTuple_Size(args[2]) != ROLE_COUNT)
+        return PyErr_Format(PyExc_TypeError,
+                            "launch takes a call, M, a tuple with a tensor for each role, and a stream");
+    const bound_call *call = PyCapsule_GetPointer(args[0], CALL);
+    if (!call) return NULL;
+    bsm_operands operands = call->operands;
+    operands.m = PyLong_AsLongLong(args[1]);
+    bsm_stream stream = PyLong_AsVoidPtr(args[3]);
+    _Static_assert(offsetof(bsm_matrix, data) == 0, "every role starts with its address");
+    for (int role = 0; role < ROLE_COUNT && !PyErr_Occurred(); role++) {
+        char *address = bsm_address_of(PyTuple_GetItem(args[2], role));
+        if (address) address += call->offsets[role];
+        memcpy((char *)&operands + roles[role].offset, (void *)&address, sizeof address);
+    }
     if (PyErr_Occurred()) return NULL;
 
     PyThreadState *thread = PyEval_SaveThread(); // the driver blocks when its queue is full
-    const bsm_status status = bsm_launch(gemm, &operands, (bsm_stream)stream); // NOLINT(performance-no-int-to-ptr)
+    const bsm_status status = bsm_launch(call->gemm, &operands, stream);
     PyEval_RestoreThread(thread);
     return status == BSM_OK ? Py_NewRef(Py_None) : raise_status(status);
 }
+
+static PyObject *role_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {
+    PyObject *names = PyTuple_New(ROLE_COUNT);
+    for (int role = 0; names && role < ROLE_COUNT; role++) {
+        PyObject *name = PyUnicode_FromString(roles[role].name);
+        if (!name || PyTuple_SetItem(names, role, name) != 0) Py_CLEAR(names);
+    }
+    return names;
+}
+
+// ---- The module
 
 // _native.pyi documents these.
 static PyMethodDef functions[] = {
@@ -115,7 +155,9 @@ static PyMethodDef functions[] = {
     {"open_cache", open_cache, METH_VARARGS, NULL},
     {"prepare", prepare, METH_VARARGS, NULL},
     {"describe", describe, METH_VARARGS, NULL},
-    {"launch", launch, METH_VARARGS, NULL},
+    {"role_names", role_names, METH_NOARGS, NULL},
+    {"bind", bind, METH_VARARGS, NULL},
+    {"launch", (PyCFunction)(void (*)(void))launch, METH_FASTCALL, NULL},
     {"signature", (PyCFunction)(void (*)(void))bsm_signature, METH_FASTCALL, NULL},
     {0},
 };

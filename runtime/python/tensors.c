@@ -4,12 +4,12 @@
 
 enum { NUMBERS_MAX = 512, ALIGNMENT = 16 };
 
-static struct { PyObject *data_ptr, *device, *dtype, *requires_grad, *shape, *stride; } names;
+static struct { PyObject *data_ptr, *device, *dtype, *is_neg, *requires_grad, *shape, *stride; } names;
 
 bool bsm_intern_attribute_names(void) {
 #define INTERN(name) (names.name = PyUnicode_InternFromString(#name))
-    return INTERN(data_ptr) && INTERN(device) && INTERN(dtype) && INTERN(requires_grad) && INTERN(shape) &&
-           INTERN(stride);
+    return INTERN(data_ptr) && INTERN(device) && INTERN(dtype) && INTERN(is_neg) && INTERN(requires_grad) &&
+           INTERN(shape) && INTERN(stride);
 #undef INTERN
 }
 
@@ -35,46 +35,52 @@ static bool add_number(digest *d, int64_t number) {
     return true;
 }
 
-// Consumes the tuple.
-static bool add_sizes(digest *d, PyObject *sizes) {
+// Adds the sizes from `first` on, and consumes the tuple. Sets `has_zero` if one of all the sizes is 0.
+static bool add_sizes(digest *d, PyObject *sizes, Py_ssize_t first, bool *has_zero) {
     const Py_ssize_t count = sizes ? PyTuple_Size(sizes) : -1;
     bool added = count >= 0 && add_number(d, count);
+    *has_zero = false;
     for (Py_ssize_t i = 0; i < count && added; i++) {
         const int64_t size = PyLong_AsLongLong(PyTuple_GetItem(sizes, i));
-        added = size >= 0 && add_number(d, size);
+        *has_zero |= size == 0;
+        added = size >= 0 && (i < first || add_number(d, size));
     }
     Py_XDECREF(sizes);
     return added;
 }
 
-// Only for attributes whose values are never freed: types of elements, and booleans.
-static const PyObject *constant_of(PyObject *tensor, PyObject *name) {
-    PyObject *value = PyObject_GetAttr(tensor, name);
+// Consumes a value that is never freed, such as an element type or a boolean, so that its address may stand for it.
+static const PyObject *immortal(PyObject *value) {
     Py_XDECREF(value);
     return value;
 }
 
-static bool add_tensor(digest *d, PyObject *tensor, bool grad_enabled) {
-    if (grad_enabled && constant_of(tensor, names.requires_grad) != Py_False) return false;
-    const PyObject *dtype = constant_of(tensor, names.dtype);
-    if (!dtype || !add_number(d, (intptr_t)dtype) || !add_sizes(d, PyObject_GetAttr(tensor, names.shape)) ||
-        !add_sizes(d, PyObject_CallMethodObjArgs(tensor, names.stride, NULL)))
+static bool add_tensor(digest *d, PyObject *tensor, bool grad_enabled, bool any_rows) {
+    if (grad_enabled && immortal(PyObject_GetAttr(tensor, names.requires_grad)) != Py_False) return false;
+    if (immortal(PyObject_CallMethodObjArgs(tensor, names.is_neg, NULL)) != Py_False) return false;
+    const PyObject *dtype = immortal(PyObject_GetAttr(tensor, names.dtype));
+    bool is_empty, is_expanded;
+    if (!dtype || !add_number(d, (intptr_t)dtype) ||
+        !add_sizes(d, PyObject_GetAttr(tensor, names.shape), any_rows, &is_empty) ||
+        !add_sizes(d, PyObject_CallMethodObjArgs(tensor, names.stride, NULL), 0, &is_expanded))
         return false;
     const uintptr_t address = (uintptr_t)bsm_address_of(tensor);
-    return !PyErr_Occurred() && add_number(d, (int64_t)(address % ALIGNMENT));
+    return !PyErr_Occurred() && (address || is_empty) && add_number(d, (int64_t)(address % ALIGNMENT));
 }
 
-// The op, then each argument or its device, then the digest of the tensors.
+enum { OP, ARGUMENTS, VALUE_TYPES, TENSOR_TYPES, GRAD_ENABLED, ANY_ROWS, PARAMETER_COUNT };
+
+// A signature holds the op, then each argument or its device, then the digest of the tensors.
 static bool fill_signature(PyObject *signature, PyObject *const *args, Py_ssize_t count) {
-    PyObject *op = args[0], *arguments = args[1], *value_types = args[2], *tensor_types = args[3];
     digest d;
     d.count = 0;
-    PyTuple_SetItem(signature, 0, Py_NewRef(op));
+    PyTuple_SetItem(signature, 0, Py_NewRef(args[OP]));
     for (Py_ssize_t i = 0; i < count; i++) {
-        PyObject *argument = PyTuple_GetItem(arguments, i), *type = (PyObject *)Py_TYPE(argument), *item = NULL;
-        if (PySet_Contains(value_types, type) == 1)
+        PyObject *argument = PyTuple_GetItem(args[ARGUMENTS], i), *type = (PyObject *)Py_TYPE(argument), *item = NULL;
+        if (argument == Py_None || PySet_Contains(args[VALUE_TYPES], type) == 1)
             item = Py_NewRef(argument);
-        else if (PySet_Contains(tensor_types, type) == 1 && add_tensor(&d, argument, args[4] == Py_True))
+        else if ((args[TENSOR_TYPES] == Py_None || PySet_Contains(args[TENSOR_TYPES], type) == 1) &&
+                 add_tensor(&d, argument, args[GRAD_ENABLED] == Py_True, i == 0 && args[ANY_ROWS] == Py_True))
             item = PyObject_GetAttr(argument, names.device);
         if (!item) return false;
         PyTuple_SetItem(signature, i + 1, item);
@@ -84,12 +90,13 @@ static bool fill_signature(PyObject *signature, PyObject *const *args, Py_ssize_
 }
 
 PyObject *bsm_signature(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    if (count != 5 || !PyTuple_Check(args[1]))
-        return PyErr_Format(PyExc_TypeError, "signature takes five arguments, of which the second is a tuple");
-    const Py_ssize_t argument_count = PyTuple_Size(args[1]);
+    if (count != PARAMETER_COUNT || !PyTuple_Check(args[ARGUMENTS]))
+        return PyErr_Format(PyExc_TypeError, "signature takes six arguments, of which the second is a tuple");
+    const Py_ssize_t argument_count = PyTuple_Size(args[ARGUMENTS]);
     PyObject *signature = PyTuple_New(argument_count + 2);
     if (!signature || fill_signature(signature, args, argument_count)) return signature;
     Py_DECREF(signature);
-    if (PyErr_Occurred() && PyErr_ExceptionMatches(PyExc_RuntimeError)) PyErr_Clear(); // it has no strides or storage
+    // An argument is no tensor, or has no strides or storage.
+    if (PyErr_ExceptionMatches(PyExc_AttributeError) || PyErr_ExceptionMatches(PyExc_RuntimeError)) PyErr_Clear();
     return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
 }

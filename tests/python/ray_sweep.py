@@ -47,7 +47,15 @@ try:
         cluster.tune(problems, cache, workers=1, patience=0.2)
     with pytest.raises(RuntimeError, match=r"some problems were not tuned(?s:.*)fp16"):
         cluster.tune([*problems, "mm fp16 512x8x512"], cache, arch="sm_90a", space=folder / "space.lua")
+    losses, get = [ray.exceptions.NodeDiedError("gone"), ray.exceptions.OutOfMemoryError("full")], ray.get
+
+    def lossy_get(call, **options):
+        if isinstance(outcome := get(call, **options), cluster._Outcome) and losses:
+            raise losses.pop()
+        return outcome
+
+    ray.get = lossy_get
     (row,) = cluster.tune(problems[0], folder / "one.db", arch="sm_90a", level=0)
-    assert row["problem"] == problems[0]
+    assert row["problem"] == problems[0] and not losses
 finally:
     ray.shutdown()

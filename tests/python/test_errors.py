@@ -71,6 +71,11 @@ FAULTS = [
     (blocksmith.quantize, "scale", normal(2, dtype=torch.float32)),
     (blocksmith.quantize, "scale_layout", "column"),
     (blocksmith.quantize, "rounding", "upwards"),
+    (blocksmith.quantize, "rounding", "row"),
+    (blocksmith.gemm, "load", "row"),
+    (blocksmith.mm, "mat2", w.t().to("meta")),
+    (blocksmith.mm, "out", normal(M, N).to("meta")),
+    (blocksmith.mm, "out", x),
     (blocksmith.quantize, "rounding", "torchao k=4096"),
     (blocksmith.dequantize, "scales", a8.scales[:, :1]),
     (compat.mm_fp4, "a_descale", a4.scales),
@@ -114,7 +119,7 @@ def test_a_freed_storage_is_refused():
     blocksmith.mm(x, weight.t())
     transposed = weight.t()
     weight.untyped_storage().resize_(0)
-    with pytest.raises(ValueError, match=r"^mat2\.data is NULL"):
+    with pytest.raises(ValueError, match="^mat2 has no memory"):
         blocksmith.mm(x, transposed)
 
 

@@ -3,7 +3,7 @@ import torch
 from torch import nn
 
 import blocksmith
-from blocksmith import Linear
+from blocksmith import Linear, _cache
 from reference import DEVICE, assert_product, decode, normal, operand, same_bits, scalar
 
 M, N, K = 24, 256, 256
@@ -135,3 +135,36 @@ def test_a_swap_that_fails_changes_nothing():
     with pytest.raises(ValueError, match=r"^1: in_features is 48"):
         blocksmith.swap_linears(model, "bf16:nvfp4")
     assert type(model[0]) is nn.Linear
+
+
+@pytest.mark.parametrize("format", ["fp8-block", "bf16:nvfp4"])
+def test_under_autocast_an_fp32_layer_gives_autocasts_type(format):
+    w, bias, x = operand(format.removeprefix("bf16:"), N, K), normal(N, dtype=torch.float32), normal(M, K).float()
+    with torch.autocast(DEVICE, torch.bfloat16):
+        result = Linear(w.data, w.scales, format, bias=bias)(x)
+    values = input_values(x, "fp8-1x128") if format == "fp8-block" else x.double()
+    assert_product(result, values, w.values, bias.bfloat16().double())
+
+
+def test_a_new_m_needs_no_new_plan_and_is_still_recorded():
+    w = operand("fp8-block", N, K)
+    layer, x = Linear(w.data, w.scales, "fp8-block"), normal(32, K)
+    values = input_values(x, "fp8-1x128")
+    layer(x)
+    plans = len(_cache.plans)
+    for m in 17, 23, 31, 0:
+        assert_product(layer(x[:m]), values[:m], w.values)
+    assert len(_cache.plans) == plans
+    with blocksmith.record() as problems:
+        layer(x[:18]), layer(x[:19])
+    assert [problem.split()[2] for problem in problems] == ["18x0x256", "18x256x256", "19x0x256", "19x256x256"]
+
+
+def test_a_weight_that_changes_its_place_or_kind_is_followed():
+    first, second, x = operand("nvfp4", N, K), operand("nvfp4", N, K), normal(M, K)
+    layer = Linear(first.data, first.scales, "bf16:nvfp4")
+    layer(x)
+    layer.weight.data, layer.scales = second.data, nn.Parameter(second.scales, requires_grad=False)
+    assert_product(layer(x), x.double(), second.values)
+    with pytest.raises(ValueError, match=r"^weight is on meta"):
+        layer.to("meta")(x)

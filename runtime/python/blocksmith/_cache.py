@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -42,8 +43,12 @@ class Problem:
                 raise ValueError(f"{name} is {value!r}, which is not one word")
 
     def text(self, m: int) -> str:
-        options = [f"{name}={value}" for name, value in self.options.items() if value and value != "row"]
+        options = [f"{name}={value}" for name, value in self.options.items() if not _is_default(name, value)]
         return " ".join([self.op, self.dtype, f"{m}x{self.n}x{self.k}", *options])
+
+
+def _is_default(name: str, value: str | int) -> bool:
+    return not value or (value == "row" and name.endswith(("_layout", "_scales")))
 
 
 @dataclass
@@ -63,6 +68,11 @@ class _OpenCache:
 
 _cache: _OpenCache | None = None
 _recordings: dict[object, list[str]] = {}
+_is_dry_run = ContextVar("is_dry_run", default=False)
+
+
+def full_path(path: PathName) -> str:
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def use_cache(
@@ -77,8 +87,8 @@ def use_cache(
         compile: If false, a problem with no stored kernel is an error.
     """
     global _cache
+    path, shipped = (full_path(name) if name else None for name in (path, shipped))
     handle = _native.open_cache(os.fsencode(path or ""), os.fsencode(shipped or ""), writable)
-    path, shipped = (os.path.abspath(name) if name else None for name in (path, shipped))
     _cache = _OpenCache(Settings(path, shipped, writable, compile), handle)
     plans.clear()
 
@@ -99,7 +109,25 @@ def record() -> Iterator[list[str]]:
         del _recordings[token]
 
 
-def _range_of(m: int) -> tuple[int, int]:
+def is_recording() -> bool:
+    return bool(_recordings)
+
+
+@contextmanager
+def dry_run(is_dry: bool = True) -> Iterator[None]:
+    """In a dry run this thread's ops load no kernel, and give zeros."""
+    token = _is_dry_run.set(is_dry)
+    try:
+        yield
+    finally:
+        _is_dry_run.reset(token)
+
+
+def is_dry_run() -> bool:
+    return _is_dry_run.get()
+
+
+def range_of(m: int) -> tuple[int, int]:
     """Kernels are loaded for one doubling of M at a time, which is how the cost model chooses them."""
     if m <= 8:
         return 1, 8
@@ -107,23 +135,31 @@ def _range_of(m: int) -> tuple[int, int]:
     return last // 2 + 1, last
 
 
-def load(problem: Problem, device: torch.device) -> tuple[_native.Gemm, int]:
-    """The kernels that serve the problem, and the size of their workspace."""
+def _record(problem: str) -> None:
+    for problems in list(_recordings.values()):
+        if problem not in problems:
+            problems.append(problem)
+
+
+def load(problem: Problem, device: torch.device) -> tuple[_native.Gemm, int] | None:
+    """The kernels that serve the problem, and the size of their workspace. A dry run gets None."""
+    text = problem.text(problem.m)
+    if is_dry_run():
+        with _cuda.preparing(device, text):  # which refuses a capture, since a graph would keep the zeros
+            _record(text)
+        return None
     if _cache is None:
         use_cache()
     cache = _cache
     assert cache is not None
-    text = problem.text(problem.m)
-    first, last = _range_of(problem.m)
+    first, last = range_of(problem.m)
     key = device, problem.text(last)
     if key not in cache.loaded:
         _blocksmith_cli.choose_nvrtc(torch.version.cuda)
         with _cuda.preparing(device, text):
             cache.loaded[key] = _native.prepare(cache.handle, text, first, last, cache.settings.compile)
 
-    for problems in list(_recordings.values()):
-        if text not in problems:
-            problems.append(text)
+    _record(text)
     if _log.isEnabledFor(logging.DEBUG):
         config, origin, tuned_m = _native.describe(cache.loaded[key][0], problem.m)
         _log.debug("%s runs %s (%s, chosen for M=%d)", text, config, _ORIGINS[origin], tuned_m)

@@ -18,6 +18,7 @@ class Format:
     scale: torch.dtype | None = None
     block_rows: int = 1
     block_columns: int = WHOLE
+    has_global_scale: bool = False
 
     @property
     def per_item(self) -> int:
@@ -45,7 +46,7 @@ FORMATS = {
         Format("mxfp8", E4M3, E8M0, 1, 32),
         Format("mxfp8-e5m2", E5M2, E8M0, 1, 32),
         Format("mxfp4", E2M1_PAIR, E8M0, 1, 32),
-        Format("nvfp4", E2M1_PAIR, E4M3, 1, 16),
+        Format("nvfp4", E2M1_PAIR, E4M3, 1, 16, has_global_scale=True),
     )
 }
 FLOAT_NAMES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}

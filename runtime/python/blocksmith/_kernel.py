@@ -9,17 +9,16 @@ from collections.abc import Mapping
 import torch
 from torch import Tensor
 
-from . import _cache, _cuda
+from . import _cache, _cuda, _native
 from ._cache import Problem
 from ._formats import FLOAT_NAMES, check_choice
 from ._views import View, check_dtype, check_shape, matrix, wrong_strides
 
-# The fields of bsm_operands, in the order that _native.launch takes them.
-ROLES = ("a", "b", "d", "a_scales", "b_scales", "c", "global_scale", "routing", "d_scales")
+ROLES = _native.role_names()
 
 
 class Kernel:
-    """A loaded problem with the strides of its operands, so that a launch needs only their addresses."""
+    """A loaded problem with the strides of its operands, so that a launch needs only M and their addresses."""
 
     def __init__(
         self,
@@ -29,12 +28,12 @@ class Kernel:
         alpha: float = 1,
         beta: float = 1,
     ) -> None:
-        gemm, self.workspace_bytes = _cache.load(problem, device)
-        self.device_index = device.index
+        gemm, self.workspace_bytes = _cache.load(problem, device) or (None, 0)
+        self.m, self.device_index = problem.m, device.index
         self.names = {role: view.name for role, view in views.items() if view}
         present = (views.get(role) or View(role) for role in ROLES)
-        strides = tuple(stride for view in present for stride in (view.stride, view.group_stride))
-        self.call = gemm, problem.m, strides, alpha, beta
+        places = tuple((view.offset, view.stride, view.group_stride) for view in present)
+        self.call = None if gemm is None else _native.bind(gemm, places, alpha, beta)
 
     def launch(
         self,
@@ -47,15 +46,21 @@ class Kernel:
         global_scale: Tensor | None = None,
         routing: Tensor | None = None,
         d_scales: Tensor | None = None,
+        m: int | None = None,
     ) -> None:
+        """`m` may be any in the range that was loaded with the problem's own."""
+        if self.call is None:  # a dry run
+            (d.view(torch.uint8) if d.itemsize == 1 else d).zero_()
+            return
         # PyTorch hands a freed block only to later work on the same stream.
         size = self.workspace_bytes
         workspace = _cuda.empty((size,), (1,), torch.uint8, self.device_index) if size else None
         try:
             tensors = a, b, d, a_scales, b_scales, c, global_scale, routing, d_scales, workspace
-            _cuda.launch(self.call, tensors, self.device_index)
-        except ValueError as error:  # the library names a role, as in "b.stride is ..."
-            raise ValueError(re.sub(r"^\w+", lambda role: self.names.get(role[0], role[0]), str(error))) from None
+            _cuda.launch(self.call, m or self.m, tensors, self.device_index)
+        except ValueError as error:  # the library names roles, as in "b.stride is ..." or "d overlaps a"
+            message = re.sub(r"^\w+|(?<=overlaps )\w+", lambda role: self.names.get(role[0], role[0]), str(error))
+            raise ValueError(message) from None
 
 
 class Product:

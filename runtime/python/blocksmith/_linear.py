@@ -8,15 +8,21 @@ from fnmatch import fnmatchcase
 import torch
 from torch import Tensor, nn
 
+from . import _cache
 from ._checkpoints import has_layer, read_layer
 from ._formats import FLOAT_NAMES, WHOLE, check_choice, operand_formats
+from ._linear_op import linear as linear_op
+from ._linear_op import rounding_for
 from ._quantize import quantize
-from ._scaled import gemm
 from ._views import check_dimensions, check_dtype, check_shape, check_stored_as
+
+_TENSORS = "weight", "scales", "global_scale", "input_scale", "bias"
 
 
 class Linear(nn.Module):
-    """nn.Linear for inference, in a format such as "fp8-block" or "bf16:nvfp4". Its result has the input's type.
+    """nn.Linear for inference, in a format such as "fp8-block" or "bf16:nvfp4".
+
+    Its result has the input's type, or under autocast that of autocast.
 
     Args:
         weight, scales: As `quantize` gives them, with the scales in rows.
@@ -47,7 +53,7 @@ class Linear(nn.Module):
         input_format, weight_format = operand_formats(format)
         if weight_format.scale is None:
             raise ValueError(f"format is {format}, in which the weight is not quantized")
-        if input_scale is not None and input_format.block_rows != WHOLE and input_format.name != "nvfp4":
+        if input_scale is not None and input_format.block_rows != WHOLE and not input_format.has_global_scale:
             raise ValueError(f"input_scale is for an input in fp8-tensor or nvfp4, not {input_format.name}")
         check_dimensions("weight", weight, 2)
         check_stored_as("weight", weight, weight_format.element)
@@ -58,8 +64,7 @@ class Linear(nn.Module):
         if bias is not None:
             check_shape("bias", bias, (self.out_features,))
         self.format, self.constant_weight = format, False
-        self._input_format = input_format.name if input_format.scale else None
-        self._input_dtypes = tuple(FLOAT_NAMES) if input_format.scale else (input_format.element,)
+        self._input_dtype = None if input_format.scale else input_format.element
         # One type for each, since load_state_dict would convert between two by value.
         weight = weight.view(torch.uint8 if weight_format.per_item > 1 else weight_format.element)
         scales = scales.view(weight_format.scale)
@@ -75,9 +80,10 @@ class Linear(nn.Module):
             check_dtype("weight", linear.weight, input_format.element)
         if weight_format.scale != torch.float32 and linear.in_features % 32:
             raise ValueError(f"in_features is {linear.in_features}; {format} needs a multiple of 32")
-        weight, scales, global_scale = quantize(
-            linear.weight.detach(), weight_format.name, rounding=_rounding(weight_format.name)
-        )
+        with _cache.dry_run(False):  # the weight outlives any dry run
+            weight, scales, global_scale = quantize(
+                linear.weight.detach(), weight_format.name, rounding=rounding_for(weight_format.name)
+            )
         return cls(weight, scales, format, global_scale=global_scale, bias=linear.bias)
 
     @classmethod
@@ -118,30 +124,18 @@ class Linear(nn.Module):
         return layer.to(device=device, dtype=dtype)
 
     def forward(self, input: Tensor) -> Tensor:
-        check_dtype("input", input, *self._input_dtypes)
-        if input.shape[-1:] != (self.in_features,):
+        if input.dim() == 0 or input.shape[-1] != self.in_features:
             raise ValueError(f"input has the shape {list(input.shape)}; its last size must be {self.in_features}")
         is_matrix = input.dim() == 2
-        rows = input if is_matrix else input.reshape(-1, self.in_features)
-        scales, factor = None, self.global_scale
-        if self._input_format:
-            rounding = _rounding(self._input_format)
-            rows, scales, input_factor = quantize(rows, self._input_format, scale=self.input_scale, rounding=rounding)
-            if input_factor is not None:
-                factor = input_factor if factor is None else factor * input_factor
-        else:
-            rows = rows.contiguous()
-        output = gemm(
-            rows,
-            self.weight,
-            scales,
-            self.scales,
-            self.format,
-            global_scale=factor,
-            bias=self.bias,
-            constant_b=self.constant_weight,
-            out_dtype=input.dtype,
-        )
+        rows = input if is_matrix else torch.atleast_2d(input).flatten(0, -2)
+        # Module.__getattr__ is slow, and needed only once a tool has made a buffer a parameter or a property.
+        tensors = self._buffers if len(self._buffers) == len(_TENSORS) else {n: getattr(self, n) for n in _TENSORS}
+        bias, dtype = tensors["bias"], input.dtype
+        if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(input.device.type):
+            dtype = torch.get_autocast_dtype(input.device.type)
+            rows, bias = rows.to(self._input_dtype or rows.dtype), None if bias is None else bias.to(dtype)
+        weights = tensors["weight"], tensors["scales"], bias, tensors["global_scale"], tensors["input_scale"]
+        output: Tensor = linear_op(rows, *weights, self.format, dtype, self.constant_weight, False, 0, None)
         return output if is_matrix else output.view(*input.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:
@@ -157,11 +151,6 @@ class Linear(nn.Module):
 
         nn.Module._apply(self, keeping_bits, recurse)
         return self
-
-
-def _rounding(format: str) -> str | None:
-    """The OCP's own rule for MX, which is the default, clips the largest element of many blocks."""
-    return "rceil" if format.startswith("mxfp8") else "even" if format == "mxfp4" else None
 
 
 def swap_linears(

@@ -5,9 +5,7 @@ from torch import Tensor
 
 Cache = NewType("Cache", object)
 Gemm = NewType("Gemm", object)
-
-# What stays the same from launch to launch: the gemm, M, each role's stride and group stride, alpha and beta.
-Call = tuple[Gemm, int, tuple[int, ...], float, float]
+Call = NewType("Call", object)
 
 def version() -> str: ...
 def open_cache(path: bytes, shipped: bytes, writable: bool, /) -> Cache:
@@ -19,13 +17,27 @@ def prepare(cache: Cache, problem: str, min_m: int, max_m: int, may_compile: boo
 def describe(gemm: Gemm, m: int, /) -> tuple[str, int, int]:
     """The config, the bsm_origin, and the M that it was chosen for."""
 
-def launch(call: Call, tensors: tuple[Tensor | int | None, ...], stream: int, /) -> None:
-    """Takes each role's tensor or address, then the workspace."""
+def role_names() -> tuple[str, ...]:
+    """The fields of bsm_operands that hold an address, in the order that `bind` and `launch` take them."""
+
+def bind(gemm: Gemm, places: tuple[tuple[int, int, int], ...], alpha: float, beta: float, /) -> Call:
+    """What stays the same from launch to launch. A role's place is its offset in bytes, stride and group stride."""
+
+def launch(call: Call, m: int, tensors: tuple[Tensor | int | None, ...], stream: int, /) -> None:
+    """Takes each role's tensor or address."""
 
 def signature(
-    op: object, args: tuple[object, ...], value_types: frozenset[type], tensor_types: frozenset[type], grad: bool, /
+    op: object,
+    args: tuple[object, ...],
+    value_types: frozenset[type],
+    tensor_types: frozenset[type] | None,
+    grad: bool,
+    any_rows: bool,
+    /,
 ) -> Hashable | None:
     """All that a plan may depend on: the values, and each tensor's device, type, shape, strides and alignment.
 
-    None if an argument is of another type, is not strided, or requires a gradient while `grad` is enabled.
+    With `any_rows`, the first argument's first size is left out. With no `tensor_types`, any subclass will do.
+    The result is None if an argument is of another type, is not strided, has no memory, is lazily negated, or requires
+    a gradient while `grad` is enabled.
     """

@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
-from . import _cuda, _native
+from . import _cache, _cuda, _native
 from ._cache import plans
 
 Run = Callable[..., Any]
@@ -35,7 +36,19 @@ def _is_watched() -> bool:
         or torch._C._is_torch_function_mode_enabled()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
+        or forward_ad._current_level >= 0
     )
+
+
+def _has_tangent(args: tuple[Any, ...]) -> bool:
+    """PyTorch takes a custom op's forward-mode derivative to be zero."""
+    if forward_ad._current_level < 0:
+        return False
+    tensors = [arg for arg in args if isinstance(arg, Tensor)]
+    # The wrapper of a transform, such as vmap within jvp, may hide a tangent.
+    if not torch.compiler.is_compiling() and any(map(torch._C._functorch.is_functorch_wrapped_tensor, tensors)):
+        return True
+    return any(forward_ad.unpack_dual(tensor).tangent is not None for tensor in tensors)
 
 
 class Op:
@@ -48,6 +61,7 @@ class Op:
         parameters: As in a schema.
         plan: Checks a call, and returns the function that runs any call with the same signature.
         fake: Makes the outputs from the parameters without looking at sizes, so that they may stay symbolic.
+        any_rows: A plan serves any number of rows in the first argument.
     """
 
     def __init__(
@@ -58,16 +72,21 @@ class Op:
         fake: Callable[..., Any],
         *,
         outputs: tuple[str, ...] = ("out",),
+        any_rows: bool = False,
         save: Callable[..., None] | None = None,
         backward: Callable[..., Any] | None = None,
     ) -> None:
-        self.name, self.plan, self.output_count = name, plan, len(outputs)
+        self.name, self.plan, self.output_count, self.any_rows = name, plan, len(outputs), any_rows
         self.parameters = [parameter.split() for parameter in parameters.split(",")]
         self.parameters += [["Tensor?", output] for output in outputs]
         no_outputs = (None,) * len(outputs)
 
         def run_into(*args: Any) -> None:
             self.run(*args)
+
+        def checked_fake(*args: Any) -> Any:
+            self._check_one_device(args)  # PyTorch comes here if any one tensor is on the meta device
+            return fake(*args)
 
         tags = (torch.Tag.pt2_compliant_tag,)
         written = ", ".join([f"Tensor(a!) {outputs[0]}", *(f"Tensor({other}!)? {other}" for other in outputs[1:])])
@@ -78,14 +97,14 @@ class Op:
         _library.impl(f"{name}_into", run_into, "CompositeExplicitAutograd")
         self.functional = getattr(torch.ops.blocksmith, name).default
         self.into = getattr(torch.ops.blocksmith, f"{name}_into").default
-        torch.library.register_fake(self.functional, fake, lib=_library)
-        torch.library.register_fake(self.into, lambda *args: None, lib=_library)
+        torch.library.register_fake(self.functional, checked_fake, lib=_library)
+        torch.library.register_fake(self.into, lambda *args: self._check_one_device(args), lib=_library)
         torch.library.register_autograd(self.functional, backward or self._refuse, setup_context=save, lib=_library)
 
     def __call__(self, *args: Any) -> Any:
         if torch.compiler.is_compiling() or _is_watched():
             return self._dispatch(args)
-        key = _native.signature(self, args, _PLAIN_VALUES, _PLAIN_TENSORS, torch.is_grad_enabled())
+        key = _native.signature(self, args, _PLAIN_VALUES, _PLAIN_TENSORS, torch.is_grad_enabled(), self.any_rows)
         run = plans.get(key)
         if run is None:
             if key is None or any(isinstance(arg, Tensor) and arg.is_meta for arg in args):
@@ -97,28 +116,33 @@ class Op:
 
     def run(self, *args: Any) -> Any:
         """Runs on real tensors, below autograd."""
-        key = _native.signature(self, args, _PLAIN_VALUES, _PLAIN_TENSORS, False)
+        key = _native.signature(self, args, _PLAIN_VALUES, None, False, self.any_rows)
         return (plans.get(key) or self._make_plan(key, args))(*args)
 
     def _make_plan(self, key: Hashable | None, args: tuple[Any, ...]) -> Run:
         self._check_types(args)
-        self._check_devices(args)
+        self._check_memory(args)
         run = self.plan(*args)
         if len(plans) >= _PLANS_MAX:
             plans.clear()
-        if key is not None:
+        # A recording must see each M.
+        if key is not None and not _cache.is_dry_run() and not (self.any_rows and _cache.is_recording()):
             plans[key] = run
         return run
 
     def _dispatch(self, args: tuple[Any, ...]) -> Any:
         if not torch.compiler.is_compiling():
             self._check_types(args)
+        if _has_tangent(args):
+            raise NotImplementedError(f"blocksmith.{self.name} does not support forward-mode derivatives")
         if args[-self.output_count] is None:
             return self.functional(*args[: -self.output_count])
         if torch.is_grad_enabled() and any(isinstance(arg, Tensor) and arg.requires_grad for arg in args):
             raise RuntimeError(f"blocksmith.{self.name} does not support autograd when it is given its output")
-        self.into(*args)
         outputs = self._given_outputs(args)
+        if not torch.compiler.is_compiling() and any(output.is_neg() for output in outputs):
+            raise ValueError("out is a lazily negated view; call resolve_neg() on it")
+        self.into(*args)
         if not torch.compiler.is_compiling():
             torch.autograd.graph.increment_version(outputs)
         return outputs if self.output_count > 1 else outputs[0]
@@ -134,15 +158,22 @@ class Op:
             if isinstance(arg, Tensor) and (arg.layout != torch.strided or arg.is_nested):
                 raise TypeError(f"{name} must be a dense tensor")
 
-    def _check_devices(self, args: tuple[Any, ...]) -> None:
-        (first, device), *_ = tensors = [
-            (name, arg.device) for (_, name), arg in zip(self.parameters, args, strict=True) if isinstance(arg, Tensor)
-        ]
-        for name, other in tensors:
-            if other.type != _cuda.DEVICE_TYPE:
-                raise ValueError(f"{name} is on {other}; blocksmith takes CUDA tensors")
-            if other != device:
-                raise ValueError(f"{name} is on {other}, but {first} is on {device}")
+    def _named_tensors(self, args: tuple[Any, ...]) -> list[tuple[str, Tensor]]:
+        return [(name, arg) for (_, name), arg in zip(self.parameters, args, strict=False) if isinstance(arg, Tensor)]
+
+    def _check_one_device(self, args: tuple[Any, ...]) -> None:
+        (first_name, first), *others = self._named_tensors(args)
+        for name, other in others:
+            if other.device != first.device:
+                raise ValueError(f"{name} is on {other.device}, but {first_name} is on {first.device}")
+
+    def _check_memory(self, args: tuple[Any, ...]) -> None:
+        for name, tensor in self._named_tensors(args):
+            if tensor.device.type != _cuda.DEVICE_TYPE:
+                raise ValueError(f"{name} is on {tensor.device}; blocksmith takes CUDA tensors")
+            if tensor.numel() and not tensor.untyped_storage().nbytes():
+                raise ValueError(f"{name} has no memory: its storage was freed")
+        self._check_one_device(args)
 
     def _refuse(self, *_: Any) -> NoReturn:
         raise NotImplementedError(f"blocksmith.{self.name} does not support autograd; only mm, addmm and bmm do")

@@ -136,7 +136,7 @@ def _plan_quantize(
     layouts = ["row", *(TILE_ROWS if format.scale != torch.float32 else ["column"] if has_columns else [])]
     check_choice("scale_layout", layout, layouts)
     _check_stack("input", input, format, layout, shuffled)
-    if static and format.block_rows != WHOLE and name != "nvfp4":
+    if static and format.block_rows != WHOLE and not format.has_global_scale:
         raise ValueError(f"scale is for fp8-tensor and nvfp4, not {name}")
     if not _lies_as_rows(input):
         return lambda input, *rest: quantize_op.run(input.contiguous(), *rest)
@@ -175,7 +175,7 @@ def _plan_quantize(
         if kernel:
             found = [*outputs, scale, None]  # a given scale takes the place of the last output
             kernel.launch(input, None, outputs[0], d_scales=found[1], global_scale=found[2])
-        else:
+        if not (kernel and kernel.call):
             for computed in outputs[1:]:
                 computed.fill_(1)
         return outputs
@@ -205,7 +205,7 @@ def _fake_quantize(
     outputs = [data, input.new_empty(shape, dtype=format.scale)]
     if layout == "column":
         outputs[1] = input.new_empty_strided(shape, (1, shape[0]), dtype=format.scale)
-    if name == "nvfp4":
+    if format.has_global_scale:
         outputs.append(input.new_empty(1, dtype=torch.float32))
     return outputs[:-1] if static else outputs
 
@@ -232,7 +232,7 @@ def _plan_dequantize(
     check_choice("out_dtype", out_dtype, FLOAT_NAMES)
     check_stored_as("data", data, format.element)
     _check_stack("data", data, format, layout, shuffled)
-    if global_scale is not None and name != "nvfp4":
+    if global_scale is not None and not format.has_global_scale:
         raise ValueError(f"global_scale is for nvfp4, not {name}")
     if not _lies_as_rows(data):
         raise wrong_strides("data", data, "row-major")

@@ -96,7 +96,7 @@ def bias_view(bias: Tensor | None, b: View, dtype: torch.dtype) -> View | None:
     return vectors("bias", bias, b.groups, b.rows)
 
 
-def _check_microscaled(a: View, b: View, format: Format) -> None:
+def check_microscaled(a: View, b: View, format: Format) -> None:
     """These formats have no slow path for what is unaligned."""
     if format.scale not in (E8M0, E4M3):
         return
@@ -136,7 +136,7 @@ def _infer_formats(input: Tensor, mat2: Tensor, scale_a: Tensor, scale_b: Tensor
             raise ValueError(f"{name} has the shape {list(scale.shape)}; it must be one of {wanted}")
         return fitting
 
-    a_formats = shaped("scale_a", scale_a, [f for f in a_formats if f.name != "fp8-block"], input.size(0), 1)
+    a_formats = shaped("scale_a", scale_a, a_formats, input.size(0), 1)
     b_formats = shaped("scale_b", scale_b, b_formats, mat2.size(1), -1)
     pairs = [(a, b) for a in a_formats for b in b_formats if a.block_columns == b.block_columns]
     if not pairs:
@@ -160,9 +160,14 @@ def _plan_scaled_mm(
     if input.dtype == mat2.dtype:
         check_factors(matrix("input", input), matrix("mat2", mat2).t())
     a_format, b_format = _infer_formats(input, mat2, scale_a, scale_b)
+    if a_format.block_rows > 1:  # the kernels take a scale for each row of A
+        height, rows = a_format.block_rows, input.size(0)
+        return lambda input, mat2, scale_a, *rest: _scaled_mm.run(
+            input, mat2, scale_a.repeat_interleave(height, 0)[:rows], *rest
+        )
     a, b = elements("input", input, a_format), elements("mat2", mat2, b_format, transposed=True)
     check_factors(a, b)
-    _check_microscaled(a, b, b_format)
+    check_microscaled(a, b, b_format)
     layout = "row" if scale_a.dtype == torch.float32 else "128x4"
     dtype = _result_type(input, out_dtype, out)
     product = Product(
@@ -192,10 +197,10 @@ def _fake_scaled_mm(input: Tensor, mat2: Tensor, *rest: object) -> Tensor:
 # ---- gemm
 
 
-def _global_scale_view(global_scale: Tensor | None, b: View, format: Format) -> View | None:
+def global_scale_view(global_scale: Tensor | None, b: View, format: Format) -> View | None:
     if global_scale is None:
         return None
-    if format.name != "nvfp4":
+    if not format.has_global_scale:
         raise ValueError(f"global_scale is for nvfp4, but b is {format.name}")
     check_dtype("global_scale", global_scale, torch.float32)
     groups, count = b.groups or 1, global_scale.numel()
@@ -245,7 +250,7 @@ def _plan_gemm(
     a_format, b_format = operand_formats(format)
     a, b = elements("a", a_data, a_format), elements("b", b_data, b_format)
     check_factors(a, b)
-    _check_microscaled(a, b, b_format)
+    check_microscaled(a, b, b_format)
     dtype = _result_type(a_data, out_dtype, out)
     views = {
         "a": a,
@@ -253,7 +258,7 @@ def _plan_gemm(
         "a_scales": scales("a_scales", a_scales, a_format, a, a_scale_layout),
         "b_scales": scales("b_scales", b_scales, b_format, b, b_scale_layout),
         "c": bias_view(bias, b, dtype),
-        "global_scale": _global_scale_view(global_scale, b, b_format),
+        "global_scale": global_scale_view(global_scale, b, b_format),
     }
     op = "scaled_mm"
     if routings:
@@ -290,7 +295,7 @@ def _fake_gemm(a: Tensor, b: Tensor, *rest: object) -> Tensor:
     return a.new_empty((*a.shape[:-1], b.size(-2)), dtype=_result_type(a, cast("torch.dtype | None", rest[-1])))
 
 
-_scaled_mm = Op(
+_scaled_mm: Op = Op(
     "scaled_mm",
     "Tensor input, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? bias, ScalarType? out_dtype, "
     "bool use_fast_accum",

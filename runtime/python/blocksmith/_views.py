@@ -23,6 +23,7 @@ class View:
     column_stride: int = 1
     bits: int = 8
     address: int = 0
+    offset: int = 0  # in bytes, where a tensor holds several operands
     given_layout: str = ""  # where the strides do not tell
 
     def t(self) -> View:
@@ -48,7 +49,7 @@ class View:
         return self.address % 16 == 0 and all(stride * self.bits % 128 == 0 for stride in strides)
 
     def _is_row_major(self) -> bool:
-        is_empty = self.rows == 0 or self.columns == 0
+        is_empty = 0 in (self.groups, self.rows, self.columns)
         is_dense = self.columns == 1 or self.column_stride == 1
         return is_empty or (is_dense and (self.rows == 1 or self.row_stride >= self.columns))
 

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.exceptions import ObjectLostError, RayActorError
+from ray.exceptions import RayError, RayTaskError
 
 from . import _tune
-from ._cache import PathName
+from ._cache import PathName, full_path
 from ._tune import Row
 
 __all__ = ["tune"]
@@ -88,6 +88,7 @@ def tune(
     if workers < 1:
         raise ValueError(f"there are {workers} workers; on a cluster with no GPU, give an arch")
 
+    cache, space = full_path(cache), space and full_path(space)
     count = min(len(problems), workers * _SHARES_PER_WORKER)
     shares = deque(_Share(problems[first::count]) for first in range(count))
     work = [*_tune.as_flags(level=level, arch=arch), *flags], None if space is None else Path(space).read_bytes()
@@ -132,7 +133,9 @@ def _farm_out(
             actor, share = pending.pop(done[0])
             try:
                 outcome = ray.get(done[0])
-            except (RayActorError, ObjectLostError) as error:
+            except RayError as error:  # such as a dead actor or node, a lost object, or Ray's own OOM killer
+                if isinstance(error, RayTaskError) and not isinstance(error.cause, RayError):
+                    raise  # by our own code, which would raise it again
                 ray.kill(actor)
                 if share:
                     yield from _retry(share, shares, error)

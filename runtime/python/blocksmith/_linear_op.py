@@ -1,0 +1,207 @@
+"""The op behind every linear layer, in Linear and in the engines: it quantizes the input if need be, and multiplies.
+
+A layer's problems follow from its Layer alone, never from an input's strides or address. So all of its kernels can be
+loaded ahead, and they are those that `blocksmith tune --model` lists.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from . import _cache, _cuda
+from ._cache import Problem
+from ._formats import FLOAT_NAMES, WHOLE, Format, check_choice, dtype_name, operand_formats, round_up
+from ._kernel import Kernel, check_factors
+from ._op import Op, Run
+from ._scaled import bias_view, check_microscaled, global_scale_view
+from ._views import View, check_dimensions, check_dtype, elements, matrix, scales, vectors
+
+_ALIGNMENT = 16  # bytes, for TMA
+_SCRATCH_ALIGNMENT = 256
+
+
+def rounding_for(format: str) -> str | None:
+    """The OCP's own rule for MX, which is the default, clips the largest element of many blocks."""
+    return "rceil" if format.startswith("mxfp8") else "even" if format == "mxfp4" else None
+
+
+@dataclass(frozen=True)
+class Layer:
+    """All that decides a layer's problems."""
+
+    format: str
+    n: int
+    k: int
+    input_dtype: torch.dtype
+    out_dtype: torch.dtype
+    has_bias: bool
+    has_input_scale: bool
+    constant_weight: bool
+    batch_invariant: bool
+    is_weight_aligned: bool = True
+
+    @property
+    def input_format(self) -> Format:
+        return operand_formats(self.format)[0]
+
+    def quantizer(self, m: int) -> Problem | None:
+        format = self.input_format
+        if format.scale is None:
+            return None
+        options: dict[str, str | int] = {
+            "input": FLOAT_NAMES[self.input_dtype],
+            "rounding": rounding_for(format.name) or "",
+            "static_scale": int(self.has_input_scale),
+            "unaligned_ab": int(self.k * self.input_dtype.itemsize % _ALIGNMENT != 0),
+            "unaligned_d": int(self.k // format.per_item % _ALIGNMENT != 0),
+        }
+        return Problem("quantize", format.name, m, 0, self.k, options)
+
+    def product(self, m: int) -> Problem:
+        a, b = operand_formats(self.format)
+        op = "scaled_mm" if b.scale else "addmm" if self.has_bias else "mm"
+        has_aligned_rows = self.k * a.element.itemsize // a.per_item % _ALIGNMENT == 0
+        options: dict[str, str | int] = {
+            "out": FLOAT_NAMES[self.out_dtype],
+            "unaligned_ab": int(not (has_aligned_rows and self.is_weight_aligned)),
+            "unaligned_d": int(self.n * self.out_dtype.itemsize % _ALIGNMENT != 0),
+            "bias": "vector" if self.has_bias else "",
+            "constant_b": int(self.constant_weight),
+            "batch_invariant": int(self.batch_invariant),
+        }
+        return Problem(op, dtype_name(a, b), m, self.n, self.k, options)
+
+
+# Takes M, the input, the weight, its scales, the bias, the global scale, the input's scale and the output.
+_Launches = Callable[[int, Tensor, Tensor, Any, Any, Any, Any, Tensor], None]
+
+
+def _load(layer: Layer, m: int, input: View, weights: dict[str, View | None], device: torch.device) -> _Launches:
+    """The launches for every M in the range of this one."""
+    max_m = _cache.range_of(m)[1]
+    input = replace(input, rows=max_m)
+    views = {**weights, "d": View("out", rows=max_m, columns=layer.n, row_stride=layer.n)}
+    problem = layer.quantizer(m)
+    if problem is None:
+        plain = Kernel(layer.product(m), device, {**views, "a": input})
+        return lambda m, input, weight, scales, bias, factor, _, out: plain.launch(
+            input, weight, out, None, scales, bias, factor, None, None, m
+        )
+
+    # One allocation holds the input's scales and then its codes.
+    format, index = layer.input_format, device.index
+    assert format.scale is not None
+    down, across = format.scale_shape(max_m, layer.k)
+    scale_view = View("input_scale", rows=down, columns=across, row_stride=across)
+    offset = round_up(down * across * format.scale.itemsize, _SCRATCH_ALIGNMENT)
+    codes = View("input", rows=max_m, columns=layer.k, row_stride=layer.k, offset=offset)
+    row_bytes, has_global_scale = layer.k // format.per_item, format.has_global_scale
+    uses_given_scales = layer.has_input_scale and format.block_rows == WHOLE
+    quantizer = Kernel(problem, device, {"a": input, "d": codes, "d_scales": scale_view})
+    product = Kernel(layer.product(m), device, {**views, "a": codes, "a_scales": scale_view})
+
+    def launches(
+        m: int, input: Tensor, weight: Tensor, scales: Any, bias: Any, factor: Any, input_scale: Any, out: Tensor
+    ) -> None:
+        scratch = _cuda.empty((offset + m * row_bytes,), (1,), torch.uint8, index)
+        input_scales, input_factor = input_scale if uses_given_scales else scratch, None
+        if has_global_scale:
+            input_factor = _cuda.empty((1,), (1,), torch.float32, index) if input_scale is None else input_scale
+        quantizer.launch(input, None, scratch, None, None, None, input_factor, None, input_scales, m)
+        if input_factor is not None:
+            factor = input_factor if factor is None else factor * input_factor
+        product.launch(scratch, weight, out, input_scales, scales, bias, factor, None, None, m)
+
+    return launches
+
+
+def _plan(
+    input: Tensor,
+    weight: Tensor,
+    weight_scales: Tensor | None,
+    bias: Tensor | None,
+    global_scale: Tensor | None,
+    input_scale: Tensor | None,
+    format: str,
+    out_dtype: torch.dtype,
+    constant_weight: bool,
+    batch_invariant: bool,
+    max_rows: int,
+    out: Tensor | None,
+) -> Run:
+    assert out is None
+    a_format, b_format = operand_formats(format)
+    check_dtype("input", input, *(FLOAT_NAMES if a_format.scale else [a_format.element]))
+    check_choice("out_dtype", out_dtype, FLOAT_NAMES)
+    check_dimensions("input", input, 2)
+    check_dimensions("weight", weight, 2)
+    a, b = (
+        replace(matrix("input", input), rows=2),
+        elements("weight", weight, b_format),
+    )  # two rows stand for any number
+    check_factors(a, b)
+    check_microscaled(b, b, b_format)
+    if b.layout != "row":
+        return lambda input, weight, *rest: linear.run(input, weight.contiguous(), *rest)
+    n, k, device = b.rows, b.columns, input.device
+    if k and (a.layout != "row" or (not a.is_aligned and k * input.itemsize % _ALIGNMENT == 0)):
+        return lambda input, *rest: linear.run(_row_major(input), *rest)
+    if input_scale is not None:
+        check_dtype("input_scale", input_scale, torch.float32)
+        vectors("input_scale", input_scale, None, 1)
+    weights = {
+        "b": b,
+        "b_scales": scales("scales", weight_scales, b_format, b, "row"),
+        "c": bias_view(bias, b, out_dtype),
+        "global_scale": global_scale_view(global_scale, b, b_format),
+    }
+    if (view := weights["b_scales"]) and view.layout == "column":
+        return lambda input, weight, scales, *rest: linear.run(input, weight, _row_major(scales), *rest)
+    promises = constant_weight, batch_invariant, b.is_aligned
+    layer = Layer(format, n, k, input.dtype, out_dtype, bias is not None, input_scale is not None, *promises)
+    by_doubling: dict[int, _Launches] = {}
+    strides, index = (n, 1), device.index
+
+    def launch(m: int, *tensors: Any) -> None:
+        launches = by_doubling.get((m - 1).bit_length())
+        if launches is None:
+            launches = _load(layer, m, a, weights, device)
+            if not _cache.is_dry_run():
+                by_doubling[(m - 1).bit_length()] = launches
+        launches(m, *tensors)
+
+    def run(input: Tensor, weight: Tensor, scales: Any, bias: Any, factor: Any, input_scale: Any, *_: Any) -> Tensor:
+        m = input.shape[0]
+        out = _cuda.empty((m, n), strides, out_dtype, index)
+        if k == 0 or n == 0 or m == 0:
+            return out.zero_() if bias is None else out.copy_(bias)
+        if m <= max_rows or not max_rows:
+            launch(m, input, weight, scales, bias, factor, input_scale, out)
+            return out
+        for rows, out_rows in zip(input.split(max_rows), out.split(max_rows), strict=True):
+            launch(rows.shape[0], rows, weight, scales, bias, factor, input_scale, out_rows)
+        return out
+
+    return run
+
+
+def _row_major(matrix: Tensor) -> Tensor:
+    """Unlike contiguous(), this also gives a single row or column the usual strides."""
+    return matrix.new_empty(matrix.shape).copy_(matrix)
+
+
+# One opaque op for the whole layer, since the engines trace a model once for every M. With `max_rows`, a larger batch
+# goes in pieces, so that it needs no further kernel.
+linear: Op = Op(
+    "linear",
+    "Tensor input, Tensor weight, Tensor? scales, Tensor? bias, Tensor? global_scale, Tensor? input_scale, "
+    "str format, ScalarType out_dtype, bool constant_weight, bool batch_invariant, SymInt max_rows",
+    _plan,
+    lambda input, weight, *rest: input.new_empty((input.size(0), weight.size(0)), dtype=rest[5]),
+    any_rows=True,
+)
