@@ -75,7 +75,8 @@ BSM_API bsm_status bsm_open(const char *path, const bsm_open_options *options, b
 BSM_API void bsm_close(bsm_cache *cache);
 
 /* Finds the problem's kernels and loads them into the current context. It may read the cache, compile and
- * synchronise, so call it before serving or capturing. It never tunes. `options` may be NULL. */
+ * synchronise, so call it before serving or capturing. It never tunes. A kernel that cannot be compiled, loaded or
+ * fitted on the device gives way to the next choice that last_origin allows. `options` may be NULL. */
 BSM_API bsm_status bsm_prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_prepare_options *options,
                                bsm_gemm **gemm);
 
@@ -90,7 +91,8 @@ BSM_API bsm_status bsm_describe(const bsm_gemm *gemm, int64_t m, bsm_choice *cho
 BSM_API size_t bsm_workspace_bytes(const bsm_gemm *gemm);
 
 /* Checks the operands and enqueues the work. It does not allocate, lock, read files or synchronise, so it is safe
- * under graph capture and from many threads. The current context must be the one of bsm_prepare, or none. */
+ * under graph capture and from many threads. The current context must be the one of bsm_prepare, or none; a device's
+ * green contexts count as its primary context. No output or workspace may overlap another buffer, but C may be D. */
 BSM_API bsm_status bsm_launch(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream);
 
 #ifdef __cplusplus

@@ -8,6 +8,7 @@
 #include <limits.h>
 #include <nvrtc.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -35,26 +36,33 @@ static struct {
     char message[BSM_MESSAGE_MAX];
 } nvrtc;
 
-static void *open_usual_places(int major) {
+static int version_of(void *library) {
+    const __typeof__(nvrtc.Version) ask = (__typeof__(nvrtc.Version))dlsym(library, "nvrtcVersion");
+    int major = 0, minor = 0;
+    return ask && ask(&major, &minor) == NVRTC_SUCCESS ? 100 * major + minor : 0;
+}
+
+// Gives the first NVRTC that is recent enough. Failing that, it gives one that is too old, for the error to name.
+static void *open_usual_places(void) {
+    // A driver cannot load the cubins of a later major release. They are still of use to a cache for other machines.
+    const bool driver_is_12 = bsm_driver_version() / 1000 == 12;
+    const int majors[] = {driver_is_12 ? 12 : 13, driver_is_12 ? 13 : 12};
     const struct {
         const char *root, *folder;
     } places[] = {
         {"", ""}, {secure_getenv("CUDA_HOME"), "/lib64/"}, {"/usr/local/cuda", "/lib64/"}, {BSM_NVRTC_DIR, "/"}};
-    void *library = NULL;
-    for (int i = 0; i < BSM_COUNT(places) && !library; i++) {
-        if (i > 0 && !(places[i].root && *places[i].root)) continue;
-        char path[PATH_MAX];
-        snprintf(path, sizeof path, "%s%slibnvrtc.so.%d", places[i].root, places[i].folder, major);
-        library = dlopen(path, RTLD_NOW);
+    void *too_old = NULL;
+    for (const int *major = majors; major < majors + BSM_COUNT(majors); major++) {
+        for (int i = 0; i < BSM_COUNT(places); i++) {
+            if (i > 0 && !(places[i].root && *places[i].root)) continue;
+            char path[PATH_MAX];
+            snprintf(path, sizeof path, "%s%slibnvrtc.so.%d", places[i].root, places[i].folder, *major);
+            void *library = dlopen(path, RTLD_NOW);
+            if (library && version_of(library) >= BSM_OLDEST_NVRTC) return library;
+            if (!too_old) too_old = library;
+        }
     }
-    return library;
-}
-
-// A driver cannot load the cubins of a later major release. They are still of use to a cache for other machines.
-static void *open_best_release(void) {
-    const bool driver_is_12 = bsm_driver_version() / 1000 == 12;
-    void *library = open_usual_places(driver_is_12 ? 12 : 13);
-    return library ? library : open_usual_places(driver_is_12 ? 13 : 12);
+    return too_old;
 }
 
 // NVRTC looks for its builtins on the system's path only, which a wheel's folder is not on. If they are missing
@@ -68,14 +76,21 @@ static void preload_builtins(const bsm_compiler_info *info) {
     (void)dlopen(path, RTLD_NOW);
 }
 
+static bsm_status refuse_compiler(const char *problem) {
+    return BSM_FAIL(BSM_ERROR_NO_COMPILER,
+                    "%s; install NVRTC %d.%d or later, from the CUDA toolkit or NVIDIA's wheel (nvidia-cuda-nvrtc, or "
+                    "nvidia-cuda-nvrtc-cu12 for a CUDA 12 driver), and set BLOCKSMITH_NVRTC to its libnvrtc.so if that "
+                    "is not on the library path",
+                    problem, BSM_OLDEST_NVRTC / 100, BSM_OLDEST_NVRTC % 100);
+}
+
 static bsm_status load(void) {
     const char *chosen = secure_getenv("BLOCKSMITH_NVRTC");
-    void *library = chosen && *chosen ? dlopen(chosen, RTLD_NOW) : open_best_release();
-    if (!library)
-        return BSM_FAIL(BSM_ERROR_NO_COMPILER,
-                        "NVRTC is missing (%s); install the CUDA toolkit or the nvidia-cuda-nvrtc wheel, and set "
-                        "BLOCKSMITH_NVRTC to its libnvrtc.so if that is not on the library path",
-                        chosen && *chosen ? dlerror() : "no libnvrtc.so.13 or libnvrtc.so.12");
+    void *library = chosen && *chosen ? dlopen(chosen, RTLD_NOW) : open_usual_places();
+    if (!library) {
+        bsm_set_error("NVRTC is missing (%s)", chosen && *chosen ? dlerror() : "no libnvrtc.so.13 or libnvrtc.so.12");
+        return refuse_compiler(bsm_last_error());
+    }
 #define FIND(name)                                                                                                     \
     nvrtc.name = (__typeof__(nvrtc.name))dlsym(library, "nvrtc" #name);                                                \
     if (!nvrtc.name) return BSM_FAIL(BSM_ERROR_NO_COMPILER, "that is not a usable NVRTC: %s", dlerror());
@@ -84,6 +99,10 @@ static bsm_status load(void) {
     Dl_info where;
     nvrtc.info.path = dladdr((void *)nvrtc.Version, &where) ? where.dli_fname : "libnvrtc";
     nvrtc.Version(&nvrtc.info.major, &nvrtc.info.minor);
+    if (bsm_compiler_version(&nvrtc.info) < BSM_OLDEST_NVRTC) {
+        bsm_set_error("NVRTC %d.%d (%s) is too old", nvrtc.info.major, nvrtc.info.minor, nvrtc.info.path);
+        return refuse_compiler(bsm_last_error());
+    }
     preload_builtins(&nvrtc.info);
     return BSM_OK;
 }
@@ -117,16 +136,21 @@ bsm_cubin_key bsm_source_key(const char *source, const char *arch) {
     return key;
 }
 
+int bsm_core_count(void) {
+    cpu_set_t cores;
+    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
 typedef struct {
     nvrtcProgram program;
-    const char *arch;
+    bsm_target target;
     nvrtcResult result;
 } compilation;
 
-static void *run(void *context) {
+static void *run_nvrtc(void *context) {
     compilation *job = context;
     char target[32];
-    snprintf(target, sizeof target, "-arch=%s", job->arch);
+    snprintf(target, sizeof target, "-arch=%s", job->target.name);
     const struct {
         const char *text;
         int since; // 100 x major + minor
@@ -135,14 +159,14 @@ static void *run(void *context) {
         {LANGUAGE, 0},
         {"--ptxas-options=-v", 0},
         {"--disable-warnings", 0},
-        {"--modify-stack-limit=false", 1200}, // the limit belongs to the whole process
-        {"--minimal", 1204},
+        {"--modify-stack-limit=false", 0}, // the limit belongs to the whole process
+        {"--minimal", 0},
         {"--no-cache", 1209}, // its disk cache starts the driver, and a hit loses ptxas's log
     };
     const char *options[BSM_COUNT(known)];
     int count = 0;
     for (int i = 0; i < BSM_COUNT(known); i++)
-        if (100 * nvrtc.info.major + nvrtc.info.minor >= known[i].since) options[count++] = known[i].text;
+        if (bsm_compiler_version(&nvrtc.info) >= known[i].since) options[count++] = known[i].text;
     job->result = nvrtc.CompileProgram(job->program, count, options);
     return NULL;
 }
@@ -154,15 +178,15 @@ static bsm_status run_on_a_large_stack(compilation *job) {
     pthread_attr_t attributes;
     pthread_attr_init(&attributes);
     pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    const int error = pthread_create(&thread, &attributes, run, job);
+    const int error = pthread_create(&thread, &attributes, run_nvrtc, job);
     pthread_attr_destroy(&attributes);
     if (error) return BSM_FAIL(BSM_ERROR_MEMORY, "cannot start a thread for NVRTC: %s", strerror(error));
     pthread_join(thread, NULL);
     return BSM_OK;
 }
 
-// ptxas reports these as mere information, though each costs a large share of the speed.
-static bsm_status judge_ptxas_log(const char *log) {
+// Refuses spilled registers and serialised wgmmas. ptxas only logs them, though each costs much of the speed.
+static bsm_status check_ptxas_log(const char *log) {
     const char *loss = strstr(log, "Potential Performance Loss");
     if (loss) return BSM_FAIL(BSM_ERROR_COMPILE, "ptxas: %.*s", (int)strcspn(loss, "\n"), loss);
     static const char frame[] = "stack frame, ";
@@ -173,16 +197,23 @@ static bsm_status judge_ptxas_log(const char *log) {
     return BSM_OK;
 }
 
-static bsm_status judge(nvrtcProgram program, nvrtcResult result) {
+// Only BSM_ERROR_COMPILE blames the kernel.
+static bsm_status status_of(nvrtcResult failure) {
+    if (failure == NVRTC_ERROR_OUT_OF_MEMORY || failure == NVRTC_ERROR_PROGRAM_CREATION_FAILURE)
+        return BSM_ERROR_MEMORY;
+    const bool is_unusable = failure == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE || failure == NVRTC_ERROR_INVALID_OPTION;
+    return is_unusable ? BSM_ERROR_NO_COMPILER : BSM_ERROR_COMPILE;
+}
+
+static bsm_status check_log(nvrtcProgram program, nvrtcResult result) {
     size_t bytes = 0;
     nvrtc.GetProgramLogSize(program, &bytes);
     char *log = calloc(bytes + 1, 1);
     if (!log) return BSM_OUT_OF_MEMORY();
     nvrtc.GetProgramLog(program, log);
-    const bsm_status failure =
-        result == NVRTC_ERROR_BUILTIN_OPERATION_FAILURE ? BSM_ERROR_NO_COMPILER : BSM_ERROR_COMPILE;
-    const bsm_status status =
-        result == NVRTC_SUCCESS ? judge_ptxas_log(log) : BSM_FAIL(failure, "%s: %s", nvrtc.GetErrorString(result), log);
+    const bsm_status status = result == NVRTC_SUCCESS
+                                  ? check_ptxas_log(log)
+                                  : BSM_FAIL(status_of(result), "%s: %s", nvrtc.GetErrorString(result), log);
     free(log);
     return status;
 }
@@ -200,13 +231,15 @@ static bsm_status take_cubin(nvrtcProgram program, bsm_cubin *cubin) {
 bsm_status bsm_compile(const char *source, const char *arch, bsm_cubin *cubin) {
     *cubin = (bsm_cubin){.key = bsm_source_key(source, arch)};
     BSM_TRY(bsm_compiler_load(NULL));
-    nvrtcProgram program = NULL;
-    const nvrtcResult created = nvrtc.CreateProgram(&program, source, "blocksmith.cu", 0, NULL, NULL);
-    if (created != NVRTC_SUCCESS) return BSM_FAIL(BSM_ERROR_COMPILE, "NVRTC: %s", nvrtc.GetErrorString(created));
-    compilation job = {.program = program, .arch = arch};
+    compilation job = {0};
+    BSM_TRY(bsm_target_for(arch, bsm_compiler_version(&nvrtc.info), &job.target));
+    const nvrtcResult created = nvrtc.CreateProgram(&job.program, source, "blocksmith.cu", 0, NULL, NULL);
+    if (created != NVRTC_SUCCESS) return BSM_FAIL(BSM_ERROR_MEMORY, "NVRTC: %s", nvrtc.GetErrorString(created));
     bsm_status status = run_on_a_large_stack(&job);
-    if (status == BSM_OK) status = judge(program, job.result);
-    if (status == BSM_OK) status = take_cubin(program, cubin);
-    nvrtc.DestroyProgram(&program);
-    return status;
+    if (status == BSM_OK) status = check_log(job.program, job.result);
+    if (status == BSM_OK) status = take_cubin(job.program, cubin);
+    nvrtc.DestroyProgram(&job.program);
+    if (status != BSM_ERROR_COMPILE || strcmp(job.target.name, arch) == 0) return status;
+    return BSM_FAIL(status, "NVRTC %d.%d was given the target %s, since it may not know %s: %s", nvrtc.info.major,
+                    nvrtc.info.minor, job.target.name, arch, bsm_last_error());
 }

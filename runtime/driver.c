@@ -11,12 +11,33 @@ bsm_driver bsm_cu;
 
 static bsm_status load_status;
 static char load_message[BSM_MESSAGE_MAX];
+static _Thread_local CUresult last_failure;
 
 bsm_status bsm_driver_status(CUresult result, const char *function) {
     if (result == CUDA_SUCCESS) return BSM_OK;
+    last_failure = result;
     const char *name = NULL;
     bsm_cu.GetErrorName(result, &name);
     return BSM_FAIL(BSM_ERROR_CUDA, "%s failed with %s (%d)", function, name ? name : "an unknown error", (int)result);
+}
+
+bool bsm_driver_refused_kernel(void) {
+    static const CUresult refusals[] = {
+        CUDA_ERROR_INVALID_IMAGE,
+        CUDA_ERROR_INVALID_SOURCE,
+        CUDA_ERROR_NO_BINARY_FOR_GPU,
+        CUDA_ERROR_INVALID_PTX,
+        CUDA_ERROR_UNSUPPORTED_PTX_VERSION,
+        CUDA_ERROR_SHARED_OBJECT_INIT_FAILED,
+        CUDA_ERROR_NOT_FOUND,
+        CUDA_ERROR_NOT_SUPPORTED,
+        CUDA_ERROR_INVALID_VALUE,
+        CUDA_ERROR_INVALID_CLUSTER_SIZE,
+        CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES,
+    };
+    for (int i = 0; i < BSM_COUNT(refusals); i++)
+        if (last_failure == refusals[i]) return true;
+    return false;
 }
 
 static bsm_status find_functions(void *library) {
@@ -38,6 +59,9 @@ static bsm_status find_functions(void *library) {
                             functions[i].name);
         memcpy((char *)&bsm_cu + functions[i].offset, &address, sizeof address);
     }
+    void *green = NULL;
+    if (find("cuStreamGetGreenCtx", &green, 12040, CU_GET_PROC_ADDRESS_LEGACY_STREAM, NULL) == CUDA_SUCCESS)
+        memcpy(&bsm_cu.StreamGetGreenCtx, &green, sizeof green);
     return BSM_OK;
 }
 
@@ -102,6 +126,11 @@ bsm_status bsm_describe_device(CUdevice handle, bsm_device *device) {
     return BSM_OK;
 }
 
+bool bsm_in_green_context(void) {
+    void *green = NULL;
+    return bsm_cu.StreamGetGreenCtx && bsm_cu.StreamGetGreenCtx(NULL, &green) == CUDA_SUCCESS && green;
+}
+
 bsm_status bsm_current_device(CUcontext *context, bsm_device *device) {
     BSM_TRY(bsm_driver_load());
     BSM_TRY(BSM_CU(CtxGetCurrent, context));
@@ -110,5 +139,9 @@ bsm_status bsm_current_device(CUcontext *context, bsm_device *device) {
                                             "cuCtxSetCurrent first");
     CUdevice handle = 0;
     BSM_TRY(BSM_CU(CtxGetDevice, &handle));
+    if (bsm_in_green_context()) {
+        BSM_TRY(BSM_CU(DevicePrimaryCtxRetain, context, handle));
+        BSM_TRY(BSM_CU(DevicePrimaryCtxRelease, handle)); // the green context keeps it alive
+    }
     return bsm_describe_device(handle, device);
 }

@@ -6,6 +6,7 @@
 
 #include <cuda.h>
 #include <cudaTypedefs.h>
+#include <stdbool.h>
 
 // Each function with the version of its signature. The second group serves the tuner, the tests and the benchmarks.
 #define BSM_DRIVER_FUNCTIONS(X)                                                                                        \
@@ -15,6 +16,8 @@
     X(DeviceGetCount, 2000)                                                                                            \
     X(DeviceGetName, 2000)                                                                                             \
     X(DeviceGetAttribute, 2000)                                                                                        \
+    X(DevicePrimaryCtxRetain, 7000)                                                                                    \
+    X(DevicePrimaryCtxRelease, 11000)                                                                                  \
     X(CtxGetCurrent, 4000)                                                                                             \
     X(CtxGetDevice, 2000)                                                                                              \
     X(CtxPushCurrent, 4000)                                                                                            \
@@ -28,7 +31,6 @@
     X(TensorMapEncodeTiled, 12000)                                                                                     \
     X(LaunchKernelEx, 11060)                                                                                           \
                                                                                                                        \
-    X(DevicePrimaryCtxRetain, 7000)                                                                                    \
     X(CtxCreate, 3020)                                                                                                 \
     X(CtxDestroy, 4000)                                                                                                \
     X(CtxSetCurrent, 4000)                                                                                             \
@@ -55,6 +57,7 @@ typedef struct {
 #define BSM_DECLARE(name, version) PFN_cu##name##_v##version name;
     BSM_DRIVER_FUNCTIONS(BSM_DECLARE)
 #undef BSM_DECLARE
+    CUresult (*StreamGetGreenCtx)(CUstream, void **); // NULL in a driver that has no green contexts
 } bsm_driver;
 
 // Filled by bsm_driver_load.
@@ -71,9 +74,17 @@ bsm_status bsm_driver_status(CUresult result, const char *function);
 // BSM_CU(MemAlloc, &pointer, bytes) calls cuMemAlloc and gives a bsm_status.
 #define BSM_CU(name, ...) bsm_driver_status(bsm_cu.name(__VA_ARGS__), "cu" #name)
 
+// Whether this thread's last failed driver call refused a cubin or a launch shape. Another kernel may then do better,
+// which it would not if memory had run out or the context were broken.
+bool bsm_driver_refused_kernel(void);
+
 bsm_status bsm_describe_device(CUdevice handle, bsm_device *device);
 
-// Loads the driver too. It is an error if the thread has no current context.
+// A green context is a share of a device's SMs. It runs the modules of the device's primary context.
+bool bsm_in_green_context(void);
+
+// The current device, and the context that should hold its modules: the current one or, for a green context, the
+// primary one. Loads the driver too. It is an error if the thread has no current context.
 bsm_status bsm_current_device(CUcontext *context, bsm_device *device);
 
 #endif

@@ -1,35 +1,40 @@
-// What lies behind the API's handles.
+// The structs behind the API's opaque handles, and the copying of structs that carry their size.
 #ifndef BSM_HANDLES_H
 #define BSM_HANDLES_H
 
+#include "compile_memo.h"
 #include "launcher.h"
 #include "lookup.h"
 
 #include <pthread.h>
 
 struct bsm_cache {
-    pthread_mutex_t lock; // over the stores
+    pthread_mutex_t lock; // guards the stores. Nothing slow, such as compiling, happens under it.
     bsm_store *stores[2];
     int store_count;
-    bool writable;  // the first store
+    bool writable;  // whether the first store is
     char *miss_log; // its path, or NULL
+    bsm_compile_memo compiled;
 };
 
-// What bsm_prepare made of one entry.
+// One distinct kernel of a dispatch table.
 typedef struct {
     bsm_launcher launcher;
-    CUmodule module;
-    bool owns_module; // an earlier entry may have the same cubin
-    bool compiled;
     bsm_line config;
-} bsm_loaded_entry;
+    bsm_cubin_key key;
+    CUmodule module;
+    bool owns_module; // false if an earlier kernel has the same cubin
+    bool compiled;    // its cubin came from NVRTC, not from a file
+} bsm_loaded_kernel;
 
 struct bsm_gemm {
     bsm_problem problem; // its m is the least that was prepared
     int64_t max_m;
-    CUcontext context;
+    CUcontext context; // that holds the modules
     bsm_dispatch_table table;
-    bsm_loaded_entry *loaded; // one for each entry
+    int *kernel_of_entry; // an index into `loaded` for each entry of the table
+    bsm_loaded_kernel *loaded;
+    int loaded_count;
     size_t workspace_bytes;
 };
 

@@ -1,5 +1,7 @@
 #include "launcher.h"
 
+#include "overlap.h"
+
 #include <string.h>
 
 enum { WORKSPACE_ALIGNMENT = 16 };
@@ -31,7 +33,7 @@ static CUlaunchConfig config_of(block_shape shape, unsigned blocks, bool depende
                             .numAttrs = (unsigned)(attribute - attributes)};
 }
 
-// ---- Getting ready
+// ---- Setting up
 
 static bsm_status count_resident_clusters(bsm_launcher *launcher, const bsm_device *device) {
     const bsm_kernel *kernel = &launcher->kernel;
@@ -47,8 +49,8 @@ static bsm_status count_resident_clusters(bsm_launcher *launcher, const bsm_devi
     return BSM_OK;
 }
 
-// The attributes are the same for every config, since several may share the function. An SM must drain to change
-// how it divides L1 from shared memory, so a helper asks for the same division as the main function.
+// Several configs may share a function, so its limit on shared memory is the device's, not one config's. An SM must
+// drain to change its carve-out of L1, so a helper kernel asks for the same carve-out as the main one.
 static bsm_status find_function(CUmodule module, const char *name, const bsm_kernel *kernel, const bsm_device *device,
                                 CUfunction *function) {
     BSM_TRY(BSM_CU(ModuleGetFunction, function, module, name));
@@ -70,8 +72,7 @@ bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, C
 
 // ---- Launching
 
-static bsm_status check_workspace(const bsm_kernel *kernel, const bsm_operands *operands) {
-    const size_t needed = bsm_workspace_of(kernel, operands->m);
+static bsm_status check_workspace(const bsm_operands *operands, size_t needed) {
     if (needed == 0) return BSM_OK;
     if (!operands->workspace || operands->workspace_bytes < needed)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "the workspace has %zu bytes; this launch needs %zu",
@@ -101,7 +102,9 @@ bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands 
     const bsm_kernel *kernel = &launcher->kernel;
     bsm_checked_operands checked;
     BSM_TRY(bsm_check_operands(&kernel->problem, operands, &checked));
-    BSM_TRY(check_workspace(kernel, operands));
+    const size_t workspace_bytes = bsm_workspace_of(kernel, operands->m);
+    BSM_TRY(check_workspace(operands, workspace_bytes));
+    BSM_TRY(bsm_check_overlap(&kernel->problem, &checked, workspace_bytes));
     kernel->config.family->plan(kernel, &checked, launcher->resident_clusters, &call->plan);
     call->stream = stream;
     bsm_launch_plan *launch = &call->plan.main; // a helper has no maps

@@ -1,15 +1,14 @@
-#include "lookup.h"
+#include "lookup_internal.h"
 
 #include "base/numbers.h"
 #include "compiler.h"
 #include "search/emit.h"
-#include "search/space.h"
 
-#include <inttypes.h>
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+
+// ---- Kernels and their cubins
 
 bsm_status bsm_store_status(bool succeeded) {
     return succeeded ? BSM_OK : BSM_FAIL(BSM_ERROR_CACHE, "%s", bsm_store_error());
@@ -33,101 +32,44 @@ bsm_status bsm_compile_kernel(const bsm_kernel *kernel, bsm_cubin *cubin) {
 
 bsm_status bsm_find_cubin(const bsm_lookup *lookup, bsm_cubin_key key, bsm_cubin *cubin) {
     *cubin = (bsm_cubin){0};
-    for (int i = 0; i < lookup->store_count && !cubin->image; i++)
-        BSM_TRY(bsm_store_status(bsm_store_get_cubin(lookup->stores[i], key.text, cubin)));
-    return BSM_OK;
+    bool read = true;
+    bsm_lock_stores(lookup);
+    for (int i = 0; i < lookup->store_count && read && !cubin->image; i++)
+        read = bsm_store_get_cubin(lookup->stores[i], key.text, cubin);
+    bsm_unlock_stores(lookup);
+    return bsm_store_status(read);
 }
 
-static bsm_status append(bsm_dispatch_table *table, const bsm_dispatch_entry *entry) {
-    if ((table->count & (table->count - 1)) == 0) { // grow at each power of two
-        bsm_dispatch_entry *entries = realloc(table->entries, (size_t)BSM_MAX(1, 2 * table->count) * sizeof *entries);
-        if (!entries) return BSM_OUT_OF_MEMORY();
-        table->entries = entries;
-    }
-    table->entries[table->count++] = *entry;
-    return BSM_OK;
+bool bsm_same_config(const bsm_kernel *a, const bsm_kernel *b) {
+    return a->config.family == b->config.family &&
+           memcmp(a->config.values, b->config.values, sizeof a->config.values) == 0;
 }
 
-static bsm_status can_be_loaded(const bsm_lookup *lookup, const bsm_dispatch_entry *entry, bool *can) {
+bsm_status bsm_availability_of(const bsm_lookup *lookup, const bsm_kernel *kernel, bsm_cubin_key *key,
+                               bsm_availability *availability) {
+    *availability = BSM_REJECTED;
+    if (lookup->unfit_cluster_size && kernel->cluster_size >= lookup->unfit_cluster_size) return BSM_OK;
+    for (int i = 0; i < lookup->rejected.count; i++)
+        if (bsm_same_config(&lookup->rejected.kernels[i], kernel)) return BSM_OK;
+    BSM_TRY(bsm_kernel_key(kernel, key));
     bsm_cubin cubin = {0};
-    if (lookup->stored_cubins_only) BSM_TRY(bsm_find_cubin(lookup, entry->key, &cubin));
-    *can = !lookup->stored_cubins_only || cubin.image;
+    if (lookup->stored_cubins_only) BSM_TRY(bsm_find_cubin(lookup, *key, &cubin));
+    *availability = lookup->stored_cubins_only && !cubin.image ? BSM_NOT_COMPILED : BSM_AVAILABLE;
     free(cubin.image);
     return BSM_OK;
 }
 
-// ---- Stored winners
+// ---- Ranges of M for the winners
 
-typedef struct {
-    const bsm_lookup *lookup;
-    const bsm_problem *problem;
-    bsm_dispatch_table *winners;
-    bsm_status status;
-} collector;
-
-// A winner that this version cannot parse, or that this card cannot run, is passed over. So is one of an unproven
-// family, unless the tuner checked this very source on this kind of card.
-static void collect(void *context, const bsm_result *winner) {
-    collector *c = context;
-    const bsm_device *device = c->lookup->device;
-    bsm_dispatch_entry entry = {.first_m = c->winners->count, // breaks ties in the sort, until the entry gets its range
-                                .tuned_m = winner->m,
-                                .origin = !*winner->card                            ? BSM_ORIGIN_UNMEASURED
-                                          : strcmp(winner->card, device->card) == 0 ? BSM_ORIGIN_EXACT
-                                                                                    : BSM_ORIGIN_OTHER_CARD};
-    bsm_problem tuned = *c->problem;
-    tuned.m = winner->m;
-    bsm_config config;
-    if (c->status != BSM_OK || bsm_problem_finish(&tuned) != BSM_OK ||
-        bsm_config_parse(winner->config, &config) != BSM_OK ||
-        bsm_resolve(&tuned, device, &config, &entry.kernel) != BSM_OK)
-        return;
-    c->status = bsm_kernel_key(&entry.kernel, &entry.key);
-    entry.stale = strcmp(entry.key.text, winner->cubin_key) != 0;
-    if (config.family->is_unproven && (entry.origin != BSM_ORIGIN_EXACT || entry.stale)) return;
-    entry.time_us = entry.stale ? 0 : winner->time_us;
-    snprintf(entry.card, sizeof entry.card, "%s", winner->card);
-    if (c->status == BSM_OK) c->status = append(c->winners, &entry);
-}
-
-static int by_origin_then_m(const void *left, const void *right) {
-    const bsm_dispatch_entry *a = left, *b = right;
-    if (a->origin != b->origin) return a->origin < b->origin ? -1 : 1;
-    if (a->tuned_m != b->tuned_m) return a->tuned_m < b->tuned_m ? -1 : 1;
-    if (a->stale != b->stale) return a->stale ? 1 : -1;
-    return a->first_m < b->first_m ? -1 : 1;
-}
-
-// Leaves the usable winners of the earliest step that has any, one for each M, in order.
-static bsm_status find_winners(const bsm_lookup *lookup, const bsm_problem *problem, bsm_dispatch_table *winners) {
-    const bsm_line key = bsm_problem_key(problem);
-    const bsm_result_filter filter = {.problem = key.text, .m = -1, .arch = lookup->device->arch};
-    collector c = {lookup, problem, winners, BSM_OK};
-    for (int i = 0; i < lookup->store_count; i++)
-        BSM_TRY(bsm_store_status(bsm_store_visit(lookup->stores[i], BSM_WINNERS, filter, collect, &c)));
-    BSM_TRY(c.status);
-    if (winners->count) qsort(winners->entries, (size_t)winners->count, sizeof *winners->entries, by_origin_then_m);
-
-    int kept = 0;
-    for (int i = 0; i < winners->count; i++) {
-        const bsm_dispatch_entry *entry = &winners->entries[i], *last = &winners->entries[BSM_MAX(kept - 1, 0)];
-        if (kept && (entry->origin != last->origin || entry->tuned_m == last->tuned_m)) continue;
-        bool usable = false;
-        BSM_TRY(can_be_loaded(lookup, entry, &usable));
-        if (usable) winners->entries[kept++] = *entry;
-    }
-    winners->count = kept;
-    return BSM_OK;
-}
-
-// Nearness is a ratio, so distant neighbours meet at their geometric mean. But a winner tends to fill its tiles and
-// its waves, and one more row starts another, so the upper one serves everything above half of its own M.
+// Nearness is a ratio, so distant winners meet at the geometric mean of their Ms. But a winner tends to fill its tiles
+// and its waves, and one more row starts another, so the upper winner serves everything above half of its own M.
 static int64_t border_between(int64_t lower, int64_t upper) {
     const int64_t mean = (int64_t)sqrt((double)lower * (double)upper);
     return BSM_MAX(lower, BSM_MIN(mean, upper / 2));
 }
 
-static void share_out(bsm_dispatch_table *table, int64_t min_m, int64_t max_m) {
+// Drops the winners that serve no M from min_m to max_m.
+static void assign_ranges(bsm_dispatch_table *table, int64_t min_m, int64_t max_m) {
     int kept = 0;
     for (int i = 0; i < table->count && min_m <= max_m; i++) {
         bsm_dispatch_entry entry = table->entries[i];
@@ -144,40 +86,55 @@ static void share_out(bsm_dispatch_table *table, int64_t min_m, int64_t max_m) {
 
 // ---- The cost model
 
-bsm_status bsm_take_next_choice(const bsm_lookup *lookup, bsm_problem problem, bsm_dispatch_entry *entry) {
+// Gives the entry the best estimate that is available and needs no check on the card. It looks beyond level 0 only on a
+// card that lacks room for large clusters, since all of that level may need them.
+static bsm_status choose_by_estimate(const bsm_lookup *lookup, const bsm_problem *problem, bsm_dispatch_entry *entry) {
     bsm_space shortlist = {0};
-    bsm_status status = bsm_space_of_level(&problem, lookup->device, (bsm_level){0}, &shortlist);
-    bool usable = false;
-    for (; status == BSM_OK && !usable && entry->choices_seen < shortlist.count; entry->choices_seen++) {
-        const bsm_kernel *choice = &shortlist.kernels[entry->choices_seen];
-        if (choice->config.family->is_unproven) continue;
-        entry->kernel = *choice;
-        status = bsm_kernel_key(choice, &entry->key);
-        if (status == BSM_OK) status = can_be_loaded(lookup, entry, &usable);
+    bsm_status status = lookup->unfit_cluster_size && !lookup->stored_cubins_only
+                            ? bsm_whole_level(problem, lookup->device, (bsm_level){2, 2, 2, 2}, &shortlist)
+                            : bsm_space_of_level(problem, lookup->device, (bsm_level){0}, &shortlist);
+    bsm_availability availability = BSM_REJECTED;
+    for (int i = 0; i < shortlist.count && status == BSM_OK && availability != BSM_AVAILABLE; i++) {
+        if (shortlist.kernels[i].config.family->is_unproven) continue;
+        entry->kernel = shortlist.kernels[i];
+        status = bsm_availability_of(lookup, &entry->kernel, &entry->key, &availability);
     }
     bsm_space_free(&shortlist);
-    if (status != BSM_OK || usable) return status;
+    if (status != BSM_OK || availability == BSM_AVAILABLE) return status;
+    if (!lookup->stored_cubins_only)
+        return BSM_FAIL(BSM_ERROR_NOT_FOUND, "every kernel that was tried for %s failed",
+                        bsm_problem_text(problem).text);
     return BSM_FAIL(BSM_ERROR_NOT_FOUND, "the cache has no compiled kernel for %s; run blocksmith tune",
-                    bsm_problem_text(&problem).text);
+                    bsm_problem_text(problem).text);
 }
 
-// Asks once for each doubling of M.
-static bsm_status ask_model(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m,
-                            bsm_dispatch_table *table) {
+// Makes one entry for each doubling of M.
+static bsm_status fill_from_cost_model(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m,
+                                       bsm_dispatch_table *table) {
     bsm_problem asked = *problem;
     for (int64_t first = problem->m, last = 8; first <= max_m; last *= 2) {
         if (last < first) continue;
         asked.m = BSM_MIN(last, max_m);
         bsm_dispatch_entry entry = {
             .first_m = first, .last_m = asked.m, .tuned_m = asked.m, .origin = BSM_ORIGIN_COST_MODEL};
-        BSM_TRY(bsm_take_next_choice(lookup, asked, &entry));
-        BSM_TRY(append(table, &entry));
+        BSM_TRY(choose_by_estimate(lookup, &asked, &entry));
+        BSM_TRY(bsm_dispatch_append(table, &entry));
         first = last + 1;
     }
     return BSM_OK;
 }
 
-// ---- The table
+// ---- The dispatch table
+
+bsm_status bsm_dispatch_append(bsm_dispatch_table *table, const bsm_dispatch_entry *entry) {
+    if ((table->count & (table->count - 1)) == 0) { // the capacity doubles at each power of two
+        bsm_dispatch_entry *entries = realloc(table->entries, (size_t)BSM_MAX(1, 2 * table->count) * sizeof *entries);
+        if (!entries) return BSM_OUT_OF_MEMORY();
+        table->entries = entries;
+    }
+    table->entries[table->count++] = *entry;
+    return BSM_OK;
+}
 
 static bsm_status forbidden(const bsm_lookup *lookup, const bsm_problem *problem, int64_t m) {
     bsm_problem missing = *problem;
@@ -188,14 +145,14 @@ static bsm_status forbidden(const bsm_lookup *lookup, const bsm_problem *problem
                     bsm_origin_name(lookup->last_origin));
 }
 
-static bsm_status fill_table(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m,
-                             bsm_dispatch_table *table) {
+// Completes a table that holds the winners, if there are any.
+static bsm_status cover_range(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m,
+                              bsm_dispatch_table *table) {
     const bsm_origin last_origin = lookup->last_origin ? lookup->last_origin : BSM_ORIGIN_COST_MODEL;
-    BSM_TRY(find_winners(lookup, problem, table));
     if (table->count == 0)
-        return last_origin == BSM_ORIGIN_COST_MODEL ? ask_model(lookup, problem, max_m, table)
+        return last_origin == BSM_ORIGIN_COST_MODEL ? fill_from_cost_model(lookup, problem, max_m, table)
                                                     : forbidden(lookup, problem, problem->m);
-    share_out(table, problem->m, max_m);
+    assign_ranges(table, problem->m, max_m);
     for (const bsm_dispatch_entry *entry = table->entries; entry < table->entries + table->count; entry++) {
         if (bsm_origin_at(entry, entry->first_m) > last_origin) return forbidden(lookup, problem, entry->first_m);
         if (bsm_origin_at(entry, entry->last_m) > last_origin) return forbidden(lookup, problem, entry->last_m);
@@ -205,12 +162,17 @@ static bsm_status fill_table(const bsm_lookup *lookup, const bsm_problem *proble
 
 bsm_status bsm_look_up(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m, bsm_dispatch_table *table) {
     *table = (bsm_dispatch_table){0};
-    const bsm_status status = fill_table(lookup, problem, max_m, table);
-    if (status != BSM_OK) {
-        free(table->entries);
-        *table = (bsm_dispatch_table){0};
-    }
-    return status;
+    bool lacks_cubins = false;
+    bsm_status status = bsm_find_winners(lookup, problem, max_m, table, &lacks_cubins);
+    if (status == BSM_OK) status = cover_range(lookup, problem, max_m, table);
+    if (status == BSM_OK) return BSM_OK;
+    free(table->entries);
+    *table = (bsm_dispatch_table){0};
+    if (status != BSM_ERROR_NOT_FOUND || !lacks_cubins) return status;
+    return BSM_FAIL(status,
+                    "the cache has no compiled kernel for %s: it has winners, but their cubins are missing or are from "
+                    "another version of blocksmith; run 'blocksmith cache build', which needs NVRTC but no GPU",
+                    bsm_problem_text(problem).text);
 }
 
 int bsm_dispatch_find(const bsm_dispatch_table *table, int64_t m) {

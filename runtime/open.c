@@ -46,6 +46,7 @@ bsm_status bsm_open(const char *path, const bsm_open_options *options, bsm_cache
     bsm_cache *opened = calloc(1, sizeof *opened);
     if (!opened) return BSM_OUT_OF_MEMORY();
     pthread_mutex_init(&opened->lock, NULL);
+    bsm_compile_memo_init(&opened->compiled);
     const bsm_status status = open_files(opened, path, &how);
     if (status == BSM_OK)
         *cache = opened;
@@ -58,6 +59,7 @@ void bsm_close(bsm_cache *cache) {
     if (!cache) return;
     for (int i = 0; i < cache->store_count; i++) bsm_store_close(cache->stores[i]);
     pthread_mutex_destroy(&cache->lock);
+    bsm_compile_memo_free(&cache->compiled);
     free(cache->miss_log);
     free(cache);
 }

@@ -1,11 +1,9 @@
 #include "compile_pool.h"
 
 #include "base/numbers.h"
-#include "compiler.h"
 #include "lookup.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -73,11 +71,6 @@ static void *compile_builds(void *context) {
     }
     pthread_mutex_unlock(&pool->lock);
     return NULL;
-}
-
-int bsm_core_count(void) {
-    cpu_set_t cores;
-    return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
 }
 
 bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_pool **pool) {

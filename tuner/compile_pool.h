@@ -3,14 +3,12 @@
 #ifndef BSM_COMPILE_POOL_H
 #define BSM_COMPILE_POOL_H
 
+#include "compiler.h"
 #include "search/family.h"
 #include "store.h"
 
 typedef struct bsm_compile_pool bsm_compile_pool;
 typedef struct bsm_build bsm_build;
-
-// The cores that this process may use.
-int bsm_core_count(void);
 
 // `store` may be NULL. With no `jobs`, there is one for each core.
 bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_pool **pool);

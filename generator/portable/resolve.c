@@ -180,8 +180,8 @@ static bool has_like_microscales(const bsm_problem *problem) {
 static bsm_status resolve_sm100(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *problem = &kernel->problem;
     int(*values)[2] = kernel->config.values;
-    if (bsm_capability_of(device) != 100)
-        return BSM_REFUSE("sm100_block_scaled runs on sm_100a, not on %s", device->arch);
+    if (bsm_block_scaled_mma_of(device) != BSM_TCGEN05)
+        return BSM_REFUSE("sm100_block_scaled runs on sm_100a, sm_103a and sm_110a, not on %s", device->arch);
     if (!has_like_microscales(problem) && !problem->pow2_scales)
         return BSM_REFUSE(
             "sm100_block_scaled needs mxfp8, mxfp4 or nvfp4 on both sides, or block scales with pow2_scales");
@@ -200,15 +200,16 @@ static bsm_status resolve_sm100(bsm_kernel *kernel, const bsm_device *device) {
 
 static bsm_status resolve_sm120(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *problem = &kernel->problem;
-    const int capability = bsm_capability_of(device);
-    if (capability != 120 && capability != 90)
-        return BSM_REFUSE("sm120_block_scaled runs on sm_120a, and for testing on sm_90a, not on %s", device->arch);
+    const bool has_mma = bsm_block_scaled_mma_of(device) == BSM_BLOCK_SCALED_MMA_SYNC;
+    if (!has_mma && bsm_capability_of(device) != 90)
+        return BSM_REFUSE("sm120_block_scaled runs on sm_120a and sm_121a, and for testing on sm_90a, not on %s",
+                          device->arch);
     if (!has_like_microscales(problem))
         return BSM_REFUSE("sm120_block_scaled needs mxfp8, mxfp4 or nvfp4 on both sides");
     if (problem->batch_invariant) return BSM_REFUSE("batch_invariant needs the bits of this card's usual family");
     kernel->config.values[PORTABLE_ISA][0] = BSM_ISA_SM89;
     kernel->portable.route = PORTABLE_BLOCK_SCALED;
-    kernel->portable.imitates_mma = capability != 120;
+    kernel->portable.imitates_mma = !has_mma;
     return resolve(kernel, device);
 }
 

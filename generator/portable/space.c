@@ -46,11 +46,11 @@ void bsm_portable_enumerate(bsm_enumeration *enumeration, const bsm_problem *pro
 
 void bsm_sm100_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
     (void)problem;
-    if (bsm_capability_of(device) == 100) enumerate(enumeration, &bsm_sm100_block_scaled);
+    if (bsm_block_scaled_mma_of(device) == BSM_TCGEN05) enumerate(enumeration, &bsm_sm100_block_scaled);
 }
 
 void bsm_sm120_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    if (bsm_capability_of(device) == 120 && bsm_is_microscaled(problem->a))
+    if (bsm_block_scaled_mma_of(device) == BSM_BLOCK_SCALED_MMA_SYNC && bsm_is_microscaled(problem->a))
         enumerate(enumeration, &bsm_sm120_block_scaled);
 }
 
@@ -74,7 +74,7 @@ static double overlapped(double a, double b) { return fmax(a, b) + 0.15 * fmin(a
 // What one SM's mma.sync sums in a clock, in 16 bits.
 static double products_per_clock(const bsm_device *device) {
     const int capability = bsm_capability_of(device);
-    return capability == 80 || capability / 10 == 9 || capability / 10 == 10 ? 1024 : 512;
+    return capability == 80 || (capability >= 90 && capability < 120) ? 1024 : 512;
 }
 
 // The clocks for which one stage occupies the busiest part of an SM.

@@ -6,5 +6,7 @@ test('cli_fleet', find_program('test_fleet.sh'), args: cli, suite: 'cli', protoc
      env: emulator_env, depends: emulator_libs)
 test('cli_model', find_program('test_model.sh'), args: cli, suite: 'cli', protocol: 'tap', timeout: 300,
      env: emulator_env, depends: emulator_libs)
+test('cli_targets', find_program('test_targets.sh'), args: cli, suite: 'cli', protocol: 'tap', timeout: 300,
+     env: emulator_env, depends: emulator_libs)
 test('bench_on_emulator', find_program('test_bench.sh'), args: bench, suite: 'cli', protocol: 'tap', timeout: 300,
      env: emulator_env, depends: emulator_libs)

@@ -47,7 +47,7 @@ test_wrong_usage_is_named() {
     refused "dtype 'fp9'.*fp8-block" tune --dtype fp9
     refused "shape '16x512'" tune --dtype fp8-block --shape 16x512
     refused "level '22'" tune "${problem[@]}" --level 22
-    refused "arch 'sm_90'.*sm_90a" tune "${problem[@]}" --arch sm_90
+    refused "arch 'sm_91'.*sm_90a" tune "${problem[@]}" --arch sm_91
     refused "'stagse'" tune "${problem[@]}" --config "$small stagse=4"
     refused "format 'xml'" tune "${problem[@]}" --format xml
     refused "--deadline.*'soon'" tune "${problem[@]}" --deadline soon

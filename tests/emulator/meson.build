@@ -21,7 +21,7 @@ emulator_nvrtc = shared_library('emulator_nvrtc', 'nvrtc.cpp',
              '-DKERNEL_HEADERS="@0@"'.format(meson.current_source_dir() / 'kernel'),
              '-DKERNEL_CACHE="@0@"'.format(meson.current_build_dir() / 'compiled'),
              '-DDRIVER_LIBRARY="@0@"'.format(emulator_driver.full_path())],
-  dependencies: cuda_headers,
+  dependencies: [cuda_headers, threads],
   kwargs: stand_in)
 
 emulator_libs = [emulator_driver, emulator_nvrtc]

@@ -5,9 +5,11 @@
 
 #include <atomic>
 #include <cerrno>
+#include <condition_variable>
 #include <cstring>
 #include <fcntl.h>
 #include <fstream>
+#include <mutex>
 #include <spawn.h>
 #include <sstream>
 #include <string>
@@ -23,6 +25,8 @@ struct _nvrtcProgram { // NOLINT(bugprone-reserved-identifier,cert-dcl*): NVRTC'
 namespace {
 
 using std::string;
+
+constexpr int USUAL_VERSION = 1300; // 100 x major + minor
 
 string read_file(const string &path) {
     std::ostringstream text;
@@ -132,6 +136,34 @@ string stem_for(const string &text) {
     return string(KERNEL_CACHE) + "/" + std::to_string(std::hash<string>()(inputs));
 }
 
+// Logs a compile's start and end in the file that BSM_EMULATOR_TRACE names. With BSM_EMULATOR_TOGETHER, compiles also
+// wait a while for each other in groups of that many, so that a test sees whether they can run at once.
+class CompileTrace {
+  public:
+    CompileTrace(const string &source, int option_count, const char *const *options)
+        : subject(std::to_string(std::hash<string>()(source)) + " " + (option_count ? options[0] : "")) {
+        static std::mutex lock;
+        static std::condition_variable one_started;
+        static long started;
+        const char *together = getenv("BSM_EMULATOR_TOGETHER");
+        const long group = together ? std::max(strtol(together, nullptr, 10), 1L) : 1;
+        std::unique_lock<std::mutex> held(lock);
+        log("start");
+        if (!together) return;
+        const long wanted = (started++ / group + 1) * group;
+        one_started.notify_all();
+        one_started.wait_for(held, std::chrono::seconds(20), [&] { return started >= wanted; });
+    }
+    ~CompileTrace() { log("end"); }
+
+  private:
+    void log(const char *event) const {
+        if (const char *path = getenv("BSM_EMULATOR_TRACE"))
+            std::ofstream(path, std::ios::app) << string(event) + " " + subject + "\n";
+    }
+    string subject;
+};
+
 nvrtcResult give_size(nvrtcProgram program, string _nvrtcProgram::*field, size_t *size) {
     if (!program) return NVRTC_ERROR_INVALID_PROGRAM;
     *size = (program->*field).size() + 1;
@@ -147,7 +179,10 @@ nvrtcResult give_text(nvrtcProgram program, string _nvrtcProgram::*field, char *
 } // namespace
 
 nvrtcResult nvrtcVersion(int *major, int *minor) {
-    *major = *minor = 0;
+    const char *chosen = getenv("BSM_EMULATOR_NVRTC");
+    const int version = chosen && *chosen ? int(strtol(chosen, nullptr, 10)) : USUAL_VERSION;
+    *major = version / 100;
+    *minor = version % 100;
     return NVRTC_SUCCESS;
 }
 
@@ -158,8 +193,9 @@ nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source, const 
     return NVRTC_SUCCESS;
 }
 
-nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int, const char *const *) {
+nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int option_count, const char *const *options) {
     if (!program) return NVRTC_ERROR_INVALID_PROGRAM;
+    const CompileTrace trace(program->source, option_count, options);
     const char *rejected = getenv("BSM_EMULATOR_REJECT");
     if (rejected && *rejected && program->source.find(rejected) != string::npos) {
         program->log = program->name + ": error: the source contains \"" + rejected + "\" (BSM_EMULATOR_REJECT)\n";

@@ -12,7 +12,7 @@ portable_runs = {
 }
 
 foreach name : ['properties', 'shapes', 'numerics', 'microscaled', 'grouped', 'runtime', 'tuner', 'ranks',
-                'conditions', 'conversions', 'quantized_values']
+                'conditions', 'preparing', 'conversions', 'quantized_values']
   program = executable('test_' + name, 'test_' + name + '.c', link_with: rig, dependencies: test_deps)
   test('emulated_' + name, program, suite: 'kernels', env: emulator_env, depends: emulator_libs, timeout: 280,
        priority: name == 'properties' ? 2 : 1)

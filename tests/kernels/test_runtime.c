@@ -94,7 +94,7 @@ TEST(a_cubin_too_new_for_the_driver_is_compiled_again) {
     }
 }
 
-TEST(the_models_next_choice_stands_in_for_one_that_does_not_compile) {
+TEST(the_models_next_choice_replaces_one_that_does_not_compile) {
     if (!is_emulated()) skip(); // a real NVRTC cannot be told to fail
     const bsm_problem problem = layer(5);
     bsm_kernel first;
@@ -354,6 +354,9 @@ TEST(a_refused_launch_writes_nothing) {
     bad.d.stride = 0;
     expect_error(bsm_launch(gemm, &bad, rig.stream), BSM_ERROR_ARGUMENT, "d.stride is 0");
     bad = good;
+    bad.a.data = good.d.data;
+    expect_error(bsm_launch(gemm, &bad, rig.stream), BSM_ERROR_ARGUMENT, "d overlaps a;");
+    bad = good;
     bad.size = 0;
     expect_error(bsm_launch(gemm, &bad, rig.stream), BSM_ERROR_ARGUMENT, "operands.size");
     bad = good;
@@ -399,7 +402,7 @@ int main(void) {
         cmocka_unit_test(borrowed_winners_are_right_and_say_so),
         cmocka_unit_test(the_model_serves_an_empty_cache_and_its_cubin_is_kept),
         cmocka_unit_test(a_cubin_too_new_for_the_driver_is_compiled_again),
-        cmocka_unit_test(the_models_next_choice_stands_in_for_one_that_does_not_compile),
+        cmocka_unit_test(the_models_next_choice_replaces_one_that_does_not_compile),
         cmocka_unit_test(if_no_choice_compiles_the_error_is_the_compilers),
         cmocka_unit_test(a_new_m_launches_under_capture),
         cmocka_unit_test(a_new_m_launches_under_capture_from_another_thread),

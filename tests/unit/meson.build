@@ -5,6 +5,7 @@ unit_tests = [
   'levels',
   'lookup',
   'nvrtc',
+  'overlap',
   'problem',
   'statistics',
   'lua',

@@ -168,7 +168,7 @@ TEST(a_stale_winner_keeps_its_config_but_not_its_time) {
     expect_in(bsm_config_text(&table.entries->kernel.config).text, "tile=16x64");
     free(table.entries);
     expect_error(look_up(store, (bsm_lookup){.stored_cubins_only = true}, layer(16), 16, &table), BSM_ERROR_NOT_FOUND,
-                 "no compiled kernel");
+                 "run 'blocksmith cache build'");
     bsm_store_close(store);
 }
 
@@ -189,12 +189,72 @@ TEST(the_first_file_hides_the_shipped_one) {
     bsm_store_close(stores[1]);
 }
 
-static bsm_line family_serving(const char *where, bool is_stale, int64_t m) {
+// Whatever a narrow look-up leaves unread, it must agree with one that reads every winner.
+TEST(a_short_range_gets_the_kernels_that_a_whole_range_gives_it) {
+    enum { LAST_M = 400 };
+    static const char *const cards[] = {"ours", "theirs", "a third", ""};
+    static const char *const configs[] = {SMALL_M, LARGE_M, "sm90_cooperative tile=256x256", "of a later release"};
+    unsigned short seed[3] = {3};
+    bsm_store *stores[] = {open_store(CACHE, true), open_store("shipped.db", true)};
+    const bsm_device device = card();
+    const bsm_lookup lookup = {stores, 2, .device = &device};
+    for (int trial = 0; trial < 12; trial++) {
+        const int n = 128 * (trial + 1), first_card = trial % BSM_COUNT(cards);
+        bsm_problem problem = problem_of("scaled_mm fp8-block 1x%dx4096", n);
+        put_winner(stores[1], problem, "", SMALL_M);
+        for (int i = 0; i < 2; i++) assert_ok(bsm_store_begin(stores[i]));
+        for (int i = 0; i < 4 * trial; i++) {
+            problem.m = 1 + nrand48(seed) % (1 + nrand48(seed) % LAST_M);
+            put_winner(stores[i % 2], problem, cards[first_card + nrand48(seed) % (BSM_COUNT(cards) - first_card)],
+                       configs[nrand48(seed) % BSM_COUNT(configs)]);
+        }
+        for (int i = 0; i < 2; i++) assert_ok(bsm_store_commit(stores[i]));
+        bsm_dispatch_table whole, part;
+        problem.m = 1;
+        expect_ok(bsm_look_up(&lookup, &problem, LAST_M, &whole));
+        for (int i = 0; i < 40; i++) {
+            problem.m = 1 + nrand48(seed) % (1 + nrand48(seed) % (LAST_M - 8));
+            const int64_t max_m = problem.m + (i % 2 ? nrand48(seed) % 8 : 0);
+            expect_ok(bsm_look_up(&lookup, &problem, max_m, &part));
+            for (int64_t m = problem.m; m <= max_m; m++) {
+                const bsm_dispatch_entry *expected = &whole.entries[bsm_dispatch_find(&whole, m)];
+                const bsm_dispatch_entry *found = &part.entries[bsm_dispatch_find(&part, m)];
+                assert_int_equal(found->tuned_m, expected->tuned_m);
+                assert_string_equal(found->card, expected->card);
+                assert_true(bsm_same_config(&found->kernel, &expected->kernel));
+            }
+            free(part.entries);
+        }
+        free(whole.entries);
+    }
+    for (int i = 0; i < 2; i++) bsm_store_close(stores[i]);
+}
+
+// A row that cannot have been written by us fails the query that reads it, which shows how far a look-up reads.
+TEST(a_look_up_reads_only_the_winners_round_its_range) {
+    static const char *const cards[] = {"ours", "theirs"};
+    bsm_store *store = open_store(CACHE, true);
+    for (int i = 0; i < BSM_COUNT(cards); i++) {
+        tamper("DELETE FROM winners");
+        for (int m = 10; m <= 60; m += 10) put_winner(store, layer(m), cards[i], SMALL_M);
+        tamper("UPDATE winners SET time_us = -1 WHERE m IN (10, 60)");
+        bsm_dispatch_table table;
+        expect_ok(look_up(store, (bsm_lookup){0}, layer(25), 45, &table));
+        assert_int_equal(table.count, 3);
+        free(table.entries);
+        expect_error(look_up(store, (bsm_lookup){0}, layer(25), 55, &table), BSM_ERROR_CACHE, "damaged");
+    }
+    bsm_store_close(store);
+}
+
+static bsm_line family_serving(const char *arch, const char *where, bool is_stale, int64_t m) {
     bsm_device device;
-    expect_ok(bsm_device_of_arch("sm_120a", &device));
+    expect_ok(bsm_device_of_arch(arch, &device));
     snprintf(device.card, sizeof device.card, "ours");
     bsm_problem problem = problem_of("scaled_mm nvfp4 4096x4096x4096");
-    const bsm_kernel kernel = kernel_of(&problem, &device, "sm120_block_scaled tile=64x128");
+    const bool has_tcgen05 = bsm_block_scaled_mma_of(&device) == BSM_TCGEN05;
+    const bsm_kernel kernel =
+        kernel_of(&problem, &device, has_tcgen05 ? "sm100_block_scaled tile=64x128" : "sm120_block_scaled tile=64x128");
     const bsm_line key = bsm_problem_key(&problem), config = bsm_config_text(&kernel.config);
     bsm_cubin_key source = {"stale"};
     if (!is_stale) expect_ok(bsm_kernel_key(&kernel, &source));
@@ -221,11 +281,19 @@ static bsm_line family_serving(const char *where, bool is_stale, int64_t m) {
 }
 
 TEST(an_unproven_family_serves_only_where_its_source_was_checked) {
-    assert_string_equal(family_serving("ours", false, 4096).text, "sm120_block_scaled");
-    assert_string_equal(family_serving("ours", false, 3000).text, "sm120_block_scaled");
-    assert_string_equal(family_serving("ours", true, 4096).text, "portable");
-    assert_string_equal(family_serving("theirs", false, 4096).text, "portable");
-    assert_string_equal(family_serving("", false, 4096).text, "portable");
+    static const char *const targets[][2] = {{"sm_100a", "sm100_block_scaled"},
+                                             {"sm_103a", "sm100_block_scaled"},
+                                             {"sm_110a", "sm100_block_scaled"},
+                                             {"sm_120a", "sm120_block_scaled"},
+                                             {"sm_121a", "sm120_block_scaled"}};
+    for (int i = 0; i < BSM_COUNT(targets); i++) {
+        const char *arch = targets[i][0], *family = targets[i][1];
+        assert_string_equal(family_serving(arch, "ours", false, 4096).text, family);
+        assert_string_equal(family_serving(arch, "ours", false, 3000).text, family);
+        assert_string_equal(family_serving(arch, "ours", true, 4096).text, "portable");
+        assert_string_equal(family_serving(arch, "theirs", false, 4096).text, "portable");
+        assert_string_equal(family_serving(arch, "", false, 4096).text, "portable");
+    }
 }
 
 int main(void) {
@@ -236,6 +304,8 @@ int main(void) {
         STORE_TEST(a_stale_winner_hides_no_current_one),
         STORE_TEST(a_stale_winner_keeps_its_config_but_not_its_time),
         STORE_TEST(the_first_file_hides_the_shipped_one),
+        STORE_TEST(a_short_range_gets_the_kernels_that_a_whole_range_gives_it),
+        STORE_TEST(a_look_up_reads_only_the_winners_round_its_range),
         STORE_TEST(an_unproven_family_serves_only_where_its_source_was_checked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -87,6 +87,9 @@ TEST(level_0_compiles_cleanly_beyond_hopper) {
         {"sm_120a", "scaled_mm mxfp8 16x4096x4096", "sm120_block_scaled"},
         {"sm_120a", "scaled_mm mxfp4 16x4096x4096", "sm120_block_scaled"},
         {"sm_120a", "scaled_mm nvfp4 4096x4096x4096 a_scales=128x4 b_scales=128x4", "sm120_block_scaled"},
+        {"sm_103a", "scaled_mm nvfp4 4096x4096x4096", "sm100_block_scaled"},
+        {"sm_110a", "scaled_mm mxfp8 4096x4096x4096", "sm100_block_scaled"},
+        {"sm_121a", "scaled_mm nvfp4 16x4096x4096", "sm120_block_scaled"},
     };
     bsm_compile_pool *pool = NULL;
     expect_ok(bsm_pool_open(NULL, 0, &pool));

@@ -88,7 +88,8 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_request *request, bs
         bsm_flag_setter *set;
         void *target;
     } others[] = {
-        {PROBLEMS, "arch", "ARCH", "use no GPU, and work for an architecture such as " BSM_DEFAULT_ARCH, bsm_set_text,
+        {PROBLEMS, "arch", "ARCH",
+         "use no GPU, and work for an architecture or card, such as " BSM_DEFAULT_ARCH " or h100", bsm_set_text,
          (void *)&request->arch},
         {PROBLEMS | WORKER, "device", "N", "the GPU to use (default: 0)", bsm_set_count, &request->device},
         {WORKER, "devices", "all|LIST", "share the work among all GPUs, or those of a list such as 0,2", bsm_set_text,
@@ -124,6 +125,13 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_request *request, bs
         if (takes & others[i].groups)
             bsm_flags_add(flags, (bsm_flag){others[i].name, others[i].value, others[i].help, others[i].set,
                                             .target = others[i].target});
+    if (takes & (RETUNE | ALL_WINNERS))
+        bsm_flags_add(flags,
+                      (bsm_flag){"timing", "HOW",
+                                 takes & RETUNE
+                                     ? "serving, the default, times short problems behind a plain kernel"
+                                     : "retime by this method every winner that has another (default: each by its own)",
+                                 bsm_set_choice, &request->method, bsm_method_names, .choice_count = BSM_METHOD_COUNT});
     if (takes & OUTPUT)
         bsm_flags_add(flags, (bsm_flag){"output", "FILE", "default: standard output", bsm_set_text,
                                         (void *)&request->output, .letter = 'o'});
@@ -157,11 +165,11 @@ static void print_help(const command *chosen, const bsm_flags *flags) {
 static bsm_status complete_request(unsigned takes, const bsm_flags *flags, bsm_problem_flags *problems,
                                    bsm_request *request) {
     request->device_named = bsm_flag_given(flags, "device");
+    request->method_named = bsm_flag_given(flags, "timing");
     if ((request->arch != NULL) + request->device_named + (request->devices != NULL) > 1)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "pass only one of --device, --devices and --arch, which uses no GPU");
     if (takes & FILES && request->files.count == 0) return BSM_FAIL(BSM_ERROR_ARGUMENT, "no file is given");
-    bsm_device device;
-    if (request->arch && bsm_device_of_arch(request->arch, &device) != BSM_OK) return BSM_ERROR_ARGUMENT;
+    if (request->arch) BSM_TRY(bsm_canonical_arch(request->arch, &request->arch));
     if (takes & CANDIDATES) BSM_TRY(bsm_candidates_open(&request->candidates));
     if (takes & OWN_PROBLEMS && problems->sources.count == 0 && !problems->default_set) {
         if (request->devices || request->candidates.script_path)
@@ -175,7 +183,7 @@ static bsm_status complete_request(unsigned takes, const bsm_flags *flags, bsm_p
 static int run(const command *chosen, int count, char *const *arguments) {
     bsm_flags flags = {0};
     bsm_problem_flags problems = {0};
-    bsm_request request = {.model_flags = &problems.model_flags};
+    bsm_request request = {.model_flags = &problems.model_flags, .method = BSM_SERVING};
     add_flags(&flags, chosen->takes, &request, &problems);
 
     bsm_status status = bsm_flags_parse(&flags, count, arguments);

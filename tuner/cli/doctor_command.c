@@ -80,11 +80,38 @@ static bsm_status trial_compile(size_t *cubin_bytes) {
     return BSM_OK;
 }
 
-// Returns whether a kernel compiles.
+// Notes where this NVRTC does not suit the driver or a GPU. Returns whether it has a target for every GPU.
+static bool examine_targets(bsm_table *findings, const bsm_compiler_info *info) {
+    int count = 0;
+    if (bsm_driver_load() != BSM_OK || BSM_CU(DeviceGetCount, &count) != BSM_OK) return true;
+    if (info->major > bsm_driver_version() / 1000)
+        add_finding(findings, "targets", "limited",
+                    "this driver cannot load the cubins of NVRTC %d, which can serve only other machines; set "
+                    "BLOCKSMITH_NVRTC to an NVRTC %d, or upgrade the driver",
+                    info->major, bsm_driver_version() / 1000);
+    bool serves_all = true;
+    for (int ordinal = 0; ordinal < count; ordinal++) {
+        bsm_device device;
+        bsm_target target;
+        if (bsm_describe_gpu(ordinal, &device) != BSM_OK) continue;
+        const int needed = bsm_first_nvrtc_for(device.arch);
+        if (bsm_target_for(device.arch, bsm_compiler_version(info), &target) != BSM_OK) {
+            add_finding(findings, "targets", "failed", "gpu %d: %s", ordinal, bsm_last_error());
+            serves_all = false;
+        } else if (bsm_compiler_version(info) < needed) {
+            add_finding(findings, "targets", "limited",
+                        "gpu %d gets only the portable families, compiled for %s; those of %s need NVRTC %d.%d",
+                        ordinal, target.name, device.arch, needed / 100, needed % 100);
+        }
+    }
+    return serves_all;
+}
+
+// Returns whether kernels compile.
 static bool examine_compiler(bsm_table *findings) {
     bsm_compiler_info info;
     if (bsm_compiler_load(&info) != BSM_OK) {
-        add_finding(findings, "nvrtc", "missing", "%s", bsm_last_error());
+        add_finding(findings, "nvrtc", info.major ? "too old" : "missing", "%s", bsm_last_error());
         return false;
     }
     add_finding(findings, "nvrtc", "ok", "%d.%d, %s", info.major, info.minor, info.path);
@@ -95,7 +122,7 @@ static bool examine_compiler(bsm_table *findings) {
         return false;
     }
     add_finding(findings, "compile", "ok", "a trial kernel for " BSM_DEFAULT_ARCH " is %zu bytes", bytes);
-    return true;
+    return examine_targets(findings, &info);
 }
 
 static bsm_status summarize(const char *path, bsm_store_summary *summary) {

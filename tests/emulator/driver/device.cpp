@@ -22,7 +22,9 @@ constexpr int MAX_CONTEXT_DEPTH = 64;
 static thread_local CUcontext context_stack[MAX_CONTEXT_DEPTH];
 static thread_local int context_depth;
 
-CUcontext current_context() { return context_depth ? context_stack[context_depth - 1] : nullptr; }
+static CUcontext top_of_stack() { return context_depth ? context_stack[context_depth - 1] : nullptr; }
+
+CUcontext current_context() { return exists(top_of_stack()) ? top_of_stack()->context : top_of_stack(); }
 
 CUresult check_state(Needs needs) {
     if (state == EXITING) return CUDA_ERROR_DEINITIALIZED;
@@ -46,7 +48,7 @@ int sm_count() { return std::max<long>(setting("SMS", 6), 1); }
 int capability() { return int(setting("ARCH", 90)); }
 
 u32 shared_bytes_limit() {
-    return capability() == 90 || capability() == 100 ? MAX_SHARED_BYTES : (capability() == 80 ? 163 : 99) << 10;
+    return capability() >= 90 && capability() < 120 ? MAX_SHARED_BYTES : (capability() == 80 ? 163 : 99) << 10;
 }
 
 static CUresult push_context(CUcontext context) {
@@ -86,7 +88,7 @@ CUresult cuInit(unsigned flags) {
 }
 
 CUresult cuDriverGetVersion(int *version) {
-    *version = CUDA_VERSION;
+    *version = int(setting("DRIVER", CUDA_VERSION));
     return CUDA_SUCCESS;
 }
 
@@ -161,14 +163,14 @@ CUresult cuCtxCreate_v2(CUcontext *context, unsigned, CUdevice device) {
 CUresult cuCtxDestroy(CUcontext context) {
     ENTER(INIT);
     REQUIRE(exists(context) && context != primary_context, INVALID_CONTEXT);
-    if (current_context() == context) context_depth--;
+    if (top_of_stack() == context) context_depth--;
     destroy_context(context);
     return CUDA_SUCCESS;
 }
 
 CUresult cuCtxGetCurrent(CUcontext *context) {
     ENTER(INIT);
-    *context = current_context();
+    *context = top_of_stack();
     return CUDA_SUCCESS;
 }
 
@@ -187,7 +189,7 @@ CUresult cuCtxPushCurrent(CUcontext context) {
 CUresult cuCtxPopCurrent(CUcontext *context) {
     ENTER(INIT);
     REQUIRE(current_context(), INVALID_CONTEXT);
-    if (context) *context = current_context();
+    if (context) *context = top_of_stack();
     context_depth--;
     return CUDA_SUCCESS;
 }
@@ -195,5 +197,64 @@ CUresult cuCtxPopCurrent(CUcontext *context) {
 CUresult cuCtxGetDevice(CUdevice *device) {
     ENTER(CONTEXT);
     *device = 0;
+    return CUDA_SUCCESS;
+}
+
+// ---- Green contexts. They own nothing here, and their share of the SMs is not enforced.
+
+CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource *resource, CUdevResourceType type) {
+    ENTER(INIT);
+    REQUIRE(device == 0 && type == CU_DEV_RESOURCE_TYPE_SM, INVALID_VALUE);
+    *resource = {};
+    resource->type = type;
+    resource->sm.smCount = sm_count();
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevSmResourceSplitByCount(CUdevResource *groups, unsigned *group_count, const CUdevResource *whole,
+                                     CUdevResource *, unsigned, unsigned sms) {
+    ENTER(INIT);
+    REQUIRE(*group_count == 1, NOT_SUPPORTED);
+    *groups = *whole;
+    groups->sm.smCount = std::min(sms, whole->sm.smCount);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevResourceGenerateDesc(CUdevResourceDesc *description, CUdevResource *resources, unsigned) {
+    ENTER(INIT);
+    *description = reinterpret_cast<CUdevResourceDesc>(resources);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc description, CUdevice device, unsigned flags) {
+    REQUIRE(description && flags == CU_GREEN_CTX_DEFAULT_STREAM, INVALID_VALUE);
+    CUcontext primary = nullptr;
+    TRY(cuDevicePrimaryCtxRetain(&primary, device));
+    ENTER(INIT);
+    *green = create<CUgreenCtx_st>();
+    (*green)->context = primary;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx green) {
+    {
+        ENTER(INIT);
+        REQUIRE(exists(green), INVALID_CONTEXT);
+        objects.erase(green);
+    }
+    return cuDevicePrimaryCtxRelease(0);
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext *context, CUgreenCtx green) {
+    ENTER(INIT);
+    REQUIRE(exists(green), INVALID_CONTEXT);
+    *context = green;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx *green) {
+    ENTER(CONTEXT);
+    REQUIRE(!stream, NOT_SUPPORTED);
+    *green = dynamic_cast<CUgreenCtx>(top_of_stack());
     return CUDA_SUCCESS;
 }

@@ -26,7 +26,9 @@ struct Object {
 
 } // namespace emulator
 
+// A context's own `context` is the one whose objects it uses: itself or, for a green context, the primary one.
 struct CUctx_st : emulator::Object {};
+struct CUgreenCtx_st : CUctx_st {};
 
 struct CUgraph_st : emulator::Object {
     std::vector<emulator::Work> work;
@@ -50,7 +52,7 @@ extern std::map<const void *, std::unique_ptr<Object>> objects;
 extern std::mutex driver_lock;
 extern CUresult sticky_error;
 
-CUcontext current_context();
+CUcontext current_context(); // For a green context, the primary one.
 
 template <class T> T *create() {
     T *object = new T;

@@ -24,6 +24,7 @@ struct CUfunc_st : Object {
 CUresult cuModuleLoadData(CUmodule *module, const void *image) {
     ENTER(CONTEXT);
     TRY(check_no_capture(__func__));
+    if (const long error = setting("LOAD_ERROR")) return CUresult(error);
     const char *text = static_cast<const char *>(image);
     REQUIRE(image, INVALID_VALUE);
     if (strncmp(text, CUBIN_MARK.data(), CUBIN_MARK.size()) != 0)
@@ -127,6 +128,7 @@ CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction function, const 
     // At least one, so that clusters larger than this small device can be tested.
     *clusters =
         std::max(sm_count() * blocks_per_sm(function, launch.threads, launch.shared_bytes) / launch.cluster_size, 1U);
+    if (launch.cluster_size > setting("MAX_CLUSTER", MAX_CLUSTER)) *clusters = 0;
     return CUDA_SUCCESS;
 }
 

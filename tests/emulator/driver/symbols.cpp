@@ -78,6 +78,7 @@ const Symbol SYMBOLS[] = {
     SYMBOL(cuCtxPopCurrent, 4000),
     SYMBOL(cuCtxGetDevice, 2000, 13000),
     SYMBOL(cuCtxSynchronize, 2000, 13000),
+    SYMBOL(cuStreamGetGreenCtx, 12040),
     SYMBOL(cuModuleLoadData, 2000),
     SYMBOL(cuModuleUnload, 2000),
     SYMBOL(cuModuleGetFunction, 2000),
