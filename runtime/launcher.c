@@ -50,7 +50,7 @@ static bsm_status count_resident_clusters(bsm_launcher *launcher, const bsm_devi
 }
 
 // Several configs may share a function, so its limit on shared memory is the device's, not one config's. An SM must
-// drain to change its carve-out of L1, so a helper kernel asks for the same carve-out as the main one.
+// drain to change its carve-out of L1, so a prepass asks for the same carve-out as the main one.
 static bsm_status find_function(CUmodule module, const char *name, const bsm_kernel *kernel, const bsm_device *device,
                                 CUfunction *function) {
     BSM_TRY(BSM_CU(ModuleGetFunction, function, module, name));
@@ -62,7 +62,7 @@ static bsm_status find_function(CUmodule module, const char *name, const bsm_ker
 bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, CUmodule module,
                              const bsm_device *device) {
     *launcher = (bsm_launcher){.kernel = *kernel};
-    if (kernel->helper.name) BSM_TRY(find_function(module, kernel->helper.name, kernel, device, &launcher->helper));
+    if (kernel->prepass.name) BSM_TRY(find_function(module, kernel->prepass.name, kernel, device, &launcher->prepass));
     BSM_TRY(find_function(module, kernel->config.family->function_name, kernel, device, &launcher->main));
     BSM_TRY(count_resident_clusters(launcher, device));
     if (launcher->resident_clusters > 0) return BSM_OK;
@@ -107,7 +107,7 @@ bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands 
     BSM_TRY(bsm_check_overlap(&kernel->problem, &checked, workspace_bytes));
     kernel->config.family->plan(kernel, &checked, launcher->resident_clusters, &call->plan);
     call->stream = stream;
-    bsm_launch_plan *launch = &call->plan.main; // a helper has no maps
+    bsm_launch_plan *launch = &call->plan.main; // a prepass has no maps
     for (int i = 0; i < launch->map_count; i++) BSM_TRY(encode_map(&launch->maps[i], &launch->args));
     return BSM_OK;
 }
@@ -123,8 +123,8 @@ static bsm_status enqueue(CUfunction function, block_shape shape, bsm_launch_pla
 
 bsm_status bsm_launcher_enqueue(const bsm_launcher *launcher, bsm_encoded_call *call) {
     const bsm_kernel *kernel = &launcher->kernel;
-    const block_shape helper_shape = {kernel->helper.threads, kernel->helper.shared_bytes, 1};
-    if (launcher->helper) BSM_TRY(enqueue(launcher->helper, helper_shape, &call->plan.helper, call->stream));
+    const block_shape prepass_shape = {kernel->prepass.threads, kernel->prepass.shared_bytes, 1};
+    if (launcher->prepass) BSM_TRY(enqueue(launcher->prepass, prepass_shape, &call->plan.prepass, call->stream));
     return enqueue(launcher->main, main_shape(kernel), &call->plan.main, call->stream);
 }
 

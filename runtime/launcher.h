@@ -7,7 +7,7 @@
 
 typedef struct {
     bsm_kernel kernel;
-    CUfunction helper, main;
+    CUfunction prepass, main;
     int resident_clusters;
 } bsm_launcher;
 

@@ -1,25 +1,17 @@
-// From a grouped op's routing to each group's span along the side CUT. A warp takes 32 groups at a time.
+// From a grouped op's routing to each group's span along RAGGED_DIM. A warp takes 32 groups at a time.
 #ifndef BSM_ROUTING_CUH
 #define BSM_ROUTING_CUH
 
-#include "prelude.cuh"
-
-constexpr bool RAGGED = GROUPING == MASKED || GROUPING == OFFSETS; // groups may end anywhere
-
-// Along a contiguous side, copies and stores start on a multiple of 16 bytes.
-DEVICE int origin_of(int begin) {
-    constexpr int UNIT = CUT == 2 ? 128 / BITS_OF<TYPE[0]> : CUT == 1 || !K_MAJOR[0] ? 8 : 1;
-    return begin & -UNIT;
-}
+#include "ragged.cuh"
 
 struct Span {
     int begin, end;
 
-    // How many strips of `width` cover it.
+    // The strips of `width` that cover the span.
     DEVICE u32 strips(u32 width) const { return begin == end ? 0 : (end - origin_of(begin) + width - 1) / width; }
 };
 
-// Each lane gets what `combine` makes of the values up to its own.
+// An inclusive scan over the warp's lanes.
 template <class T, class Combine> DEVICE T scan(T value, Combine combine) {
 #pragma unroll
     for (int distance = 1; distance < 32; distance *= 2) {
@@ -29,8 +21,8 @@ template <class T, class Combine> DEVICE T scan(T value, Combine combine) {
     return value;
 }
 
-// Of a lane's group. Whatever the routing holds, the spans are in order and end by `limit`. `last_end` carries over
-// from the 32 groups before.
+// The span of a lane's group. Whatever the routing holds, the spans are in order and end by `limit`. `last_end` carries
+// over from the 32 groups before.
 DEVICE Span span_of(int routing, int limit, int &last_end) {
     Span span = {0, max(0, min(routing, limit))};
     if constexpr (GROUPING == OFFSETS) {

@@ -47,7 +47,7 @@ def disassemble(source, arch):
             raise RuntimeError(result_of(program, "ProgramLog").decode())
         cubin = listing.with_suffix(".cubin")
         cubin.write_bytes(result_of(program, "CUBIN"))
-        dump = subprocess.check_output([CUDA / "bin/cuobjdump", "--dump-sass", cubin], text=True)
+        dump = subprocess.check_output(["cuobjdump", "--dump-sass", cubin], text=True)
         functions = [re.findall(r"/\*\w{4}\*/\s+(.*?) *;", text) for text in dump.split("Function :")[1:]]
         listing.write_text("\n\n".join(sorted("\n".join(instructions) for instructions in functions)))
     return listing
@@ -59,9 +59,8 @@ def compare(line):
     is_same = old.read_text() == new.read_text()
     if not is_same:
         counts = [len(listing.read_text().splitlines()) for listing in (old, new)]
-        print(
-            f"{line}\n    {counts[0]} and {counts[1]} instructions: diff {os.path.relpath(old)} {os.path.relpath(new)}"
-        )
+        paths = " ".join(map(os.path.relpath, (old, new)))
+        sys.stdout.write(f"{line}\n    {counts[0]} and {counts[1]} instructions: diff {paths}\n")
     return is_same
 
 

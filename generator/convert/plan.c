@@ -5,118 +5,112 @@
 #include "search/isa.h"
 #include "search/prelude.h"
 
-#include <ctype.h>
-
 // ---- The prelude
 
-static bsm_line rounding_of(const bsm_problem *p) {
-    bsm_line name = {0};
-    bsm_line_add(&name, "%s", bsm_rounding_name(p->rounding ? p->rounding : BSM_ROUND_RECIPROCAL));
-    for (char *at = name.text; *at; at++) *at = (char)toupper(*at);
-    return name;
-}
-
-void bsm_stream_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
+void bsm_convert_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_problem *p = &kernel->problem;
     const bsm_format_info *format = bsm_format_of(p->a);
-    const int *tile = kernel->config.values[STREAM_TILE], run = bsm_stream_value(kernel, STREAM_RUN);
-    const bool along_rows = bsm_stream_goes_along_rows(p);
-    const int isa = bsm_stream_value(kernel, STREAM_ISA);
+    const int *tile = kernel->config.values[CONVERT_TILE], vector = bsm_convert_value(kernel, CONVERT_VECTOR);
+    const bool along_rows = bsm_convert_goes_along_rows(p);
+    const int isa = bsm_convert_value(kernel, CONVERT_ISA);
     if (isa != BSM_AUTO) bsm_write_isa(isa, source);
     bsm_buffer_add(source, "\n// The problem\nconstexpr Type WIDE_TYPE = %s, CODE_TYPE = %s, SCALE_TYPE = %s;\n",
                    bsm_type_of(bsm_unquantized_type(p))->name, bsm_type_of(format->element)->name,
                    bsm_type_of(format->scale)->name);
     bsm_buffer_add(source, "constexpr int BLOCK_ROWS = %d, BLOCK_COLUMNS = %d;\n", bsm_block_rows(p), format->block_k);
-    bsm_buffer_add(source, "constexpr Layout A_SCALES_LIE = %s, D_SCALES_LIE = %s;\n", bsm_layout_name(p->a_scales),
+    bsm_buffer_add(source, "constexpr Layout A_SCALE_LAYOUT = %s, D_SCALE_LAYOUT = %s;\n", bsm_layout_name(p->a_scales),
                    bsm_layout_name(p->d_scales));
     bsm_buffer_add(source, "constexpr bool A_SHUFFLED = %s, D_SHUFFLED = %s;\n", bsm_bool_name(p->a_layout),
                    bsm_bool_name(p->d_layout));
     bsm_buffer_add(source, "constexpr bool A_ALIGNED = %s, D_ALIGNED = %s;\n", bsm_bool_name(!p->unaligned_ab),
                    bsm_bool_name(!p->unaligned_d));
-    bsm_buffer_add(source, "constexpr Rounding ROUNDING = %s;\n", rounding_of(p).text);
+    bsm_buffer_add(source, "constexpr Rounding ROUNDING = %s;\n", bsm_rounding_constant(p->rounding).text);
     bsm_buffer_add(source, "constexpr bool STATIC_SCALE = %s, POW2_SCALES = %s, INVERSE_GLOBAL = %s;\n",
                    bsm_bool_name(p->static_scale), bsm_bool_name(p->pow2_scales), bsm_bool_name(p->inverse_global));
     // The size of L1 is an attribute of the function, so each size needs a source, and thus a cubin, of its own.
     bsm_buffer_add(source, "\n// The config\n[[maybe_unused]] constexpr bool LARGE_L1 = %s;\n",
                    bsm_bool_name(kernel->prefers_l1));
-    bsm_buffer_add(source, "constexpr int TILE_ROWS = %d, TILE_COLUMNS = %d, THREADS = %d, RUN = %d;\n", tile[0],
-                   tile[1], kernel->threads, run);
-    if (kernel->stream.shelves)
-        bsm_buffer_add(source, "constexpr int SHELVES = %d;\n", kernel->stream.shelves);
+    bsm_buffer_add(source, "constexpr int TILE_ROWS = %d, TILE_COLUMNS = %d, THREADS = %d, VECTOR_SIZE = %d;\n",
+                   tile[0], tile[1], kernel->threads, vector);
+    if (kernel->convert.stages)
+        bsm_buffer_add(source, "constexpr int STAGES = %d;\n", kernel->convert.stages);
     else
         bsm_buffer_add(source, "constexpr int BLOCKS_PER_SM = %d;\n", kernel->blocks_per_sm);
-    bsm_buffer_add(source, "constexpr bool WHOLE_RUNS = %s, ALONG_ROWS = %s, LONG_ROWS = %s;\n",
-                   bsm_bool_name(p->k % run == 0), bsm_bool_name(along_rows),
+    bsm_buffer_add(source, "constexpr bool WHOLE_VECTORS = %s, ALONG_ROWS = %s, LONG_ROWS = %s;\n",
+                   bsm_bool_name(p->k % vector == 0), bsm_bool_name(along_rows),
                    bsm_bool_name(along_rows && p->k > tile[1]));
 }
 
 // ---- The plan
 
-bsm_stream_cover bsm_stream_cover_of(const bsm_kernel *kernel, int64_t m) {
+bsm_convert_cover bsm_convert_cover_of(const bsm_kernel *kernel, int64_t m) {
     const bsm_problem *p = &kernel->problem;
-    const int *tile = kernel->config.values[STREAM_TILE], block_k = bsm_format_of(p->a)->block_k;
-    const bool moves_scales = p->op == BSM_OP_CONVERT_SCALES, is_tiled = p->d_scales >= BSM_TILED_128X4;
+    const int *tile = kernel->config.values[CONVERT_TILE], block_k = bsm_format_of(p->a)->block_k;
+    const bool moves_scales = p->op == BSM_OP_CONVERT_SCALES, is_tiled = bsm_is_tiled(p->d_scales);
+    const bsm_layout_info *layout = bsm_layout_of(p->d_scales);
     const int64_t scale_rows = bsm_block_count(m, bsm_block_rows(p)), scale_columns = bsm_block_count(p->k, block_k);
-    bsm_stream_cover cover = {
+    bsm_convert_cover cover = {
         .rows = moves_scales ? scale_rows : m,
         .columns = moves_scales ? scale_columns : p->k,
-        .scale_rows = bsm_round_up(scale_rows, !is_tiled                        ? 1
-                                               : p->d_scales == BSM_TILED_128X4 ? 128
-                                                                                : 8),
-        .scale_columns = bsm_round_up(scale_columns, is_tiled ? 4 : 1),
+        .scale_rows = bsm_round_up(scale_rows, layout->tile_rows),
+        .scale_columns = bsm_round_up(scale_columns, layout->tile_columns),
     };
     const int64_t padded_columns = is_tiled ? cover.scale_columns * (moves_scales ? 1 : block_k) : cover.columns;
     cover.down = bsm_ceil_div(BSM_MAX(cover.rows, cover.scale_rows), tile[0]);
-    cover.across = bsm_stream_goes_along_rows(p) ? 1 : bsm_ceil_div(padded_columns, tile[1]);
+    cover.across = bsm_convert_goes_along_rows(p) ? 1 : bsm_ceil_div(padded_columns, tile[1]);
     return cover;
 }
 
-size_t bsm_stream_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
+size_t bsm_convert_workspace_limit(const bsm_problem *problem) {
+    return bsm_takes_two_passes(problem) ? BSM_AMAX_SLOTS * sizeof(unsigned) : 0;
+}
+
+size_t bsm_convert_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
     (void)m;
-    return bsm_takes_two_passes(&kernel->problem) ? BSM_PEAKS * sizeof(unsigned) : 0;
+    return bsm_convert_workspace_limit(&kernel->problem);
 }
 
 static bsm_convert_args args_of(const bsm_kernel *kernel, const bsm_checked_operands *operands) {
     const bsm_problem *p = &kernel->problem;
-    const bsm_stream_cover cover = bsm_stream_cover_of(kernel, operands->given->m);
-    const int evict = bsm_stream_value(kernel, STREAM_EVICT);
+    const bsm_convert_cover cover = bsm_convert_cover_of(kernel, operands->given->m);
+    const int evict = bsm_convert_value(kernel, CONVERT_EVICT);
     return (bsm_convert_args){
         .a = operands->views[BSM_A],
         .d = operands->views[BSM_D],
         .a_scales = operands->views[BSM_A_SCALES],
         .d_scales = operands->views[BSM_D_SCALES],
-        .tensor_scale = operands->views[p->a == BSM_FORMAT_NVFP4 ? BSM_GLOBAL_SCALE : BSM_D_SCALES].data,
-        .peaks = operands->given->workspace,
-        .a_policy = evict & STREAM_EVICT_A ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL,
-        .d_policy = evict & STREAM_EVICT_D ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL,
+        .tensor_scale = operands->views[bsm_format_of(p->a)->has_global_scale ? BSM_GLOBAL_SCALE : BSM_D_SCALES].data,
+        .amaxes = operands->given->workspace,
+        .a_policy = evict & CONVERT_EVICT_A ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL,
+        .d_policy = evict & CONVERT_EVICT_D ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL,
         .rows = (unsigned)cover.rows,
         .columns = (unsigned)cover.columns,
         .scale_rows = (unsigned)cover.scale_rows,
         .scale_columns = (unsigned)cover.scale_columns,
         .tiles = (unsigned)(cover.down * cover.across),
-        .prefetch_tiles = kernel->stream.shelves ? (unsigned)bsm_stream_value(kernel, STREAM_PREFETCH) : 0,
+        .prefetch_tiles = kernel->convert.stages ? (unsigned)bsm_convert_value(kernel, CONVERT_PREFETCH) : 0,
         .tiles_across = bsm_divisor_of(cover.across),
-        .release_early = bsm_stream_value(kernel, STREAM_PDL) == STREAM_PDL_EARLY,
+        .release_early = bsm_convert_value(kernel, CONVERT_PDL) == CONVERT_PDL_EARLY,
     };
 }
 
-void bsm_stream_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
-                     bsm_plan *plan) {
+void bsm_convert_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
+                      bsm_plan *plan) {
     bsm_launch_plan *launch = &plan->main;
     launch->args.convert = args_of(kernel, operands);
     launch->map_count = 0;
-    launch->dependent = bsm_stream_value(kernel, STREAM_PDL) != STREAM_PDL_OFF;
+    launch->dependent = bsm_convert_value(kernel, CONVERT_PDL) != CONVERT_PDL_OFF;
     launch->blocks = launch->args.convert.tiles;
-    if (bsm_stream_value(kernel, STREAM_GRID) == STREAM_GRID_RESIDENT)
+    if (bsm_convert_value(kernel, CONVERT_GRID) == CONVERT_GRID_RESIDENT)
         launch->blocks = BSM_MIN(launch->blocks, (unsigned)resident_blocks);
     if (kernel->problem.sm_limit) launch->blocks = BSM_MIN(launch->blocks, (unsigned)kernel->problem.sm_limit);
-    if (!kernel->helper.name) return;
+    if (!kernel->prepass.name) return;
 
-    bsm_launch_plan *survey = &plan->helper;
-    *survey = *launch;
-    survey->blocks = BSM_MIN(launch->blocks, (unsigned)BSM_MIN(kernel->stream.sm_count, BSM_PEAKS));
-    survey->args.convert.a_policy = BSM_EVICT_NORMAL;
-    if (!kernel->stream.shelves) return;
-    launch->blocks = survey->blocks;
-    if (!launch->args.convert.prefetch_tiles) survey->blocks = 1;
+    bsm_launch_plan *prepass = &plan->prepass;
+    *prepass = *launch;
+    prepass->blocks = BSM_MIN(launch->blocks, (unsigned)BSM_MIN(kernel->convert.sm_count, BSM_AMAX_SLOTS));
+    prepass->args.convert.a_policy = BSM_EVICT_NORMAL;
+    if (!kernel->convert.stages) return;
+    launch->blocks = prepass->blocks;
+    if (!launch->args.convert.prefetch_tiles) prepass->blocks = 1;
 }

@@ -12,22 +12,24 @@
 static void offer_with_refinements(bsm_enumeration *e, const bsm_config *config, bsm_level level) {
     bsm_kernel kernel;
     if (!bsm_offer(e, config, level, &kernel)) return;
-    const bool moves_elements = kernel.problem.op != BSM_OP_CONVERT_SCALES, holds = kernel.stream.shelves > 0;
-    const int prefetch = bsm_stream_value(&kernel, STREAM_PREFETCH);
+    const bool moves_elements = kernel.problem.op != BSM_OP_CONVERT_SCALES,
+               is_single_launch = kernel.convert.stages > 0;
+    const int prefetch = bsm_convert_value(&kernel, CONVERT_PREFETCH);
     const struct {
-        bsm_stream_slot slot;
+        bsm_convert_slot slot;
         int value, digit;
         bool applies;
     } changes[] = {
-        {STREAM_EVICT, STREAM_EVICT_A | STREAM_EVICT_D, bsm_takes_two_passes(&kernel.problem) ? 1 : 3, moves_elements},
-        {STREAM_GRID, STREAM_GRID_RESIDENT, 2, !holds},
-        {STREAM_EVICT, 0, 2, holds},
-        {STREAM_PREFETCH, 0, 3, holds},
-        {STREAM_PREFETCH, 2 * prefetch, 3, holds},
-        {STREAM_EVICT, STREAM_EVICT_D, 3, moves_elements},
-        {STREAM_PDL, STREAM_PDL_LATE, 3, true},
-        {STREAM_L1, !kernel.prefers_l1, 3, moves_elements},
-        {STREAM_PDL, STREAM_PDL_OFF, 4, true},
+        {CONVERT_EVICT, CONVERT_EVICT_A | CONVERT_EVICT_D, bsm_takes_two_passes(&kernel.problem) ? 1 : 3,
+         moves_elements},
+        {CONVERT_GRID, CONVERT_GRID_RESIDENT, 2, !is_single_launch},
+        {CONVERT_EVICT, 0, 2, is_single_launch},
+        {CONVERT_PREFETCH, 0, 3, is_single_launch},
+        {CONVERT_PREFETCH, 2 * prefetch, 3, is_single_launch},
+        {CONVERT_EVICT, CONVERT_EVICT_D, 3, moves_elements},
+        {CONVERT_PDL, CONVERT_PDL_LATE, 3, true},
+        {CONVERT_L1, !kernel.prefers_l1, 3, moves_elements},
+        {CONVERT_PDL, CONVERT_PDL_OFF, 4, true},
     };
     for (int i = 0; i < BSM_COUNT(changes); i++) {
         bsm_config changed = *config;
@@ -37,58 +39,62 @@ static void offer_with_refinements(bsm_enumeration *e, const bsm_config *config,
     }
 }
 
-static void offer_tiles(bsm_enumeration *e, const bsm_problem *problem, bsm_config config, int run, bsm_level level) {
-    const int threads = config.values[STREAM_THREADS][0];
-    const bool is_fixed = bsm_stream_goes_along_rows(problem) || bsm_block_rows(problem) > 1; // by the format
-    for (int runs = 1; runs <= 16; runs *= 2) {
-        const int area = threads * run * runs;
-        for (int columns = 8 * run; columns <= BSM_MIN(area, 65536); columns *= 2) {
-            config.values[STREAM_TILE][0] = area / columns;
-            config.values[STREAM_TILE][1] = columns;
-            level.multiples = runs == 2 || runs == 4 ? 0 : 1;
+static void offer_tiles(bsm_enumeration *e, const bsm_problem *problem, bsm_config config, int vector,
+                        bsm_level level) {
+    const int threads = config.values[CONVERT_THREADS][0];
+    const bool is_fixed = bsm_convert_goes_along_rows(problem) || bsm_block_rows(problem) > 1; // by the format
+    for (int vector_count = 1; vector_count <= 16; vector_count *= 2) {
+        const int area = threads * vector * vector_count;
+        for (int columns = 8 * vector; columns <= BSM_MIN(area, 65536); columns *= 2) {
+            config.values[CONVERT_TILE][0] = area / columns;
+            config.values[CONVERT_TILE][1] = columns;
+            level.multiples = vector_count == 2 || vector_count == 4 ? 0 : 1;
             if (!is_fixed && __builtin_ctz((unsigned)columns) % 2 == 0) level.multiples += 2;
             offer_with_refinements(e, &config, level);
         }
     }
 }
 
-// `families` has one for each conversion, in the ops' order.
-static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_family *const families[]) {
+static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_family *const *families) {
     const bool moves_scales = problem->op == BSM_OP_CONVERT_SCALES;
-    bsm_config config = bsm_config_of(families[problem->op - BSM_OP_QUANTIZE]);
+    bsm_config config = bsm_config_of(families[problem->op]);
     for (int threads = 64; threads <= 1024; threads *= 2) {
-        config.values[STREAM_THREADS][0] = threads;
+        config.values[CONVERT_THREADS][0] = threads;
         bsm_level level = {.clusters = threads == 256 ? 0 : threads == 64 ? 3 : threads == 1024 ? 2 : 1};
         if (moves_scales) offer_tiles(enumeration, problem, config, 4, level);
-        for (int run = 8; run <= 32 && !moves_scales; run *= 2) {
-            config.values[STREAM_RUN][0] = run;
-            level.instructions = run == 16 ? 0 : run / 32 + 1;
-            offer_tiles(enumeration, problem, config, run, level);
+        for (int vector = 8; vector <= 32 && !moves_scales; vector *= 2) {
+            config.values[CONVERT_VECTOR][0] = vector;
+            level.instructions = vector == 16 ? 0 : vector / 32 + 1;
+            offer_tiles(enumeration, problem, config, vector, level);
         }
-        bsm_config holding = config;
-        holding.values[STREAM_RUN][0] = 8;
-        holding.values[STREAM_GRID][0] = STREAM_GRID_HOLDING;
+        bsm_config single_launch = config;
+        single_launch.values[CONVERT_VECTOR][0] = 8;
+        single_launch.values[CONVERT_GRID][0] = CONVERT_GRID_SINGLE_LAUNCH;
         level.instructions = 0;
-        if (bsm_takes_two_passes(problem)) offer_tiles(enumeration, problem, holding, 8, level);
+        if (bsm_takes_two_passes(problem)) offer_tiles(enumeration, problem, single_launch, 8, level);
     }
 }
 
-void bsm_sm90_stream_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    static const bsm_family *const families[] = {&bsm_sm90_quantize, &bsm_sm90_dequantize, &bsm_sm90_convert_scales};
+void bsm_sm90_convert_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
+    static const bsm_family *const families[BSM_OP_END] = {[BSM_OP_QUANTIZE] = &bsm_sm90_quantize,
+                                                           [BSM_OP_DEQUANTIZE] = &bsm_sm90_dequantize,
+                                                           [BSM_OP_CONVERT_SCALES] = &bsm_sm90_convert_scales};
     if (bsm_has_own_families(device)) enumerate(enumeration, problem, families);
 }
 
-void bsm_portable_stream_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    static const bsm_family *const families[] = {&bsm_portable_quantize, &bsm_portable_dequantize,
-                                                 &bsm_portable_convert_scales};
+void bsm_portable_convert_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem,
+                                    const bsm_device *device) {
+    static const bsm_family *const families[BSM_OP_END] = {[BSM_OP_QUANTIZE] = &bsm_portable_quantize,
+                                                           [BSM_OP_DEQUANTIZE] = &bsm_portable_dequantize,
+                                                           [BSM_OP_CONVERT_SCALES] = &bsm_portable_convert_scales};
     if (!bsm_has_own_families(device)) enumerate(enumeration, problem, families);
 }
 
-bool bsm_stream_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
-    const bsm_stream_cover cover = bsm_stream_cover_of(kernel, kernel->problem.m);
-    const int width = kernel->config.values[STREAM_TILE][1];
+bool bsm_convert_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_convert_cover cover = bsm_convert_cover_of(kernel, kernel->problem.m);
+    const int width = kernel->config.values[CONVERT_TILE][1];
     if (width > 128 && width >= 2 * cover.columns) return true;
-    return bsm_stream_value(kernel, STREAM_GRID) == STREAM_GRID_RESIDENT &&
+    return bsm_convert_value(kernel, CONVERT_GRID) == CONVERT_GRID_RESIDENT &&
            cover.down * cover.across <= (int64_t)kernel->blocks_per_sm * device->sm_count;
 }
 
@@ -98,12 +104,12 @@ bool bsm_stream_is_pointless(const bsm_kernel *kernel, const bsm_device *device)
 static double instructions_of(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
     const bsm_format_info *format = bsm_format_of(p->a);
-    const int *tile = kernel->config.values[STREAM_TILE], run = bsm_stream_value(kernel, STREAM_RUN);
-    const bool scales_each_run = p->op == BSM_OP_QUANTIZE && format->block_k && bsm_block_rows(p) == 1;
+    const int *tile = kernel->config.values[CONVERT_TILE], vector = bsm_convert_value(kernel, CONVERT_VECTOR);
+    const bool scales_each_vector = p->op == BSM_OP_QUANTIZE && format->block_k && bsm_block_rows(p) == 1;
     const double per_element = p->op == BSM_OP_QUANTIZE && format->element == BSM_E2M1 ? 10.5 : 3.5;
-    const double per_run = 20 + (scales_each_run ? 50 + 2 * log2((double)format->block_k / run) : 0);
-    const double per_tile = 40 + (p->op == BSM_OP_QUANTIZE && !scales_each_run ? 45 : 0);
-    return per_tile + (double)tile[0] * tile[1] / kernel->threads * (per_element + per_run / run);
+    const double per_vector = 20 + (scales_each_vector ? 50 + 2 * log2((double)format->block_k / vector) : 0);
+    const double per_tile = 40 + (p->op == BSM_OP_QUANTIZE && !scales_each_vector ? 45 : 0);
+    return per_tile + (double)tile[0] * tile[1] / kernel->threads * (per_element + per_vector / vector);
 }
 
 static double wide_bytes_of(const bsm_problem *p, int64_t count) {
@@ -113,11 +119,11 @@ static double wide_bytes_of(const bsm_problem *p, int64_t count) {
 // What the pattern of accesses adds to the time, as a share of it.
 static double overhead_of(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
-    const int *tile = kernel->config.values[STREAM_TILE];
-    const double bytes = bsm_stream_bytes_per_thread(kernel);
-    const double vectors = fmax(wide_bytes_of(p, bsm_stream_value(kernel, STREAM_RUN)) / 16, 1);
-    // With several vectors to a run, each access of a warp touches its sectors in part.
-    const double scatter = (vectors - 1) * (vectors - 1) *
+    const int *tile = kernel->config.values[CONVERT_TILE];
+    const double bytes = bsm_convert_bytes_per_thread(kernel);
+    const double accesses = fmax(wide_bytes_of(p, bsm_convert_value(kernel, CONVERT_VECTOR)) / 16, 1);
+    // If a vector takes several 16-byte accesses, each of them touches its sectors in part.
+    const double scatter = (accesses - 1) * (accesses - 1) *
                            (p->op == BSM_OP_DEQUANTIZE ? 0.04
                             : bsm_takes_two_passes(p)  ? 0.02
                                                        : 0.008);
@@ -125,7 +131,7 @@ static double overhead_of(const bsm_kernel *kernel) {
     const double shape = 0.5 / tile[1] + (p->d_scales ? 0.1 / (tile[0] + 4) : 0);
     const double depth = (p->op == BSM_OP_DEQUANTIZE ? 4 / bytes + bytes / 1000 : 0.6 / bytes + bytes / 8000) +
                          0.004 * fabs(log2(kernel->threads / 192.0));
-    return scatter + shape + depth + (bsm_stream_value(kernel, STREAM_GRID) == STREAM_GRID_RESIDENT ? 0.06 : 0) +
+    return scatter + shape + depth + (bsm_convert_value(kernel, CONVERT_GRID) == CONVERT_GRID_RESIDENT ? 0.06 : 0) +
            (kernel->prefers_l1 ? 0 : 0.08);
 }
 
@@ -133,7 +139,7 @@ static double overhead_of(const bsm_kernel *kernel) {
 // that hint slows a long stream.
 static double traffic_of(const bsm_kernel *kernel, const bsm_device *device, int64_t sweeps) {
     const bsm_problem *p = &kernel->problem;
-    const bool evicts = bsm_stream_value(kernel, STREAM_EVICT) & STREAM_EVICT_A;
+    const bool evicts = bsm_convert_value(kernel, CONVERT_EVICT) & CONVERT_EVICT_A;
     const double input = wide_bytes_of(p, p->m * p->k), kept = (evicts ? 0.5 : 0.3) * (double)device->l2_bytes;
     const double again =
         bsm_takes_two_passes(p) ? fmax(input - kept, 0.3 * input) : input * fmin(0.1 * (double)(sweeps - 1), 1);
@@ -141,39 +147,40 @@ static double traffic_of(const bsm_kernel *kernel, const bsm_device *device, int
 }
 
 // One block on each SM, which has only its own warps to hide its instructions' latency.
-static double holding_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
+static double single_launch_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *p = &kernel->problem;
-    const bsm_stream_cover cover = bsm_stream_cover_of(kernel, p->m);
+    const bsm_convert_cover cover = bsm_convert_cover_of(kernel, p->m);
     const int blocks = p->sm_limit ? BSM_MIN(p->sm_limit, device->sm_count) : device->sm_count;
     const double turns = (double)bsm_ceil_div(cover.down * cover.across, blocks);
     const double held = (double)blocks * kernel->shared_bytes, kept = 0.1 * (double)device->l2_bytes;
     const double again = fmax(wide_bytes_of(p, p->m * p->k) - held - kept, 0);
-    const double vectors = wide_bytes_of(p, bsm_stream_value(kernel, STREAM_RUN)) / 16; // each reads whole sectors
-    const double memory_us = vectors * (bsm_problem_bytes(p) + again) / (0.91 * device->memory_bytes_per_us);
+    const double accesses =
+        wide_bytes_of(p, bsm_convert_value(kernel, CONVERT_VECTOR)) / 16; // each reads whole sectors
+    const double memory_us = accesses * (bsm_problem_bytes(p) + again) / (0.91 * device->memory_bytes_per_us);
     const double compute_us =
         turns * instructions_of(kernel) * fmax(kernel->threads / 128.0, 3) / (1e3 * device->clock_ghz);
-    const double latency_us = 1.6 + 1.2 * (bsm_stream_value(kernel, STREAM_PREFETCH) <= 0) +
-                              0.8 * (bsm_stream_value(kernel, STREAM_PDL) != STREAM_PDL_LATE);
-    // Few shelves keep too few loads in flight, and over a long stream some SMs fall behind.
-    const double overhead =
-        0.08 * (kernel->stream.shelves < 4) + 0.04 * fmin(turns / 512, 1) + 1.0 / kernel->config.values[STREAM_TILE][1];
+    const double latency_us = 1.6 + 1.2 * (bsm_convert_value(kernel, CONVERT_PREFETCH) <= 0) +
+                              0.8 * (bsm_convert_value(kernel, CONVERT_PDL) != CONVERT_PDL_LATE);
+    // Few stages keep too few loads in flight, and over a long stream some SMs fall behind.
+    const double overhead = 0.08 * (kernel->convert.stages < 4) + 0.04 * fmin(turns / 512, 1) +
+                            1.0 / kernel->config.values[CONVERT_TILE][1];
     // Memory has little to do while the held tiles are converted.
-    const double exposed = fmin(kernel->stream.shelves / fmax(turns, 1), 1);
+    const double exposed = fmin(kernel->convert.stages / fmax(turns, 1), 1);
     return latency_us + 0.9 * exposed * compute_us + fmax((1 + overhead) * memory_us, 1.3 * (1 - exposed) * compute_us);
 }
 
-double bsm_stream_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
-    if (kernel->stream.shelves) return holding_estimate_us(kernel, device);
+double bsm_convert_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
+    if (kernel->convert.stages) return single_launch_estimate_us(kernel, device);
     const bsm_problem *p = &kernel->problem;
-    const bsm_stream_cover cover = bsm_stream_cover_of(kernel, p->m);
+    const bsm_convert_cover cover = bsm_convert_cover_of(kernel, p->m);
     const int64_t sweeps =
-        bsm_stream_goes_along_rows(p) ? bsm_ceil_div(BSM_MAX(p->k, 1), kernel->config.values[STREAM_TILE][1]) : 1;
+        bsm_convert_goes_along_rows(p) ? bsm_ceil_div(BSM_MAX(p->k, 1), kernel->config.values[CONVERT_TILE][1]) : 1;
     const int64_t tiles_per_sm = bsm_ceil_div(cover.down * cover.across, p->sm_limit ? p->sm_limit : device->sm_count);
     const double issue_us = (double)sweeps * instructions_of(kernel) / (1e3 * device->clock_ghz); // of one warp
 
     const double memory_us = traffic_of(kernel, device, sweeps) / (0.93 * device->memory_bytes_per_us);
     const double compute_us = 1.3 * issue_us * (double)tiles_per_sm * fmax(kernel->threads / 128.0, 1);
-    const double launch_us = 1 + 0.1 * (bsm_stream_value(kernel, STREAM_PDL) != STREAM_PDL_EARLY);
+    const double launch_us = 1 + 0.1 * (bsm_convert_value(kernel, CONVERT_PDL) != CONVERT_PDL_EARLY);
     const double latency_us = launch_us * (bsm_takes_two_passes(p) ? 3 : 1) + 0.8 * (double)(sweeps - 1) + 3 * issue_us;
     return latency_us + (1 + overhead_of(kernel)) * pow(pow(memory_us, 4) + pow(compute_us, 4), 0.25);
 }

@@ -13,8 +13,10 @@ typedef enum {
     PORTABLE_SLICES,
     PORTABLE_STAGES,
     PORTABLE_ISA,
-    PORTABLE_BAND
+    PORTABLE_BAND,
+    PORTABLE_PARAM_COUNT
 } bsm_portable_slot;
+_Static_assert((int)PORTABLE_PARAM_COUNT <= BSM_PARAMS_MAX, "raise BSM_PARAMS_MAX");
 
 void bsm_portable_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
 void bsm_sm100_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
@@ -22,7 +24,6 @@ void bsm_sm120_enumerate(bsm_enumeration *enumeration, const bsm_problem *proble
 bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_portable_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
-size_t bsm_portable_workspace_bytes(const bsm_kernel *kernel, int64_t m);
 void bsm_portable_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
                        bsm_plan *plan);
 

@@ -15,16 +15,20 @@ enum {
 };
 
 static const bsm_param each[] = {
-    {"tile", "the rows of A and of B that one block takes", PORTABLE_TILE, 2, 8, 256, NULL},
-    {"warps", "how many share a tile along M and along N", PORTABLE_WARPS, 2, 1, WARPS_MAX, NULL},
-    {"slices", "sets of those warps that share its K", PORTABLE_SLICES, 1, 1, WARPS_MAX, NULL},
-    {"stages", "in shared memory, each with a step of K for each slice", PORTABLE_STAGES, 1, 2, 8, NULL},
-    BSM_ISA_PARAM(PORTABLE_ISA),
-    {"band", "tiles along M that walk along N together", PORTABLE_BAND, 1, 1, 1024, NULL},
+    [PORTABLE_TILE] = {"tile", "the rows of A and of B that one block takes", PORTABLE_TILE, 2, 8, 256, NULL},
+    [PORTABLE_WARPS] = {"warps", "how many share a tile along M and along N", PORTABLE_WARPS, 2, 1, WARPS_MAX, NULL},
+    [PORTABLE_SLICES] = {"slices", "sets of those warps that share its K", PORTABLE_SLICES, 1, 1, WARPS_MAX, NULL},
+    [PORTABLE_STAGES] = {"stages", "in shared memory, each with a step of K for each slice", PORTABLE_STAGES, 1, 2, 8,
+                         NULL},
+    [PORTABLE_ISA] = BSM_ISA_PARAM(PORTABLE_ISA),
+    [PORTABLE_BAND] = {"band", "tiles along M that walk along N together", PORTABLE_BAND, 1, 1, 1024, NULL},
 };
-static const bsm_param *const portable_params[] = {each, each + 1, each + 2, each + 3, each + 4, each + 5, NULL};
-static const bsm_param *const sm100_params[] = {each, each + PORTABLE_STAGES, each + PORTABLE_BAND, NULL};
-static const bsm_param *const sm120_params[] = {each, each + 1, each + 2, each + 3, each + PORTABLE_BAND, NULL};
+#define PARAM(name) &each[PORTABLE_##name]
+static const bsm_param *const portable_params[] = {PARAM(TILE), PARAM(WARPS), PARAM(SLICES), PARAM(STAGES),
+                                                   PARAM(ISA),  PARAM(BAND),  NULL};
+static const bsm_param *const sm100_params[] = {PARAM(TILE), PARAM(STAGES), PARAM(BAND), NULL};
+static const bsm_param *const sm120_params[] = {PARAM(TILE),   PARAM(WARPS), PARAM(SLICES),
+                                                PARAM(STAGES), PARAM(BAND),  NULL};
 
 // ---- Warps
 
@@ -87,10 +91,10 @@ static int scale_bytes_of(const bsm_kernel *kernel, bsm_side side) {
     return l->tile[side] * (l->slices * l->step_k / x.block_k + (x.scale_layout == BSM_ROW_MAJOR ? 4 : 0));
 }
 
-// As templates/sm100/products.cuh has them. Returns the bytes of a stage.
+// Lays out the scale atoms that templates/sm100/products.cuh copies to tensor memory. Returns the bytes of a stage.
 static int lay_out_atoms(bsm_kernel *kernel, int used) {
     bsm_portable_layout *l = &kernel->portable;
-    const int words = l->step_k / (kernel->problem.b == BSM_FORMAT_NVFP4 ? 16 : 32) / 4;
+    const int words = l->step_k / BSM_MIN(bsm_format_of(kernel->problem.b)->block_k, 32) / 4;
     int columns = l->tile[0];
     used = (int)bsm_round_up(used, 128);
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
@@ -144,7 +148,7 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
 
 // ---- The families
 
-// Given the route.
+// The part that the families share, once each has chosen its route.
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     kernel->template_name = kernel->portable.route == PORTABLE_TENSOR_MEMORY ? "sm100/gemm.cu" : "portable/gemm.cu";
     kernel->cluster_size = 1;
@@ -215,8 +219,7 @@ static bsm_status resolve_sm120(bsm_kernel *kernel, const bsm_device *device) {
 
 #define PORTABLE_FAMILY                                                                                                \
     .function_name = "blocksmith_gemm", .is_pointless = bsm_portable_is_pointless,                                     \
-    .estimate_us = bsm_portable_estimate_us, .write_prelude = bsm_portable_write_prelude,                              \
-    .workspace_bytes = bsm_portable_workspace_bytes, .plan = bsm_portable_plan
+    .estimate_us = bsm_portable_estimate_us, .write_prelude = bsm_portable_write_prelude, .plan = bsm_portable_plan
 
 const bsm_family bsm_portable = {
     .name = "portable",

@@ -57,7 +57,7 @@ void bsm_sm120_enumerate(bsm_enumeration *enumeration, const bsm_problem *proble
 bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     (void)device;
     const bsm_portable_layout *l = &kernel->portable;
-    const int64_t *largest = bsm_census_of(&kernel->problem)->largest;
+    const int64_t *largest = bsm_work_summary_of(&kernel->problem)->largest;
     if (l->route == PORTABLE_TENSOR_MEMORY) return l->tile[0] >= 2 * BSM_MAX(largest[BSM_ALONG_M], 16);
     return l->tile[0] >= 2 * BSM_MAX(largest[BSM_ALONG_M], 8) || l->tile[1] >= 2 * BSM_MAX(largest[BSM_ALONG_N], 16) ||
            (l->slices > 1 && (int64_t)l->slices * l->step_k >= 2 * largest[BSM_ALONG_K]);
@@ -100,12 +100,12 @@ static double stage_clocks(const bsm_kernel *kernel, const bsm_device *device) {
 static void count_work(const bsm_kernel *kernel, double *tiles, double *stages) {
     const bsm_problem *problem = &kernel->problem;
     const bsm_portable_layout *l = &kernel->portable;
-    const bsm_census *census = bsm_census_of(problem);
+    const bsm_work_summary *summary = bsm_work_summary_of(problem);
     *tiles = *stages = 0;
-    for (int i = 0; i < BSM_MAX(census->class_count, 1); i++) {
-        int64_t sides[] = {census->largest[0], census->largest[1], census->largest[2]};
-        if (census->class_count) sides[problem->cut] = census->classes[i].length;
-        const int64_t count = (census->class_count ? census->classes[i].groups : problem->groups) *
+    for (int i = 0; i < BSM_MAX(summary->class_count, 1); i++) {
+        int64_t sides[] = {summary->largest[0], summary->largest[1], summary->largest[2]};
+        if (summary->class_count) sides[problem->cut] = summary->classes[i].length;
+        const int64_t count = (summary->class_count ? summary->classes[i].groups : problem->groups) *
                               bsm_ceil_div(sides[0], l->tile[0]) * bsm_ceil_div(sides[1], l->tile[1]);
         *tiles += (double)count;
         *stages += (double)count * (double)bsm_ceil_div(sides[2], (int64_t)l->slices * l->step_k);

@@ -2,31 +2,13 @@
 
 #include "base/numbers.h"
 
-enum { BY_TENSOR = 1, BY_ROW = 2, BY_BLOCK = 4, MX = 8, NVFP4 = 16, FP32_SCALES = BY_TENSOR | BY_ROW | BY_BLOCK };
-
-// The formats for which each rounding has a formula.
-static const int reach[] = {
-    [BSM_ROUND_RECIPROCAL] = FP32_SCALES,
-    [BSM_ROUND_DIVIDE] = FP32_SCALES,
-    [BSM_ROUND_VLLM] = BY_ROW | BY_BLOCK,
-    [BSM_ROUND_SGLANG] = BY_BLOCK | NVFP4,
-    [BSM_ROUND_DEEPGEMM] = BY_BLOCK,
-    [BSM_ROUND_DEEPSEEK] = BY_BLOCK,
-    [BSM_ROUND_FLASHINFER] = BY_BLOCK,
-    [BSM_ROUND_INDUCTOR] = BY_ROW,
-    [BSM_ROUND_FLOOR] = MX,
-    [BSM_ROUND_CEIL] = MX,
-    [BSM_ROUND_EVEN] = MX,
-    [BSM_ROUND_RCEIL] = MX,
-    [BSM_ROUND_TORCHAO] = NVFP4,
-    [BSM_ROUND_TORCHAO_CUDA] = NVFP4,
-};
-
-static int kind_of(const bsm_problem *p) {
+// Whether one scale serves the whole tensor: FP8's only one, or a global one above the blocks' scales.
+static bool has_tensor_scale(const bsm_problem *p) {
     const bsm_format_info *format = bsm_format_of(p->a);
-    if (bsm_is_microscaled(p->a)) return format->scale == BSM_E8M0 ? MX : NVFP4;
-    return format->block_k != BSM_WHOLE ? BY_BLOCK : bsm_block_rows(p) == BSM_WHOLE ? BY_TENSOR : BY_ROW;
+    return format->scaling == BSM_PER_TENSOR || format->has_global_scale;
 }
+
+static bool has_scales_along_k(const bsm_problem *p) { return bsm_format_of(p->a)->block_k != BSM_WHOLE; }
 
 bsm_type bsm_unquantized_type(const bsm_problem *problem) {
     return bsm_wide_type(problem->op == BSM_OP_QUANTIZE ? problem->input : problem->out);
@@ -35,7 +17,7 @@ bsm_type bsm_unquantized_type(const bsm_problem *problem) {
 int bsm_block_rows(const bsm_problem *problem) { return bsm_format_of(problem->a)->block_rows[BSM_SIDE_B]; }
 
 bool bsm_takes_two_passes(const bsm_problem *problem) {
-    return problem->op == BSM_OP_QUANTIZE && !problem->static_scale && kind_of(problem) & (BY_TENSOR | NVFP4);
+    return problem->op == BSM_OP_QUANTIZE && !problem->static_scale && has_tensor_scale(problem);
 }
 
 bool bsm_has_conversion_options(const bsm_problem *p) {
@@ -47,13 +29,11 @@ static bool mixes_rows(const bsm_problem *p) {
 }
 
 static void fill_defaults(bsm_problem *p) {
-    const int kind = kind_of(p);
-    if (kind & (BY_TENSOR | BY_ROW)) p->d_scales = BSM_ROW_MAJOR;
-    if (!mixes_rows(p)) p->batch_invariant = 0; // every kernel is, so one key will do
+    if (!has_scales_along_k(p)) p->d_scales = BSM_ROW_MAJOR;
+    if (!mixes_rows(p)) p->batch_invariant = 0; // every such kernel is invariant, so both spellings share a key
     if (p->op != BSM_OP_QUANTIZE) return;
     if (!p->input) p->input = BSM_TYPE_BF16;
-    if (!p->rounding)
-        p->rounding = kind == MX ? BSM_ROUND_FLOOR : kind == NVFP4 ? BSM_ROUND_TORCHAO : BSM_ROUND_RECIPROCAL;
+    if (!p->rounding) p->rounding = bsm_format_of(p->a)->default_rounding;
     if (p->rounding == BSM_ROUND_FLASHINFER) p->pow2_scales = 1;
 }
 
@@ -77,21 +57,21 @@ static const char *against_layout(const bsm_problem *p, bsm_layout rows, bsm_lay
     if (bsm_is_microscaled(p->a))
         return scales == BSM_COLUMN_MAJOR ? "microscales lie by row, 128x4 or 8x4 (a_scales, d_scales)" : NULL;
     if (rows == BSM_SHUFFLED) return "only microscaled rows can be shuffled";
-    return scales > BSM_COLUMN_MAJOR ? "fp32 scales lie by row or by column (a_scales, d_scales)" : NULL;
+    return bsm_is_tiled(scales) ? "fp32 scales lie by row or by column (a_scales, d_scales)" : NULL;
 }
 
 static const char *against_quantize(const bsm_problem *p) {
     if (p->out) return "quantize has no out: the dtype is what it writes, and input what it reads";
     if (p->batch_invariant) return "a scale that is computed from several rows cannot be batch_invariant";
     if (p->a_layout || p->a_scales) return "quantize reads plain rows; d_layout and d_scales say what it writes";
-    if (p->static_scale && !(kind_of(p) & (BY_TENSOR | NVFP4))) return "static_scale is for fp8-tensor and nvfp4";
+    if (p->static_scale && !has_tensor_scale(p)) return "static_scale is for fp8-tensor and nvfp4";
     if (p->pow2_scales && (bsm_is_microscaled(p->a) || p->static_scale || p->rounding == BSM_ROUND_INDUCTOR))
         return "pow2_scales is for fp32 scales that are computed, by any rounding but inductor";
     return NULL;
 }
 
 static const char *against_op(const bsm_problem *p) {
-    if (p->inverse_global && (p->a != BSM_FORMAT_NVFP4 || p->op == BSM_OP_CONVERT_SCALES))
+    if (p->inverse_global && (!bsm_format_of(p->a)->has_global_scale || p->op == BSM_OP_CONVERT_SCALES))
         return "inverse_global is for quantize and dequantize in nvfp4";
     if (p->op == BSM_OP_QUANTIZE) return against_quantize(p);
     if (p->input || p->rounding || p->static_scale || p->pow2_scales)
@@ -101,14 +81,15 @@ static const char *against_op(const bsm_problem *p) {
                                           : NULL;
     if (p->out || p->unaligned_ab || p->unaligned_d)
         return "convert_scales touches no elements (out, unaligned_ab, unaligned_d)";
-    return kind_of(p) & (BY_TENSOR | BY_ROW) ? "only block scales have layouts to convert" : NULL;
+    return has_scales_along_k(p) ? NULL : "only block scales have layouts to convert";
 }
 
 static bsm_status check_rounding(const bsm_problem *p) {
-    if (p->op != BSM_OP_QUANTIZE || reach[p->rounding] & kind_of(p)) return BSM_OK;
+    const unsigned roundings = bsm_format_of(p->a)->roundings;
+    if (p->op != BSM_OP_QUANTIZE || roundings >> p->rounding & 1) return BSM_OK;
     bsm_line known = {0};
-    for (int i = 0; i < BSM_COUNT(reach); i++)
-        if (reach[i] & kind_of(p))
+    for (int i = 0; i < BSM_ROUNDING_END; i++)
+        if (roundings >> i & 1)
             bsm_line_add(&known, "%s%s", *known.text ? ", " : "", bsm_rounding_name((bsm_rounding)i));
     return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: the roundings of this dtype are %s", bsm_problem_text(p).text, known.text);
 }

@@ -8,10 +8,30 @@
 enum { TMA_ALIGNMENT = 16 };
 static const int64_t SPAN_MAX_BYTES = (int64_t)1 << 40; // TMA's limit on a stride
 
+#define ROLE(field, side)                                                                                              \
+    { #field, offsetof(bsm_operands, field), side }
+static const struct {
+    const char *name;
+    size_t offset;
+    bsm_side side; // whose rows it has
+} roles[BSM_ROLE_COUNT] = {
+    [BSM_A] = ROLE(a, BSM_SIDE_A),
+    [BSM_B] = ROLE(b, BSM_SIDE_B),
+    [BSM_A_SCALES] = ROLE(a_scales, BSM_SIDE_A),
+    [BSM_B_SCALES] = ROLE(b_scales, BSM_SIDE_B),
+    [BSM_GLOBAL_SCALE] = ROLE(global_scale, BSM_SIDE_B),
+    [BSM_ROUTING] = ROLE(routing, BSM_SIDE_A),
+    [BSM_C] = ROLE(c, BSM_SIDE_A),
+    [BSM_D] = ROLE(d, BSM_SIDE_A),
+    [BSM_D_SCALES] = ROLE(d_scales, BSM_SIDE_A),
+};
+
+const char *bsm_role_name(bsm_role role) { return roles[role].name; }
+
 // ---- Shapes
 //
-// Every launch needs them, so they are written in place. To copy a struct whose fields were just stored
-// stalls the processor for longer than all the rest takes.
+// Shapes are written in place because every launch needs them: copying a struct whose fields were just stored stalls
+// store forwarding for longer than all the rest takes.
 
 static bool has_groups(const bsm_problem *p, bsm_role role) {
     if (role == BSM_ROUTING) return false;
@@ -29,19 +49,18 @@ static void align_for_tma(bsm_matrix_shape *shape, const char *remedy) {
 
 static void shape_elements(const bsm_problem *problem, bsm_side side, int64_t rows, bsm_matrix_shape *shape) {
     const bsm_operand_info x = bsm_operand_of(problem, side);
-    *shape = (bsm_matrix_shape){x.name, .rows = rows, .columns = problem->k, .type = x.element, .layout = x.layout};
+    *shape = (bsm_matrix_shape){.rows = rows, .columns = problem->k, .type = x.element, .layout = x.layout};
     if (!problem->unaligned_ab) align_for_tma(shape, bsm_is_microscaled(problem->b) ? NULL : "unaligned_ab");
 }
 
 static void shape_scales(const bsm_problem *problem, bsm_side side, int64_t rows, bsm_matrix_shape *shape) {
     const bsm_operand_info x = bsm_operand_of(problem, side);
-    const bool tiled = x.scale_layout >= BSM_TILED_128X4;
-    *shape = (bsm_matrix_shape){.name = side == BSM_SIDE_A ? "a_scales" : "b_scales",
-                                .rows = x.scaled ? bsm_block_count(rows, x.block_rows) : 0,
+    const bool tiled = bsm_is_tiled(x.scale_layout);
+    *shape = (bsm_matrix_shape){.rows = x.scaled ? bsm_block_count(rows, x.block_rows) : 0,
                                 .columns = bsm_block_count(problem->k, x.block_k),
                                 .type = x.scale,
                                 .layout = x.scale_layout,
-                                .is_packed = x.block_k == BSM_WHOLE || tiled,
+                                .is_contiguous = x.block_k == BSM_WHOLE || tiled,
                                 .alignment = 4,
                                 .stride_unit = tiled           ? 4
                                                : x.microscaled ? bsm_block_count(32, x.block_k)
@@ -49,18 +68,17 @@ static void shape_scales(const bsm_problem *problem, bsm_side side, int64_t rows
 }
 
 static void shape_output(const bsm_problem *problem, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
-    *shape = (bsm_matrix_shape){"d", .rows = m, .columns = problem->n, .type = bsm_output_type(problem)};
+    *shape = (bsm_matrix_shape){.rows = m, .columns = bsm_output_columns(problem), .type = bsm_output_type(problem)};
     if (role == BSM_C) {
-        shape->name = "c";
-        shape->is_packed = problem->bias == BSM_BIAS_VECTOR;
-        if (problem->bias != BSM_BIAS_MATRIX) shape->rows = shape->is_packed;
+        shape->is_contiguous = problem->bias == BSM_BIAS_VECTOR;
+        if (problem->bias != BSM_BIAS_MATRIX) shape->rows = shape->is_contiguous;
     } else if (!problem->unaligned_d) {
         align_for_tma(shape, "unaligned_d");
     }
 }
 
 static void shape_for_gemm(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
-    const bsm_side side = role == BSM_B || role == BSM_B_SCALES ? BSM_SIDE_B : BSM_SIDE_A;
+    const bsm_side side = roles[role].side;
     const int64_t rows = side == BSM_SIDE_B ? p->n : m;
     if (role == BSM_A || role == BSM_B)
         shape_elements(p, side, rows, shape);
@@ -69,53 +87,56 @@ static void shape_for_gemm(const bsm_problem *p, int64_t m, bsm_role role, bsm_m
     else if (role == BSM_C || role == BSM_D)
         shape_output(p, m, role, shape);
     else if (role == BSM_GLOBAL_SCALE)
-        *shape = (bsm_matrix_shape){"global_scale", .rows = p->b == BSM_FORMAT_NVFP4 ? p->n : 0, .columns = 1,
-                                    .type = BSM_FP32, .is_optional = true};
+        *shape = (bsm_matrix_shape){.rows = bsm_format_of(p->b)->has_global_scale ? p->n : 0,
+                                    .columns = 1,
+                                    .type = BSM_FP32,
+                                    .is_optional = true};
     else if (role == BSM_ROUTING)
-        *shape = (bsm_matrix_shape){"routing", .rows = bsm_is_grouped(p), .columns = p->alignment ? m : p->groups,
-                                    .type = BSM_INT32, .is_packed = true};
+        *shape = (bsm_matrix_shape){.rows = bsm_is_grouped(p),
+                                    .columns = p->alignment ? m : p->groups,
+                                    .type = BSM_INT32,
+                                    .is_contiguous = true};
     else
-        *shape = (bsm_matrix_shape){.name = "d_scales"};
+        *shape = (bsm_matrix_shape){0};
 }
 
 static void shape_converted_elements(const bsm_problem *p, int64_t m, bool is_input, bsm_matrix_shape *shape) {
     const bool is_wide = is_input == (p->op == BSM_OP_QUANTIZE);
-    *shape = (bsm_matrix_shape){.name = is_input ? "a" : "d",
-                                .rows = p->op == BSM_OP_CONVERT_SCALES ? 0 : m,
+    *shape = (bsm_matrix_shape){.rows = p->op == BSM_OP_CONVERT_SCALES ? 0 : m,
                                 .columns = p->k,
                                 .type = is_wide ? bsm_unquantized_type(p) : bsm_format_of(p->a)->element,
                                 .layout = is_input ? p->a_layout : p->d_layout};
-    if (shape->type == BSM_E2M1) shape->stride_unit = 2;
+    if (bsm_type_of(shape->type)->bits == 4) shape->stride_unit = 2;
     if (!(is_input ? p->unaligned_ab : p->unaligned_d)) align_for_tma(shape, is_input ? "unaligned_ab" : "unaligned_d");
 }
 
 static void shape_converted_scales(const bsm_problem *p, int64_t m, bool is_input, bsm_matrix_shape *shape) {
     const bsm_format_info *format = bsm_format_of(p->a);
     const bsm_layout layout = is_input ? p->a_scales : p->d_scales;
-    const bool unused = p->op == (is_input ? BSM_OP_QUANTIZE : BSM_OP_DEQUANTIZE), tiled = layout >= BSM_TILED_128X4;
-    *shape = (bsm_matrix_shape){.name = is_input ? "a_scales" : "d_scales",
-                                .rows = unused ? 0 : bsm_block_count(m, bsm_block_rows(p)),
+    const bool unused = p->op == (is_input ? BSM_OP_QUANTIZE : BSM_OP_DEQUANTIZE), tiled = bsm_is_tiled(layout);
+    *shape = (bsm_matrix_shape){.rows = unused ? 0 : bsm_block_count(m, bsm_block_rows(p)),
                                 .columns = bsm_block_count(p->k, format->block_k),
                                 .type = format->scale,
                                 .layout = layout,
-                                .is_packed = format->block_k == BSM_WHOLE || tiled,
+                                .is_contiguous = format->block_k == BSM_WHOLE || tiled,
                                 .alignment = tiled ? 4 : 0};
 }
 
 static void shape_for_conversion(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
-    const bool is_used = role == BSM_GLOBAL_SCALE && p->a == BSM_FORMAT_NVFP4 && p->op != BSM_OP_CONVERT_SCALES;
+    const bool is_used =
+        role == BSM_GLOBAL_SCALE && bsm_format_of(p->a)->has_global_scale && p->op != BSM_OP_CONVERT_SCALES;
     if (role == BSM_A || role == BSM_D)
         shape_converted_elements(p, m, role == BSM_A, shape);
     else if (role == BSM_A_SCALES || role == BSM_D_SCALES)
         shape_converted_scales(p, m, role == BSM_A_SCALES, shape);
     else
-        *shape = (bsm_matrix_shape){"global_scale", .rows = is_used, .columns = 1, .type = BSM_FP32,
-                                    .is_optional = !bsm_is_written(p, role)};
+        *shape = (bsm_matrix_shape){
+            .rows = is_used, .columns = 1, .type = BSM_FP32, .is_optional = !bsm_is_written(p, role)};
 }
 
 bool bsm_is_written(const bsm_problem *problem, bsm_role role) {
     if (role == BSM_GLOBAL_SCALE) return problem->op == BSM_OP_QUANTIZE && !problem->static_scale;
-    if (role == BSM_D_SCALES) return !problem->static_scale || problem->a == BSM_FORMAT_NVFP4;
+    if (role == BSM_D_SCALES) return !problem->static_scale || bsm_format_of(problem->a)->has_global_scale;
     return role == BSM_D;
 }
 
@@ -124,6 +145,7 @@ static void shape_matrix(const bsm_problem *problem, int64_t m, bsm_role role, b
         shape_for_conversion(problem, m, role, shape);
     else
         shape_for_gemm(problem, problem->capacity ? problem->capacity : m, role, shape);
+    shape->name = roles[role].name;
     shape->groups = problem->groups > 1 && has_groups(problem, role) ? problem->groups : 1;
     if (!shape->alignment) shape->alignment = (int)bsm_bytes_of(shape->type, 1);
     if (!shape->stride_unit) shape->stride_unit = 1;
@@ -137,24 +159,29 @@ bsm_matrix_shape bsm_shape_of(const bsm_problem *problem, int64_t m, bsm_role ro
 
 bsm_lines bsm_lines_of(const bsm_matrix_shape *shape) {
     if (shape->layout == BSM_COLUMN_MAJOR) return (bsm_lines){shape->columns, shape->rows};
-    if (shape->layout < BSM_TILED_128X4) return (bsm_lines){shape->rows, shape->columns};
-    const int height = shape->layout == BSM_TILED_128X4 ? 128 : 8;
-    return (bsm_lines){bsm_ceil_div(shape->rows, height), height * bsm_round_up(shape->columns, 4)};
+    const bsm_layout_info *layout = bsm_layout_of(shape->layout);
+    if (layout->tile_rows == 1) return (bsm_lines){shape->rows, shape->columns};
+    return (bsm_lines){bsm_ceil_div(shape->rows, layout->tile_rows),
+                       layout->tile_rows * bsm_round_up(shape->columns, layout->tile_columns)};
 }
 
 // ---- The caller's matrices
 
 bsm_matrix bsm_matrix_of(const bsm_operands *operands, bsm_role role) {
     if (role == BSM_ROUTING) return (bsm_matrix){.data = operands->routing};
-    const bsm_matrix *const matrices[] = {
-        &operands->a, &operands->b, &operands->a_scales, &operands->b_scales, &operands->global_scale,
-        NULL,         &operands->c, &operands->d,        &operands->d_scales};
-    return *matrices[role];
+    return *(const bsm_matrix *)((const char *)operands + roles[role].offset);
+}
+
+void bsm_set_matrix(bsm_operands *operands, bsm_role role, bsm_matrix matrix) {
+    if (role == BSM_ROUTING)
+        operands->routing = matrix.data;
+    else
+        *(bsm_matrix *)((char *)operands + roles[role].offset) = matrix;
 }
 
 static int64_t stride_of(const bsm_matrix_shape *shape, const bsm_matrix *matrix) {
     const bsm_lines lines = bsm_lines_of(shape);
-    return lines.count <= 1 ? 0 : shape->is_packed ? lines.length : matrix->stride;
+    return lines.count <= 1 ? 0 : shape->is_contiguous ? lines.length : matrix->stride;
 }
 
 static bsm_view view_of(const bsm_matrix_shape *shape, const bsm_matrix *matrix) {
@@ -196,18 +223,15 @@ static int64_t least_distance_of_outputs(const bsm_matrix_shape *d, const bsm_ma
 static int64_t least_group_stride(const bsm_problem *problem, const bsm_matrix_shape *shape, const bsm_matrix *matrix,
                                   bsm_role role) {
     if (role == BSM_D) return least_distance_of_outputs(shape, matrix);
-    const bsm_side side = role == BSM_A_SCALES ? BSM_SIDE_A : BSM_SIDE_B;
     const bool is_scale = role == BSM_A_SCALES || role == BSM_B_SCALES;
     const bool is_for_tensor =
-        is_scale ? bsm_operand_of(problem, side).block_rows == BSM_WHOLE : role == BSM_GLOBAL_SCALE;
+        is_scale ? bsm_operand_of(problem, roles[role].side).scaling == BSM_PER_TENSOR : role == BSM_GLOBAL_SCALE;
     return bsm_is_grouped(problem) && !is_for_tensor;
 }
 
-// To pass over it would leave a bias or a factor out of the result.
+// Rejects a buffer that the problem does not use. Ignoring it would silently drop the caller's bias or scale.
 static bsm_status refuse_unused(const bsm_problem *problem, bsm_role role) {
-    static const char *const fields[BSM_ROLE_COUNT] = {"a",       "b", "a_scales", "b_scales", "global_scale",
-                                                       "routing", "c", "d",        "d_scales"};
-    return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is set, but %s has no use for it", fields[role],
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is set, but %s has no use for it", roles[role].name,
                     bsm_problem_key(problem).text);
 }
 
@@ -220,9 +244,9 @@ static bsm_status check_matrix(const bsm_problem *problem, const bsm_matrix_shap
     const uintptr_t excess = (uintptr_t)matrix->data & (uintptr_t)(shape->alignment - 1);
     if (excess) return misaligned(shape, "data", excess, "bytes", shape->alignment);
     const bsm_lines lines = bsm_lines_of(shape);
-    if (lines.count > 1 && !shape->is_packed)
+    if (lines.count > 1 && !shape->is_contiguous)
         BSM_TRY(check_stride(shape, "stride", matrix->stride, shape->is_optional ? 0 : lines.length, lines.count));
-    if (lines.count > 1 && shape->is_packed && shape->layout < BSM_TILED_128X4 && (uint64_t)matrix->stride > 1)
+    if (lines.count > 1 && shape->is_contiguous && !bsm_is_tiled(shape->layout) && (uint64_t)matrix->stride > 1)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.stride is %" PRId64 ", but a vector of scales must be contiguous",
                         shape->name, matrix->stride);
     if (shape->groups == 1) return BSM_OK;
@@ -239,7 +263,7 @@ bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *op
     if (!is_addmm && !(is_neutral(operands->alpha) && is_neutral(operands->beta)))
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "alpha and beta are for addmm; any other op needs them at 0 or 1");
     checked->given = operands;
-    checked->alpha = is_addmm ? operands->alpha : 1;
+    checked->alpha = is_addmm && problem->k > 0 ? operands->alpha : 1; // an empty sum times infinity is still zero
     checked->beta = is_addmm ? operands->beta : 1;
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         const bsm_matrix matrix = bsm_matrix_of(operands, role);
@@ -249,4 +273,10 @@ bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *op
         checked->views[role] = view_of(shape, &matrix);
     }
     return BSM_OK;
+}
+
+bsm_view bsm_epilogue_scales(const bsm_problem *problem, const bsm_checked_operands *operands, bsm_side side) {
+    if (bsm_epilogue_scaling(problem, side) == BSM_UNSCALED) return (bsm_view){0};
+    if (side == BSM_SIDE_A) return operands->views[BSM_A_SCALES];
+    return operands->views[bsm_format_of(problem->b)->has_global_scale ? BSM_GLOBAL_SCALE : BSM_B_SCALES];
 }

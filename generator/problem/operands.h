@@ -2,8 +2,8 @@
 #ifndef BSM_OPERANDS_H
 #define BSM_OPERANDS_H
 
+#include "args.h"
 #include "problem/problem.h"
-#include "sm90/args.h"
 
 typedef enum {
     BSM_A,
@@ -18,13 +18,15 @@ typedef enum {
     BSM_ROLE_COUNT
 } bsm_role;
 
+const char *bsm_role_name(bsm_role role); // that of its field in bsm_operands
+
 // What a problem asks of one matrix. One that it does not use has no rows.
 typedef struct {
     const char *name;
     int64_t groups, rows, columns;
     bsm_type type;
     bsm_layout layout;
-    bool is_packed;     // a vector, or tiled, so it needs no stride
+    bool is_contiguous; // a vector, or tiled, so it needs no stride
     bool is_optional;   // and then its stride may be 0
     int alignment;      // of its address, in bytes
     int stride_unit;    // its strides are multiples of this many elements
@@ -42,6 +44,7 @@ typedef struct {
 bsm_lines bsm_lines_of(const bsm_matrix_shape *shape);
 
 bsm_matrix bsm_matrix_of(const bsm_operands *operands, bsm_role role);
+void bsm_set_matrix(bsm_operands *operands, bsm_role role, bsm_matrix matrix);
 
 // What a plan is made from.
 typedef struct {
@@ -50,6 +53,9 @@ typedef struct {
     bsm_matrix_shape shapes[BSM_ROLE_COUNT];
     bsm_view views[BSM_ROLE_COUNT]; // as kernels see them: a stride that the caller need not set is 0
 } bsm_checked_operands;
+
+// The scales that bsm_epilogue_scaling() speaks of. Where they have no data, they are 1.
+bsm_view bsm_epilogue_scales(const bsm_problem *problem, const bsm_checked_operands *operands, bsm_side side);
 
 // For a problem that is not empty.
 bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands, bsm_checked_operands *checked);

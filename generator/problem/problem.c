@@ -5,18 +5,19 @@
 #include <inttypes.h>
 #include <string.h>
 
-static const char *const op_names[BSM_OP_END] = {
-    [BSM_OP_SCALED_MM] = "scaled_mm",
-    [BSM_OP_MM] = "mm",
-    [BSM_OP_ADDMM] = "addmm",
-    [BSM_OP_BMM] = "bmm",
-    [BSM_OP_GROUPED_CONTIGUOUS] = "grouped_contiguous",
-    [BSM_OP_GROUPED_MASKED] = "grouped_masked",
-    [BSM_OP_GROUPED_OFFSETS] = "grouped_offsets",
-    [BSM_OP_QUANTIZE] = "quantize",
-    [BSM_OP_DEQUANTIZE] = "dequantize",
-    [BSM_OP_CONVERT_SCALES] = "convert_scales",
+static const bsm_op_info ops[BSM_OP_END] = {
+    [BSM_OP_SCALED_MM] = {.name = "scaled_mm"},
+    [BSM_OP_MM] = {.name = "mm"},
+    [BSM_OP_ADDMM] = {.name = "addmm"},
+    [BSM_OP_BMM] = {"bmm", .grouping = BSM_BATCH},
+    [BSM_OP_GROUPED_CONTIGUOUS] = {"grouped_contiguous", .grouping = BSM_CONTIGUOUS, .is_routed = true},
+    [BSM_OP_GROUPED_MASKED] = {"grouped_masked", .grouping = BSM_MASKED, .is_routed = true},
+    [BSM_OP_GROUPED_OFFSETS] = {"grouped_offsets", .grouping = BSM_OFFSETS, .is_routed = true},
+    [BSM_OP_QUANTIZE] = {"quantize", .is_conversion = true},
+    [BSM_OP_DEQUANTIZE] = {"dequantize", .is_conversion = true},
+    [BSM_OP_CONVERT_SCALES] = {"convert_scales", .is_conversion = true},
 };
+
 static const char *const output_names[] = {
     [BSM_TYPE_BF16] = "bf16", [BSM_TYPE_FP16] = "fp16", [BSM_TYPE_FP32] = "fp32"};
 static const char *const d_layout_names[] = {[BSM_ROW_MAJOR] = "row", [BSM_SHUFFLED] = "shuffled"};
@@ -29,7 +30,7 @@ static const char *const bias_names[] = {
 static const char *const cut_names[] = {[BSM_CUT_M] = "m", [BSM_CUT_N] = "n", [BSM_CUT_K] = "k"};
 static const char *const load_names[] = {
     [BSM_LOAD_EVEN] = "even", [BSM_LOAD_RAMP] = "ramp", [BSM_LOAD_SKEWED] = "skewed"};
-static const char *const rounding_names[] = {
+static const char *const rounding_names[BSM_ROUNDING_END] = {
     [BSM_ROUND_RECIPROCAL] = "reciprocal",
     [BSM_ROUND_DIVIDE] = "divide",
     [BSM_ROUND_VLLM] = "vllm",
@@ -135,8 +136,10 @@ static bsm_status set_option(bsm_problem *problem, const bsm_problem_option *opt
 }
 
 static bsm_status set_op(bsm_problem *problem, const char *text) {
+    const char *names[BSM_OP_END];
+    for (int i = 0; i < BSM_OP_END; i++) names[i] = ops[i].name;
     int op = 0;
-    BSM_TRY(bsm_parse_choice("op", text, op_names, BSM_COUNT(op_names), &op));
+    BSM_TRY(bsm_parse_choice("op", text, names, BSM_OP_END, &op));
     problem->op = (bsm_op)op;
     return BSM_OK;
 }
@@ -198,7 +201,8 @@ bsm_status bsm_problem_parse(const char *text, bsm_problem *problem) {
     return bsm_problem_finish(problem);
 }
 
-const char *bsm_op_name(bsm_op op) { return op_names[op]; }
+const bsm_op_info *bsm_op_of(bsm_op op) { return &ops[op]; }
+const char *bsm_op_name(bsm_op op) { return ops[op].name; }
 const char *bsm_rounding_name(bsm_rounding rounding) { return rounding_names[rounding]; }
 
 bsm_line bsm_problem_dtype(const bsm_problem *problem) {
@@ -209,12 +213,12 @@ bsm_line bsm_problem_dtype(const bsm_problem *problem) {
 }
 
 static bsm_line text_with_m(const bsm_problem *problem, const char *m) {
-    static const bsm_problem unspoken = {.groups = 1, .bias = BSM_BIAS_NONE};
+    static const bsm_problem defaults = {.groups = 1, .bias = BSM_BIAS_NONE};
     bsm_line line = {0};
-    bsm_line_add(&line, "%s %s %sx%" PRId64 "x%" PRId64, op_names[problem->op], bsm_problem_dtype(problem).text, m,
+    bsm_line_add(&line, "%s %s %sx%" PRId64 "x%" PRId64, bsm_op_name(problem->op), bsm_problem_dtype(problem).text, m,
                  problem->n, problem->k);
     for (const bsm_problem_option *o = bsm_problem_options; o < bsm_problem_options + bsm_problem_option_count; o++) {
-        if (bsm_problem_get(problem, o) != bsm_problem_get(&unspoken, o))
+        if (bsm_problem_get(problem, o) != bsm_problem_get(&defaults, o))
             bsm_line_add(&line, " %s=%s", o->name, bsm_problem_value(problem, o).text);
     }
     return line;
@@ -231,10 +235,30 @@ bsm_line bsm_problem_key(const bsm_problem *problem) { return text_with_m(proble
 // ---- What follows from a problem
 
 bsm_type bsm_wide_type(bsm_data_type name) {
-    return name == BSM_TYPE_FP32 ? BSM_FP32 : name == BSM_TYPE_FP16 ? BSM_FP16 : BSM_BF16;
+    static const bsm_type types[] = {[BSM_TYPE_DEFAULT] = BSM_BF16,
+                                     [BSM_TYPE_BF16] = BSM_BF16,
+                                     [BSM_TYPE_FP16] = BSM_FP16,
+                                     [BSM_TYPE_FP32] = BSM_FP32};
+    _Static_assert(BSM_COUNT(types) == BSM_COUNT(output_names), "each named type needs a row here");
+    return types[name];
 }
 
 bsm_type bsm_output_type(const bsm_problem *problem) { return bsm_wide_type(problem->out); }
+
+int64_t bsm_output_columns(const bsm_problem *problem) { return bsm_is_conversion(problem) ? problem->k : problem->n; }
+
+// fp16 decodes faster, so it is chosen where the values fit and A is not bf16 already.
+bsm_type bsm_decoded_type(const bsm_problem *problem) {
+    return bsm_format_of(problem->b)->needs_bf16_range || problem->a == BSM_FORMAT_BF16 ? BSM_BF16 : BSM_FP16;
+}
+
+float bsm_decoding_factor(const bsm_problem *problem) {
+    return (float)(1 << (bsm_format_of(problem->a)->decoding_shift + bsm_format_of(problem->b)->decoding_shift));
+}
+
+bool bsm_may_sum_in_fp8(const bsm_problem *problem) {
+    return bsm_format_of(problem->a)->fits_fp8 && bsm_format_of(problem->b)->fits_fp8;
+}
 
 bsm_operand_info bsm_operand_of(const bsm_problem *problem, bsm_side side) {
     const bool is_a = side == BSM_SIDE_A;
@@ -245,20 +269,26 @@ bsm_operand_info bsm_operand_of(const bsm_problem *problem, bsm_side side) {
         .layout = is_a ? problem->a_layout : problem->b_layout,
         .scale_layout = is_a ? problem->a_scales : problem->b_scales,
         .scaled = format->scaled,
-        .microscaled = bsm_is_microscaled(is_a ? problem->a : problem->b),
+        .microscaled = format->scaling == BSM_MICROSCALED,
+        .scaling = format->scaling,
         .scale = format->scale,
         .block_rows = format->block_rows[side],
         .block_k = format->block_k,
     };
 }
 
-bool bsm_is_grouped(const bsm_problem *problem) {
-    return problem->op >= BSM_OP_GROUPED_CONTIGUOUS && problem->op <= BSM_OP_GROUPED_OFFSETS;
+// The scales of an empty K stand for no data, so they may hold NaN or infinity, and the result must still be zero.
+bsm_scaling bsm_epilogue_scaling(const bsm_problem *problem, bsm_side side) {
+    const bsm_format_info *format = bsm_format_of(side == BSM_SIDE_A ? problem->a : problem->b);
+    if (problem->k == 0) return BSM_UNSCALED;
+    if (side == BSM_SIDE_B && format->has_global_scale) return BSM_PER_ROW;
+    return format->scaling == BSM_PER_TENSOR || format->scaling == BSM_PER_ROW ? format->scaling : BSM_UNSCALED;
 }
 
-bool bsm_is_conversion(const bsm_problem *problem) { return problem->op >= BSM_OP_QUANTIZE; }
+bool bsm_is_grouped(const bsm_problem *problem) { return ops[problem->op].is_routed; }
+bool bsm_is_conversion(const bsm_problem *problem) { return ops[problem->op].is_conversion; }
 
 // The M of grouped_masked is only a hint.
 bool bsm_is_empty(const bsm_problem *problem) {
-    return (problem->m == 0 && !problem->capacity) || (bsm_is_conversion(problem) ? problem->k : problem->n) == 0;
+    return (problem->m == 0 && !problem->capacity) || bsm_output_columns(problem) == 0;
 }

@@ -41,7 +41,19 @@ bsm_status bsm_problem_parse(const char *text, bsm_problem *problem);
 bsm_line bsm_problem_text(const bsm_problem *problem);
 bsm_line bsm_problem_key(const bsm_problem *problem); // the text with a literal M: what all M of a layer share
 bsm_line bsm_problem_dtype(const bsm_problem *problem);
-enum { BSM_OP_END = BSM_OP_CONVERT_SCALES + 1 };
+
+// How an op divides its work into groups.
+typedef enum { BSM_UNGROUPED, BSM_BATCH, BSM_CONTIGUOUS, BSM_MASKED, BSM_OFFSETS, BSM_GROUPING_COUNT } bsm_grouping;
+
+typedef struct {
+    const char *name;
+    bsm_grouping grouping;
+    bool is_routed;     // the device reads its groups from bsm_operands.routing
+    bool is_conversion; // not a GEMM
+} bsm_op_info;
+
+enum { BSM_OP_END = BSM_OP_CONVERT_SCALES + 1, BSM_ROUNDING_END = BSM_ROUND_TORCHAO_CUDA + 1 };
+const bsm_op_info *bsm_op_of(bsm_op op);
 const char *bsm_op_name(bsm_op op);
 const char *bsm_rounding_name(bsm_rounding rounding);
 
@@ -55,12 +67,25 @@ double bsm_problem_bytes(const bsm_problem *problem); // with each operand read 
 
 bsm_type bsm_wide_type(bsm_data_type name);
 bsm_type bsm_output_type(const bsm_problem *problem);
+int64_t bsm_output_columns(const bsm_problem *problem);
+
+// The 16-bit type to which a kernel decodes operands that its tensor cores do not take, and what it must then multiply
+// alpha by.
+bsm_type bsm_decoded_type(const bsm_problem *problem);
+float bsm_decoding_factor(const bsm_problem *problem);
+
+// Whether the problem's error bound is that of the FP8 tensor cores. If not, all sums must be in fp32.
+bool bsm_may_sum_in_fp8(const bsm_problem *problem);
+
+// The scales of one operand that are left for the epilogue: none, one for the tensor, or one for each row.
+bsm_scaling bsm_epilogue_scaling(const bsm_problem *problem, bsm_side side);
 
 // One operand of a problem, so that code is written once for A and B.
 typedef struct {
     const char *name;
     bsm_type element, scale;
     bsm_layout layout, scale_layout;
+    bsm_scaling scaling;
     bool scaled, microscaled;
     int block_rows, block_k;
 } bsm_operand_info;

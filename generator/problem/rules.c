@@ -71,7 +71,7 @@ static const char *against_microscales(const bsm_problem *p) {
 static const char *against_dtype(const bsm_problem *p) {
     const bsm_format_info *a = bsm_format_of(p->a), *b = bsm_format_of(p->b);
     if (p->a_layout == BSM_SHUFFLED) return "only a microscaled B can be shuffled";
-    if (p->pow2_scales && b->block_k != 128) return "a GEMM takes pow2_scales only with fp32 block scales";
+    if (p->pow2_scales && b->scaling != BSM_PER_BLOCK) return "a GEMM takes pow2_scales only with fp32 block scales";
     if (p->op == BSM_OP_SCALED_MM && !b->scaled) return "scaled_mm needs a dtype with scales on B's side";
     if (p->op != BSM_OP_SCALED_MM && !bsm_is_grouped(p) && (a->scaled || b->scaled))
         return "a dtype with scales needs the op scaled_mm, or a grouped one";
@@ -81,7 +81,7 @@ static const char *against_dtype(const bsm_problem *p) {
     if (a->block_k != b->block_k) return "block scales on one side of the dtype need block scales on the other";
     if (a->scaled && (p->a_layout || p->b_layout)) return "FP8 operands must be row-major (a_layout, b_layout)";
     if (p->b_layout == BSM_SHUFFLED) return "only a microscaled B can be shuffled";
-    if (p->a_scales > BSM_COLUMN_MAJOR || p->b_scales > BSM_COLUMN_MAJOR)
+    if (bsm_is_tiled(p->a_scales) || bsm_is_tiled(p->b_scales))
         return "fp32 scales lie by row or by column (a_scales, b_scales)";
     return p->fast_accum && (!a->scaled || a->block_k) ? "fast_accum is for FP8 with tensor or row scales" : NULL;
 }
@@ -104,7 +104,7 @@ static const char *against_load(const bsm_problem *p) {
 }
 
 static const char *against_grouping(const bsm_problem *p) {
-    if (p->groups > 1 && p->op != BSM_OP_BMM && !bsm_is_grouped(p)) return "only bmm and the grouped ops have groups";
+    if (p->groups > 1 && bsm_op_of(p->op)->grouping == BSM_UNGROUPED) return "only bmm and the grouped ops have groups";
     if (p->groups > BSM_GROUPS_MAX && bsm_is_grouped(p)) return "a grouped op has at most 4096 groups";
     if (p->op == BSM_OP_GROUPED_MASKED && !p->capacity) return "grouped_masked needs a capacity";
     if (p->op != BSM_OP_GROUPED_MASKED && p->capacity) return "only grouped_masked has a capacity";

@@ -53,58 +53,58 @@ static double bytes_of_operand(const bsm_problem *problem, bsm_side side, int64_
     return (double)(bsm_bytes_of(x.element, rows * k) + bsm_bytes_of(x.scale, scales));
 }
 
-static void count_box(const bsm_problem *p, const int64_t sides[3], double times, bsm_census *census) {
+static void count_box(const bsm_problem *p, const int64_t sides[3], double times, bsm_work_summary *summary) {
     const int64_t m = sides[0], n = sides[1], k = sides[2];
     if (m == 0 || n == 0) return;
     const int64_t addends = p->bias == BSM_BIAS_MATRIX ? m : p->bias == BSM_BIAS_VECTOR;
-    census->flops += times * 2 * (double)m * (double)n * (double)k;
-    census->bytes += times * (bytes_of_operand(p, BSM_SIDE_A, m, k) + bytes_of_operand(p, BSM_SIDE_B, n, k) +
-                              (double)bsm_bytes_of(bsm_output_type(p), (m + addends) * n));
-    for (int side = 0; side < 3; side++) census->largest[side] = BSM_MAX(census->largest[side], sides[side]);
+    summary->flops += times * 2 * (double)m * (double)n * (double)k;
+    summary->bytes += times * (bytes_of_operand(p, BSM_SIDE_A, m, k) + bytes_of_operand(p, BSM_SIDE_B, n, k) +
+                               (double)bsm_bytes_of(bsm_output_type(p), (m + addends) * n));
+    for (int side = 0; side < 3; side++) summary->largest[side] = BSM_MAX(summary->largest[side], sides[side]);
 }
 
 static int ascending(const void *a, const void *b) { return *(const int32_t *)a - *(const int32_t *)b; }
 
-static void count_groups(const bsm_problem *p, bsm_census *census) {
+static void count_groups(const bsm_problem *p, bsm_work_summary *summary) {
     int32_t lengths[BSM_GROUPS_MAX];
     int count = 0;
     bsm_box box;
     for (bsm_walk walk = bsm_walk_groups(p); bsm_next_group(&walk, &box);) {
         const int64_t sides[] = {box.end[0] - box.first[0], box.end[1] - box.first[1], box.end[2] - box.first[2]};
-        count_box(p, sides, 1, census);
+        count_box(p, sides, 1, summary);
         if (sides[p->cut] > 0) lengths[count++] = (int32_t)sides[p->cut];
     }
     qsort(lengths, (size_t)count, sizeof *lengths, ascending);
-    census->class_count = BSM_MIN(count, BSM_CENSUS_CLASSES);
-    for (int i = 0; i < census->class_count; i++) {
-        const int first = i * count / census->class_count, end = (i + 1) * count / census->class_count;
-        census->classes[i].groups = end - first;
-        census->classes[i].length = lengths[(first + end) / 2];
+    summary->class_count = BSM_MIN(count, BSM_LENGTH_CLASSES);
+    for (int i = 0; i < summary->class_count; i++) {
+        const int first = i * count / summary->class_count, end = (i + 1) * count / summary->class_count;
+        summary->classes[i].groups = end - first;
+        summary->classes[i].length = lengths[(first + end) / 2];
     }
 }
 
-static void count_conversion(const bsm_problem *p, bsm_census *census) {
+static void count_conversion(const bsm_problem *p, bsm_work_summary *summary) {
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         const bsm_matrix_shape shape = bsm_shape_of(p, p->m, role);
-        census->bytes += (double)bsm_bytes_of(shape.type, shape.rows * shape.columns);
+        summary->bytes += (double)bsm_bytes_of(shape.type, shape.rows * shape.columns);
     }
 }
 
 // Thousands of configs in a row ask about one problem.
-const bsm_census *bsm_census_of(const bsm_problem *p) {
+const bsm_work_summary *bsm_work_summary_of(const bsm_problem *p) {
     static _Thread_local unsigned char counted[sizeof *p];
-    static _Thread_local bsm_census census;
-    if (memcmp(counted, (const unsigned char *)p, sizeof counted) == 0) return &census;
+    static _Thread_local bsm_work_summary summary;
+    if (memcmp(counted, (const unsigned char *)p, sizeof counted) == 0) return &summary;
     memcpy(counted, p, sizeof counted);
-    census = (bsm_census){0};
+    summary = (bsm_work_summary){0};
     if (bsm_is_conversion(p))
-        count_conversion(p, &census);
+        count_conversion(p, &summary);
     else if (bsm_is_grouped(p))
-        count_groups(p, &census);
+        count_groups(p, &summary);
     else
-        count_box(p, (int64_t[]){p->m, p->n, p->k}, (double)p->groups, &census);
-    return &census;
+        count_box(p, (int64_t[]){p->m, p->n, p->k}, (double)p->groups, &summary);
+    return &summary;
 }
 
-double bsm_problem_flops(const bsm_problem *problem) { return bsm_census_of(problem)->flops; }
-double bsm_problem_bytes(const bsm_problem *problem) { return bsm_census_of(problem)->bytes; }
+double bsm_problem_flops(const bsm_problem *problem) { return bsm_work_summary_of(problem)->flops; }
+double bsm_problem_bytes(const bsm_problem *problem) { return bsm_work_summary_of(problem)->bytes; }

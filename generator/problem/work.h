@@ -5,7 +5,8 @@
 
 #include "problem/problem.h"
 
-enum { BSM_ALONG_M, BSM_ALONG_N, BSM_ALONG_K };
+// Indices into {M, N, K}. A problem's `cut` is one too.
+enum { BSM_ALONG_M = BSM_CUT_M, BSM_ALONG_N = BSM_CUT_N, BSM_ALONG_K = BSM_CUT_K };
 
 // One group's product: a box within M, N and K.
 typedef struct {
@@ -25,19 +26,19 @@ bool bsm_next_group(bsm_walk *walk, bsm_box *box);
 // The tiles of all groups, given how many span M and N. Where the routing decides, the most that there can be.
 int64_t bsm_count_tiles(const bsm_problem *problem, int64_t down, int64_t across);
 
-enum { BSM_CENSUS_CLASSES = 16 };
+enum { BSM_LENGTH_CLASSES = 16 };
 
-// A summary of that walk. The groups that are not empty fall into classes by their length along the side that is cut.
+// A summary of that walk. The groups that are not empty fall into classes by their length along the ragged dimension.
 typedef struct {
     double flops, bytes;
     int64_t largest[3]; // of any group, along each side
     int class_count;
     struct {
         int64_t groups, length; // the median
-    } classes[BSM_CENSUS_CLASSES];
-} bsm_census;
+    } classes[BSM_LENGTH_CLASSES];
+} bsm_work_summary;
 
 // Valid until this thread asks about another problem.
-const bsm_census *bsm_census_of(const bsm_problem *problem);
+const bsm_work_summary *bsm_work_summary_of(const bsm_problem *problem);
 
 #endif

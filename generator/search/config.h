@@ -6,7 +6,7 @@
 
 typedef struct bsm_family bsm_family;
 
-enum { BSM_PARAMS_MAX = 16, BSM_AUTO = -1 };
+enum { BSM_PARAMS_MAX = 24, BSM_AUTO = -1 };
 
 typedef struct {
     const char *name;

@@ -1,5 +1,6 @@
 #include "search/emit.h"
 
+#include "search/prelude.h"
 #include "search/templates.h"
 
 #include <ctype.h>
@@ -7,29 +8,43 @@
 #include <string.h>
 
 static const char INCLUDE[] = "#include \"";
-static const char PRELUDE[] = "prelude.cuh"; // the one include that is written, not embedded
+
+// These headers are written for each source, not embedded.
+enum { PRELUDE, ENUMS, ROUNDINGS, GENERATED_COUNT };
+static const char *const generated_names[GENERATED_COUNT] = {
+    [PRELUDE] = "prelude.cuh", [ENUMS] = "enums.cuh", [ROUNDINGS] = "roundings.cuh"};
 
 typedef struct {
+    const bsm_kernel *kernel; // or NULL, and then there is no prelude
     bsm_buffer source;
-    const char *prelude;
-    bool included[BSM_TEMPLATES_MAX];
+    bool generated[GENERATED_COUNT], included[BSM_TEMPLATES_MAX];
 } emitter;
 
 static bsm_status expand(emitter *e, const char *text);
 
-static bsm_status include(emitter *e, const char *name) { // NOLINT(misc-no-recursion): each file is entered once
-    const char *text = NULL;
-    if (strcmp(name, PRELUDE) == 0) {
-        text = e->prelude;
-        e->prelude = "";
-    }
-    for (int i = 0; !text && bsm_templates[i].name; i++) {
+static bsm_status generate(emitter *e, int header) { // NOLINT(misc-no-recursion): each file is entered once
+    if (e->generated[header]) return BSM_OK;
+    e->generated[header] = true;
+    bsm_buffer text = {0};
+    if (header == PRELUDE && e->kernel) e->kernel->config.family->write_prelude(e->kernel, &text);
+    if (header == ENUMS) bsm_write_enums(&text);
+    if (header == ROUNDINGS) bsm_write_roundings(&text);
+    const bsm_status status = text.failed ? BSM_OUT_OF_MEMORY() : expand(e, text.text ? text.text : "");
+    free(text.text);
+    return status;
+}
+
+static bsm_status include(emitter *e, const char *name) { // NOLINT(misc-no-recursion)
+    for (int i = 0; i < GENERATED_COUNT; i++)
+        if (strcmp(generated_names[i], name) == 0) return generate(e, i);
+    for (int i = 0; bsm_templates[i].name; i++) {
         if (strcmp(bsm_templates[i].name, name) != 0) continue;
-        text = e->included[i] ? "" : bsm_templates[i].text;
+        if (e->included[i]) return BSM_OK;
         e->included[i] = true;
+        bsm_buffer_add(&e->source, "// ==== %s\n", name);
+        return expand(e, bsm_templates[i].text);
     }
-    if (!text) return BSM_FAIL(BSM_ERROR_COMPILE, "there is no template '%s'", name);
-    return expand(e, text);
+    return BSM_FAIL(BSM_ERROR_COMPILE, "there is no template '%s'", name);
 }
 
 static bsm_status expand(emitter *e, const char *text) { // NOLINT(misc-no-recursion)
@@ -45,8 +60,8 @@ static bsm_status expand(emitter *e, const char *text) { // NOLINT(misc-no-recur
     return BSM_OK;
 }
 
-static bsm_status emit(const char *name, const char *prelude, char **source) {
-    emitter e = {.prelude = prelude};
+static bsm_status emit(const char *name, const bsm_kernel *kernel, char **source) {
+    emitter e = {.kernel = kernel};
     bsm_status status = include(&e, name);
     if (status == BSM_OK && e.source.failed) status = BSM_OUT_OF_MEMORY();
     if (status != BSM_OK) free(e.source.text);
@@ -56,14 +71,7 @@ static bsm_status emit(const char *name, const char *prelude, char **source) {
 
 bsm_status bsm_emit_template(const char *name, char **source) { return emit(name, NULL, source); }
 
-bsm_status bsm_emit(const bsm_kernel *kernel, char **source) {
-    const bsm_family *family = kernel->config.family;
-    bsm_buffer prelude = {0};
-    family->write_prelude(kernel, &prelude);
-    const bsm_status status = prelude.failed ? BSM_OUT_OF_MEMORY() : emit(kernel->template_name, prelude.text, source);
-    free(prelude.text);
-    return status;
-}
+bsm_status bsm_emit(const bsm_kernel *kernel, char **source) { return emit(kernel->template_name, kernel, source); }
 
 // The length of the comment or white space at `text`, or 0. A line comment leaves its newline.
 static size_t blank_length(const char *text) {

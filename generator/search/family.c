@@ -37,7 +37,7 @@ bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, con
         return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s runs on %s, not on %s", family->name, family->arch, device->arch);
     if (!bsm_family_computes(family, problem))
         return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s does not compute %s", family->name, bsm_op_name(problem->op));
-    *kernel = (bsm_kernel){.problem = *problem, .config = *config};
+    *kernel = (bsm_kernel){.problem = *problem, .config = *config, .mainloop = ""};
     memcpy(kernel->arch, device->arch, sizeof kernel->arch);
     BSM_TRY(family->resolve(kernel, device));
     kernel->estimate_us = family->estimate_us(kernel, device);
@@ -45,14 +45,16 @@ bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, con
 }
 
 size_t bsm_workspace_of(const bsm_kernel *kernel, int64_t m) {
-    return kernel->config.family->workspace_bytes(kernel, m);
+    const bsm_family *family = kernel->config.family;
+    return family->workspace_bytes ? family->workspace_bytes(kernel, m) : 0;
 }
 
-// Microscaled operands may be expanded to 16 bits, in whole steps of K and with a factor for each row.
 size_t bsm_workspace_limit(const bsm_problem *problem) {
-    enum { BOOKKEEPING_BYTES = 16 << 10 };
-    if (!bsm_is_microscaled(problem->b) || bsm_is_conversion(problem)) return BOOKKEEPING_BYTES;
-    const bsm_matrix_shape a = bsm_shape_of(problem, problem->m, BSM_A);
-    const int64_t rows = a.groups * a.rows + (bsm_is_grouped(problem) ? 0 : problem->n);
-    return (size_t)(BOOKKEEPING_BYTES + rows * (2 * bsm_round_up(problem->k, 128) + 4));
+    size_t limit = 0;
+    for (int i = 0; i < bsm_family_count; i++) {
+        const bsm_family *family = bsm_families[i];
+        if (family->workspace_limit && bsm_family_computes(family, problem))
+            limit = BSM_MAX(limit, family->workspace_limit(problem));
+    }
+    return limit;
 }

@@ -10,11 +10,11 @@
 #include "search/plan.h"
 #include "sm90/layout.h"
 
-// A function in the same cubin that is launched ahead of the main one, with no cluster.
+// A prepass: a function in the same cubin that is launched ahead of the main one, with no cluster.
 typedef struct {
     const char *name; // NULL if there is none
     int threads, shared_bytes;
-} bsm_helper;
+} bsm_prepass;
 
 // A config that is valid for a problem and a device, with everything that follows from it. Plain data.
 // It is valid for every M: problem.m only guided the parameters that were left open.
@@ -23,21 +23,22 @@ typedef struct {
     bsm_config config;
     char arch[sizeof((bsm_device){0}.arch)];
     const char *template_name;
+    const char *mainloop; // its name, or empty in a family that has only one
     int threads;
     int registers; // the most that a computing thread may use
     int shared_bytes;
-    bool prefers_l1; // to shared memory, when an SM's memory is divided between them
+    bool prefers_l1; // asks for the default carve-out, with a large L1, and not for the most shared memory
     int cluster_size;
     int blocks_per_sm;
-    bsm_helper helper;
+    bsm_prepass prepass;
     double estimate_us; // the cost model's guess, never a measurement
     union {
         bsm_sm90_layout sm90;
         bsm_portable_layout portable;
         struct {
             int sm_count;
-            int shelves; // tiles that a block holds in shared memory
-        } stream;
+            int stages; // tiles that a block of the single-launch quantizer holds in shared memory
+        } convert;
     };
 } bsm_kernel;
 
@@ -67,6 +68,8 @@ struct bsm_family {
     bool (*is_pointless)(const bsm_kernel *kernel, const bsm_device *device);
     double (*estimate_us)(const bsm_kernel *kernel, const bsm_device *device);
     void (*write_prelude)(const bsm_kernel *kernel, bsm_buffer *source);
+    // The most workspace that any config needs for a problem. It and the next are NULL if the family needs none.
+    size_t (*workspace_limit)(const bsm_problem *problem);
     // These two run on the launch path, so they must not allocate. A larger M never needs less workspace.
     size_t (*workspace_bytes)(const bsm_kernel *kernel, int64_t m);
     void (*plan)(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters, bsm_plan *plan);
@@ -77,7 +80,7 @@ extern const int bsm_family_count;
 
 bsm_status bsm_family_find(const char *name, const bsm_family **family);
 
-bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem); // its op, that is
+bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem); // judged by the op alone
 
 // For a family's `resolve`.
 #define BSM_REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)

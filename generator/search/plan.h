@@ -24,25 +24,27 @@ typedef struct {
     uint32_t box[3];
     int element_bytes;
     int swizzle_bytes; // 0 for none
-    bool reads_ahead;  // a miss brings two lines into L2
+    bool reads_ahead;  // L2 promotion of 256 bytes, not 128
 } bsm_map_plan;
+
+enum { BSM_MAPS_MAX = 8 };
 
 typedef struct {
     union {
         bsm_launch_args gemm;
-        bsm_expand_args expand;
+        bsm_prepass_args prepass;
         bsm_convert_args convert;
         bsm_portable_args portable;
     } args;
-    bsm_map_plan maps[5];
+    bsm_map_plan maps[BSM_MAPS_MAX];
     int map_count;
     unsigned blocks;
     bool dependent; // may start before the previous kernel has ended
 } bsm_launch_plan;
 
-// The helper goes first, and is planned only for a kernel that has one. A launch with no blocks is left out.
+// The prepass goes first, and is planned only for a kernel that has one. A launch with no blocks is left out.
 typedef struct {
-    bsm_launch_plan helper, main;
+    bsm_launch_plan prepass, main;
 } bsm_plan;
 
 #endif

@@ -1,35 +1,33 @@
-// What the templates call things. templates/types.cuh declares these names.
+// Writing a prelude: the constants that a template is instantiated with.
 #ifndef BSM_PRELUDE_H
 #define BSM_PRELUDE_H
 
-#include "problem/format.h"
+#include "problem/problem.h"
 
+// The headers "enums.cuh" and "roundings.cuh". They are written from the host's tables, so the two cannot disagree.
+void bsm_write_enums(bsm_buffer *source);
+void bsm_write_roundings(bsm_buffer *source);
+
+// What those call each value.
 static inline const char *bsm_bool_name(bool value) { return value ? "true" : "false"; }
-
 static inline const char *bsm_type_name(bsm_type type) { return bsm_type_of(type)->name; }
+static inline const char *bsm_layout_name(bsm_layout layout) { return bsm_layout_of(layout)->name; }
+const char *bsm_scaling_name(bsm_scaling scaling);
+bsm_line bsm_rounding_constant(bsm_rounding rounding);
 
-static inline const char *bsm_layout_name(bsm_layout layout) {
-    static const char *const names[] = {"ROW_MAJOR", "COLUMN_MAJOR", "SHUFFLED", "TILED_128X4", "TILED_8X4"};
-    return names[layout];
-}
+// One constant each. A pair is for A and B.
+void bsm_write_int(bsm_buffer *source, const char *name, int value);
+void bsm_write_bool(bsm_buffer *source, const char *name, bool value);
+void bsm_write_ints(bsm_buffer *source, const char *name, const int values[2]);
+void bsm_write_bools(bsm_buffer *source, const char *name, const bool values[2]);
+void bsm_write_named(bsm_buffer *source, const char *declaration, const char *value);
+void bsm_write_names(bsm_buffer *source, const char *declaration, const char *of_a, const char *of_b);
 
-static inline const char *bsm_addend_name(bsm_bias bias) {
-    return bias == BSM_BIAS_VECTOR ? "VECTOR" : bias == BSM_BIAS_MATRIX ? "MATRIX" : "NO_ADDEND";
-}
+void bsm_write_include(bsm_buffer *source, const char *template_name);
 
-static inline const char *bsm_grouping_name(bsm_op op) {
-    switch (op) {
-    case BSM_OP_BMM:
-        return "BATCH";
-    case BSM_OP_GROUPED_CONTIGUOUS:
-        return "CONTIGUOUS";
-    case BSM_OP_GROUPED_MASKED:
-        return "MASKED";
-    case BSM_OP_GROUPED_OFFSETS:
-        return "OFFSETS";
-    default:
-        return "UNGROUPED";
-    }
-}
+// The constants that every GEMM's templates share: those of groups.cuh, of epilogue/, and of microscaled operands.
+void bsm_write_grouping(const bsm_problem *problem, bsm_buffer *source);
+void bsm_write_epilogue(const bsm_problem *problem, const bsm_scaling scaling[2], bsm_buffer *source);
+void bsm_write_microscales(const bsm_problem *problem, bsm_buffer *source);
 
 #endif

@@ -97,7 +97,7 @@ static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device
 bool bsm_are_alike(const bsm_kernel *a, const bsm_kernel *b) {
     const int slot = a->config.family->params[0]->slot;
     return a->config.family == b->config.family && a->cluster_size == b->cluster_size &&
-           !a->helper.name == !b->helper.name &&
+           !a->prepass.name == !b->prepass.name &&
            memcmp(a->config.values[slot], b->config.values[slot], sizeof a->config.values[slot]) == 0;
 }
 

@@ -3,18 +3,16 @@
 #include "sm90/sm90.h"
 
 static const bsm_param *const params[] = {
-    &bsm_sm90_params[SM90_TILE],        &bsm_sm90_params[SM90_WARPGROUPS], &bsm_sm90_params[SM90_MMA_N],
-    &bsm_sm90_params[SM90_CHAIN],       &bsm_sm90_params[SM90_CLUSTER],    &bsm_sm90_params[SM90_SPLIT],
-    &bsm_sm90_params[SM90_STORE_SLOTS], &bsm_sm90_params[SM90_EXPAND],     &bsm_sm90_params[SM90_TILES],
-    &bsm_sm90_params[SM90_STAGES],      &bsm_sm90_params[SM90_BAND],       &bsm_sm90_params[SM90_PDL],
-    &bsm_sm90_params[SM90_PREFETCH],    &bsm_sm90_params[SM90_EVICT],      NULL,
+    SM90_PARAM(TILE),  SM90_PARAM(WARPGROUPS),  SM90_PARAM(MMA_N),    SM90_PARAM(CHAIN), SM90_PARAM(CLUSTER),
+    SM90_PARAM(SPLIT), SM90_PARAM(STORE_SLOTS), SM90_PARAM(EXPAND),   SM90_PARAM(TILES), SM90_PARAM(STAGES),
+    SM90_PARAM(BAND),  SM90_PARAM(PDL),         SM90_PARAM(PREFETCH), SM90_PARAM(EVICT), NULL,
 };
 
 static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
     static const struct { int rows, digit; } heights[] = {{128, 0}, {64, 1}, {256, 2}, {192, 2}};
-    const int64_t tallest = bsm_census_of(problem)->largest[BSM_ALONG_M];
+    const int64_t tallest = bsm_work_summary_of(problem)->largest[BSM_ALONG_M];
     for (int i = 0; i < BSM_COUNT(heights); i++) {
-        if (heights[i].rows > bsm_round_up(BSM_MAX(tallest, 1), SM90_SLAB)) continue;
+        if (heights[i].rows > bsm_round_up(BSM_MAX(tallest, 1), SM90_MMA_M)) continue;
         for (int columns = 16; columns <= 256; columns += 8)
             bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_cooperative, heights[i].rows, columns,
                                 (bsm_level){0, 0, heights[i].digit, bsm_sm90_width_digit(columns)});
@@ -22,7 +20,7 @@ static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, 
 }
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
-    kernel->sm90.teams = 1;
+    kernel->sm90.consumers = 1;
     return bsm_sm90_resolve(kernel, device);
 }
 

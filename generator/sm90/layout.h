@@ -3,40 +3,48 @@
 #ifndef BSM_SM90_LAYOUT_H
 #define BSM_SM90_LAYOUT_H
 
-// templates/types.cuh lists the same names in the same order.
-typedef enum { BSM_UNSCALED, BSM_PER_TENSOR, BSM_PER_ROW, BSM_PER_BLOCK } bsm_scaling;
+#include "problem/format.h"
+
+typedef struct bsm_sm90_mainloop bsm_sm90_mainloop;
 
 typedef struct {
     // The work. `rows` and `columns` are the tile as wgmma sees it.
-    int tile[2], cluster[2], split, fixed_tiles;
+    int tile[2], cluster[2], split;
+    bool fixed_tiles;
     int swap, rows, columns;
-    int teams, warpgroups; // in a team
-    int mma_n, chain, promote;
-    int burst; // of wgmmas on rows that were decoded together
-    int gather, k_major[2];
-    int type[2], step_bytes[2], step_k; // of a row in shared memory; and the elements of K in a step
-    int expands[2], fold, decode_rows;  // of microscaled problems, as is wide_type
-    int decode_in_order;                // of K, so that the columns need no rewriting
-    int wide_type;
-    int two_terms; // each value of A becomes the sum of two bf16 ones
-    int scaling[2], scale_rows[2], scale_granule[2];
-    int piece_columns, warp_pieces, store_slots;
+    int consumers, warpgroups; // of each consumer
+    int mma_n;
+    int subtile_columns, warp_subtiles, store_slots;
+    bsm_scaling epilogue_scaling[2];
+
+    // The operands' way into shared memory
+    bool gather, k_major[2];
+    bool expands[2];    // in the workspace, by a prepass
+    int prepass_blocks; // at most
+
+    // What the main loop's `resolve` decides. It finds the usual values here.
+    const bsm_sm90_mainloop *mainloop;
+    bsm_type type[2];
+    int step_k, step_bytes[2]; // the elements of K in a stage, and the bytes of one row there
+    bool by_tma[2], is_swizzled[2];
+    int chain;               // 0 in a loop that has none
+    int stage_parts;         // that fill and empty apart
+    int step_scale_bytes[2]; // in a stage's metadata
+    int scale_warps, transform_warps, transform_registers;
+    int state_registers; // that a math thread keeps from tile to tile
 
     // The warps
-    int loader_warps;                        // of operands; scales and vectors have one more each
-    int decoder_crews, decoder_crew;         // and the warps of each
-    int helper_blocks;                       // at most
-    int loader_registers, compute_registers; // after setmaxnreg; 0 if it is not needed
+    int loader_warps;
+    int producer_registers, math_registers; // after setmaxnreg; 0 if it is not needed
     int blocks_by_registers;
 
-    // Shared memory, in order: store slots, inbox, vectors, ring, stage notes, barriers, roster
-    int inbox_at, inbox_bytes, inbox_in_ring;
+    // Shared memory, in order: store slots, reduction buffer, vectors, stages, their metadata, barriers, group table
+    int reduction_at, reduction_bytes;
+    bool reduction_in_stages;
     int vectors_at, vector_bytes, tile_scales_at[2], bias_at;
-    int ring_at, stage_bytes, stages;
-    int halves; // whether those of a stage fill and empty apart
-    int stage_notes_at, note_bytes, step_scales_at[2];
-    int scale_span, scale_lap_bytes; // of microscales: the steps that are fetched together, and where odd laps' lie
-    int barriers_at, roster_bytes;
+    int stages_at, stage_bytes, stages;
+    int metadata_at, metadata_bytes, step_scales_at[2];
+    int barriers_at, group_table_bytes;
 } bsm_sm90_layout;
 
 #endif

@@ -2,31 +2,31 @@
 #include "sm90/sm90.h"
 
 static const bsm_param *const params[] = {
-    &bsm_sm90_params[SM90_TILE],
-    &bsm_sm90_params[SM90_MMA_N],
-    &bsm_sm90_params[SM90_CHAIN],
-    &bsm_sm90_params[SM90_CLUSTER],
-    &bsm_sm90_params[SM90_STORE_SLOTS],
-    &bsm_sm90_params[SM90_EXPAND],
-    &bsm_sm90_params[SM90_TILES],
-    &bsm_sm90_params[SM90_STAGES],
-    &bsm_sm90_params[SM90_BAND],
-    &bsm_sm90_params[SM90_PDL],
-    &bsm_sm90_params[SM90_PREFETCH],
-    &bsm_sm90_params[SM90_EVICT],
+    SM90_PARAM(TILE),
+    SM90_PARAM(MMA_N),
+    SM90_PARAM(CHAIN),
+    SM90_PARAM(CLUSTER),
+    SM90_PARAM(STORE_SLOTS),
+    SM90_PARAM(EXPAND),
+    SM90_PARAM(TILES),
+    SM90_PARAM(STAGES),
+    SM90_PARAM(BAND),
+    SM90_PARAM(PDL),
+    SM90_PARAM(PREFETCH),
+    SM90_PARAM(EVICT),
     NULL,
 };
 
 static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    const int64_t tallest = bsm_census_of(problem)->largest[BSM_ALONG_M];
-    for (int slabs = 1; slabs <= 3 && (int64_t)(slabs - 1) * SM90_SLAB < tallest; slabs++)
+    const int64_t tallest = bsm_work_summary_of(problem)->largest[BSM_ALONG_M];
+    for (int row_blocks = 1; row_blocks <= 3 && (int64_t)(row_blocks - 1) * SM90_MMA_M < tallest; row_blocks++)
         for (int columns = 64; columns <= 256; columns += 8)
-            bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_pingpong, slabs * SM90_SLAB, columns,
-                                (bsm_level){1, 0, slabs == 2 ? 0 : slabs, bsm_sm90_width_digit(columns)});
+            bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_pingpong, row_blocks * SM90_MMA_M, columns,
+                                (bsm_level){1, 0, row_blocks == 2 ? 0 : row_blocks, bsm_sm90_width_digit(columns)});
 }
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
-    kernel->sm90.teams = 2;
+    kernel->sm90.consumers = 2;
     return bsm_sm90_resolve(kernel, device);
 }
 

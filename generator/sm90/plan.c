@@ -1,6 +1,6 @@
 // From a Hopper kernel and a launch's operands to its grid, arguments and tensor maps.
 #include "base/numbers.h"
-#include "sm90/sm90.h"
+#include "sm90/mainloop.h"
 
 void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_waves *waves) {
     const int split = kernel->sm90.split;
@@ -8,38 +8,38 @@ void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_w
     if (kernel->problem.sm_limit) clusters = BSM_MIN(clusters, kernel->problem.sm_limit / kernel->cluster_size);
 
     // Cards differ in how many clusters they hold. One too few must cost a second short wave, and not the split.
-    if (!kernel->problem.sm_limit && !kernel->sm90.roster_bytes && split > 3 && waves->patches <= 2 * clusters)
+    if (!kernel->problem.sm_limit && !kernel->sm90.group_table_bytes && split > 3 && waves->tiles <= 2 * clusters)
         clusters *= 2;
 
-    // A cluster takes `split` whole patches in each full wave. The last wave is split if one patch each covers it.
-    const int64_t last_wave = waves->patches % (clusters * split);
-    waves->whole_patches = waves->patches - (split > 1 && last_wave <= clusters ? last_wave : 0);
-    waves->clusters = waves->whole_patches ? BSM_MIN(clusters, bsm_ceil_div(waves->patches, split)) : waves->patches;
+    // A cluster takes `split` whole tiles in each full wave. The last wave is split if one tile each covers it.
+    const int64_t last_wave = waves->tiles % (clusters * split);
+    waves->whole_tiles = waves->tiles - (split > 1 && last_wave <= clusters ? last_wave : 0);
+    waves->clusters = waves->whole_tiles ? BSM_MIN(clusters, bsm_ceil_div(waves->tiles, split)) : waves->tiles;
 }
 
 bsm_sm90_waves bsm_sm90_waves_of(const bsm_kernel *kernel, int64_t m, int resident_clusters) {
     const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
     const int64_t rows = problem->capacity ? problem->capacity : m;
-    bsm_sm90_waves waves = {.patches_m = bsm_ceil_div(rows, (int64_t)l->tile[0] * l->cluster[0]),
-                            .patches_n = bsm_ceil_div(problem->n, (int64_t)l->tile[1] * l->cluster[1]),
+    bsm_sm90_waves waves = {.tiles_m = bsm_ceil_div(rows, (int64_t)l->tile[0] * l->cluster[0]),
+                            .tiles_n = bsm_ceil_div(problem->n, (int64_t)l->tile[1] * l->cluster[1]),
                             .steps = (int)bsm_ceil_div(problem->k, l->step_k)};
-    waves.patches = bsm_count_tiles(problem, waves.patches_m, waves.patches_n);
+    waves.tiles = bsm_count_tiles(problem, waves.tiles_m, waves.tiles_n);
     bsm_sm90_spread(kernel, resident_clusters, &waves);
     return waves;
 }
 
 static bsm_schedule schedule_of(const bsm_sm90_waves *waves, bsm_cut cut, int64_t wanted_band) {
-    const int64_t band = BSM_MIN(wanted_band, waves->patches_m);
-    return (bsm_schedule){.patches = (unsigned)waves->patches,
-                          .whole_patches = (unsigned)waves->whole_patches,
-                          .patches_m = (unsigned)waves->patches_m,
-                          .patches_n = (unsigned)waves->patches_n,
-                          .per_group = bsm_divisor_of(waves->patches_m * waves->patches_n),
-                          .per_band = bsm_divisor_of(band * waves->patches_n),
-                          .per_strip = bsm_divisor_of(cut == BSM_CUT_N ? waves->patches_m : waves->patches_n),
+    const int64_t band = BSM_MIN(wanted_band, waves->tiles_m);
+    return (bsm_schedule){.tiles = (unsigned)waves->tiles,
+                          .whole_tiles = (unsigned)waves->whole_tiles,
+                          .tiles_m = (unsigned)waves->tiles_m,
+                          .tiles_n = (unsigned)waves->tiles_n,
+                          .per_group = bsm_divisor_of(waves->tiles_m * waves->tiles_n),
+                          .per_band = bsm_divisor_of(band * waves->tiles_n),
+                          .per_strip = bsm_divisor_of(cut == BSM_CUT_N ? waves->tiles_m : waves->tiles_n),
                           .band = bsm_divisor_of(band),
-                          .last_band = bsm_divisor_of((waves->patches_m - 1) % band + 1)};
+                          .last_band = bsm_divisor_of((waves->tiles_m - 1) % band + 1)};
 }
 
 // What one TMA instruction moves. A swizzle spans its width.
@@ -70,15 +70,11 @@ static void add_map(bsm_launch_plan *plan, const bsm_tensor_map *map, const bsm_
     };
 }
 
-static bool is_off_the_grid(const bsm_problem *problem, bsm_side side) {
-    return problem->op == BSM_OP_GROUPED_OFFSETS && (int)problem->cut == (int)side;
-}
-
-// Rows that end inside a slice take a map more, which a few missing ones are not worth. Where slices are no fixed runs
-// of rows, the end is put past every tile, and TMA fills in zeros.
+// Rows that end inside a slice take a map more, which a few missing ones are not worth. Where slices are no fixed
+// ranges of rows, the end is put past every tile, and TMA fills in zeros.
 static int64_t loaded_rows_of(const bsm_kernel *kernel, bsm_side side, int64_t rows, int lines) {
     const bsm_sm90_layout *l = &kernel->sm90;
-    if (!l->k_major[side] || is_off_the_grid(&kernel->problem, side))
+    if (!l->k_major[side] || bsm_sm90_is_off_the_grid(&kernel->problem, side))
         return bsm_round_up(rows + (int64_t)l->tile[side] * l->cluster[side], lines);
     const int64_t whole = bsm_round_up(rows, lines);
     return whole > lines && whole - rows < 8 ? whole : rows;
@@ -89,15 +85,14 @@ static void add_operand_maps(const bsm_kernel *kernel, const bsm_checked_operand
     const bsm_sm90_layout *l = &kernel->sm90;
     bsm_launch_args *args = &plan->args.gemm;
     bsm_matrix_shape shape = operands->shapes[side ? BSM_B : BSM_A];
-    shape.type = (bsm_type)l->type[side];
+    shape.type = l->type[side];
     if (l->expands[side]) shape.columns = args->operands[side].row_stride;
-    const int lines = (l->k_major[side] ? l->tile[side] : SM90_SLAB) / l->cluster[!side];
+    const int lines = (l->k_major[side] ? l->tile[side] : SM90_MMA_M) / l->cluster[!side];
     const int width = BSM_MIN(l->step_bytes[side], SM90_LINE_BYTES);
     tma_box box = {
         .bytes = width,
         .lines = lines,
-        // Four threads that read half a line of FP4 together need no swizzle.
-        .is_swizzled = width == SM90_LINE_BYTES || l->decode_in_order,
+        .is_swizzled = l->is_swizzled[side],
         // A line that L2 evicts first is often gone before the next step, and is then read twice.
         .reads_ahead = args->operand_policies[side] != BSM_EVICT_FIRST,
     };
@@ -107,38 +102,19 @@ static void add_operand_maps(const bsm_kernel *kernel, const bsm_checked_operand
     if (box.lines) add_map(plan, &args->operand_maps[side][1], &args->operands[side], &shape, box);
 }
 
+_Static_assert(sizeof((bsm_launch_args){0}.operand_maps) / sizeof(bsm_tensor_map) + 1 <= BSM_MAPS_MAX,
+               "raise BSM_MAPS_MAX");
+
 static void add_maps(const bsm_kernel *kernel, const bsm_checked_operands *operands, bsm_launch_plan *plan) {
     const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
     const bsm_launch_args *args = &plan->args.gemm;
-    if (!l->gather && problem->k > 0) {
-        if (!l->decoder_crews) add_operand_maps(kernel, operands, BSM_SIDE_A, plan);
-        add_operand_maps(kernel, operands, BSM_SIDE_B, plan);
-    }
-    if (l->store_slots) {
-        const tma_box piece = {2 * (l->swap ? 16 : l->piece_columns), l->swap ? l->piece_columns : 16, true, true};
-        add_map(plan, &args->d_map, &args->d, &operands->shapes[BSM_D], piece);
-    }
-}
-
-static bool is_aligned_column(const bsm_kernel *kernel, const bsm_launch_args *args, bsm_side side) {
-    const bsm_view *scales = &args->scales[side];
-    const int64_t strides = scales->group_stride | (args->steps > 1 ? scales->column_stride : 0);
-    return scales->row_stride == 1 && (uintptr_t)scales->data % 16 == 0 && strides % 4 == 0 &&
-           !is_off_the_grid(&kernel->problem, side);
-}
-
-static void share_out_block_scales(const bsm_kernel *kernel, bsm_launch_args *args) {
-    const bsm_sm90_layout *l = &kernel->sm90;
-    args->bulk_scales = l->tile[0] * l->tile[1] >= 128 * 128; // measured: smaller tiles lose by it
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++)
-        args->bulk_scales &= l->scale_rows[side] > 1 || is_aligned_column(kernel, args, side);
-    args->scale_lanes = 1;
-    for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
-        const int rows = BSM_MIN(args->sides[side], l->tile[side]), granule = l->scale_granule[side];
-        const bool in_bulk = args->bulk_scales && l->scale_rows[side] == 1;
-        const int lanes = in_bulk ? args->sides[side] % 4 : (rows + granule - 1) / granule;
-        args->scale_lanes = BSM_MAX(args->scale_lanes, BSM_MIN(lanes, 32));
+        if (!l->gather && l->by_tma[side] && problem->k > 0) add_operand_maps(kernel, operands, side, plan);
+    if (l->store_slots) {
+        const int row_bytes = (int)bsm_bytes_of(bsm_output_type(problem), l->swap ? 16 : l->subtile_columns);
+        const tma_box subtile = {row_bytes, l->swap ? l->subtile_columns : 16, true, true};
+        add_map(plan, &args->d_map, &args->d, &operands->shapes[BSM_D], subtile);
     }
 }
 
@@ -156,25 +132,27 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
         .groups = (int)problem->groups,
         .steps = waves.steps,
         .stages = (unsigned)l->stages,
-        .stage_notes_at = (unsigned)l->stage_notes_at,
+        .metadata_at = (unsigned)l->metadata_at,
         .barriers_at = (unsigned)l->barriers_at,
         .release_early = pdl == SM90_PDL_EARLY,
         .prefetch_steps = kernel->config.values[SM90_PREFETCH][0],
         .constant_b = problem->constant_b,
-        .alpha = operands->alpha * bsm_decoding_factor(problem->a) * bsm_decoding_factor(problem->b),
+        .alpha = operands->alpha * bsm_decoding_factor(problem),
         .beta = operands->beta,
         .operand_policies = {BSM_EVICT_NORMAL, evict == SM90_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL},
         .operands = {views[BSM_A], views[BSM_B]},
-        .c = views[BSM_C],
+        .bias = views[BSM_C],
+        .residual = views[BSM_C],
         .d = views[BSM_D],
         .scales = {views[BSM_A_SCALES], views[BSM_B_SCALES]},
-        .factors = {views[BSM_A_SCALES], views[problem->b == BSM_FORMAT_NVFP4 ? BSM_GLOBAL_SCALE : BSM_B_SCALES]},
+        .epilogue_scales = {bsm_epilogue_scales(problem, operands, BSM_SIDE_A),
+                            bsm_epilogue_scales(problem, operands, BSM_SIDE_B)},
         .routing = operands->given->routing,
     };
-    if (l->scaling[BSM_SIDE_A] == BSM_PER_BLOCK) share_out_block_scales(kernel, &plan->args.gemm);
+    if (l->mainloop->plan) l->mainloop->plan(kernel, &plan->args.gemm);
     plan->blocks = (unsigned)(waves.clusters * kernel->cluster_size);
     plan->dependent = pdl != SM90_PDL_OFF;
     plan->map_count = 0;
-    if (kernel->helper.name) bsm_sm90_plan_expansion(kernel, operands, whole);
+    if (kernel->prepass.name) bsm_sm90_plan_prepass(kernel, operands, whole);
     add_maps(kernel, operands, plan);
 }

@@ -1,18 +1,16 @@
 // Hopper's hardware rules: from a config to its threads, registers and shared memory, or to the reason against it.
 #include "base/numbers.h"
-#include "sm90/sm90.h"
+#include "sm90/mainloop.h"
 
 #include <math.h>
 
 enum {
     STAGES_MAX = 32,
     USUAL_STAGES_MAX = 16,
-    SCALE_SPAN = 4,
-    BLOCKS_MAX = 6,             // on one SM
-    LANE_REGISTERS = 512,       // for each lane of an SM's four schedulers
-    BOOKKEEPING_REGISTERS = 24, // addresses, counters and the tile
+    BLOCKS_MAX = 6,       // on one SM
+    LANE_REGISTERS = 512, // for each lane of an SM's four schedulers
     SWIZZLE_ALIGNMENT = 1024,
-    OWN_INBOX_MAX_BYTES = 16 << 10,
+    OWN_REDUCTION_MAX_BYTES = 16 << 10,
     STORE_SLOTS_MAX_BYTES = 32 << 10,
 };
 
@@ -31,7 +29,7 @@ const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
     {"store_slots", "a warp's buffers for TMA stores; 0 stores from registers", SM90_STORE_SLOTS, 1, 0, 32, NULL},
     {"expand", "which microscaled operands go to 16 bits in the workspace; fp8 folds both", SM90_EXPAND, 1, 0,
      SM90_EXPAND_FP8, expand_names},
-    {"decoders", "crews of warps that decode A, with expand=none; 0 takes a 16-bit A as it is", SM90_DECODERS, 1, 0, 8,
+    {"decoders", "groups of warps that decode A, with expand=none; 0 takes a 16-bit A as it is", SM90_DECODERS, 1, 0, 8,
      NULL},
     {"tiles", "of a masked op: those that have rows, or all that there is room for", SM90_TILES, 1, 0, SM90_TILES_FIXED,
      tiles_names},
@@ -42,18 +40,11 @@ const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
     {"evict", "what L2 should evict first", SM90_EVICT, 1, 0, SM90_EVICT_B, evict_names},
 };
 
-static bool has_vectors(const bsm_kernel *kernel) {
-    const int scaling = kernel->sm90.scaling[1];
-    return scaling == BSM_PER_TENSOR || scaling == BSM_PER_ROW || kernel->problem.bias == BSM_BIAS_VECTOR;
+static bool has_epilogue_vectors(const bsm_kernel *kernel) {
+    return kernel->sm90.epilogue_scaling[1] != BSM_UNSCALED || kernel->problem.bias == BSM_BIAS_VECTOR;
 }
 
-// Those of the operand that is decoded in registers.
-static bool microscales_lie_in_rows(const bsm_kernel *kernel) {
-    return bsm_operand_of(&kernel->problem, (bsm_side)kernel->sm90.swap).scale_layout == BSM_ROW_MAJOR;
-}
-
-static int slabs_of(const bsm_sm90_layout *l) { return l->rows / SM90_SLAB / l->warpgroups; }
-static int compute_warps(const bsm_sm90_layout *l) { return 4 * l->teams * l->warpgroups; }
+static int math_warps(const bsm_sm90_layout *l) { return 4 * l->consumers * l->warpgroups; }
 
 // ---- The tile
 
@@ -65,16 +56,19 @@ static bsm_status resolve_tile(bsm_kernel *kernel) {
     l->tile[1] = tile[1];
     l->rows = tile[l->swap];
     l->columns = tile[!l->swap];
-    if (l->rows % SM90_SLAB || l->columns % 8)
+    if (l->rows % SM90_MMA_M || l->columns % 8)
         return BSM_REFUSE("tile %dx%d: its M must be a multiple of %d and its N of %d", tile[0], tile[1],
-                          l->swap ? 8 : SM90_SLAB, l->swap ? SM90_SLAB : 8);
-    const int slabs = l->rows / SM90_SLAB;
+                          l->swap ? 8 : SM90_MMA_M, l->swap ? SM90_MMA_M : 8);
+    const int row_blocks = l->rows / SM90_MMA_M;
     const bool wants_warps = bsm_is_microscaled(kernel->problem.b) && l->swap && l->columns <= 64; // to decode with
-    l->warpgroups = bsm_settle(kernel, SM90_WARPGROUPS, l->teams > 1 ? 1 : slabs == 4 && !wants_warps ? 2 : slabs);
-    if (slabs % l->warpgroups)
-        return BSM_REFUSE("%d warpgroups cannot share %d rows in slabs of %d", l->warpgroups, l->rows, SM90_SLAB);
-    l->piece_columns = bsm_power_of_two_in(l->columns, 64);
-    l->warp_pieces = slabs_of(l) * l->columns / l->piece_columns;
+    l->warpgroups = bsm_settle(kernel, SM90_WARPGROUPS,
+                               l->consumers > 1                  ? 1
+                               : row_blocks == 4 && !wants_warps ? 2
+                                                                 : row_blocks);
+    if (row_blocks % l->warpgroups)
+        return BSM_REFUSE("%d warpgroups cannot share %d rows in blocks of %d", l->warpgroups, l->rows, SM90_MMA_M);
+    l->subtile_columns = bsm_power_of_two_in(l->columns, 64);
+    l->warp_subtiles = bsm_sm90_row_blocks(l) * l->columns / l->subtile_columns;
     return BSM_OK;
 }
 
@@ -98,13 +92,14 @@ static bsm_status resolve_cluster(bsm_kernel *kernel) {
     return BSM_OK;
 }
 
-static bsm_status resolve_roster(bsm_kernel *kernel) {
+static bsm_status resolve_group_table(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     if (kernel->problem.op == BSM_OP_GROUPED_MASKED)
         l->fixed_tiles = bsm_settle(kernel, SM90_TILES, SM90_TILES_PACKED) == SM90_TILES_FIXED;
     else if (kernel->config.values[SM90_TILES][0] != BSM_AUTO)
         return BSM_REFUSE("tiles is for grouped_masked");
-    if (bsm_sm90_is_ragged(&kernel->problem) && !l->fixed_tiles) l->roster_bytes = 8 + 8 * (int)kernel->problem.groups;
+    if (bsm_sm90_is_ragged(&kernel->problem) && !l->fixed_tiles)
+        l->group_table_bytes = 8 + 8 * (int)kernel->problem.groups;
     return BSM_OK;
 }
 
@@ -112,35 +107,18 @@ static bsm_status resolve_roster(bsm_kernel *kernel) {
 
 static int registers_needed(const bsm_kernel *kernel, int mma_n) {
     const bsm_sm90_layout *l = &kernel->sm90;
-    const int granule = l->scale_granule[!l->swap];
-    const int column_scales = granule == 1 ? l->columns / 4 : l->columns / granule;
-    const int scales = l->scaling[0] == BSM_PER_BLOCK ? 2 * slabs_of(l) + column_scales : 0;
-    const int decoding =
-        l->decode_rows ? 8 * l->burst + l->step_bytes[l->swap] / 8 + 8 + 2 * l->burst * l->decode_in_order : 0;
-    const int main_loop = l->promote ? (l->chain > 1 ? 2 : 1) * mma_n / 2 + scales : decoding;
-    const int roster = l->roster_bytes || l->fold ? 4 : 0;
-    const int epilogue = 16 + (kernel->problem.bias == BSM_BIAS_MATRIX ? l->piece_columns / 2 : 0);
-    const int splitting = l->split > 1 ? 12 : 0;
-    return slabs_of(l) * l->columns / 2 + BSM_MAX(main_loop, epilogue) + splitting + roster + BOOKKEEPING_REGISTERS;
+    const int sums = bsm_sm90_row_blocks(l) * l->columns / 2;
+    const int main_loop = l->mainloop->registers ? l->mainloop->registers(kernel, mma_n) : 0;
+    const int epilogue = 16 + (kernel->problem.bias == BSM_BIAS_MATRIX ? l->subtile_columns / 2 : 0);
+    const int state = l->state_registers + (l->group_table_bytes ? 4 : 0) + (l->split > 1 ? 12 : 0);
+    return sums + BSM_MAX(main_loop, epilogue) + state + SM90_BOOKKEEPING_REGISTERS;
 }
 
-// A thread holds four runs of FP4, or two of another type. Making two bf16 values of each fp16 one takes more.
-static int decoder_registers(const bsm_kernel *kernel) {
-    const bsm_sm90_layout *l = &kernel->sm90;
-    if (!l->decoder_crews) return 0;
-    if (bsm_is_microscaled(kernel->problem.a)) return 64;
-    return l->two_terms ? 104 : 72;
-}
-
-// With little to spare, ptxas spills or schedules badly. A narrow decoding kernel has so few sums that no other phase
-// comes near its main loop.
+// With little to spare, ptxas spills or schedules badly.
 static int registers_wanted(const bsm_kernel *kernel) {
-    const bsm_sm90_layout *l = &kernel->sm90;
-    if (l->decode_rows && !l->decode_in_order && l->columns <= 16 && slabs_of(l) == 1) {
-        return l->columns / 2 + 8 * l->burst + l->step_bytes[l->swap] / 8 + BOOKKEEPING_REGISTERS +
-               (microscales_lie_in_rows(kernel) || bsm_is_grouped(&kernel->problem) ? 16 : 0);
-    }
-    return registers_needed(kernel, l->mma_n) + 16;
+    const bsm_sm90_mainloop *loop = kernel->sm90.mainloop;
+    const int own = loop->wanted_registers ? loop->wanted_registers(kernel) : 0;
+    return own ? own : registers_needed(kernel, kernel->sm90.mma_n) + 16;
 }
 
 static int registers_per_thread(int warps) {
@@ -150,55 +128,50 @@ static int registers_per_thread(int warps) {
 // ptxas wants any one wgmma to fit in what a thread has at launch, before setmaxnreg.
 static bool fits(const bsm_kernel *kernel, int mma_n, int at_launch, int available) {
     return registers_needed(kernel, mma_n) <= available &&
-           mma_n / 2 + BOOKKEEPING_REGISTERS + (kernel->sm90.decode_rows ? 6 : 2) <= at_launch;
+           mma_n / 2 + SM90_BOOKKEEPING_REGISTERS + (kernel->sm90.mainloop->rows_from_registers ? 6 : 2) <= at_launch;
 }
 
 static bsm_status resolve_mma(bsm_kernel *kernel, int at_launch, int available) {
     bsm_sm90_layout *l = &kernel->sm90;
-    l->promote = l->scaling[0] != BSM_UNSCALED && !kernel->problem.fast_accum;
-    l->burst = l->columns >= 128 && l->warpgroups <= 2 ? 2 : 4;
-    l->chain = bsm_settle(kernel, SM90_CHAIN, 1);
-    if (l->chain > 1 && !l->promote) return BSM_REFUSE("chain is for FP8 sums that are promoted");
     int widest = l->columns;
     while (widest % 16 == 0 && widest > 64 && !fits(kernel, widest, at_launch, available)) widest /= 2;
     l->mma_n = bsm_settle(kernel, SM90_MMA_N, widest);
-    if (l->columns % l->mma_n || l->mma_n % (l->k_major[!l->swap] ? 8 : SM90_SLAB))
+    if (l->columns % l->mma_n || l->mma_n % (l->k_major[!l->swap] ? 8 : SM90_MMA_M))
         return BSM_REFUSE("mma_n=%d does not cut %d columns into whole instructions", l->mma_n, l->columns);
     if (!fits(kernel, l->mma_n, at_launch, available))
         return BSM_REFUSE("the tile needs about %d registers for each thread; %d warpgroups have %d, and %d at launch",
-                          registers_needed(kernel, l->mma_n), l->teams * l->warpgroups, available, at_launch);
+                          registers_needed(kernel, l->mma_n), l->consumers * l->warpgroups, available, at_launch);
     return BSM_OK;
 }
 
 static bsm_status resolve_warps(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
-    const int scale_warps = (l->scaling[0] == BSM_PER_BLOCK || l->decode_rows) + has_vectors(kernel),
-              groups = compute_warps(l) / 4;
+    const int scale_warps = l->scale_warps + has_epilogue_vectors(kernel), groups = math_warps(l) / 4;
     l->loader_warps = l->gather ? 4 - scale_warps : 1;
-    const int loading = l->loader_warps + scale_warps + l->decoder_crews * l->decoder_crew;
-    const int loading_groups = (int)bsm_ceil_div(loading, 4);
-    int warps = compute_warps(l) + loading;
+    const int producers = l->loader_warps + scale_warps + l->transform_warps;
+    const int producer_groups = (int)bsm_ceil_div(producers, 4);
+    int warps = math_warps(l) + producers;
 
-    // setmaxnreg lets whole loading warpgroups hand their registers to the computing ones.
+    // setmaxnreg lets whole producer warpgroups hand their registers to the math ones.
     const int even_share = registers_per_thread(warps);
-    if (decoder_registers(kernel) > even_share)
-        return BSM_REFUSE("a decoder needs about %d registers, and %d warps have %d", decoder_registers(kernel), warps,
+    if (l->transform_registers > even_share)
+        return BSM_REFUSE("a decoder needs about %d registers, and %d warps have %d", l->transform_registers, warps,
                           even_share);
-    const int kept = l->gather ? 72 : l->decoder_crews ? decoder_registers(kernel) : groups > 2 ? 32 : 40;
-    const int spare = (even_share * (groups + loading_groups) - kept * loading_groups) / groups / 8 * 8;
+    const int kept = l->gather ? 72 : l->transform_warps ? l->transform_registers : groups > 2 ? 32 : 40;
+    const int spare = (even_share * (groups + producer_groups) - kept * producer_groups) / groups / 8 * 8;
     const int grown = BSM_MAX(even_share, BSM_MIN(248, spare));
     BSM_TRY(resolve_mma(kernel, even_share, grown));
 
-    const int to_load = l->gather ? 96 : BSM_MAX(56, decoder_registers(kernel));
+    const int to_load = l->gather ? 96 : BSM_MAX(56, l->transform_registers);
     const int wanted = BSM_MAX((int)bsm_round_up(registers_wanted(kernel), 8), to_load);
     if (wanted > even_share && grown > even_share) {
-        l->loader_registers = kept;
-        l->compute_registers = grown;
-        warps = compute_warps(l) + 4 * loading_groups;
+        l->producer_registers = kept;
+        l->math_registers = grown;
+        warps = math_warps(l) + 4 * producer_groups;
     }
     l->blocks_by_registers = BSM_MAX(1, BSM_MIN(BLOCKS_MAX, 4 * (LANE_REGISTERS / wanted) / warps));
     kernel->threads = 32 * warps;
-    kernel->registers = l->compute_registers ? grown : registers_per_thread(warps * l->blocks_by_registers);
+    kernel->registers = l->math_registers ? grown : registers_per_thread(warps * l->blocks_by_registers);
     return BSM_OK;
 }
 
@@ -210,64 +183,51 @@ static int take(int *used, int bytes, int alignment) {
     return at;
 }
 
-// They come in words. A row may start inside one, and its scales come a span of steps ahead.
-static void lay_out_microscales(bsm_kernel *kernel, int *notes) {
-    bsm_sm90_layout *l = &kernel->sm90;
-    const bsm_operand_info x = bsm_operand_of(&kernel->problem, (bsm_side)l->swap);
-    const bool lie_in_rows = microscales_lie_in_rows(kernel);
-    const int bytes = l->rows * (SM90_DECODED_STEP / x.block_k + (lie_in_rows ? 4 : 0));
-    l->scale_span = lie_in_rows ? SCALE_SPAN : 1;
-    l->scale_lap_bytes = lie_in_rows ? bytes : 0;
-    l->step_scales_at[l->swap] = take(notes, bytes + l->scale_lap_bytes, 16);
-}
-
 static void lay_out_scales(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
-    int notes = 16 << l->halves, vectors = 0; // a stage's notes begin with its barriers
+    int metadata = 16 * l->stage_parts, vectors = 0; // a stage's metadata begins with its barriers
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
-        if (l->scaling[side] == BSM_PER_BLOCK)
-            l->step_scales_at[side] = take(&notes, 4 * l->tile[side] / l->scale_granule[side], 16);
-        else if (l->scaling[side] != BSM_UNSCALED)
-            l->tile_scales_at[side] = take(&vectors, l->scaling[side] == BSM_PER_ROW ? 4 * l->tile[side] : 4, 16);
+        const bsm_scaling scaling = l->epilogue_scaling[side];
+        if (l->step_scale_bytes[side]) l->step_scales_at[side] = take(&metadata, l->step_scale_bytes[side], 16);
+        if (scaling != BSM_UNSCALED)
+            l->tile_scales_at[side] = take(&vectors, scaling == BSM_PER_ROW ? 4 * l->tile[side] : 4, 16);
     }
-    l->scale_span = 1;
-    if (l->decode_rows) lay_out_microscales(kernel, &notes);
     if (kernel->problem.bias == BSM_BIAS_VECTOR) l->bias_at = take(&vectors, 4 * l->tile[1], 16);
-    l->note_bytes = take(&notes, 0, 16);
+    l->metadata_bytes = take(&metadata, 0, 16);
     l->vector_bytes = take(&vectors, 0, 16);
 }
 
-static int store_slot_bytes(const bsm_sm90_layout *l) { return compute_warps(l) * 16 * l->piece_columns * 2; }
+static int store_slot_bytes(const bsm_sm90_layout *l) { return math_warps(l) * 16 * l->subtile_columns * 2; }
 
-static void lay_out_up_to_ring(bsm_sm90_layout *l) {
-    const int64_t owned_pieces = bsm_ceil_div((int64_t)compute_warps(l) * l->warp_pieces, l->split);
-    l->inbox_bytes = (int)owned_pieces * (l->split - 1) * 16 * l->piece_columns * 4;
-    l->inbox_in_ring = l->inbox_bytes > OWN_INBOX_MAX_BYTES;
+static void lay_out_up_to_stages(bsm_sm90_layout *l) {
+    const int64_t owned_subtiles = bsm_ceil_div((int64_t)math_warps(l) * l->warp_subtiles, l->split);
+    l->reduction_bytes = (int)owned_subtiles * (l->split - 1) * 16 * l->subtile_columns * 4;
+    l->reduction_in_stages = l->reduction_bytes > OWN_REDUCTION_MAX_BYTES;
     int used = l->store_slots * store_slot_bytes(l);
-    l->inbox_at = take(&used, l->inbox_in_ring ? 0 : l->inbox_bytes, 16);
-    l->vectors_at = take(&used, l->teams * l->vector_bytes, 16);
-    l->ring_at = take(&used, 0, SWIZZLE_ALIGNMENT);
-    if (l->inbox_in_ring) l->inbox_at = l->ring_at;
+    l->reduction_at = take(&used, l->reduction_in_stages ? 0 : l->reduction_bytes, 16);
+    l->vectors_at = take(&used, l->consumers * l->vector_bytes, 16);
+    l->stages_at = take(&used, 0, SWIZZLE_ALIGNMENT);
+    if (l->reduction_in_stages) l->reduction_at = l->stages_at;
     l->stage_bytes = l->tile[0] * l->step_bytes[0] + l->tile[1] * l->step_bytes[1];
 }
 
 int bsm_sm90_stages_that_fit(const bsm_sm90_layout *l, const bsm_device *device, int blocks) {
     const int budget = (device->shared_bytes + SM90_RESERVED_SHARED_BYTES) / blocks - SM90_RESERVED_SHARED_BYTES;
-    return (budget - l->ring_at - SM90_BARRIER_BYTES - l->roster_bytes) / (l->stage_bytes + l->note_bytes);
+    return (budget - l->stages_at - SM90_BARRIER_BYTES - l->group_table_bytes) / (l->stage_bytes + l->metadata_bytes);
 }
 
 static int stages_beside(bsm_sm90_layout l, const bsm_device *device, int store_slots) {
     l.store_slots = store_slots;
-    lay_out_up_to_ring(&l);
+    lay_out_up_to_stages(&l);
     return bsm_sm90_stages_that_fit(&l, device, 1);
 }
 
-// Enough slots for the whole tile. They may cost a deep ring some stages, but only up to a limit, and a shallow one
-// none.
+// The usual slots hold the whole tile. They may cost a deep pipeline some stages, but only up to a limit, and a shallow
+// one none.
 static int usual_store_slots(const bsm_sm90_layout *l, const bsm_device *device) {
-    const int within_limit = BSM_MIN(l->warp_pieces, STORE_SLOTS_MAX_BYTES / store_slot_bytes(l));
+    const int within_limit = BSM_MIN(l->warp_subtiles, STORE_SLOTS_MAX_BYTES / store_slot_bytes(l));
     const int stages = BSM_MAX(BSM_MIN(4, stages_beside(*l, device, 1)), stages_beside(*l, device, within_limit));
-    int slots = l->warp_pieces;
+    int slots = l->warp_subtiles;
     while (stages_beside(*l, device, slots) < stages) slots--;
     return slots;
 }
@@ -281,8 +241,9 @@ static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
     const bool worth_staging = !l->swap || l->columns > 16;
     l->store_slots =
         bsm_settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(l, device) : 0);
-    if (l->store_slots > l->warp_pieces)
-        return BSM_REFUSE("store_slots=%d exceeds the %d pieces that a warp stores", l->store_slots, l->warp_pieces);
+    if (l->store_slots > l->warp_subtiles)
+        return BSM_REFUSE("store_slots=%d exceeds the %d subtiles that a warp stores", l->store_slots,
+                          l->warp_subtiles);
     if (l->store_slots && !can_stage)
         return BSM_REFUSE(
             "store_slots needs an aligned 16-bit output, an N that is a multiple of 8, and tile sides of 16");
@@ -291,21 +252,19 @@ static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
 
 static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *device) {
     bsm_sm90_layout *l = &kernel->sm90;
-    l->halves = l->decode_rows && !l->decoder_crews && l->columns > 192 && slabs_of(l) == 1 && l->burst == 2;
     lay_out_scales(kernel);
     BSM_TRY(resolve_stores(kernel, device));
-    lay_out_up_to_ring(l);
+    lay_out_up_to_stages(l);
     const int most = bsm_sm90_stages_that_fit(l, device, 1);
     l->stages = bsm_settle(kernel, SM90_STAGES, BSM_MAX(2, BSM_MIN(most, USUAL_STAGES_MAX)));
     if (l->stages > most)
         return BSM_REFUSE("%d stages do not fit in shared memory; %d do", l->stages, BSM_MAX(most, 0));
-    if (l->scale_span - 1 > l->stages) return BSM_REFUSE("microscales that lie in rows need %d stages", SCALE_SPAN - 1);
-    if (l->decoder_crews > l->stages) return BSM_REFUSE("%d decoders need as many stages", l->decoder_crews);
-    if (l->inbox_in_ring && l->inbox_bytes > l->stages * l->stage_bytes)
+    if (l->mainloop->check_stages) BSM_TRY(l->mainloop->check_stages(kernel));
+    if (l->reduction_in_stages && l->reduction_bytes > l->stages * l->stage_bytes)
         return BSM_REFUSE("the partial sums of split=%d do not fit in %d stages", l->split, l->stages);
-    l->stage_notes_at = l->ring_at + l->stages * l->stage_bytes;
-    l->barriers_at = l->stage_notes_at + l->stages * l->note_bytes;
-    kernel->shared_bytes = l->barriers_at + SM90_BARRIER_BYTES + l->roster_bytes;
+    l->metadata_at = l->stages_at + l->stages * l->stage_bytes;
+    l->barriers_at = l->metadata_at + l->stages * l->metadata_bytes;
+    kernel->shared_bytes = l->barriers_at + SM90_BARRIER_BYTES + l->group_table_bytes;
     const int blocks =
         (device->shared_bytes + SM90_RESERVED_SHARED_BYTES) / (kernel->shared_bytes + SM90_RESERVED_SHARED_BYTES);
     kernel->blocks_per_sm = BSM_MIN(blocks, l->blocks_by_registers);
@@ -329,12 +288,13 @@ int bsm_sm90_usual_band(const bsm_kernel *kernel, const bsm_device *device) {
 // B need not stay in L2 if one tile covers M. But a step takes only half a line of FP4, whose other half must stay.
 int bsm_sm90_usual_evict(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
-    const bool is_read_once = bsm_census_of(&kernel->problem)->largest[BSM_ALONG_M] <= BSM_MIN(SM90_SLAB, l->tile[0]);
+    const bool is_read_once =
+        bsm_work_summary_of(&kernel->problem)->largest[BSM_ALONG_M] <= BSM_MIN(SM90_MMA_M, l->tile[0]);
     const bool pays = l->step_bytes[1] >= SM90_LINE_BYTES && !bsm_is_grouped(&kernel->problem);
     return is_read_once && pays ? SM90_EVICT_B : SM90_EVICT_NONE;
 }
 
-// Into L2, more than this competes with the previous kernel.
+// A deeper prefetch into L2 competes with the previous kernel.
 int bsm_sm90_usual_prefetch(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
     if (!can_start_early(kernel)) return 0;
@@ -356,10 +316,10 @@ static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
 bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device) {
     BSM_TRY(resolve_tile(kernel));
     BSM_TRY(resolve_cluster(kernel));
-    BSM_TRY(resolve_roster(kernel));
+    BSM_TRY(resolve_group_table(kernel));
     BSM_TRY(bsm_sm90_resolve_operands(kernel));
     BSM_TRY(resolve_warps(kernel));
     BSM_TRY(resolve_shared_memory(kernel, device));
-    bsm_sm90_resolve_helper(kernel, device);
+    bsm_sm90_size_prepass(kernel, device);
     return resolve_launch(kernel, device);
 }

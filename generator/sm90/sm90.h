@@ -7,7 +7,8 @@
 
 extern const bsm_family bsm_sm90_cooperative, bsm_sm90_pingpong, bsm_sm90_swap;
 
-enum { SM90_LINE_BYTES = 128, SM90_SLAB = 64, SM90_CLUSTER_MAX = 8, SM90_BARRIER_BYTES = 96 };
+enum { SM90_LINE_BYTES = 128, SM90_MMA_M = 64, SM90_CLUSTER_MAX = 8, SM90_BARRIER_BYTES = 96 };
+enum { SM90_BOOKKEEPING_REGISTERS = 24 };   // addresses, counters and the tile
 enum { SM90_RESERVED_SHARED_BYTES = 1024 }; // by the system, for each block
 enum { SM90_DECODED_STEP = 128 };           // the elements of K that are decoded, expanded or folded at a time
 
@@ -30,37 +31,46 @@ typedef enum {
     SM90_EVICT,
     SM90_PARAM_COUNT
 } bsm_sm90_slot;
+_Static_assert((int)SM90_PARAM_COUNT <= BSM_PARAMS_MAX, "raise BSM_PARAMS_MAX");
 
 enum { SM90_PDL_OFF, SM90_PDL_EARLY, SM90_PDL_LATE };
 enum { SM90_TILES_PACKED, SM90_TILES_FIXED };
 enum { SM90_EVICT_NONE, SM90_EVICT_B };
 enum { SM90_EXPAND_NONE, SM90_EXPAND_A, SM90_EXPAND_B, SM90_EXPAND_BOTH, SM90_EXPAND_FP8 };
 
+#define SM90_PARAM(name) &bsm_sm90_params[SM90_##name]
+
 extern const bsm_param bsm_sm90_params[SM90_PARAM_COUNT];
 
-// How a problem's patches spread over the blocks that can be resident.
+// How a problem's cluster tiles spread over the blocks that can be resident.
 typedef struct {
-    int64_t patches_m, patches_n, patches;
-    int64_t whole_patches; // the rest are split
-    int64_t clusters;      // that are launched
+    int64_t tiles_m, tiles_n, tiles;
+    int64_t whole_tiles; // the rest are split
+    int64_t clusters;    // that are launched
     int steps;
 } bsm_sm90_waves;
 
-// Where the routing decides the number of patches, these are the most that there can be.
+// Where the routing decides the number of tiles, these are the most that there can be.
 bsm_sm90_waves bsm_sm90_waves_of(const bsm_kernel *kernel, int64_t m, int resident_clusters);
-void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_waves *waves); // given its `patches`
+void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_waves *waves); // given its `tiles`
 
 // Whether groups may end anywhere, and not just on the tile grid.
 static inline bool bsm_sm90_is_ragged(const bsm_problem *problem) {
     return problem->op == BSM_OP_GROUPED_MASKED || problem->op == BSM_OP_GROUPED_OFFSETS;
 }
 
-// A family sets kernel->sm90's `swap` and `teams`, then calls this.
+static inline bool bsm_sm90_is_off_the_grid(const bsm_problem *problem, bsm_side side) {
+    return problem->op == BSM_OP_GROUPED_OFFSETS && problem->cut == (side == BSM_SIDE_A ? BSM_CUT_M : BSM_CUT_N);
+}
+
+// A family sets kernel->sm90's `swap` and `consumers`, then calls this.
 bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device);
 
-// Parts of that
+// Chooses the main loop, and the form in which each operand reaches it.
 bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel);
-void bsm_sm90_resolve_helper(bsm_kernel *kernel, const bsm_device *device);
+
+// The row blocks of one warpgroup.
+static inline int bsm_sm90_row_blocks(const bsm_sm90_layout *l) { return l->rows / SM90_MMA_M / l->warpgroups; }
 
 // The most stages with which this many blocks fit on one SM.
 int bsm_sm90_stages_that_fit(const bsm_sm90_layout *layout, const bsm_device *device, int blocks);
@@ -76,11 +86,10 @@ bsm_sm90_waves bsm_sm90_likely_waves(const bsm_kernel *kernel, const bsm_device 
 bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
+size_t bsm_sm90_workspace_limit(const bsm_problem *problem);
 size_t bsm_sm90_workspace_bytes(const bsm_kernel *kernel, int64_t m);
 void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters,
                    bsm_plan *whole);
-// Plans the helper that fills the workspace, and points the GEMM's arguments at what it writes.
-void bsm_sm90_plan_expansion(const bsm_kernel *kernel, const bsm_checked_operands *operands, bsm_plan *plan);
 
 // Offers a tile with each cluster shape, split and variant. `level` is the lowest that holds the tile.
 void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device, const bsm_family *family, int tile_m,
@@ -90,8 +99,8 @@ void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device,
 int bsm_sm90_width_digit(int columns);
 
 #define BSM_SM90_FAMILY                                                                                                \
-    .arch = "sm_90a", .function_name = "blocksmith_gemm", .workspace_bytes = bsm_sm90_workspace_bytes,                 \
-    .is_pointless = bsm_sm90_is_pointless, .estimate_us = bsm_sm90_estimate_us,                                        \
-    .write_prelude = bsm_sm90_write_prelude, .plan = bsm_sm90_plan
+    .arch = "sm_90a", .workspace_limit = bsm_sm90_workspace_limit, .function_name = "blocksmith_gemm",                 \
+    .workspace_bytes = bsm_sm90_workspace_bytes, .is_pointless = bsm_sm90_is_pointless,                                \
+    .estimate_us = bsm_sm90_estimate_us, .write_prelude = bsm_sm90_write_prelude, .plan = bsm_sm90_plan
 
 #endif

@@ -1,6 +1,6 @@
 // The configs that the levels hold for one Hopper tile. docs/levels.md lists what each digit adds.
 #include "base/numbers.h"
-#include "sm90/sm90.h"
+#include "sm90/mainloop.h"
 
 int bsm_sm90_width_digit(int columns) {
     if (columns == 128) return 0;
@@ -11,13 +11,13 @@ int bsm_sm90_width_digit(int columns) {
 bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_sm90_layout *l = &kernel->sm90;
     const bsm_sm90_waves waves = bsm_sm90_likely_waves(kernel, device);
-    const int64_t *largest = bsm_census_of(&kernel->problem)->largest;
+    const int64_t *largest = bsm_work_summary_of(&kernel->problem)->largest;
     for (int side = 0; side < 2; side++)
         if (l->cluster[side] > 1 && (int64_t)l->tile[side] * (l->cluster[side] - 1) >= largest[side]) return true;
-    if (l->split > 1 && (waves.whole_patches == waves.patches || waves.steps < 2 * l->split)) return true;
+    if (l->split > 1 && (waves.whole_tiles == waves.tiles || waves.steps < 2 * l->split)) return true;
     // With many tiles for each SM, the few that have rows may all fall to the same one.
-    if (l->fixed_tiles && waves.patches * l->cluster[0] * l->cluster[1] > 4 * (int64_t)device->sm_count) return true;
-    if (l->teams > 1 && waves.patches <= waves.clusters) return true;
+    if (l->fixed_tiles && waves.tiles * l->cluster[0] * l->cluster[1] > 4 * (int64_t)device->sm_count) return true;
+    if (l->consumers > 1 && waves.tiles <= waves.clusters) return true;
     return waves.steps < l->chain * l->split && l->chain > 1;
 }
 
@@ -26,16 +26,12 @@ static bsm_level with_schedules(bsm_level level, int digit) {
     return level;
 }
 
-static bsm_config with(bsm_config config, bsm_sm90_slot slot, int value) {
-    config.values[slot][0] = value;
-    return config;
-}
-
 // Parameters that rarely interact are varied one at a time.
 static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, const bsm_config *base, bsm_level level) {
     const int band = kernel->config.values[SM90_BAND][0], evict = kernel->config.values[SM90_EVICT][0];
     const int prefetch = kernel->config.values[SM90_PREFETCH][0];
-    const bool many_tiles = bsm_census_of(&kernel->problem)->largest[BSM_ALONG_M] > 4 * (int64_t)kernel->sm90.tile[0];
+    const bool many_tiles =
+        bsm_work_summary_of(&kernel->problem)->largest[BSM_ALONG_M] > 4 * (int64_t)kernel->sm90.tile[0];
     const struct {
         bsm_sm90_slot slot;
         int value, digit;
@@ -48,11 +44,11 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
         {SM90_BAND, 2 * band, 3, many_tiles},
         {SM90_PREFETCH, prefetch > 1 ? 1 : 4, 3, !many_tiles},
         {SM90_PDL, SM90_PDL_OFF, 4, !many_tiles},
-        {SM90_STORE_SLOTS, kernel->sm90.warp_pieces, 4, kernel->sm90.store_slots > 0},
+        {SM90_STORE_SLOTS, kernel->sm90.warp_subtiles, 4, kernel->sm90.store_slots > 0},
         {SM90_STORE_SLOTS, kernel->sm90.store_slots / 2, 5, kernel->sm90.store_slots > 0},
     };
     for (int i = 0; i < BSM_COUNT(changes); i++) {
-        const bsm_config changed = with(*base, changes[i].slot, changes[i].value);
+        const bsm_config changed = bsm_sm90_with(*base, changes[i].slot, changes[i].value);
         bsm_kernel refined;
         if (changes[i].applies) bsm_offer(e, &changed, with_schedules(level, changes[i].digit), &refined);
     }
@@ -60,46 +56,26 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
 
 // Fewer stages let several blocks share an SM, of this kernel or of the next one. They also shorten memory's queue,
 // in which decoders and microscales wait.
-static void offer_stage_counts(bsm_enumeration *e, const bsm_device *device, const bsm_config *config,
-                               bsm_level level) {
+void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_device *device, const bsm_config *config, bsm_level level) {
     bsm_kernel deepest, kernel;
     if (!bsm_offer(e, config, level, &deepest)) return;
     offer_refinements(e, &deepest, config, level);
     level = with_schedules(level, 2);
     const int by_registers = deepest.sm90.blocks_by_registers;
-    for (int blocks = 2; blocks <= 4 && (blocks <= by_registers || deepest.sm90.decode_rows); blocks++) {
+    for (int blocks = 2; blocks <= 4 && (blocks <= by_registers || deepest.sm90.mainloop->rows_from_registers);
+         blocks++) {
         const int stages = bsm_sm90_stages_that_fit(&deepest.sm90, device, blocks);
-        const bsm_config shallow = with(*config, SM90_STAGES, stages);
+        const bsm_config shallow = bsm_sm90_with(*config, SM90_STAGES, stages);
         const bool is_useful = stages >= (blocks <= by_registers ? 3 : 5) && stages < deepest.sm90.stages;
         if (is_useful && bsm_offer(e, &shallow, level, &kernel)) offer_refinements(e, &kernel, &shallow, level);
     }
 }
 
-// Each number of decoders, and each way to lay out tiles, gets its own stage counts.
-static void offer_decoders_and_tiles(bsm_enumeration *e, const bsm_device *device, const bsm_config *config,
-                                     bsm_level level) {
-    static const int decoder_counts[] = {0, 1, 2, 4, 8};
-    offer_stage_counts(e, device, config, level);
-    for (int i = 0; config->values[SM90_EXPAND][0] == SM90_EXPAND_NONE && i < BSM_COUNT(decoder_counts); i++) {
-        const bsm_config changed = with(*config, SM90_DECODERS, decoder_counts[i]);
-        offer_stage_counts(e, device, &changed, with_schedules(level, decoder_counts[i] ? 2 : 0));
-    }
-    const bsm_config fixed = with(*config, SM90_TILES, SM90_TILES_FIXED);
+void bsm_sm90_offer_variant(bsm_enumeration *e, const bsm_device *device, const bsm_config *config, bsm_level level) {
+    bsm_sm90_offer_stages(e, device, config, level);
+    const bsm_config fixed = bsm_sm90_with(*config, SM90_TILES, SM90_TILES_FIXED);
     if (bsm_enumerated_problem(e)->op == BSM_OP_GROUPED_MASKED)
-        offer_stage_counts(e, device, &fixed, with_schedules(level, 1));
-}
-
-static void offer_main_loops(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
-    static const struct {
-        int expand, chain;
-    } loops[] = {{BSM_AUTO, 1},      {BSM_AUTO, 4},         {SM90_EXPAND_NONE, 1}, {SM90_EXPAND_A, 1},
-                 {SM90_EXPAND_B, 1}, {SM90_EXPAND_BOTH, 1}, {SM90_EXPAND_FP8, 1},  {SM90_EXPAND_FP8, 4}};
-    const bool is_microscaled = bsm_is_microscaled(bsm_enumerated_problem(e)->b);
-    for (int i = 0; i < BSM_COUNT(loops); i++) {
-        if (is_microscaled == (loops[i].expand == BSM_AUTO)) continue;
-        config = with(with(config, SM90_EXPAND, loops[i].expand), SM90_CHAIN, loops[i].chain);
-        offer_decoders_and_tiles(e, device, &config, level);
-    }
+        bsm_sm90_offer_stages(e, device, &fixed, with_schedules(level, 1));
 }
 
 static bool has_param(const bsm_family *family, bsm_sm90_slot slot) {
@@ -126,6 +102,7 @@ void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device,
         config.values[SM90_SPLIT][0] = clusters[i].split;
         bsm_level here = with_schedules(level, splits ? 2 : 0);
         here.clusters = clusters[i].digit;
-        offer_main_loops(enumeration, device, config, here);
+        for (const bsm_sm90_mainloop *const *loop = bsm_sm90_mainloops; *loop; loop++)
+            (*loop)->offer(enumeration, device, config, here);
     }
 }

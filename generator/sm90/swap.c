@@ -4,27 +4,23 @@
 #include "sm90/sm90.h"
 
 static const bsm_param *const params[] = {
-    &bsm_sm90_params[SM90_TILE],        &bsm_sm90_params[SM90_WARPGROUPS],
-    &bsm_sm90_params[SM90_MMA_N],       &bsm_sm90_params[SM90_CHAIN],
-    &bsm_sm90_params[SM90_CLUSTER],     &bsm_sm90_params[SM90_SPLIT],
-    &bsm_sm90_params[SM90_STORE_SLOTS], &bsm_sm90_params[SM90_EXPAND],
-    &bsm_sm90_params[SM90_DECODERS],    &bsm_sm90_params[SM90_TILES],
-    &bsm_sm90_params[SM90_STAGES],      &bsm_sm90_params[SM90_BAND],
-    &bsm_sm90_params[SM90_PDL],         &bsm_sm90_params[SM90_PREFETCH],
-    &bsm_sm90_params[SM90_EVICT],       NULL,
+    SM90_PARAM(TILE),     SM90_PARAM(WARPGROUPS), SM90_PARAM(MMA_N),       SM90_PARAM(CHAIN),
+    SM90_PARAM(CLUSTER),  SM90_PARAM(SPLIT),      SM90_PARAM(STORE_SLOTS), SM90_PARAM(EXPAND),
+    SM90_PARAM(DECODERS), SM90_PARAM(TILES),      SM90_PARAM(STAGES),      SM90_PARAM(BAND),
+    SM90_PARAM(PDL),      SM90_PARAM(PREFETCH),   SM90_PARAM(EVICT),       NULL,
 };
 
-// Decoded rows need so little room and bandwidth that four slabs are a usual choice.
+// Decoded rows need so little room and bandwidth that four row blocks are a usual choice.
 static void offer_height(bsm_enumeration *enumeration, const bsm_device *device, int64_t tile_m, int digit) {
-    const int highest = bsm_is_microscaled(bsm_enumerated_problem(enumeration)->b) && tile_m > SM90_SLAB ? 2 : 3;
-    for (int slabs = 1; slabs <= 4; slabs++)
-        bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_swap, (int)tile_m, slabs * SM90_SLAB,
-                            (bsm_level){0, 0, BSM_MIN(slabs - 1, highest), digit});
+    const int highest = bsm_is_microscaled(bsm_enumerated_problem(enumeration)->b) && tile_m > SM90_MMA_M ? 2 : 3;
+    for (int row_blocks = 1; row_blocks <= 4; row_blocks++)
+        bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_swap, (int)tile_m, row_blocks * SM90_MMA_M,
+                            (bsm_level){0, 0, BSM_MIN(row_blocks - 1, highest), digit});
 }
 
 // Only here can a microscaled B be decoded in registers, which pays at any M.
 static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    const int64_t tallest = BSM_MAX(bsm_census_of(problem)->largest[BSM_ALONG_M], 1);
+    const int64_t tallest = BSM_MAX(bsm_work_summary_of(problem)->largest[BSM_ALONG_M], 1);
     const bool decodes = bsm_is_microscaled(problem->b), is_grouped = bsm_is_grouped(problem);
     const int64_t most = decodes ? 256 : 128;
     for (int parts = 1; parts <= (tallest > 16 ? 2 : 1); parts++) {
@@ -41,7 +37,7 @@ static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, 
 }
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
-    kernel->sm90.teams = 1;
+    kernel->sm90.consumers = 1;
     kernel->sm90.swap = true;
     return bsm_sm90_resolve(kernel, device);
 }

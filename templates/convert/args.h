@@ -2,15 +2,15 @@
 #ifndef BSM_CONVERT_ARGS_H
 #define BSM_CONVERT_ARGS_H
 
-#include "sm90/args.h"
+#include "args.h"
 
-// The first pass of two fills the workspace with the peaks of its blocks, repeated as need be.
-enum { BSM_SURVEY_THREADS = 1024, BSM_PEAKS = 256, BSM_CONVERT_SHARED_BYTES = 4 * 32 };
+// The first pass of two fills the workspace with the amaxes of its blocks, repeated as need be.
+enum { BSM_AMAX_THREADS = 1024, BSM_AMAX_SLOTS = 256, BSM_CONVERT_SHARED_BYTES = 4 * 32 };
 
 typedef struct {
     bsm_view a, d, a_scales, d_scales;
     float *tensor_scale; // FP8's one scale, or NVFP4's global one, which may be null
-    unsigned *peaks;
+    unsigned *amaxes;
     unsigned long long a_policy, d_policy;
     unsigned rows, columns;             // of elements; for convert_scales, of scales
     unsigned scale_rows, scale_columns; // that are written, with a tiled layout's padding

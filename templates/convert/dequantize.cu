@@ -8,8 +8,8 @@ DEVICE float value_of(u32 scale, float global_factor) {
     return __uint_as_float(scale);
 }
 
-DEVICE Run<WIDE_TYPE> decode(const Run<CODE_TYPE> &codes, float scale) {
-    Run<WIDE_TYPE> x;
+DEVICE Vector<WIDE_TYPE> decode(const Vector<CODE_TYPE> &codes, float scale) {
+    Vector<WIDE_TYPE> x;
 #pragma unroll
     for (int w = 0; w < x.WORDS; w++) {
         if constexpr (WIDE_TYPE == FP32)
@@ -27,16 +27,16 @@ extern "C" __global__ __launch_bounds__(THREADS,
 #pragma unroll 1
     for (u32 tile = blockIdx.x; tile < args.tiles; tile += gridDim.x) {
         const Place first = place_in(args, tile);
-        Run<CODE_TYPE> codes[RUNS];
-        u32 scales[RUNS];
+        Vector<CODE_TYPE> codes[VECTORS];
+        u32 scales[VECTORS];
 #pragma unroll
-        for (int r = 0; r < RUNS; r++) {
-            const Place at = first.of_run(r), block = block_of(at.stored<A_SHUFFLED>());
+        for (int r = 0; r < VECTORS; r++) {
+            const Place at = first.of_vector(r), block = block_of(at.stored<A_SHUFFLED>());
             codes[r].load(args, at);
-            scales[r] = is_inside(args, at) ? *scale_at<A_SCALES_LIE>(args.a_scales, block.row, block.column) : 0;
+            scales[r] = is_inside(args, at) ? *scale_at<A_SCALE_LAYOUT>(args.a_scales, block.row, block.column) : 0;
         }
 #pragma unroll
-        for (int r = 0; r < RUNS; r++)
-            decode(codes[r], value_of(scales[r], INVERSE_GLOBAL ? 1 / global : global)).store(args, first.of_run(r));
+        for (int r = 0; r < VECTORS; r++)
+            decode(codes[r], value_of(scales[r], INVERSE_GLOBAL ? 1 / global : global)).store(args, first.of_vector(r));
     }
 }

@@ -1,35 +1,36 @@
-// How a conversion's threads share out a matrix. A thread holds a few runs, each RUN neighbours in one row, and starts
-// all their loads before it uses any.
+// How a conversion's threads share out a matrix. A thread holds a few vectors, each VECTOR_SIZE neighbours in one row,
+// and starts all their loads before it uses any.
 #ifndef BSM_CONVERT_TILES_CUH
 #define BSM_CONVERT_TILES_CUH
 
 #include "arch/sm90.cuh"
 #include "arch/streaming.cuh"
 #include "convert/args.h"
-#include "convert/roundings.cuh"
 #include "formats/scale_layouts.cuh"
+#include "roundings.cuh"
 
 #include "prelude.cuh"
 
-constexpr int RUNS = TILE_ROWS * TILE_COLUMNS / RUN / THREADS;
+constexpr int VECTORS = TILE_ROWS * TILE_COLUMNS / VECTOR_SIZE / THREADS;
 
-// The threads that lie side by side. A thread's runs go down the tile, or along its one row if that has one scale.
-constexpr int LANES = ALONG_ROWS ? THREADS / TILE_ROWS : TILE_COLUMNS / RUN;
+// The threads that lie side by side. A thread's vectors go down the tile, or along its one row if that has one scale.
+constexpr int LANES = ALONG_ROWS ? THREADS / TILE_ROWS : TILE_COLUMNS / VECTOR_SIZE;
 
 struct Place {
     u32 row, column;
 
-    DEVICE Place of_run(int run) const {
-        return ALONG_ROWS ? Place{row, column + run * LANES * RUN} : Place{row + run * (THREADS / LANES), column};
+    DEVICE Place of_vector(int vector) const {
+        return ALONG_ROWS ? Place{row, column + vector * LANES * VECTOR_SIZE}
+                          : Place{row + vector * (THREADS / LANES), column};
     }
     template <bool IS_SHUFFLED> DEVICE Place stored() const { return {IS_SHUFFLED ? shuffled(row) : row, column}; }
 };
 
-// Of this thread's first run.
+// Of this thread's first vector.
 DEVICE Place place_in(const bsm_convert_args &args, u32 tile) {
     const u32 down = u64(tile) * args.tiles_across.multiplier >> args.tiles_across.shift;
     const u32 across = tile - down * args.tiles_across.value, thread = threadIdx.x % THREADS;
-    return {down * TILE_ROWS + thread / LANES, across * TILE_COLUMNS + thread % LANES * RUN};
+    return {down * TILE_ROWS + thread / LANES, across * TILE_COLUMNS + thread % LANES * VECTOR_SIZE};
 }
 
 DEVICE bool is_inside(const bsm_convert_args &args, Place at) { return at.row < args.rows && at.column < args.columns; }
@@ -61,9 +62,9 @@ DEVICE Place block_of(Place at) {
 // ---- Elements
 
 // What lies outside the matrix is loaded as zero, and is not stored.
-template <Type TYPE> struct Run {
-    static constexpr int BITS = BITS_OF<TYPE>, WORDS = RUN * BITS / 32, VECTOR = WORDS < 4 ? WORDS : 4;
-    using Unit = typename Unsigned<BITS>::Type; // for a run that is unaligned or cut short
+template <Type TYPE> struct Vector {
+    static constexpr int BITS = BITS_OF<TYPE>, WORDS = VECTOR_SIZE * BITS / 32, ACCESS_WORDS = WORDS < 4 ? WORDS : 4;
+    using Unit = typename Unsigned<BITS>::Type; // for a vector that is unaligned or cut short
     static constexpr int UNIT_BITS = 8 * sizeof(Unit), PER_WORD = 32 / UNIT_BITS;
 
     u32 words[WORDS];
@@ -79,9 +80,10 @@ template <Type TYPE> struct Run {
         *this = {};
         const Unit *from = address(args.a, at.stored<A_SHUFFLED>());
         if (!is_inside(args, at)) return;
-        if (A_ALIGNED && (WHOLE_RUNS || at.column + RUN <= args.columns)) {
+        if (A_ALIGNED && (WHOLE_VECTORS || at.column + VECTOR_SIZE <= args.columns)) {
 #pragma unroll
-            for (int w = 0; w < WORDS; w += VECTOR) load_global<VECTOR>(words + w, from + w * PER_WORD, args.a_policy);
+            for (int w = 0; w < WORDS; w += ACCESS_WORDS)
+                load_global<ACCESS_WORDS>(words + w, from + w * PER_WORD, args.a_policy);
         } else {
 #pragma unroll
             for (int u = 0; u < WORDS * PER_WORD; u++)
@@ -92,9 +94,10 @@ template <Type TYPE> struct Run {
     DEVICE void store(const bsm_convert_args &args, Place at) const {
         Unit *to = address(args.d, at.stored<D_SHUFFLED>());
         if (!is_inside(args, at)) return;
-        if (D_ALIGNED && (WHOLE_RUNS || at.column + RUN <= args.columns)) {
+        if (D_ALIGNED && (WHOLE_VECTORS || at.column + VECTOR_SIZE <= args.columns)) {
 #pragma unroll
-            for (int w = 0; w < WORDS; w += VECTOR) store_global<VECTOR>(to + w * PER_WORD, words + w, args.d_policy);
+            for (int w = 0; w < WORDS; w += ACCESS_WORDS)
+                store_global<ACCESS_WORDS>(to + w * PER_WORD, words + w, args.d_policy);
         } else {
 #pragma unroll
             for (int u = 0; u < WORDS * PER_WORD; u++)

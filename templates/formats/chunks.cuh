@@ -1,15 +1,15 @@
 // Microscaled operands, decoded exactly to 16 bits in registers.
 //
-// The unit is a run: 32 elements along K of one row, which is one block of MX or two of NVFP4. Each eight of them
+// The unit is a chunk: 32 elements along K of one row, which is one block of MX or two of NVFP4. Each eight of them
 // come out as the pairs (0, 4), (1, 5), (2, 6) and (3, 7), which takes the fewest instructions. A sum over K does not
 // care, so long as both operands are in that order.
-#ifndef BSM_RUNS_CUH
-#define BSM_RUNS_CUH
+#ifndef BSM_FORMATS_CHUNKS_CUH
+#define BSM_FORMATS_CHUNKS_CUH
 
+#include "args.h"
 #include "formats/scale_layouts.cuh"
-#include "sm90/args.h"
 
-constexpr int RUN = 32;
+constexpr int CHUNK_SIZE = 32;
 
 // Hopper cannot convert e2m1, so its bits are moved to where a wider type has its sign and its lowest exponents.
 // Thanks to subnormals every code is then too small by the same factor: 2^14 in fp16, and 2^126 in bf16.
@@ -40,25 +40,27 @@ template <Type TYPE> DEVICE u32 multiply_pairs(u32 a, u32 b) {
 }
 
 // SCALE is E4M3 for NVFP4 and E8M0 for MX. A 16-bit operand has none, and is only put in order.
-template <Type TYPE, Type SCALE, Type WIDE> struct Run {
+template <Type TYPE, Type SCALE, Type WIDE> struct Chunk {
     static constexpr int WORDS = BITS_OF<TYPE>, SCALES = SCALE == E4M3 ? 2 : SCALE == E8M0 ? 1 : 0;
     // Beside MX, which needs bf16's range, an fp16 value becomes the sum of two.
     static constexpr int TERMS = TYPE == FP16 && WIDE == BF16 ? 2 : 1;
 
+    static_assert(TYPE == E2M1 || TYPE == E4M3 || TYPE == E5M2 || TYPE == BF16 || TYPE == FP16, "it needs a decoder");
+
     u32 words[WORDS], scales;
 
-    // A modest scale of MXFP4 is at most 1, as a weight's usually is. Then it and the 2^126 make one factor.
-    static constexpr bool MAY_BE_MODEST = TYPE == E2M1 && SCALE == E8M0;
-    DEVICE bool is_modest() const { return scales <= 127; }
+    // An MXFP4 scale of at most 1, as a weight's usually is, makes one factor with the 2^126.
+    static constexpr bool HAS_SMALL_SCALE_PATH = TYPE == E2M1 && SCALE == E8M0;
+    DEVICE bool has_scale_at_most_one() const { return scales <= 127; }
 
     DEVICE void set_words(int first, const uint4 &four) {
         words[first] = four.x, words[first + 1] = four.y, words[first + 2] = four.z, words[first + 3] = four.w;
     }
 
-    // Of 16 bytes, in a whole number of them.
+    // The 16-byte units in a number of elements that fills them.
     static DEVICE i64 units_in(i64 elements) { return elements >> (WORDS == 4 ? 5 : WORDS == 8 ? 4 : 3); }
 
-    // Where run `number` of a row lies in global memory.
+    // Where chunk `number` of a row lies in global memory.
     static DEVICE const uint4 *elements_at(const bsm_view &view, u32 group, u32 row, u32 number) {
         return static_cast<const uint4 *>(view.data) + units_in(group * view.group_stride + row * view.row_stride) +
                i64(number) * (WORDS / 4);
@@ -69,7 +71,7 @@ template <Type TYPE, Type SCALE, Type WIDE> struct Run {
                first_scale_of<LAYOUT>(row, view.row_stride) + scale_past_first<LAYOUT>(number * SCALES);
     }
 
-    // Or zeros.
+    // A chunk that does not exist becomes zeros.
     DEVICE void load(const uint4 *elements, const u8 *scale, bool exists) {
 #pragma unroll
         for (int i = 0; i < WORDS; i += 4) set_words(i, exists ? elements[i / 4] : uint4{});
@@ -89,7 +91,7 @@ template <Type TYPE, Type SCALE, Type WIDE> struct Run {
         return pack_bf16(one, one);
     }
 
-    template <bool MODEST = false> DEVICE void decode(int eighth, u32 (&pairs)[4], int term = 0) const {
+    template <bool SCALE_AT_MOST_ONE = false> DEVICE void decode(int eighth, u32 (&pairs)[4], int term = 0) const {
         const u32 *from = words + eighth * WORDS / 4;
         if constexpr (TYPE == E2M1) place_e2m1<WIDE>(*from, pairs);
 #pragma unroll
@@ -104,8 +106,9 @@ template <Type TYPE, Type SCALE, Type WIDE> struct Run {
                 if (term)
                     pair = pack_bf16(low - __uint_as_float(pair << 16), high - __uint_as_float(pair & 0xFFFF0000));
             }
-            if constexpr (MAY_BE_MODEST) pair = multiply_bf16(pair, twice((MODEST ? scales : 127) + 126 << 7));
-            if constexpr (SCALES > 0 && !MODEST) pair = multiply_pairs<WIDE>(pair, factor(eighth));
+            if constexpr (HAS_SMALL_SCALE_PATH)
+                pair = multiply_bf16(pair, twice((SCALE_AT_MOST_ONE ? scales : 127) + 126 << 7));
+            if constexpr (SCALES > 0 && !SCALE_AT_MOST_ONE) pair = multiply_pairs<WIDE>(pair, factor(eighth));
         }
     }
 };

@@ -4,6 +4,8 @@
 
 #include "types.cuh"
 
+template <Layout LAYOUT> constexpr bool IS_TILED = LAYOUT == TILED_128X4 || LAYOUT == TILED_8X4;
+
 // From one word of a row's scales to the next.
 template <Layout LAYOUT> constexpr int SCALE_WORD_STRIDE = LAYOUT == TILED_128X4 ? 512 : LAYOUT == TILED_8X4 ? 32 : 4;
 

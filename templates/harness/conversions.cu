@@ -1,8 +1,8 @@
 // The bytes that a conversion must write, from the formulas as the docs give them, and their comparison. It shares
 // no arithmetic with the kernels that it judges, but for the rough reciprocal that one upstream uses.
 #include "arch/streaming.cuh"
-#include "convert/roundings.cuh"
 #include "harness/arrays.cuh"
+#include "roundings.cuh"
 
 using Args = bsm_conversion_reference_args;
 

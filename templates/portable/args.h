@@ -2,7 +2,7 @@
 #ifndef BSM_PORTABLE_ARGS_H
 #define BSM_PORTABLE_ARGS_H
 
-#include "sm90/args.h"
+#include "args.h"
 
 typedef struct {
     int sides[3]; // M, N and K
@@ -10,10 +10,11 @@ typedef struct {
     unsigned tiles[2]; // that cover M and N
     unsigned band;     // tiles along M that walk along N together
     float alpha, beta;
-    bsm_view operands[2], c, d;
-    bsm_view scales[2];  // those that change along K
-    bsm_view factors[2]; // and those that do not; without data they are 1
+    bsm_view operands[2], bias, d;
+    bsm_view scales[2]; // those that change along K
+    bsm_view epilogue_scales[2];
     const int *routing;
+    bsm_view residual;
 } bsm_portable_args;
 
 #endif

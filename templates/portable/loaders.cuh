@@ -35,8 +35,8 @@ template <class X> class Elements {
                          X::stored_row(across) * pitch + bytes_of(along);
 
         // What precedes a group does no harm along M or N, where it reaches only sums that are not stored.
-        const int begin = CUT == 2 && X::IS_K_MAJOR ? tile.begin - along : 0;
-        const int first_line = CUT == 2 && !X::IS_K_MAJOR ? tile.begin - across : 0;
+        const int begin = RAGGED_DIM == DIM_K && X::IS_K_MAJOR ? tile.begin - along : 0;
+        const int first_line = RAGGED_DIM == DIM_K && !X::IS_K_MAJOR ? tile.begin - across : 0;
         const int end = max(0, min(tile.end_along(args, ALONG) - along, X::UNIT));
         const int lines = tile.end_along(args, ACROSS) - across;
 
@@ -82,13 +82,13 @@ template <class X> class BlockScales {
 
 // One-byte scales, which are copied in aligned words. A linear row may start inside a word, and so takes one more.
 template <class X> class Microscales {
-    static constexpr bool IS_LINEAR = X::SCALES_LIE == ROW_MAJOR;
+    static constexpr bool IS_LINEAR = X::SCALES_LAYOUT == ROW_MAJOR;
     static constexpr int WORDS = STAGE_K / X::BLOCK_K / 4 + IS_LINEAR, COUNT = X::EXTENT * WORDS;
 
     static DEVICE i64 start_of(const Args &args, const Tile &tile, u32 row) {
         const bsm_view &scales = args.scales[X::SIDE];
         return tile.group * scales.group_stride +
-               first_scale_of<X::SCALES_LIE>(X::stored_row(tile.first[X::SIDE] + row), scales.row_stride);
+               first_scale_of<X::SCALES_LAYOUT>(X::stored_row(tile.first[X::SIDE] + row), scales.row_stride);
     }
 
   public:
@@ -100,7 +100,7 @@ template <class X> class Microscales {
             const int skew = IS_LINEAR ? start & 3 : 0, left = u32(args.sides[2]) / X::BLOCK_K + skew - 4 * word;
             const bool exists = tile.first[X::SIDE] + row < tile.end_along(args, X::SIDE);
             const u8 *from = static_cast<const u8 *>(args.scales[X::SIDE].data) + start - skew +
-                             i64(word) * SCALE_WORD_STRIDE<X::SCALES_LIE>;
+                             i64(word) * SCALE_WORD_STRIDE<X::SCALES_LAYOUT>;
             if (IS_LINEAR && exists && left > 0 && left < 4)
                 store_shared(stage + X::SCALES_AT + 4 * i, gather_word(from, left));
             else

@@ -1,5 +1,6 @@
-// The sum over K. Copies run STAGES - 1 stages ahead of the MMAs, and loads from shared memory one chunk ahead. So the
-// one barrier of each step comes before its last MMAs, which keep the tensor cores busy while the next stage is read.
+// The sum over K. Copies run STAGES - 1 stages ahead of the MMAs, and loads from shared memory one K block ahead. So
+// the one barrier of each step comes before its last MMAs, which keep the tensor cores busy while the next stage is
+// read.
 #ifndef BSM_PORTABLE_MAIN_LOOP_CUH
 #define BSM_PORTABLE_MAIN_LOOP_CUH
 
@@ -7,24 +8,25 @@
 
 // Adds a step's FP8 sums to the fp32 ones, times their block scales if they have any.
 class Promotion {
-    float of_a[A::OCTETS][2], of_b[Accumulator::SLABS][2];
+    float of_a[A::ROW_GROUPS][2], of_b[Accumulator::ROW_BLOCKS][2];
 
   public:
     DEVICE void load_scales(u32 stage) {
 #pragma unroll
-        for (int i = 0; i < 2 * A::OCTETS; i++)
+        for (int i = 0; i < 2 * A::ROW_GROUPS; i++)
             of_a[i / 2][i % 2] = BlockScales<A>::read(stage, Accumulator::m_of(i / 2, i % 2));
 #pragma unroll
-        for (int i = 0; i < B::OCTETS; i++) // a warp's rows never straddle two blocks of 128
+        for (int i = 0; i < B::ROW_GROUPS; i++) // a warp's rows never straddle two blocks of 128
             of_b[i / 2][i % 2] = B::BLOCK_ROWS > 1 && i > 0
                                      ? of_b[0][0]
                                      : BlockScales<B>::read(stage, Accumulator::n_of(i / 2, i % 2 * 2));
     }
 
     DEVICE void add(const Accumulator &step, Accumulator &sum) const {
-        sum.for_each([&](int slab, int octet, int i) {
-            const float scale = BLOCK_SCALED ? of_a[octet][i % 2] * of_b[slab][i / 2] : 1;
-            sum.values[slab][octet][i] = fmaf(step.values[slab][octet][i], scale, sum.values[slab][octet][i]);
+        sum.for_each([&](int row_block, int row_group, int i) {
+            const float scale = BLOCK_SCALED ? of_a[row_group][i % 2] * of_b[row_block][i / 2] : 1;
+            sum.values[row_block][row_group][i] =
+                fmaf(step.values[row_block][row_group][i], scale, sum.values[row_block][row_group][i]);
         });
     }
 };
@@ -37,23 +39,23 @@ DEVICE void sum_tile(const Args &args, const Tile &tile, Accumulator &sum) {
     __syncthreads();
 
     u32 stage = ring;
-    Chunk chunks[2];
-    chunks[0].load(args, tile, stage, 0);
+    KBlock k_blocks[2];
+    k_blocks[0].load(args, tile, stage, 0);
 #pragma unroll 1
     for (int k = tile.first[2]; k < tile.end_along(args, 2); k += STAGE_K) {
         const u32 spent = stage;
         Accumulator step = {};
         Promotion promotion;
 #pragma unroll
-        for (int chunk = 0; chunk < CHUNKS; chunk++) {
-            if (chunk == CHUNKS - 1) {
+        for (int k_block = 0; k_block < K_BLOCKS; k_block++) {
+            if (k_block == K_BLOCKS - 1) {
                 if constexpr (BLOCK_SCALED) promotion.load_scales(stage);
                 wait_for_copy_groups<STAGES - 2>();
                 __syncthreads();
                 stage = stage == ring + (STAGES - 1) * STAGE_BYTES ? ring : stage + STAGE_BYTES;
             }
-            chunks[(chunk + 1) % 2].load(args, tile, stage, (chunk + 1) % CHUNKS);
-            chunks[chunk % 2].multiply(PROMOTE ? step : sum);
+            k_blocks[(k_block + 1) % 2].load(args, tile, stage, (k_block + 1) % K_BLOCKS);
+            k_blocks[k_block % 2].multiply(PROMOTE ? step : sum);
         }
         fill_stage(args, tile, k + STAGES * STAGE_K, spent);
         if constexpr (PROMOTE) promotion.add(step, sum);

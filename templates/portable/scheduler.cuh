@@ -8,20 +8,22 @@
 #include "portable/operands.cuh"
 #include "routing.cuh"
 
-constexpr bool TILES_VARY = RAGGED && CUT < 2; // with the routing
+constexpr bool TILES_VARY = RAGGED && RAGGED_DIM != DIM_K; // with the routing
 
 struct Tile {
     int group;
     int first[3];   // along M, N and K
-    int begin, end; // of a ragged group, along the side CUT
+    int begin, end; // of a ragged group, along RAGGED_DIM
 
-    DEVICE int begin_along(int side) const { return GROUPING == OFFSETS && side == CUT ? begin : 0; }
-    DEVICE int end_along(const Args &args, int side) const { return RAGGED && side == CUT ? end : args.sides[side]; }
+    DEVICE int begin_along(int side) const { return GROUPING == OFFSETS && side == RAGGED_DIM ? begin : 0; }
+    DEVICE int end_along(const Args &args, int side) const {
+        return RAGGED && side == RAGGED_DIM ? end : args.sides[side];
+    }
 };
 
-// Reads the routing 32 groups at a time. A strip is a line of tiles across the side that is cut, or with a cut along
-// K a whole group.
-class Roster {
+// Reads the routing 32 groups at a time. A strip is a line of tiles across the ragged dimension; if that is K, it
+// is a whole group.
+class GroupScan {
     int first_group = 0, last_end = 0;
     u32 strips_before = 0;
 
@@ -36,8 +38,9 @@ class Roster {
         for (; first_group < args.groups; first_group += 32) {
             const bool exists = first_group + int(lane()) < args.groups;
             int next_end = last_end;
-            const Span span = span_of(exists ? args.routing[first_group + lane()] : 0, args.sides[CUT], next_end);
-            const u32 count = CUT == 2 ? exists : span.strips(TILE[CUT % 2]);
+            const Span span =
+                span_of(exists ? args.routing[first_group + lane()] : 0, args.sides[RAGGED_DIM], next_end);
+            const u32 count = RAGGED_DIM == DIM_K ? exists : span.strips(TILE[RAGGED_DIM % 2]);
             const u32 past = strips_before + scan(count, [](u32 a, u32 b) { return a + b; });
             const u32 holder = __reduce_max_sync(~0u, past <= strip ? lane() + 1 : 0);
             if (holder < 32) {
@@ -55,7 +58,7 @@ class Roster {
 
 class Scheduler {
     const Args &args;
-    Roster roster;
+    GroupScan groups;
     u32 turn = blockIdx.x;
 
     // `number` counts within a group of `down` by `across` tiles.
@@ -70,14 +73,14 @@ class Scheduler {
     // False past the last tile.
     DEVICE bool locate(u32 number, Tile &tile) {
         u32 tiles[2] = {args.tiles[0], args.tiles[1]};
-        const u32 per_strip = TILES_VARY ? tiles[1 - CUT % 2] : tiles[0] * tiles[1], strip = number / per_strip;
-        Roster::Strips strips = {strip, strip < (GROUPING == BATCH ? args.groups : 1)};
+        const u32 per_strip = TILES_VARY ? tiles[1 - RAGGED_DIM % 2] : tiles[0] * tiles[1], strip = number / per_strip;
+        GroupScan::Strips strips = {strip, strip < (GROUPING == BATCH ? args.groups : 1)};
         tile.group = GROUPING == BATCH ? strip : 0;
-        if constexpr (RAGGED) strips = roster.find(args, strip, tile);
+        if constexpr (RAGGED) strips = groups.find(args, strip, tile);
         if (strips.count == 0) return false;
-        if constexpr (TILES_VARY) tiles[CUT % 2] = strips.count;
+        if constexpr (TILES_VARY) tiles[RAGGED_DIM % 2] = strips.count;
         place(number - strips.first * per_strip, tiles[0], tiles[1], tile);
-        if constexpr (RAGGED) tile.first[CUT] += origin_of(tile.begin);
+        if constexpr (RAGGED) tile.first[RAGGED_DIM] += origin_of(tile.begin);
         if constexpr (GROUPING == CONTIGUOUS) tile.group = args.routing[tile.first[0]];
         return true;
     }

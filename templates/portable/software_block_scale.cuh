@@ -10,9 +10,9 @@
 // Eight of a lane's elements of one row. In FP8 that is both of its words, and in FP4 the one in this half of K.
 template <Type TYPE, Type SCALE> DEVICE void apply_scale(u32 low, u32 high, int half, u32 scales, u32 (&pairs)[4]) {
     const int k = 32 * half + threadIdx.x % 4 * 8;
-    Run<TYPE, SCALE, BF16> run = {{half ? high : low, high}};
-    run.scales = SCALE == E4M3 ? scales >> k / 16 * 8 & 0x7F : scales >> k / 32 * 8 & 0xFF;
-    run.decode(0, pairs);
+    Chunk<TYPE, SCALE, BF16> chunk = {{half ? high : low, high}};
+    chunk.scales = SCALE == E4M3 ? scales >> k / 16 * 8 & 0x7F : scales >> k / 32 * 8 & 0xFF;
+    chunk.decode(0, pairs);
 }
 
 // Inlined, its many copies would spill.

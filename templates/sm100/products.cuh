@@ -9,12 +9,12 @@
 
 #include "arch/sm100.cuh"
 
-constexpr int CHUNK_SCALES = CHUNK_K / B::BLOCK_K; // and so the words of a row's scales in a step
+constexpr int K_BLOCK_SCALES = K_BLOCK_SIZE / B::BLOCK_K; // and so the words of a row's scales in a step
 constexpr int ATOM_BYTES = 512, ATOM_COLUMNS = 4;
 
 template <class X> constexpr int ATOMS_DOWN = (X::EXTENT + 127) / 128;
-template <class X> constexpr int FIRST_SCALE_COLUMN = X::SIDE ? A::EXTENT : A::EXTENT + CHUNK_SCALES *ATOM_COLUMNS;
-static_assert(FIRST_SCALE_COLUMN<A> + CHUNK_SCALES * ATOMS_DOWN<A> * ATOM_COLUMNS <= TENSOR_COLUMNS);
+template <class X> constexpr int FIRST_SCALE_COLUMN = X::SIDE ? A::EXTENT : A::EXTENT + K_BLOCK_SCALES *ATOM_COLUMNS;
+static_assert(FIRST_SCALE_COLUMN<A> + K_BLOCK_SCALES * ATOMS_DOWN<A> * ATOM_COLUMNS <= TENSOR_COLUMNS);
 
 // A scale that is no power of two becomes NaN rather than a near one.
 DEVICE u32 e8m0_of(float scale) {
@@ -25,7 +25,7 @@ DEVICE u32 e8m0_of(float scale) {
 // All threads turn a stage's scales, as they were copied, into atoms.
 template <class X> DEVICE void make_atoms(const Args &args, const Tile &tile, u32 stage) {
 #pragma unroll 1
-    for (u32 i = threadIdx.x; i < X::EXTENT * CHUNK_SCALES; i += THREADS) {
+    for (u32 i = threadIdx.x; i < X::EXTENT * K_BLOCK_SCALES; i += THREADS) {
         const u32 row = i % X::EXTENT, word = i / X::EXTENT;
         const u32 scales = BLOCK_SCALED
                                ? e8m0_of(BlockScales<X>::read(stage, row)) * 0x01010101
@@ -53,7 +53,7 @@ DEVICE u32 describe_mma(u32 byte) {
 template <class X> DEVICE void copy_atoms(u32 tensor, u32 stage) {
     constexpr int FIRST = ATOMS_AT[X::SIDE];
 #pragma unroll
-    for (int atom = 0; atom < CHUNK_SCALES * ATOMS_DOWN<X>; atom++)
+    for (int atom = 0; atom < K_BLOCK_SCALES * ATOMS_DOWN<X>; atom++)
         copy_to_tensor_memory(tensor + FIRST_SCALE_COLUMN<X> + atom * ATOM_COLUMNS,
                               describe<16>(stage + FIRST + atom * ATOM_BYTES));
 }
@@ -63,12 +63,12 @@ DEVICE void start_products(u32 tensor, u32 stage, bool accumulate) {
     copy_atoms<B>(tensor, stage);
     copy_atoms<A>(tensor, stage);
 #pragma unroll
-    for (int chunk = 0; chunk < CHUNKS; chunk++) {
-        const int word = chunk * CHUNK_SCALES / 4;
-        tensor_mma<CHUNK_SCALES>(
-            tensor, describe<128>(stage + B::AT + 32 * chunk), describe<128>(stage + A::AT + 32 * chunk),
-            describe_mma(chunk * CHUNK_SCALES % 4), tensor + FIRST_SCALE_COLUMN<B> + word * ATOM_COLUMNS,
-            tensor + FIRST_SCALE_COLUMN<A> + word * ATOMS_DOWN<A> * ATOM_COLUMNS, accumulate || chunk > 0);
+    for (int k_block = 0; k_block < K_BLOCKS; k_block++) {
+        const int word = k_block * K_BLOCK_SCALES / 4;
+        tensor_mma<K_BLOCK_SCALES>(
+            tensor, describe<128>(stage + B::AT + 32 * k_block), describe<128>(stage + A::AT + 32 * k_block),
+            describe_mma(k_block * K_BLOCK_SCALES % 4), tensor + FIRST_SCALE_COLUMN<B> + word * ATOM_COLUMNS,
+            tensor + FIRST_SCALE_COLUMN<A> + word * ATOMS_DOWN<A> * ATOM_COLUMNS, accumulate || k_block > 0);
     }
 }
 

@@ -1,25 +1,25 @@
-// A block's barriers, other than those of the ring's stages.
+// A block's barriers, other than those of the pipeline's stages.
 #ifndef BSM_SM90_BARRIERS_CUH
 #define BSM_SM90_BARRIERS_CUH
 
 #include "sm90/operands.cuh"
 
-// The first four exist once for each team.
+// The first four exist once for each consumer.
 enum Barrier {
-    TURN = 0,
+    MATH_ORDER = 0,
     VECTORS_FULL = 2,
     VECTORS_EMPTY = 4,
     TRIMMED = 6,
-    INBOXES_FREE = 8,
-    INBOX_FULL,
-    VERDICT_READ,
-    VERDICT, // no barrier, but the word that the one before it announces
+    REDUCTION_FREE = 8,
+    REDUCTION_FULL,
+    MAINLOOP_BARRIER,
+    MAINLOOP_WORD, // not a barrier, but a value that the one before it may announce
     BARRIER_COUNT
 };
 static_assert(8 * BARRIER_COUNT == BARRIER_BYTES);
 
-DEVICE u32 barrier_of(const Args &args, Barrier which, int team = 0) {
-    return shared_base() + args.barriers_at + 8 * (which + team);
+DEVICE u32 barrier_of(const Args &args, Barrier which, int consumer = 0) {
+    return shared_base() + args.barriers_at + 8 * (which + consumer);
 }
 
 #endif

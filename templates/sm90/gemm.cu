@@ -1,89 +1,97 @@
-// Hopper's GEMM: a scheduler, a main loop and an epilogue, on persistent blocks whose warps either load or compute.
-#include "sm90/decoders.cuh"
+// Hopper's GEMM, on persistent blocks whose warps either produce or do math. The prelude includes the parts that this
+// kernel uses: one of mainloops/, one of groups/ and one of loaders/.
+#include "prelude.cuh"
 #include "sm90/epilogue.cuh"
-#include "sm90/loaders.cuh"
-#include "sm90/ragged.cuh"
+#include "sm90/scheduler.cuh"
 
-DEVICE void compute(const Args &args, u32 warp) {
-    const Seat seat = {TEAMS > 1 ? warp / TEAM_WARPS : 0, TEAMS > 1 ? warp % TEAM_WARPS : warp};
-    Scheduler scheduler(args);
-    Ring ring(args);
-    Epilogue epilogue(args, seat);
-    if constexpr (FOLD) {
-        if (warp == 0) read_verdict(args);
-        if (warp_uniform(are_wide(args))) help_to_expand(args, warp);
+// The prelude includes these two only where they are called.
+template <class Scheduler> __device__ void load_epilogue_vectors(const Args &args, Scheduler &scheduler);
+__device__ void reduce_split_k(const Args &args, Accumulator &sum, const MathWarp &warp);
+
+// One thread of each math warp calls this. A warp can initialise only one barrier at a time.
+DEVICE void init_barriers(const Args &args, int warp) {
+#pragma unroll 1
+    for (u32 stage = warp; stage < args.stages; stage += MATH_WARPS)
+        Pipeline(args, stage).init(Loader::ARRIVALS + Mainloop::arrivals(args));
+    if (warp < CONSUMERS) {
+        if (CONSUMERS > 1) barrier_init(barrier_of(args, MATH_ORDER, warp), CONSUMER_WARPS);
+        if (HAS_EPILOGUE_VECTORS) barrier_init(barrier_of(args, VECTORS_FULL, warp), 32);
+        if (HAS_EPILOGUE_VECTORS) barrier_init(barrier_of(args, VECTORS_EMPTY, warp), CONSUMER_WARPS);
+        Groups::init_barriers(args, warp);
+        if (REDUCTION_IN_STAGES) barrier_init(barrier_of(args, REDUCTION_FREE), CONSUMER_WARPS * SPLIT);
+        if (SPLIT > 1) barrier_init(barrier_of(args, REDUCTION_FULL), 1);
+        Mainloop::init_barriers(args, warp);
     }
+    publish_barriers();
+}
+
+DEVICE void produce(const Args &args, Scheduler &scheduler, int warp) {
+    constexpr int VECTOR_WARP = LOADER_WARPS + SCALE_WARPS, FIRST_TRANSFORM_WARP = VECTOR_WARP + HAS_EPILOGUE_VECTORS;
+    if (warp < LOADER_WARPS) {
+        Loader::load(args, scheduler, warp);
+    } else if (SCALE_WARPS > 0 && warp == LOADER_WARPS) {
+        if constexpr (SCALE_WARPS > 0) Mainloop::load_scales(args, scheduler);
+    } else if (HAS_EPILOGUE_VECTORS && warp == VECTOR_WARP) {
+        if constexpr (HAS_EPILOGUE_VECTORS) load_epilogue_vectors(args, scheduler);
+    } else if constexpr (TRANSFORM_WARPS > 0) {
+        const int index = warp - FIRST_TRANSFORM_WARP;
+        if (index < TRANSFORM_WARPS) Mainloop::transform(args, scheduler, index);
+    }
+}
+
+DEVICE void consume(const Args &args, u32 math_warp) {
+    const MathWarp warp = {CONSUMERS > 1 ? math_warp / CONSUMER_WARPS : 0,
+                           CONSUMERS > 1 ? math_warp % CONSUMER_WARPS : math_warp};
+    Scheduler scheduler(args);
+    Pipeline pipeline(args);
+    Epilogue epilogue(args, warp);
+    Mainloop::start(args, math_warp);
     scheduler.advance();
     wait_for_previous_kernel();
-    for (u32 count = 0, trims = 0; scheduler.has_tile; scheduler.advance(), count++) {
+    Groups groups;
+    for (u32 count = 0; scheduler.has_tile; scheduler.advance(), count++) {
         const Tile &tile = scheduler.tile;
-        if (count % TEAMS != seat.team) {
-            ring.skip(tile.steps);
+        if (count % CONSUMERS != warp.consumer) {
+            pipeline.skip(tile.steps);
             continue;
         }
         Accumulator sum = {};
-        // Teams take turns on the tensor cores, so that one's epilogue hides under the other's main loop.
-        if (TEAMS > 1) barrier_wait(barrier_of(args, TURN, seat.team), (count / TEAMS & 1) ^ (seat.team == 0));
-        const auto pass_turn = [&] {
-            if (TEAMS > 1 && lane() == 0) barrier_arrive(barrier_of(args, TURN, 1 - seat.team));
-        };
-        if constexpr (CUT == 2)
-            sum_trimmed(args, tile, sum, ring, seat, trims, pass_turn);
-        else if (is_idle(tile, seat))
-            pass_over(ring, tile.steps);
-        else
-            sum_tile(args, tile, sum, ring, seat, pass_turn);
-        if (tile.is_split) gather_parts(args, sum, seat);
+        // Consumers take turns on the tensor cores, so that one's epilogue hides under the other's main loop.
+        if (CONSUMERS > 1)
+            barrier_wait(barrier_of(args, MATH_ORDER, warp.consumer), (count / CONSUMERS & 1) ^ (warp.consumer == 0));
+        groups.consume(args, tile, sum, pipeline, warp, [&] {
+            if (CONSUMERS > 1 && lane() == 0) barrier_arrive(barrier_of(args, MATH_ORDER, 1 - warp.consumer));
+        });
+        if constexpr (SPLIT > 1)
+            if (tile.is_split) reduce_split_k(args, sum, warp);
         epilogue.store(tile, sum);
     }
     epilogue.wait_for_slots();
 }
 
-DEVICE void load(const Args &args, Scheduler &scheduler, int warp) {
-    if (warp < LOADER_WARPS) {
-        if constexpr (GATHER)
-            gather_operands(args, scheduler, 32 * warp + lane());
-        else if (elect_one())
-            load_operands(args, scheduler);
-    } else if (HAS_STEP_SCALES && warp == LOADER_WARPS) {
-        if constexpr (BLOCK_SCALED) {
-            if (args.bulk_scales)
-                load_block_scales<true>(args, scheduler);
-            else
-                load_block_scales<false>(args, scheduler);
-        }
-        if constexpr (DECODE_ROWS) load_microscales(args, scheduler);
-    } else if (HAS_VECTORS && warp == LOADER_WARPS + HAS_STEP_SCALES) {
-        load_vectors(args, scheduler);
-    } else if constexpr (DECODER_CREWS > 0) {
-        const int decoder = warp - (LOADER_WARPS + HAS_STEP_SCALES + HAS_VECTORS);
-        if (decoder < DECODER_CREWS * DECODER_CREW) decode_columns<Columns>(args, scheduler, decoder);
-    }
-}
-
 extern "C" __global__ __launch_bounds__(THREADS,
                                         BLOCKS_PER_SM) void blocksmith_gemm(const __grid_constant__ Args args) {
     const int warp = warp_uniform(threadIdx.x / 32);
-    if (warp == COMPUTE_WARPS && elect_one()) {
-        if (!GATHER && args.steps > 0) TmaSlice<B>::prefetch_maps(args), TmaSlice<A>::prefetch_maps(args);
+    if (warp == MATH_WARPS && elect_one()) {
+        Loader::prefetch_maps(args);
         if (STORE_SLOTS > 0) tma_prefetch_map(&args.d_map);
     }
-    Scheduler scheduler(args); // of the loading warps
-    if (warp < COMPUTE_WARPS && elect_one()) init_barriers(args, warp);
-    if (warp >= COMPUTE_WARPS && Scheduler::STARTS_AT_ONCE) scheduler.advance();
-    if (HAS_ROSTER && warp == 0) Roster(args).fill();
+    Scheduler scheduler(args); // of the producer warps
+    if (warp < MATH_WARPS && elect_one()) init_barriers(args, warp);
+    if (warp >= MATH_WARPS && Scheduler::STARTS_AT_ONCE) scheduler.advance();
+    if (warp == 0) Groups::fill_table(args);
     __syncthreads();
 
-    // No warp may touch another block before that block's barriers exist. Loaders do so only to multicast.
+    // No warp may touch another block before that block's barriers exist. Producers do so only to multicast.
     if (CLUSTER_BLOCKS > 1) cluster_arrive();
-    if (CLUSTER_BLOCKS > 1 && (PATCH_BLOCKS > 1 || warp < COMPUTE_WARPS)) cluster_wait();
+    if (CLUSTER_BLOCKS > 1 && (MULTICAST_BLOCKS > 1 || warp < MATH_WARPS)) cluster_wait();
 
-    if (warp < COMPUTE_WARPS) {
-        if constexpr (LOADER_REGISTERS > 0) grow_registers<COMPUTE_REGISTERS>();
-        compute(args, warp);
+    if (warp < MATH_WARPS) {
+        if constexpr (PRODUCER_REGISTERS > 0) grow_registers<MATH_REGISTERS>();
+        consume(args, warp);
     } else {
-        if constexpr (LOADER_REGISTERS > 0) shrink_registers<LOADER_REGISTERS>();
+        if constexpr (PRODUCER_REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();
         if (!Scheduler::STARTS_AT_ONCE) scheduler.advance();
-        load(args, scheduler, warp - COMPUTE_WARPS);
+        produce(args, scheduler, warp - MATH_WARPS);
     }
 }

@@ -37,7 +37,7 @@ static bsm_line name_in_this_run(const char *config) {
 static bsm_kernel as_on_ampere(const bsm_kernel *chosen) {
     bsm_config config = chosen->config;
     config.family = &bsm_portable_quantize;
-    config.values[STREAM_PREFETCH][0] = BSM_AUTO; // which that family lacks
+    config.values[CONVERT_PREFETCH][0] = BSM_AUTO; // which that family lacks
     expect_ok(bsm_config_set(&config, "isa", "sm80"));
     bsm_kernel kernel;
     expect_ok(bsm_resolve(&chosen->problem, &rig.device, &config, &kernel));

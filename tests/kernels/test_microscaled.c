@@ -114,7 +114,7 @@ static void expect_values_of(const host_operand *x, bsm_side side, const bsm_ker
 // Every pair of codes whose product is a normal fp32 number. Folding scales twice, and so needs a margin.
 static void set_every_code(const bsm_kernel *kernel, host_operand *x) {
     const bsm_format_info *format = bsm_format_of(kernel->problem.b);
-    const bool folds = !tests_portable() && kernel->sm90.fold;
+    const bool folds = strcmp(kernel->mainloop, "fold") == 0;
     const bool is_unsigned = kernel->config.family->is_unproven && format->scale == BSM_E4M3;
     for (unsigned row = 0; row < SIZE; row++) {
         x->scales[row] = (uint8_t)(is_unsigned ? row % 128 : row);
@@ -199,18 +199,18 @@ TEST(scales_may_span_80_binades_within_a_row) {
     }
 }
 
-static bool guard_steps_in(const bsm_workload *workload, const bsm_kernel *kernel) {
+static bool falls_back(const bsm_workload *workload, const bsm_kernel *kernel) {
     const bsm_launcher launcher = launcher_of(kernel);
     const bsm_operands operands = bsm_workload_operands(workload, 0);
     bsm_encoded_call call;
     expect_ok(bsm_launcher_encode(&launcher, &operands, rig.stream, &call));
     expect_ok(bsm_launcher_enqueue(&launcher, &call));
-    unsigned pieces_taken = 0;
-    const CUdeviceptr guard = (CUdeviceptr)call.plan.helper.args.expand.guard;
-    expect_ok(BSM_CU(MemcpyDtoHAsync, &pieces_taken, guard + offsetof(bsm_guard, pieces_taken), sizeof pieces_taken,
+    unsigned tasks_taken = 0;
+    const CUdeviceptr guard = (CUdeviceptr)call.plan.prepass.args.prepass.fallback;
+    expect_ok(BSM_CU(MemcpyDtoHAsync, &tasks_taken, guard + offsetof(bsm_fallback, tasks_taken), sizeof tasks_taken,
                      rig.stream));
     expect_ok(BSM_CU(StreamSynchronize, rig.stream));
-    return pieces_taken > 0;
+    return tasks_taken > 0;
 }
 
 // The fold takes a row in batches, and looks ahead through its scales in larger ones.
@@ -232,7 +232,7 @@ TEST(one_scale_anywhere_in_a_long_row_decides_on_folding) {
         bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
         upload(&workload, BSM_A_SCALES, scales, sizeof scales);
         expect_right(&workload, &kernel);
-        assert_int_equal(guard_steps_in(&workload, &kernel), too_far);
+        assert_int_equal(falls_back(&workload, &kernel), too_far);
         bsm_workload_destroy(&workload);
     }
 }

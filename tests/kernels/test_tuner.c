@@ -119,7 +119,7 @@ static void expect_exactly_these_fail(const bsm_problem *problem, const saboteur
 TEST(a_wrong_candidate_never_wins) {
     static const saboteur saboteurs[] = {
         {16, STORE, "", "check", "outputs are wrong"},
-        {24, "args.steps << tile.is_wide;", "args.steps - 1;", "check", "outputs are wrong"},
+        {24, "{ return args.steps; }", "{ return args.steps - 1; }", "check", "outputs are wrong"},
         {32, "columns[i] = four.x,", "columns[i] = 1.0f / 140,", "check", "outputs are wrong"},
         {40, "return below(i) < m_left", "return below(i) <= m_left", "check", "outside the output"},
         {48, STORE, "if (tile.first[0] < 192) epilogue.store(tile, sum);", "check", "at M=261"},

@@ -89,7 +89,7 @@ static bsm_operands apart(const bsm_problem *problem) {
         const bsm_lines lines = bsm_lines_of(&shape);
         if (shape.rows == 0) continue;
         if (role != BSM_ROUTING)
-            *matrix_for(&x, role) = (bsm_matrix){NULL, shape.is_packed ? 0 : lines.length, lines.count * lines.length};
+            *matrix_for(&x, role) = (bsm_matrix){NULL, shape.is_contiguous ? 0 : lines.length, lines.count * lines.length};
         place(&x, role, address((int64_t)SLOT_BYTES * (2 + role)));
     }
     return x;

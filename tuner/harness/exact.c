@@ -32,7 +32,7 @@ static bsm_array image_of(const bsm_workload *w, bsm_role role) {
 static bsm_conversion_reference_args reference_args_of(const bsm_workload *w) {
     const bsm_problem *p = &w->problem;
     const int block_rows = bsm_block_rows(p), block_k = bsm_format_of(p->a)->block_k;
-    const bsm_role given = p->static_scale && p->a != BSM_FORMAT_NVFP4 ? BSM_D_SCALES : BSM_GLOBAL_SCALE;
+    const bsm_role given = p->static_scale && !bsm_format_of(p->a)->has_global_scale ? BSM_D_SCALES : BSM_GLOBAL_SCALE;
     return (bsm_conversion_reference_args){.a = w->parts[BSM_A].array,
                                            .a_scales = w->parts[BSM_A_SCALES].array,
                                            .d = image_of(w, BSM_D),
@@ -58,7 +58,7 @@ static bsm_status prepare_images(bsm_workload *w) {
     BSM_TRY(BSM_CU(MemAlloc, &w->judgement, bytes));
     BSM_TRY(BSM_CU(MemsetD8Async, w->judgement, 0, bytes, stream));
     BSM_TRY(BSM_CU(MemsetD8Async, w->judgement + IMAGES_AT, BSM_POISON, peaks_at - IMAGES_AT, stream));
-    if (scales->layout < BSM_TILED_128X4) return BSM_OK;
+    if (!bsm_is_tiled((bsm_layout)scales->layout)) return BSM_OK;
     const bsm_matrix_shape shape = bsm_shape_of(&w->problem, w->problem.m, BSM_D_SCALES);
     const bsm_lines lines = bsm_lines_of(&shape);
     return BSM_CU(MemsetD8Async, (CUdeviceptr)image_of(w, BSM_D_SCALES).data, 0, (size_t)(lines.count * lines.length),

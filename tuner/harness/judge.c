@@ -17,7 +17,7 @@ static void allow_for_accumulation(const bsm_workload *w, bsm_reference_args *ar
     const bsm_problem *p = &w->problem;
     const float k = (float)p->k;
     const bool positive = w->options.positive;
-    if (!bsm_format_of(p->a)->scaled || p->a == BSM_FORMAT_NVFP4) {
+    if (!bsm_may_sum_in_fp8(p)) {
         args->slack_per_norm = 0x1p-19f + 0x1p-24f * k;
         args->slack_per_value = positive ? 0x1p-25f * k : 0;
     } else if (!p->fast_accum) {

@@ -44,8 +44,8 @@ static bsm_status allocate_part(bsm_workload *w, bsm_role role) {
     const bsm_lines lines = bsm_lines_of(&shape);
     bsm_workload_part *part = &w->parts[role];
     const int64_t stride =
-        shape.is_packed ? lines.length : bsm_round_up(lines.length + w->options.padding[role], shape.stride_unit);
-    part->stride = repeats || (role == BSM_C && shape.is_packed) ? 0 : stride;
+        shape.is_contiguous ? lines.length : bsm_round_up(lines.length + w->options.padding[role], shape.stride_unit);
+    part->stride = repeats || (role == BSM_C && shape.is_contiguous) ? 0 : stride;
     part->array = (bsm_array){.groups = shape.groups,
                               .rows = shape.rows,
                               .columns = shape.columns,
@@ -62,7 +62,8 @@ static bsm_status allocate_part(bsm_workload *w, bsm_role role) {
     const bool bare = w->options.bare_inputs && !bsm_is_written(&w->problem, role) && w->options.sets == 1;
     part->guard_bytes = bare ? 0 : (size_t)bsm_round_up(bsm_bytes_of(shape.type, stride) + 1, GUARD_ALIGNMENT);
     part->set_bytes = (size_t)(bare ? used : bsm_round_up(used, GUARD_ALIGNMENT)) + 2 * part->guard_bytes;
-    const bool unaligned = role == BSM_D ? w->problem.unaligned_d : role <= BSM_B && w->problem.unaligned_ab;
+    const bool unaligned =
+        role == BSM_D ? w->problem.unaligned_d : (role == BSM_A || role == BSM_B) && w->problem.unaligned_ab;
     if (unaligned && !bare) part->guard_bytes += (size_t)shape.alignment;
 
     const size_t total = part->set_bytes * (size_t)w->options.sets;
@@ -227,26 +228,17 @@ void bsm_workload_destroy(bsm_workload *workload) {
 }
 
 bsm_operands bsm_workload_operands(const bsm_workload *workload, int set) {
-    bsm_matrix matrices[BSM_ROLE_COUNT] = {0};
+    const bool is_addmm = workload->problem.op == BSM_OP_ADDMM;
+    bsm_operands operands = {.size = sizeof operands,
+                             .m = workload->problem.m,
+                             .alpha = is_addmm ? ALPHA : 1,
+                             .beta = is_addmm ? BETA : 1,
+                             .workspace = bsm_pointer_to(workload->workspace),
+                             .workspace_bytes = bsm_workspace_limit(&workload->problem)};
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         const bsm_workload_part *part = &workload->parts[role];
         if (part->memory && part->array.rows)
-            matrices[role] = (bsm_matrix){in_set(part, set), part->stride, part->array.group_stride};
+            bsm_set_matrix(&operands, role, (bsm_matrix){in_set(part, set), part->stride, part->array.group_stride});
     }
-    const bool is_addmm = workload->problem.op == BSM_OP_ADDMM;
-    return (bsm_operands){.size = sizeof(bsm_operands),
-                          .m = workload->problem.m,
-                          .a = matrices[BSM_A],
-                          .b = matrices[BSM_B],
-                          .a_scales = matrices[BSM_A_SCALES],
-                          .b_scales = matrices[BSM_B_SCALES],
-                          .c = matrices[BSM_C],
-                          .d = matrices[BSM_D],
-                          .alpha = is_addmm ? ALPHA : 1,
-                          .beta = is_addmm ? BETA : 1,
-                          .workspace = bsm_pointer_to(workload->workspace),
-                          .workspace_bytes = bsm_workspace_limit(&workload->problem),
-                          .global_scale = matrices[BSM_GLOBAL_SCALE],
-                          .routing = matrices[BSM_ROUTING].data,
-                          .d_scales = matrices[BSM_D_SCALES]};
+    return operands;
 }

@@ -1,9 +1,54 @@
-// MX operands for the FP8 tensor cores: a row keeps its largest scale, and the others are folded into the codes.
-// If any row's scales span too much for that, the GEMM expands both operands to 16 bits instead.
-#ifndef BSM_SM90_FOLD_CUH
-#define BSM_SM90_FOLD_CUH
+// The main loop that takes MX operands to the FP8 tensor cores. A prepass folds them: each row keeps its largest scale,
+// for the epilogue, and the other scales go into the codes. The steps are then promoted as any FP8 ones are.
+//
+// If some row's scales span too much for that, the GEMM falls back: its own warps expand both operands to 16 bits
+// before their first tile. A launch for that would delay every call, though few need it.
+#ifndef BSM_SM90_MAINLOOPS_FOLD_CUH
+#define BSM_SM90_MAINLOOPS_FOLD_CUH
 
-#include "sm90/guard.cuh"
+#include "sm90/mainloops/direct.cuh"
+#include "sm90/mainloops/promote.cuh"
+#include "sm90/prepass.cuh"
+
+// ---- The fallback's expansion
+//
+// Warps take tasks from a counter. So a block waits only for what running blocks have taken, and never for a block
+// that has yet to start.
+
+constexpr int TASK_BATCHES = 4;
+
+template <class X> DEVICE u32 tasks_of(const bsm_prepass_args &args) {
+    return (StepBatch<X>::steps_in(args) + 8 * TASK_BATCHES - 1) / (8 * TASK_BATCHES);
+}
+
+template <class X> DEVICE void run_task(const bsm_prepass_args &args, u32 task, u32 warp) {
+    using Batch = StepBatch<X, true>;
+    Batch batches[TASK_BATCHES];
+#pragma unroll
+    for (int i = 0; i < TASK_BATCHES; i++) batches[i].load(args, task * TASK_BATCHES + i);
+#pragma unroll
+    for (const Batch &batch : batches) batch.store(args, shared_base() + STAGES_AT + warp * Batch::SHARED_BYTES);
+}
+
+// This borrows the stages, which are idle until every task is done.
+DEVICE void help_to_expand(const Args &args, u32 warp) {
+    static_assert(MATH_WARPS * StepBatch<A>::SHARED_BYTES <= 2 * STAGE_BYTES);
+    const bsm_prepass_args &expansion = args.fallback->expansion;
+    const u32 of_a = tasks_of<A>(expansion), all = of_a + tasks_of<B>(expansion);
+    u32 done = 0;
+#pragma unroll 1
+    for (;; done++) {
+        const u32 task = warp_uniform(lane() == 0 ? atomicAdd(&args.fallback->tasks_taken, 1) : 0);
+        if (task >= all) break;
+        if (task < of_a)
+            run_task<A>(expansion, task, warp);
+        else
+            run_task<B>(expansion, task - of_a, warp);
+    }
+    count_down(&args.fallback->tasks_left, done);
+}
+
+// ---- The prepass
 
 // Half a block of MX, which becomes 16 bytes.
 template <Type TYPE> struct HalfBlock {
@@ -55,7 +100,7 @@ template <Type TYPE> struct HalfBlock {
 // A warp folds a row in batches, each lane taking one half block of every 32.
 template <class X> class RowFolder {
     using Half = HalfBlock<SOURCE_TYPE[X::SIDE]>;
-    static constexpr int BATCH = 4, SCALE_STRIDE = 4 * SCALE_WORD_STRIDE<X::SCALES_LIE>; // over those 32
+    static constexpr int BATCH = 4, SCALE_STRIDE = 4 * SCALE_WORD_STRIDE<SCALE_LAYOUT_OF<X>>; // over those 32
 
     const Half *from;
     const u8 *scales_from;
@@ -97,11 +142,11 @@ template <class X> class RowFolder {
     }
 
   public:
-    DEVICE RowFolder(const bsm_expand_args &args, u32 row) {
+    DEVICE RowFolder(const bsm_prepass_args &args, u32 row) {
         const bsm_expansion &x = args.operands[X::SIDE];
-        from = static_cast<const Half *>(x.elements.data) + (X::stored_row(row) * x.elements.row_stride >> 4) + lane();
-        scales_from = static_cast<const u8 *>(x.scales.data) + scale_past_first<X::SCALES_LIE>(lane() / 2) +
-                      first_scale_of<X::SCALES_LIE>(X::stored_row(row), x.scales.row_stride);
+        from = static_cast<const Half *>(x.elements.data) + (stored_row<X>(row) * x.elements.row_stride >> 4) + lane();
+        scales_from = static_cast<const u8 *>(x.scales.data) + scale_past_first<SCALE_LAYOUT_OF<X>>(lane() / 2) +
+                      first_scale_of<SCALE_LAYOUT_OF<X>>(stored_row<X>(row), x.scales.row_stride);
         to = static_cast<uint4 *>(x.expanded) + u64(row) * args.steps * 16 + lane();
         left = args.k / 16 - lane();
         padding = args.steps * 8 - args.k / 16;
@@ -131,27 +176,82 @@ template <class X> class RowFolder {
     }
 };
 
-template <class X> DEVICE bool fold(const bsm_expand_args &args) {
+template <class X> DEVICE bool fold(const bsm_prepass_args &args) {
     const bsm_expansion &x = args.operands[X::SIDE];
     bool fits = true;
     in_own_warps<X>(args, [&](u32 warp, u32 warps) {
 #pragma unroll 1
-        for (u32 row = warp; row < x.rows; row += warps) fits &= RowFolder<X>(args, row).fold(x.factors + row);
+        for (u32 row = warp; row < x.rows; row += warps) fits &= RowFolder<X>(args, row).fold(x.row_scales + row);
     });
     return fits;
 }
 
 extern "C" __global__
-__launch_bounds__(BSM_EXPAND_THREADS) void blocksmith_fold(const __grid_constant__ bsm_expand_args args) {
+__launch_bounds__(BSM_PREPASS_THREADS) void blocksmith_fold(const __grid_constant__ bsm_prepass_args args) {
     in_own_warps<B>(args, [&](u32 row, u32) {
         if (row < args.operands[1].rows) RowFolder<B>(args, row).prefetch();
     });
     follow_previous_kernel(args);
-    if (blockIdx.x == 0 && threadIdx.x == 0) set_guard(args);
+    if (blockIdx.x == 0 && threadIdx.x == 0) {
+        args.fallback->tasks_taken = 0;
+        args.fallback->tasks_left = tasks_of<A>(args) + tasks_of<B>(args);
+        args.fallback->expansion = args;
+    }
     const bool gave_up = __syncthreads_or(!(fold<A>(args) & fold<B>(args)));
 #pragma unroll 1
-    for (u32 slot = blockIdx.x + threadIdx.x * gridDim.x; slot < BSM_VERDICTS; slot += BSM_EXPAND_THREADS * gridDim.x)
-        args.guard->verdicts[slot] = gave_up;
+    for (u32 i = blockIdx.x + threadIdx.x * gridDim.x; i < BSM_FALLBACK_FLAGS; i += BSM_PREPASS_THREADS * gridDim.x)
+        args.fallback->flags[i] = gave_up;
 }
+
+// ---- The GEMM
+
+class FoldMainloop : public MainloopDefaults {
+    // One warp reads the prepass's flags, and announces the outcome to its block.
+    static DEVICE void read_flags(const Args &args) {
+        const uint4 *flags = reinterpret_cast<const uint4 *>(args.fallback->flags) + lane();
+        wait_for_previous_kernel();
+        u32 gave_up = 0;
+#pragma unroll
+        for (int i = 0; i < BSM_FALLBACK_FLAGS / 16; i += 32)
+            gave_up |= flags[i].x | flags[i].y | flags[i].z | flags[i].w;
+        const bool fits = __all_sync(~0u, !gave_up);
+        if (lane() > 0) return;
+        store_shared(barrier_of(args, MAINLOOP_WORD), !fits);
+        barrier_arrive(barrier_of(args, MAINLOOP_BARRIER));
+    }
+
+    static DEVICE bool falls_back(const Args &args) {
+        barrier_wait(barrier_of(args, MAINLOOP_BARRIER), 0);
+        return load_shared(barrier_of(args, MAINLOOP_WORD)) != 0;
+    }
+
+  public:
+    static constexpr bool KNOWS_STEPS_AT_LAUNCH = false;
+
+    static DEVICE void init_barriers(const Args &args, int consumer) {
+        if (consumer == 0) barrier_init(barrier_of(args, MAINLOOP_BARRIER), 1);
+    }
+
+    static DEVICE void start(const Args &args, u32 warp) {
+        if (warp == 0) read_flags(args);
+        if (warp_uniform(falls_back(args))) help_to_expand(args, warp);
+    }
+
+    // 16-bit operands take twice the steps.
+    template <class Scheduler> static DEVICE u32 count_steps(const Args &args, Scheduler &scheduler) {
+        scheduler.tile.uses_fallback = scheduler.uniform(falls_back(args));
+        if (scheduler.tile.uses_fallback) wait_for_zero(&args.fallback->tasks_left);
+        return args.steps << scheduler.tile.uses_fallback;
+    }
+
+    template <class Callback>
+    static DEVICE void consume(const Args &args, const Tile &tile, Accumulator &sum, Pipeline &pipeline,
+                               const MathWarp &warp, Callback all_issued) {
+        if (tile.uses_fallback)
+            DirectMainloop<WIDE_TYPE, WIDE_TYPE>::consume(args, tile, sum, pipeline, warp, all_issued);
+        else
+            PromoteMainloop::consume(args, tile, sum, pipeline, warp, all_issued);
+    }
+};
 
 #endif

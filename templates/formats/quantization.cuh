@@ -1,9 +1,10 @@
-// From a block's peak, its largest magnitude, to its scale and its codes. The order of operations is each upstream's
-// own, since it decides the ties.
-#ifndef BSM_CONVERT_FORMULAS_CUH
-#define BSM_CONVERT_FORMULAS_CUH
+// From a block's amax, its largest magnitude, to its scale and its codes. The order of operations is each upstream's
+// own, since it decides the ties. Nothing here depends on how threads share a matrix.
+#ifndef BSM_FORMATS_QUANTIZATION_CUH
+#define BSM_FORMATS_QUANTIZATION_CUH
 
-#include "convert/tiles.cuh"
+#include "arch/streaming.cuh"
+#include "prelude.cuh"
 
 constexpr float CODE_MAX = CODE_TYPE == E4M3 ? 448 : CODE_TYPE == E5M2 ? 57344 : 6;
 constexpr float FP32_MIN = 0x1p-126f, FP32_MAX = 0x1.FFFFFEp127f;
@@ -33,19 +34,19 @@ struct Fp32Scale {
         return {__float_as_uint(scale), 1 / divisor, fminf(divisor, FP32_MAX), boost};
     }
 
-    DEVICE static Fp32Scale of_peak(float peak) {
+    DEVICE static Fp32Scale of_amax(float amax) {
         constexpr bool FLOOR_1E_4 = ROUNDING == DEEPGEMM || ROUNDING == DEEPSEEK || ROUNDING == FLASHINFER;
         constexpr bool FLOOR_1E_10 = BLOCK_COLUMNS && (ROUNDING == VLLM || ROUNDING == SGLANG);
-        peak = fmaxf(peak, FLOOR_1E_4             ? 1e-4f
+        amax = fmaxf(amax, FLOOR_1E_4             ? 1e-4f
                            : FLOOR_1E_10          ? 1e-10f
                            : ROUNDING == INDUCTOR ? 1e-12f
                                                   : CODE_MAX * FP32_MIN);
         if constexpr (ROUNDING == INDUCTOR) {
-            const float multiplier = fminf(1 / peak * CODE_MAX, WIDE_TYPE == FP16 ? 65504 : FP32_MAX);
+            const float multiplier = fminf(1 / amax * CODE_MAX, WIDE_TYPE == FP16 ? 65504 : FP32_MAX);
             return {__float_as_uint(1 / multiplier), multiplier};
         }
-        float scale = ROUNDING == SGLANG || ROUNDING == DEEPGEMM ? peak * (1 / CODE_MAX) : peak / CODE_MAX;
-        if constexpr (ROUNDING == SGLANG && !POW2_SCALES) return {__float_as_uint(scale), CODE_MAX / peak};
+        float scale = ROUNDING == SGLANG || ROUNDING == DEEPGEMM ? amax * (1 / CODE_MAX) : amax / CODE_MAX;
+        if constexpr (ROUNDING == SGLANG && !POW2_SCALES) return {__float_as_uint(scale), CODE_MAX / amax};
         if constexpr (ROUNDING == VLLM && !BLOCK_COLUMNS) scale = fmaxf(scale, 1 / (CODE_MAX * 512));
         if constexpr (ROUNDING == VLLM && POW2_SCALES) scale = fmaxf(scale, 1e-10f);
         if constexpr (ROUNDING == FLASHINFER) return of_scale(with_exponent_field(ceil_log2(scale)));
@@ -72,16 +73,16 @@ struct Microscale {
 };
 
 // torchao 0.18's to_mx, down to what it multiplies by under the lowest scale.
-DEVICE Microscale mx_scale_of(float peak) {
+DEVICE Microscale mx_scale_of(float amax) {
     constexpr int MAX_EXPONENT = CODE_TYPE == E4M3 ? 8 : CODE_TYPE == E5M2 ? 15 : 2;
     constexpr int MANTISSA_BITS = CODE_TYPE == E4M3 ? 3 : CODE_TYPE == E5M2 ? 2 : 1;
     constexpr u32 CARRY = ROUNDING == CEIL ? MANTISSA : ROUNDING == EVEN ? 1 << (22 - MANTISSA_BITS) : 0;
-    if (peak != peak) return {255, peak};
+    if (amax != amax) return {255, amax};
     if constexpr (ROUNDING == RCEIL) {
-        const u32 code = min(ceil_log2(fmaxf(peak, FP32_MIN) / CODE_MAX), 254u);
+        const u32 code = min(ceil_log2(fmaxf(amax, FP32_MIN) / CODE_MAX), 254u);
         return {code, code == 0 ? 1 : code == 254 ? 0x1p-127f : with_exponent_field(254 - code)};
     }
-    const u32 code = max(int(__float_as_uint(peak) + CARRY >> 23) - MAX_EXPONENT, 0);
+    const u32 code = max(int(__float_as_uint(amax) + CARRY >> 23) - MAX_EXPONENT, 0);
     return {code, with_exponent_field(254 - max(code, 1u))};
 }
 
@@ -93,15 +94,15 @@ struct GlobalScale {
         scale = INVERSE_GLOBAL ? fminf(scale, 0x1p121f) : fmaxf(scale, 0x1p-121f);
         return INVERSE_GLOBAL ? GlobalScale{1 / scale, scale} : GlobalScale{scale, 1 / scale};
     }
-    DEVICE static GlobalScale of_peak(float peak) {
-        return of_scale(INVERSE_GLOBAL ? 2688 / peak : ROUNDING == TORCHAO_CUDA ? peak * (1.0f / 2688) : peak / 2688);
+    DEVICE static GlobalScale of_amax(float amax) {
+        return of_scale(INVERSE_GLOBAL ? 2688 / amax : ROUNDING == TORCHAO_CUDA ? amax * (1.0f / 2688) : amax / 2688);
     }
 };
 
-DEVICE Microscale nvfp4_scale_of(float peak, GlobalScale global) {
-    float wanted = global.inverse * (peak * rough_reciprocal(6));
+DEVICE Microscale nvfp4_scale_of(float amax, GlobalScale global) {
+    float wanted = global.inverse * (amax * rough_reciprocal(6));
     if constexpr (ROUNDING != SGLANG) {
-        wanted = (ROUNDING == TORCHAO_CUDA ? peak * (1.0f / 6) : peak / 6) / global.factor;
+        wanted = (ROUNDING == TORCHAO_CUDA ? amax * (1.0f / 6) : amax / 6) / global.factor;
         wanted = wanted < 0x1p-6f ? 0x1p-6f : wanted;
     }
     const u16 code = pack_e4m3(wanted, 0);
@@ -120,27 +121,6 @@ DEVICE u32 e2m1_magnitude(float value) {
     float code = __fmul_rn(__saturatef(x * 0.5f), 4 * 0x1p-149f);
     code = fmaf(__saturatef(fmaf(x, 0.5f, -1)), 2 * 0x1p-149f, code);
     return __float_as_uint(fmaf(__saturatef(fmaf(x, 0.5f, -2)), 0x1p-149f, code));
-}
-
-template <class Scale> DEVICE Run<CODE_TYPE> encode(const Run<WIDE_TYPE> &x, const Scale &scale) {
-    Run<CODE_TYPE> codes = {};
-#pragma unroll
-    for (int w = 0; w < codes.WORDS; w++) {
-        u32 &word = codes.words[w];
-        if constexpr (CODE_TYPE == E2M1) {
-#pragma unroll
-            for (int i = 8 * w + 7; i >= 8 * w; i--)
-                word = __funnelshift_l(__float_as_uint(x[i]), word, 1) * 8 + e2m1_magnitude(scale.apply(x[i]));
-            if (scale.stored == (SCALE_TYPE == E8M0 ? 0xFF : 0x7F)) word = 0; // the sign of a NaN means nothing
-        } else {
-            const auto pair = [&](int i) -> u32 {
-                const float low = scale.apply(x[i]), high = scale.apply(x[i + 1]);
-                return CODE_TYPE == E4M3 ? pack_e4m3(low, high) : pack_e5m2(low, high);
-            };
-            word = pair(4 * w) | pair(4 * w + 2) << 16;
-        }
-    }
-    return codes;
 }
 
 #endif

@@ -1,17 +1,13 @@
-// What only the device knows about the work: where each group ends, and so how many tiles there are.
-// One warp writes it to shared memory before any tile is handed out. Whatever the routing holds, the groups that come
-// of it are in order and inside the matrices.
-#ifndef BSM_SM90_ROSTER_CUH
-#define BSM_SM90_ROSTER_CUH
+// What only the device knows about ragged groups: where each ends, and so how many tiles there are. One warp writes
+// that to shared memory. Whatever the routing holds, the groups that come of it are in order and inside the matrices.
+#ifndef BSM_SM90_GROUPS_TABLE_CUH
+#define BSM_SM90_GROUPS_TABLE_CUH
 
 #include "routing.cuh"
-#include "sm90/operands.cuh"
+#include "sm90/groups/groups.cuh"
 
-// Along M or N, ragged groups make the number of tiles vary. FIXED_TILES does without: it covers every row of room.
-constexpr bool HAS_ROSTER = RAGGED && !FIXED_TILES, TILES_VARY = HAS_ROSTER && CUT < 2;
-
-class Roster {
-    enum Word { PATCHES, WHOLE_PATCHES, FIRST_GROUP }; // then an end and a count of strips for each group
+class GroupTable {
+    enum Word { TILES, WHOLE_TILES, FIRST_GROUP }; // then an end and a count of strips for each group
 
     const Args &args;
 
@@ -20,7 +16,7 @@ class Roster {
     DEVICE void write(int word, int value) const { store_shared(at(word), __int_as_float(value)); }
 
     DEVICE u32 write_groups() const {
-        constexpr int STRIP = TILE[CUT % 2] * CLUSTER[CUT % 2];
+        constexpr int STRIP = TILE[RAGGED_DIM % 2] * CLUSTER[RAGGED_DIM % 2];
         for (int group = lane(); group < args.groups; group += 32)
             copy_async(at(FIRST_GROUP + 2 * group), args.routing + group);
         wait_for_copies();
@@ -28,7 +24,7 @@ class Roster {
         u32 strips = 0;
         for (int first = 0; first < args.groups; first += 32) {
             const int group = first + lane();
-            const Span span = span_of(group < args.groups ? end_of(group) : 0, args.sides[CUT], last_end);
+            const Span span = span_of(group < args.groups ? end_of(group) : 0, args.sides[RAGGED_DIM], last_end);
             strips += scan(span.strips(STRIP), [](u32 a, u32 b) { return a + b; });
             if (group < args.groups) {
                 write(FIRST_GROUP + 2 * group, span.end);
@@ -40,20 +36,20 @@ class Roster {
     }
 
   public:
-    DEVICE explicit Roster(const Args &args) : args(args) {}
+    DEVICE explicit GroupTable(const Args &args) : args(args) {}
 
     // A whole warp calls this.
     DEVICE void fill() const {
         for (int group = 8 * lane(); group < args.groups; group += 8 * 32) prefetch_into_l2(args.routing + group);
         wait_for_previous_kernel();
-        const u32 patches = write_groups() * args.schedule.per_strip.value, clusters = gridDim.x / CLUSTER_BLOCKS;
-        const u32 last_wave = SPLIT > 1 ? patches % (clusters * SPLIT) : 0;
-        write(PATCHES, patches);
-        write(WHOLE_PATCHES, patches - (last_wave <= clusters ? last_wave : 0));
+        const u32 tiles = write_groups() * args.schedule.per_strip.value, clusters = gridDim.x / CLUSTER_BLOCKS;
+        const u32 last_wave = SPLIT > 1 ? tiles % (clusters * SPLIT) : 0;
+        write(TILES, tiles);
+        write(WHOLE_TILES, tiles - (last_wave <= clusters ? last_wave : 0));
     }
 
-    DEVICE u32 patches() const { return TILES_VARY ? read(PATCHES) : args.schedule.patches; }
-    DEVICE u32 whole_patches() const { return TILES_VARY ? read(WHOLE_PATCHES) : args.schedule.whole_patches; }
+    DEVICE u32 tiles() const { return read(TILES); }
+    DEVICE u32 whole_tiles() const { return read(WHOLE_TILES); }
 
     DEVICE int begin_of(int group) const { return GROUPING == OFFSETS && group > 0 ? end_of(group - 1) : 0; }
     DEVICE int end_of(int group) const { return read(FIRST_GROUP + 2 * group); }

@@ -1,0 +1,115 @@
+#include "search/prelude.h"
+
+#include "base/numbers.h"
+
+#include <ctype.h>
+
+// ---- Enums
+
+static const char *const scalings[BSM_SCALING_COUNT] = {[BSM_UNSCALED] = "UNSCALED",
+                                                        [BSM_PER_TENSOR] = "PER_TENSOR",
+                                                        [BSM_PER_ROW] = "PER_ROW",
+                                                        [BSM_PER_BLOCK] = "PER_BLOCK",
+                                                        [BSM_MICROSCALED] = "PER_MICROBLOCK"};
+static const char *const groupings[BSM_GROUPING_COUNT] = {[BSM_UNGROUPED] = "UNGROUPED",
+                                                          [BSM_BATCH] = "BATCH",
+                                                          [BSM_CONTIGUOUS] = "CONTIGUOUS",
+                                                          [BSM_MASKED] = "MASKED",
+                                                          [BSM_OFFSETS] = "OFFSETS"};
+static const char *const dimensions[] = {[BSM_CUT_M] = "DIM_M", [BSM_CUT_N] = "DIM_N", [BSM_CUT_K] = "DIM_K"};
+
+const char *bsm_scaling_name(bsm_scaling scaling) { return scalings[scaling]; }
+
+bsm_line bsm_rounding_constant(bsm_rounding rounding) {
+    bsm_line name = {0};
+    bsm_line_add(&name, "%s", rounding ? bsm_rounding_name(rounding) : "no_rounding");
+    for (char *at = name.text; *at; at++) *at = (char)toupper(*at);
+    return name;
+}
+
+static void write_enum(bsm_buffer *source, const char *name, const char *const *values, int count) {
+    bsm_buffer_add(source, "enum %s {", name);
+    for (int i = 0; i < count; i++) bsm_buffer_add(source, "%s %s", i ? "," : "", values[i]);
+    bsm_buffer_add(source, " };\n");
+}
+
+void bsm_write_enums(bsm_buffer *source) {
+    const char *types[BSM_TYPE_COUNT], *layouts[BSM_LAYOUT_END];
+    for (int i = 0; i < BSM_TYPE_COUNT; i++) types[i] = bsm_type_name((bsm_type)i);
+    for (int i = 0; i < BSM_LAYOUT_END; i++) layouts[i] = bsm_layout_name((bsm_layout)i);
+    write_enum(source, "Type", types, BSM_TYPE_COUNT);
+    write_enum(source, "Layout", layouts, BSM_LAYOUT_END);
+    write_enum(source, "Scaling", scalings, BSM_SCALING_COUNT);
+    write_enum(source, "Grouping", groupings, BSM_GROUPING_COUNT);
+    write_enum(source, "Dimension", dimensions, BSM_COUNT(dimensions));
+    bsm_buffer_add(source, "constexpr int TYPE_BITS[] = {");
+    for (int i = 0; i < BSM_TYPE_COUNT; i++)
+        bsm_buffer_add(source, "%s%d", i ? ", " : "", bsm_type_of((bsm_type)i)->bits);
+    bsm_buffer_add(source, "};\n");
+}
+
+void bsm_write_roundings(bsm_buffer *source) {
+    bsm_buffer_add(source, "enum Rounding {\n");
+    for (int i = 0; i < BSM_ROUNDING_END; i++)
+        bsm_buffer_add(source, "    %s,\n", bsm_rounding_constant((bsm_rounding)i).text);
+    bsm_buffer_add(source, "};\n");
+}
+
+// ---- Constants
+
+void bsm_write_int(bsm_buffer *source, const char *name, int value) {
+    bsm_buffer_add(source, "constexpr int %s = %d;\n", name, value);
+}
+
+void bsm_write_bool(bsm_buffer *source, const char *name, bool value) {
+    bsm_buffer_add(source, "constexpr bool %s = %s;\n", name, bsm_bool_name(value));
+}
+
+void bsm_write_ints(bsm_buffer *source, const char *name, const int values[2]) {
+    bsm_buffer_add(source, "constexpr int %s[] = {%d, %d};\n", name, values[0], values[1]);
+}
+
+void bsm_write_bools(bsm_buffer *source, const char *name, const bool values[2]) {
+    bsm_buffer_add(source, "constexpr bool %s[] = {%s, %s};\n", name, bsm_bool_name(values[0]),
+                   bsm_bool_name(values[1]));
+}
+
+void bsm_write_named(bsm_buffer *source, const char *declaration, const char *value) {
+    bsm_buffer_add(source, "constexpr %s = %s;\n", declaration, value);
+}
+
+void bsm_write_names(bsm_buffer *source, const char *declaration, const char *of_a, const char *of_b) {
+    bsm_buffer_add(source, "constexpr %s[] = {%s, %s};\n", declaration, of_a, of_b);
+}
+
+void bsm_write_include(bsm_buffer *source, const char *template_name) {
+    bsm_buffer_add(source, "#include \"%s\"\n", template_name);
+}
+
+// ---- What every GEMM has
+
+void bsm_write_grouping(const bsm_problem *problem, bsm_buffer *source) {
+    bsm_write_named(source, "Grouping GROUPING", groupings[bsm_op_of(problem->op)->grouping]);
+    bsm_write_named(source, "int RAGGED_DIM", dimensions[problem->cut]);
+}
+
+void bsm_write_epilogue(const bsm_problem *problem, const bsm_scaling scaling[2], bsm_buffer *source) {
+    const char *output = bsm_type_name(bsm_output_type(problem));
+    bsm_buffer_add(source, "\n// The epilogue\n");
+    bsm_write_names(source, "Scaling EPILOGUE_SCALING", scalings[scaling[0]], scalings[scaling[1]]);
+    bsm_write_bool(source, "SCALES_ARE_OPTIONAL", bsm_format_of(problem->b)->has_global_scale);
+    bsm_write_bool(source, "HAS_ALPHA", problem->op == BSM_OP_ADDMM || bsm_decoding_factor(problem) != 1);
+    bsm_write_bool(source, "HAS_BIAS", problem->bias == BSM_BIAS_VECTOR);
+    bsm_write_bool(source, "HAS_RESIDUAL", problem->bias == BSM_BIAS_MATRIX);
+    bsm_buffer_add(source, "constexpr Type BIAS_TYPE = %s, RESIDUAL_TYPE = %s, D_TYPE = %s;\n", output, output, output);
+}
+
+void bsm_write_microscales(const bsm_problem *problem, bsm_buffer *source) {
+    const bsm_operand_info a = bsm_operand_of(problem, BSM_SIDE_A), b = bsm_operand_of(problem, BSM_SIDE_B);
+    bsm_write_names(source, "Type MICROSCALE", bsm_type_name(a.microscaled ? a.scale : BSM_FP32),
+                    bsm_type_name(b.microscaled ? b.scale : BSM_FP32));
+    bsm_write_names(source, "Layout SCALE_LAYOUT", bsm_layout_name(a.microscaled ? a.scale_layout : BSM_ROW_MAJOR),
+                    bsm_layout_name(b.microscaled ? b.scale_layout : BSM_ROW_MAJOR));
+    bsm_write_bool(source, "B_IS_SHUFFLED", b.layout == BSM_SHUFFLED);
+    bsm_write_named(source, "Type WIDE_TYPE", bsm_type_name(bsm_decoded_type(problem)));
+}

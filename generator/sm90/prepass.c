@@ -1,0 +1,143 @@
+// Hopper's tensor cores take neither FP4 nor microscales. A prepass may rewrite such operands in the workspace.
+#include "base/numbers.h"
+#include "sm90/mainloop.h"
+
+enum {
+    ALIGNMENT = 256, // rows that start on L2's lines load faster
+    STEP_BYTES = 2 * SM90_DECODED_STEP,
+    WARPS = BSM_PREPASS_THREADS / 32,
+    BLOCKS_PER_SM = 8,
+};
+
+// ---- What is expanded
+
+static int usual_expansion(const bsm_kernel *kernel) {
+    const bsm_problem *problem = &kernel->problem;
+    if (kernel->sm90.swap)
+        return kernel->sm90.tile[0] <= 32 || bsm_sm90_has_two_terms(problem) ? SM90_EXPAND_NONE : SM90_EXPAND_A;
+    return bsm_is_microscaled(problem->a) && !problem->batch_invariant ? SM90_EXPAND_BOTH : SM90_EXPAND_B;
+}
+
+static const char *against_expansion(const bsm_kernel *kernel, int expand) {
+    const bsm_problem *problem = &kernel->problem;
+    const bsm_sm90_layout *l = &kernel->sm90;
+    if (expand == SM90_EXPAND_FP8 && !bsm_may_sum_in_fp8(problem)) return "expand=fp8 needs MX on both sides";
+    if (l->expands[1] && bsm_is_grouped(problem)) return "a grouped op cannot expand B";
+    if (!l->swap && !l->expands[1]) return "a microscaled B must be expanded, unless the family swaps the operands";
+    if (bsm_sm90_has_two_terms(problem) && expand != SM90_EXPAND_NONE) return "fp16 beside MX allows only expand=none";
+    if (bsm_sm90_leaves_rows_coded(kernel)) return NULL;
+    if (problem->batch_invariant) return "batch_invariant needs one operand to be decoded in registers";
+    if (l->expands[0] != bsm_is_microscaled(problem->a))
+        return "once B is expanded, A must be too if it is microscaled, and only then";
+    return NULL;
+}
+
+bsm_status bsm_sm90_resolve_expansion(bsm_kernel *kernel) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    if (!bsm_is_microscaled(kernel->problem.b))
+        return kernel->config.values[SM90_EXPAND][0] == BSM_AUTO ? BSM_OK
+                                                                 : BSM_REFUSE("expand is for microscaled formats");
+    const int expand = bsm_settle(kernel, SM90_EXPAND, usual_expansion(kernel));
+    l->expands[0] = expand != SM90_EXPAND_NONE && expand != SM90_EXPAND_B;
+    l->expands[1] = expand != SM90_EXPAND_NONE && expand != SM90_EXPAND_A;
+    const char *rule = against_expansion(kernel, expand);
+    if (rule) return BSM_REFUSE("%s", rule);
+    bsm_sm90_set_types(l, bsm_decoded_type(&kernel->problem), bsm_decoded_type(&kernel->problem));
+    if (expand != SM90_EXPAND_NONE)
+        kernel->prepass = (bsm_prepass){"blocksmith_expand", BSM_PREPASS_THREADS, BSM_EXPAND_SHARED_BYTES};
+    return BSM_OK;
+}
+
+// ---- The workspace
+
+typedef struct {
+    int64_t steps, groups[2], rows[2];
+    int64_t scales_at[2], expanded_at[2], bytes; // from an aligned start
+} workspace;
+
+static workspace lay_out(const bsm_problem *problem, int64_t m, const bool expands[2], bool has_row_scales) {
+    workspace w = {.steps = bsm_ceil_div(problem->k, SM90_DECODED_STEP), .bytes = sizeof(bsm_fallback)};
+    for (int side = 0; side < 2; side++) {
+        if (!expands[side]) continue;
+        const bsm_matrix_shape shape = bsm_shape_of(problem, m, side ? BSM_B : BSM_A);
+        w.groups[side] = shape.groups;
+        w.rows[side] = shape.rows;
+        w.scales_at[side] = w.bytes;
+        w.expanded_at[side] = bsm_round_up(w.bytes + (has_row_scales ? 4 * shape.rows : 0), ALIGNMENT);
+        w.bytes = w.expanded_at[side] + shape.groups * shape.rows * w.steps * STEP_BYTES;
+    }
+    return w;
+}
+
+static workspace workspace_of(const bsm_kernel *kernel, int64_t m) {
+    return lay_out(&kernel->problem, m, kernel->sm90.expands, bsm_sm90_folds(kernel));
+}
+
+size_t bsm_sm90_workspace_limit(const bsm_problem *problem) {
+    if (!bsm_is_microscaled(problem->b)) return 0;
+    return (size_t)(lay_out(problem, problem->m, (bool[]){true, !bsm_is_grouped(problem)}, true).bytes + ALIGNMENT);
+}
+
+size_t bsm_sm90_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
+    return kernel->prepass.name ? (size_t)(workspace_of(kernel, m).bytes + ALIGNMENT) : 0;
+}
+
+// ---- The launch
+
+// A warp folds a row, or expands eight steps, at a time. The operands share the blocks by their work.
+static unsigned share_blocks(const bsm_kernel *kernel, const workspace *w, bsm_expansion x[2]) {
+    int64_t wanted[2];
+    for (int side = 0; side < 2; side++) {
+        const int64_t lines = w->groups[side] * w->rows[side];
+        wanted[side] =
+            bsm_ceil_div(bsm_sm90_folds(kernel) ? lines : bsm_ceil_div(lines * BSM_MAX(w->steps, 1), 8), WARPS);
+    }
+    const int64_t all = wanted[0] + wanted[1], room = BSM_MIN(all, kernel->sm90.prepass_blocks);
+    for (int side = 0; side < 2; side++)
+        x[side].blocks = wanted[side] ? (unsigned)BSM_MAX(1, wanted[side] * room / all) : 0;
+    x[1].first_block = x[0].blocks;
+    return x[0].blocks + x[1].blocks;
+}
+
+// Blocks that start early all pile onto the few SMs that the previous kernel has left free, and then work there alone.
+// Asking for more shared memory than they need holds each SM to about its share.
+void bsm_sm90_size_prepass(bsm_kernel *kernel, const bsm_device *device) {
+    if (!kernel->prepass.name) return;
+    const int limit = kernel->problem.sm_limit ? kernel->problem.sm_limit : BSM_FALLBACK_FLAGS;
+    kernel->sm90.prepass_blocks = BSM_MIN(BSM_MIN(limit, BLOCKS_PER_SM * device->sm_count), BSM_FALLBACK_FLAGS - 1);
+
+    const workspace w = workspace_of(kernel, kernel->problem.m);
+    bsm_expansion x[2];
+    const int blocks = (int)share_blocks(kernel, &w, x);
+    const int share = BSM_MAX(2, (int)bsm_ceil_div(blocks, device->sm_count));
+    if (blocks > share && share < BLOCKS_PER_SM)
+        kernel->prepass.shared_bytes = device->shared_bytes / (share + 1) + SM90_RESERVED_SHARED_BYTES;
+}
+
+void bsm_sm90_plan_prepass(const bsm_kernel *kernel, const bsm_checked_operands *operands, bsm_plan *plan) {
+    bsm_launch_args *gemm = &plan->main.args.gemm;
+    const workspace w = workspace_of(kernel, operands->given->m);
+    char *start = (char *)operands->given->workspace + (-(uintptr_t)operands->given->workspace & (ALIGNMENT - 1));
+    bsm_prepass_args args = {.fallback = (bsm_fallback *)start,
+                             .k = (unsigned)kernel->problem.k,
+                             .steps = (unsigned)w.steps,
+                             .release_early = gemm->release_early};
+    gemm->fallback = args.fallback;
+    for (int side = 0; side < 2; side++) {
+        if (!kernel->sm90.expands[side]) continue;
+        const bsm_expansion x = args.operands[side] =
+            (bsm_expansion){.elements = gemm->operands[side],
+                            .scales = gemm->scales[side],
+                            .expanded = start + w.expanded_at[side],
+                            .row_scales = (float *)(start + w.scales_at[side]),
+                            .groups = (unsigned)w.groups[side],
+                            .rows = (unsigned)w.rows[side]};
+        const int64_t stride = w.steps * (bsm_sm90_folds(kernel) ? STEP_BYTES : SM90_DECODED_STEP);
+        gemm->operands[side] = (bsm_view){x.expanded, x.groups > 1 ? x.rows * stride : 0, stride, 1};
+        if (bsm_sm90_folds(kernel)) gemm->epilogue_scales[side] = (bsm_view){x.row_scales, .row_stride = 1};
+    }
+    plan->prepass.blocks = share_blocks(kernel, &w, args.operands);
+    plan->prepass.args.prepass = args;
+    plan->prepass.map_count = 0;
+    plan->prepass.dependent = plan->main.dependent;
+}

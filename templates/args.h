@@ -1,0 +1,21 @@
+// The parts that all kernels' arguments share. The host's C and the kernels' C++ both include this.
+#ifndef BSM_ARGS_H
+#define BSM_ARGS_H
+
+// What PTX's createpolicy gives for a whole range.
+#define BSM_EVICT_NORMAL 0x1000000000000000ULL
+#define BSM_EVICT_FIRST 0x12F0000000000000ULL
+
+// For x below 2^31, x / value is x * multiplier >> shift.
+typedef struct {
+    unsigned value, multiplier, shift;
+} bsm_divisor;
+
+// Element (group, row, column) of a matrix, where an operand's columns run along K. Strides count elements.
+// If it is tiled, `row_stride` spans a row of tiles.
+typedef struct {
+    void *data;
+    long long group_stride, row_stride, column_stride;
+} bsm_view;
+
+#endif
