@@ -346,6 +346,14 @@ static bsm_status choose_winner(bsm_tuner *t, bsm_entries *entries, bsm_outcome 
     return bsm_record_winner(entries, winner, cubin);
 }
 
+// A pruned search considers the best estimates, and goes on as far as the best of each main loop.
+static int reach_of_search(const bsm_space *space) {
+    int reach = space->count;
+    while (reach > BSM_SEARCH_REACH && !bsm_has_new_mainloop(&space->kernels[reach - 1], space->kernels, reach - 1))
+        reach--;
+    return reach;
+}
+
 bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm_outcome *outcome) {
     const bool tuning = assignment->effort != BSM_CHECK_ALL;
     const int compiled_before = bsm_pool_compiled(tuner->pool);
@@ -360,7 +368,7 @@ bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm
 
     *outcome = (bsm_outcome){0};
     bsm_space space = *assignment->space;
-    if (assignment->effort == BSM_TIME_PROMISING) space.count = BSM_MIN(space.count, BSM_SEARCH_REACH);
+    if (assignment->effort == BSM_TIME_PROMISING) space.count = reach_of_search(&space);
     bsm_entries entries;
     bsm_status status = bsm_entries_create(tuning ? tuner->options.store : NULL, &tuner->device, &space, &entries);
     entries.method = method;

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 
 #include <math.h>
+#include <string.h>
 
 // A candidate that needs no compiling goes first, unless another promises this much more.
 static const double COMPILE_HANDICAP = 1.01;
@@ -13,12 +14,16 @@ static bool is_taken(const bsm_wave *wave, const bsm_entry *entry) {
     return entry->state != BSM_UNTRIED;
 }
 
-// Every kind gets one scout before any gets two.
+// Every main loop gets a scout first. Then every kind gets one before any gets two.
 static double scouting_order(const bsm_entries *entries, const bsm_wave *wave, const bsm_entry *entry) {
     int alike = 0;
-    for (const bsm_entry *other = entries->all; other < entries->all + entries->count; other++)
-        alike += bsm_are_alike(&other->kernel, &entry->kernel) && is_taken(wave, other);
-    return alike;
+    bool has_new_mainloop = true;
+    for (const bsm_entry *other = entries->all; other < entries->all + entries->count; other++) {
+        if (!is_taken(wave, other)) continue;
+        alike += bsm_are_alike(&other->kernel, &entry->kernel);
+        has_new_mainloop &= strcmp(other->kernel.mainloop, entry->kernel.mainloop) != 0;
+    }
+    return has_new_mainloop ? -1 : alike;
 }
 
 // The cost model errs alike for kernels of one kind. For a kind with no time, its mean error stands in.

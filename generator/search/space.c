@@ -97,22 +97,31 @@ static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device
 bool bsm_are_alike(const bsm_kernel *a, const bsm_kernel *b) {
     const int slot = a->config.family->params[0]->slot;
     return a->config.family == b->config.family && a->cluster_size == b->cluster_size &&
-           !a->prepass.name == !b->prepass.name &&
+           !a->prepass.name == !b->prepass.name && strcmp(a->mainloop, b->mainloop) == 0 &&
            memcmp(a->config.values[slot], b->config.values[slot], sizeof a->config.values[slot]) == 0;
 }
 
+bool bsm_has_new_mainloop(const bsm_kernel *kernel, const bsm_kernel *others, int count) {
+    for (int i = 0; i < count; i++)
+        if (strcmp(others[i].mainloop, kernel->mainloop) == 0) return false;
+    return true;
+}
+
 // Keeps the best estimates, but few of any one tile and cluster size, so that one error of the model cannot fill
-// the list. One of them is always of a proven family, to fall back on.
+// the list. One of them is always of a proven family, to fall back on. The best of each other main loop
+// follows, so that a loop that the model misprices is still timed.
 static void keep_shortlist(bsm_space *space) {
     const int proven = bsm_first_proven(space);
-    int kept = 0;
-    for (int i = 0; i < space->count && kept < SHORTLIST; i++) {
+    int kept = 0, i = 0;
+    for (; i < space->count && kept < SHORTLIST; i++) {
         int alike = 0;
         for (int j = 0; j < kept; j++) alike += bsm_are_alike(&space->kernels[j], &space->kernels[i]);
         if (alike < ALIKE_MAX) space->kernels[kept++] = space->kernels[i];
     }
+    if (proven >= i) space->kernels[kept - 1] = space->kernels[proven];
+    for (; i < space->count; i++)
+        if (bsm_has_new_mainloop(&space->kernels[i], space->kernels, kept)) space->kernels[kept++] = space->kernels[i];
     space->count = kept;
-    if (proven > 0 && bsm_first_proven(space) < 0) space->kernels[kept - 1] = space->kernels[proven];
 }
 
 // A level leaves out what looks much slower than the best, or than too many others. The first digit prunes less, as

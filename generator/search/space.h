@@ -26,6 +26,8 @@ bsm_status bsm_model_choice(const bsm_problem *problem, const bsm_device *device
 // Whether two kernels are of one kind: the same family, tile and cluster size.
 bool bsm_are_alike(const bsm_kernel *a, const bsm_kernel *b);
 
+bool bsm_has_new_mainloop(const bsm_kernel *kernel, const bsm_kernel *others, int count);
+
 bsm_status bsm_space_add(bsm_space *space, const bsm_kernel *kernel);
 void bsm_space_rank(bsm_space *space); // sorts by estimate, and drops repeated configs
 // The place of the first kernel whose family may serve without a check on the card, or -1.

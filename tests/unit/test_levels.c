@@ -178,8 +178,34 @@ TEST(a_wrong_level_or_card_is_named) {
     expect_error(bsm_model_choice(&problem, &device, &kernel), BSM_ERROR_UNSUPPORTED, "on sm_75");
 }
 
+TEST(every_level_holds_each_main_loop_that_can_serve) {
+    static const char *const levels[] = {"0", "1111", "default"};
+    static const char *const cases[][2] = {{"scaled_mm mxfp8 1x4096x4096", "decode direct fold"},
+                                           {"scaled_mm mxfp4 8192x8192x8192", "decode direct fold"},
+                                           {"scaled_mm bf16:nvfp4 16x4096x4096", "decode direct"},
+                                           {"scaled_mm fp8-row 16x4096x4096", "promote"}};
+    const bsm_device device = h100();
+    for (int i = 0; i < BSM_COUNT(cases) * BSM_COUNT(levels); i++) {
+        const bsm_problem problem = problem_of("%s", cases[i / BSM_COUNT(levels)][0]);
+        const char *loops = cases[i / BSM_COUNT(levels)][1];
+        bsm_level level;
+        bsm_space space = {0};
+        expect_ok(bsm_level_parse(levels[i % BSM_COUNT(levels)], &level));
+        expect_ok(bsm_space_of_level(&problem, &device, level, &space));
+        size_t letters = 0;
+        for (int k = 0; k < space.count; k++) {
+            expect_in(loops, space.kernels[k].mainloop);
+            if (bsm_has_new_mainloop(&space.kernels[k], space.kernels, k))
+                letters += strlen(space.kernels[k].mainloop) + 1;
+        }
+        assert_int_equal(letters, strlen(loops) + 1);
+        bsm_space_free(&space);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_level_holds_each_main_loop_that_can_serve),
         cmocka_unit_test(raising_a_digit_only_adds_candidates),
         cmocka_unit_test(level_2222_has_odd_widths_stage_counts_swap_and_split),
         cmocka_unit_test(every_problem_has_a_choice),
