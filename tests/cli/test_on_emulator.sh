@@ -153,7 +153,7 @@ test_a_quantizer_is_tuned_and_cached_like_a_gemm() {
     expect 0 cache explain "${quantizer[@]}" --format csv
     has out ',choice,exact,32,.*sm90_quantize tile=32x128'
     expect 0 emit "${quantizer[@]:0:10}"
-    has out 'D_SCALES_LIE = TILED_128X4'
+    has out 'D_SCALE_LAYOUT = TILED_128X4'
     expect 0 report --cache q.db -o report.html
     has report.html 'quantize nvfp4'
     expect 2 tune "${quantizer[@]}" --rounding even

@@ -11,7 +11,7 @@ portable_runs = {
   'conversions': {'80': '*'},
 }
 
-foreach name : ['properties', 'shapes', 'numerics', 'microscaled', 'grouped', 'runtime', 'tuner', 'ranks',
+foreach name : ['properties', 'shapes', 'numerics', 'bounds', 'microscaled', 'grouped', 'runtime', 'tuner', 'ranks',
                 'conditions', 'preparing', 'conversions', 'quantized_values']
   program = executable('test_' + name, 'test_' + name + '.c', link_with: rig, dependencies: test_deps)
   test('emulated_' + name, program, suite: 'kernels', env: emulator_env, depends: emulator_libs, timeout: 280,

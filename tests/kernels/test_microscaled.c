@@ -215,6 +215,7 @@ static bool falls_back(const bsm_workload *workload, const bsm_kernel *kernel) {
 
 // The fold takes a row in batches, and looks ahead through its scales in larger ones.
 TEST(one_scale_anywhere_in_a_long_row_decides_on_folding) {
+    if (tests_portable()) skip(); // only Hopper's families fold
     enum { K = 8352, BLOCKS = K / 32, USUAL = 120 };
     static const int places[] = {0, 63, 64, 255, 256, BLOCKS - 1};
     static const struct {
@@ -224,8 +225,7 @@ TEST(one_scale_anywhere_in_a_long_row_decides_on_folding) {
     for (int i = 0; i < BSM_COUNT(formats) * BSM_COUNT(places) * 2; i++) {
         const int too_far = i % 2, place = places[i / 2 % BSM_COUNT(places)], f = i / 2 / BSM_COUNT(places);
         const bsm_problem problem = problem_of("scaled_mm %s 1x8x%d out=fp32", formats[f].dtype, K);
-        bsm_kernel kernel;
-        if (!try_tested(&problem, "sm90_cooperative tile=128x64 expand=fp8", &kernel)) skip();
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, "sm90_cooperative tile=128x64 expand=fp8");
         uint8_t scales[BLOCKS];
         memset(scales, USUAL, sizeof scales);
         scales[place] = (uint8_t)(USUAL + formats[f].reach + too_far);

@@ -30,9 +30,9 @@ static bsm_problem draw_problem(uint64_t *seed, int number) {
     bsm_problem problem;
     do {
         problem = (bsm_problem){.a = (bsm_format)below(seed, BSM_FORMAT_END), .b = (bsm_format)(1 + number % FORMATS)};
-        problem.op = (bsm_op)(1 + below(seed, BSM_OP_QUANTIZE - 1));
+        problem.op = (bsm_op)(1 + below(seed, BSM_OP_END - 1));
         draw_shape(seed, &problem);
-    } while (bsm_is_grouped(&problem) != number / FORMATS % 2 || !is_valid(problem));
+    } while (bsm_is_conversion(&problem) || bsm_is_grouped(&problem) != number / FORMATS % 2 || !is_valid(problem));
 
     for (int i = 0; i < bsm_problem_option_count; i++) {
         const bsm_problem_option *option = &bsm_problem_options[i];
@@ -69,7 +69,8 @@ static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, int numb
     bsm_device device;
     expect_ok(bsm_device_of_arch(rig.device.arch, &device));
     const int attempts = family->arch ? ATTEMPTS : ATTEMPTS / 50; // the portable ones have few rules to meet
-    for (;; number++) {                                           // a family need not take every problem
+    for (const int first = number;; number++) {                   // a family need not take every problem
+        assert_in_range(number, first, first + 4 * BSM_FORMAT_END);
         const bsm_problem problem = draw_problem(seed, number);
         for (int attempt = 0; attempt < attempts; attempt++) {
             const bsm_config config = draw_config(seed, family);
@@ -102,7 +103,7 @@ static bsm_kernel reshape(uint64_t *seed, const bsm_kernel *drawn) {
 static bool is_turned_down(const bsm_kernel *kernel) {
     bsm_launcher launcher;
     if (try_launcher(kernel, &launcher) != BSM_ERROR_COMPILE || !strstr(bsm_last_error(), "ptxas: ")) return false;
-    print_message("not run: %s with %s: %s\n", bsm_problem_text(&kernel->problem).text,
+    print_message("redrawn: %s with %s: %s\n", bsm_problem_text(&kernel->problem).text,
                   bsm_config_text(&kernel->config).text, bsm_last_error());
     return true;
 }
@@ -113,7 +114,7 @@ static void check_shape(uint64_t *seed, const bsm_kernel *kernel) {
     options.filler = (bsm_filler)below(seed, 4);
     options.bare_inputs = below(seed, 2);
     options.many_global_scales = below(seed, 2);
-    options.tilt = problem->a >= BSM_FORMAT_MXFP8 && problem->a <= BSM_FORMAT_MXFP4 && below(seed, 2) ? 20 : 0;
+    options.tilt = bsm_format_of(problem->a)->needs_bf16_range && below(seed, 2) ? 20 : 0;
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) options.padding[role] = below(seed, 2) * below(seed, 40);
     bsm_workload workload = workload_of(problem, options);
     if (bsm_is_grouped(problem)) draw_routing(seed, &workload);
@@ -125,52 +126,66 @@ static void check_shape(uint64_t *seed, const bsm_kernel *kernel) {
     bsm_workload_destroy(&workload);
 }
 
-// Blackwell's families are for the last four formats, so they skip the turns of the others.
+// Blackwell's families are for the microscaled formats, so they skip the turns of the others.
 static int number_of(const bsm_family *family, int i) {
-    return family->is_unproven ? i / 4 * (BSM_FORMAT_END - 1) + BSM_FORMAT_MXFP8 - 1 + i % 4 : i;
+    if (!family->is_unproven) return i;
+    for (int number = 0;; number++)
+        if (bsm_is_microscaled((bsm_format)(1 + number % (BSM_FORMAT_END - 1))) && i-- == 0) return number;
 }
 
+static void draw_shapes_of_kernel(uint64_t *seed, const bsm_family *family, int i, bsm_kernel kernels[SHAPES]) {
+    const bsm_kernel drawn = draw_kernel(seed, family, number_of(family, i));
+    uint64_t shape_seed = (uint64_t)i;
+    for (int shape = 0; shape < SHAPES; shape++) {
+        kernels[shape] = reshape(&shape_seed, &drawn);
+        order_kernel(&kernels[shape]);
+    }
+}
+
+static bool any_is_turned_down(const bsm_kernel kernels[SHAPES]) {
+    for (int shape = 0; shape < SHAPES; shape++)
+        if (is_turned_down(&kernels[shape])) return true;
+    return false;
+}
+
+// Every case runs: a kernel that ptxas turns down is drawn again.
 static void family_is_right_and_repeatable(void **state) {
-    const bsm_family *family = *(const bsm_family *const *)*state;
+    const bsm_family *family = NULL;
+    expect_ok(bsm_family_find(*state, &family));
     const int share = family->is_unproven ? 4 : 1; // it has few formats, and little code of its own
     const int count = (is_emulated() ? EMULATED_KERNELS : CARD_KERNELS) / share;
-    static bsm_kernel kernels[CARD_KERNELS * SHAPES];
+    static bsm_kernel kernels[CARD_KERNELS][SHAPES];
     uint64_t seed = strlen(family->name);
+    for (int i = 0; i < count; i++) draw_shapes_of_kernel(&seed, family, i, kernels[i]);
+    int redrawn = 0;
     for (int i = 0; i < count; i++) {
-        const bsm_kernel drawn = draw_kernel(&seed, family, number_of(family, i));
-        uint64_t shape_seed = (uint64_t)i;
-        for (int shape = i * SHAPES; shape < (i + 1) * SHAPES; shape++) {
-            kernels[shape] = reshape(&shape_seed, &drawn);
-            order_kernel(&kernels[shape]);
+        for (; any_is_turned_down(kernels[i]); redrawn++) {
+            assert_in_range(redrawn, 0, count / 4); // or resolve() misjudges registers
+            draw_shapes_of_kernel(&seed, family, i, kernels[i]);
         }
+        for (int shape = 0; shape < SHAPES; shape++)
+            check_shape(&(uint64_t){~(uint64_t)(i * SHAPES + shape)}, &kernels[i][shape]);
     }
-    int turned_down = 0;
-    for (int i = 0; i < count * SHAPES; i++) {
-        seed = ~(uint64_t)i;
-        if (is_turned_down(&kernels[i]))
-            turned_down++;
-        else
-            check_shape(&seed, &kernels[i]);
-    }
-    assert_in_range(turned_down, 0, count * SHAPES / 10);
+    print_message("%d kernels ran, and %d were redrawn\n", count, redrawn);
 }
 
-static bool runs_here(const bsm_family *family) {
-    const bsm_problem problem = problem_of("scaled_mm mxfp4 64x64x64");
-    bsm_line config = {0};
-    bsm_line_add(&config, "%s tile=64x128", family->name);
-    bsm_kernel kernel;
-    return family->arch ? is_tested(family) : try_tested(&problem, config.text, &kernel);
+// Stated here, so that a family whose rules come to refuse everything fails instead of vanishing.
+static bool must_run_here(const bsm_family *family) {
+    const bsm_block_scaled_mma mma = bsm_block_scaled_mma_of(&rig.device);
+    if (family->conversion || !is_tested(family)) return false; // test_conversions.c draws the conversions
+    if (strcmp(family->name, "sm100_block_scaled") == 0) return mma == BSM_TCGEN05;
+    if (strcmp(family->name, "sm120_block_scaled") != 0) return true;
+    return mma == BSM_BLOCK_SCALED_MMA_SYNC || bsm_has_own_families(&rig.device); // where it imitates the MMA
 }
 
 int main(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]); // a family
     int failed = open_rig(NULL);
     for (int i = 0; i < bsm_family_count && rig.stream; i++) {
-        if (bsm_families[i]->conversion || !runs_here(bsm_families[i])) continue; // test_conversions.c draws those
+        if (!must_run_here(bsm_families[i])) continue;
         const struct CMUnitTest tests[] = {{.name = bsm_families[i]->name,
                                             .test_func = family_is_right_and_repeatable,
-                                            .initial_state = (void *)&bsm_families[i]}};
+                                            .initial_state = (void *)bsm_families[i]->name}};
         failed |= cmocka_run_group_tests(tests, NULL, NULL);
     }
     return close_rig(NULL) || failed;

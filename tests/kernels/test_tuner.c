@@ -193,11 +193,11 @@ static void expect_one_winner_and_close(lone_candidate *lone, int failure_count)
 TEST(a_worker_that_is_killed_stopped_or_crashes_once_condemns_no_kernel) {
     if (!is_emulated()) skip(); // a real kernel cannot signal its process
     static const saboteur signals_once = {
-        .honest = ENTRY,
+        .honest = "const int warp = warp_uniform",
         .planted = "char *c_getenv(const char *) __asm__(\"getenv\"); int c_raise(int) __asm__(\"raise\");"
                    "int c_unlink(const char *) __asm__(\"unlink\");"
                    "if (c_unlink(c_getenv(\"TRIGGER\")) == 0) c_raise(*c_getenv(\"SIGNAL\"));"
-                   "if (args.release_early)"};
+                   "const int warp = warp_uniform"};
     static const char signals[] = {SIGKILL, SIGSTOP, SIGABRT};
     for (int i = 0; i < BSM_COUNT(signals); i++) {
         lone_candidate lone = lone_candidate_in_new_cache();

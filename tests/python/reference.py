@@ -94,11 +94,17 @@ def shuffled(matrix):
     return result.view(matrix.dtype)
 
 
-def assert_product(result, a, b, plus=0, dtype=torch.bfloat16):
-    """Element by element, to the bound that the tuner holds kernels to. a and b are float64, with K last."""
+def assert_product(result, a, b, plus=0, dtype=torch.bfloat16, *, fp8=False):
+    """Element by element, to the bound that the tuner holds kernels to. a and b are float64, with K last.
+
+    `fp8` is for the pairs of formats that the FP8 tensor cores may sum: FP8 or MX on both sides.
+    """
     exact = a @ b.mT + plus
     assert (result.shape, result.dtype) == (exact.shape, dtype)
-    allowed = 2**-8 * (a.square() @ b.square().mT).sqrt() + torch.finfo(dtype).eps * exact.abs()
+    per_norm = 2**-8 if fp8 else 2**-19 + 2**-24 * a.size(-1)
+    rounding = torch.finfo(dtype).eps / 2 + 2**-22
+    slack = per_norm * (a.square() @ b.square().mT).sqrt() + 2**-22 * abs(plus)
+    allowed = slack + rounding * (exact.abs() + slack) + (2**-25 if dtype == torch.float16 else 0)
     wrong = ~((result.double() - exact).abs() <= allowed)
     assert not wrong.any(), f"{wrong.sum()} of {wrong.numel()} are wrong, first at {wrong.nonzero()[0].tolist()}"
 

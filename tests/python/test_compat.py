@@ -56,17 +56,19 @@ def test_mm_fp4(backend, tile_rows):
 def test_mxfp4_products():
     a, b = operand("mxfp4", M, K), operand("mxfp4", N, K)
     a_scales, b_scales = tiled(a.scales), tiled(b.scales)
-    assert_product(compat.mx_fp4_bf16(a.data, b.data.t(), a_scales.flatten(), b_scales.flatten()), a.values, b.values)
+    assert_product(
+        compat.mx_fp4_bf16(a.data, b.data.t(), a_scales.flatten(), b_scales.flatten()), a.values, b.values, fp8=True
+    )
     result = compat.mm_fp4(a.data, b.data.T, a_scales, b_scales.T, scalar(2), block_size=32, use_nvfp4=False)
-    assert_product(result, a.values * 2, b.values)
+    assert_product(result, a.values * 2, b.values, fp8=True)
 
 
 def test_group_deepgemm_fp8_nt_groupwise():
     a, b = operand("fp8-1x128", 256, K), operand("fp8-block", 3, N, K)
     indices = integers(*[2] * 100, *[-1] * 28, *[0] * 128)
     result = compat.group_deepgemm_fp8_nt_groupwise(a.data, b.data, a.scales, b.scales, indices)
-    assert_product(result[:100], a.values[:100], b.values[2])
-    assert_product(result[128:], a.values[128:], b.values[0])
+    assert_product(result[:100], a.values[:100], b.values[2], fp8=True)
+    assert_product(result[128:], a.values[128:], b.values[0], fp8=True)
 
 
 def test_batch_deepgemm_fp8_nt_groupwise():
@@ -74,7 +76,7 @@ def test_batch_deepgemm_fp8_nt_groupwise():
     before, counts = out.clone(), [5, 0, M]
     compat.batch_deepgemm_fp8_nt_groupwise(a.data, b.data, a.scales, b.scales, integers(*counts), 10, out=out)
     for group, count in enumerate(counts):
-        assert_product(out[group, :count], a.values[group, :count], b.values[group])
+        assert_product(out[group, :count], a.values[group, :count], b.values[group], fp8=True)
         assert same_bits(out[group, count:], before[group, count:])
 
 

@@ -37,7 +37,7 @@ def input_values(x, format, **options):
 def test_deepseek_checkpoint():
     w, x = operand("fp8-block", N, K), normal(M, K)
     layer = Linear.from_checkpoint({"up.weight": w.data, "up.weight_scale_inv": w.scales}, "up")
-    assert_product(layer(x), input_values(x, "fp8-1x128"), w.values)
+    assert_product(layer(x), input_values(x, "fp8-1x128"), w.values, fp8=True)
 
 
 @pytest.mark.parametrize("format", [None, "nvfp4"])
@@ -58,11 +58,11 @@ def test_compressed_tensors_checkpoints():
 
     w = operand("fp8-row", N, K)
     layer = Linear.from_checkpoint({"weight": w.data, "weight_scale": w.scales.bfloat16()})
-    assert_product(layer(x), input_values(x, "fp8-row"), decode(w.data, w.scales.bfloat16(), "fp8-row"))
+    assert_product(layer(x), input_values(x, "fp8-row"), decode(w.data, w.scales.bfloat16(), "fp8-row"), fp8=True)
 
     w, scale = operand("fp8-tensor", N, K), scalar(0.02)
     layer = Linear.from_checkpoint({"weight": w.data, "weight_scale": w.scales[0], "input_scale": scale})
-    assert_product(layer(x), input_values(x, "fp8-tensor", scale=scale), w.values)
+    assert_product(layer(x), input_values(x, "fp8-tensor", scale=scale), w.values, fp8=True)
 
 
 def test_block_scales_as_many_as_the_rows_are_not_row_scales():
@@ -143,7 +143,7 @@ def test_under_autocast_an_fp32_layer_gives_autocasts_type(format):
     with torch.autocast(DEVICE, torch.bfloat16):
         result = Linear(w.data, w.scales, format, bias=bias)(x)
     values = input_values(x, "fp8-1x128") if format == "fp8-block" else x.double()
-    assert_product(result, values, w.values, bias.bfloat16().double())
+    assert_product(result, values, w.values, bias.bfloat16().double(), fp8=format == "fp8-block")
 
 
 def test_a_new_m_needs_no_new_plan_and_is_still_recorded():
@@ -153,7 +153,7 @@ def test_a_new_m_needs_no_new_plan_and_is_still_recorded():
     layer(x)
     plans = len(_cache.plans)
     for m in 17, 23, 31, 0:
-        assert_product(layer(x[:m]), values[:m], w.values)
+        assert_product(layer(x[:m]), values[:m], w.values, fp8=True)
     assert len(_cache.plans) == plans
     with blocksmith.record() as problems:
         layer(x[:18]), layer(x[:19])

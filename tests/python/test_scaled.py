@@ -21,7 +21,7 @@ def test_scaled_mm_infers_pytorchs_recipes(a_format, b_format, dtype):
     scale_a = a.scales.t().contiguous().t()
     scale_b = b.scales.t().contiguous() if b_format == "fp8-1x128" else b.scales.t()
     with blocksmith.record() as problems:
-        assert_product(blocksmith.scaled_mm(a.data, b.data.t(), scale_a, scale_b), a.values, b.values)
+        assert_product(blocksmith.scaled_mm(a.data, b.data.t(), scale_a, scale_b), a.values, b.values, fp8=True)
     assert [problem.split()[:3] for problem in problems] == [["scaled_mm", dtype, f"{M}x{N}x{K}"]]
 
 
@@ -29,7 +29,7 @@ def test_one_row_is_the_same_problem_as_many():
     a, b, bias = operand("fp8-row", 1, K), operand("fp8-row", N, K), normal(N, dtype=torch.float16)
     with blocksmith.record() as problems:
         result = blocksmith.scaled_mm(a.data, b.data.t(), a.scales, b.scales.t(), bias, None, torch.float16, True)
-    assert_product(result, a.values, b.values, bias.double(), torch.float16)
+    assert_product(result, a.values, b.values, bias.double(), torch.float16, fp8=True)
     assert problems == [f"scaled_mm fp8-row 1x{N}x{K} out=fp16 bias=vector fast_accum=1"]
 
 
@@ -37,7 +37,9 @@ def test_one_row_of_scales_keeps_the_layout_that_its_strides_show():
     a, b = operand("fp8-1x128", 1, K), operand("fp8-block", N, K)
     with blocksmith.record() as problems:
         for scale_a in a.scales, a.scales.as_strided((1, 2), (1, 1)):
-            assert_product(blocksmith.scaled_mm(a.data, b.data.t(), scale_a, b.scales.t()), a.values, b.values)
+            assert_product(
+                blocksmith.scaled_mm(a.data, b.data.t(), scale_a, b.scales.t()), a.values, b.values, fp8=True
+            )
     assert ["a_scales=column" in problem for problem in problems] == [False, True]
 
 
@@ -46,7 +48,7 @@ def test_gemm_takes_the_layout_that_quantize_was_given():
     with blocksmith.record() as problems:
         result = blocksmith.gemm(a.data, b.data, a.scales, b.scales, "fp8-block", a_scale_layout="column")
     assert problems == [f"scaled_mm fp8-block {M}x{N}x{K} out=bf16 a_scales=column"]
-    assert_product(result, decode(a.data, a.scales, "fp8-1x128"), b.values)
+    assert_product(result, decode(a.data, a.scales, "fp8-1x128"), b.values, fp8=True)
 
 
 @pytest.mark.parametrize("format", ["mxfp8", "mxfp4", "nvfp4"])
@@ -54,7 +56,14 @@ def test_scaled_mm_takes_tiled_microscales(format):
     a, b = operand(format, M, K), operand(format, N, K)
     input, mat2 = (x.data.view(torch.float4_e2m1fn_x2) if "fp4" in format else x.data for x in (a, b))
     result = blocksmith.scaled_mm(input, mat2.t(), tiled(a.scales).flatten(), tiled(b.scales).flatten())
-    assert_product(result, a.values, b.values)
+    assert_product(result, a.values, b.values, fp8=format != "nvfp4")
+
+
+@pytest.mark.parametrize("format", ["fp8-row", "mxfp4", "nvfp4", "bf16:mxfp4", "fp16:nvfp4", "fp16:mxfp8"])
+def test_each_pair_of_formats_keeps_its_own_bound_where_rounding_cannot_hide_it(format):
+    a, b = operand(format.split(":")[0], M, K), operand(format.split(":")[-1], N, K)
+    result = blocksmith.gemm(a.data, b.data, a.scales, b.scales, format, out_dtype=torch.float32)
+    assert_product(result, a.values, b.values, dtype=torch.float32, fp8=format in ("fp8-row", "mxfp4"))
 
 
 @pytest.mark.parametrize("factors", [1, N])
@@ -110,7 +119,7 @@ def test_scaled_grouped_mm(cut):
     a, b, offs = grouped_operands(cut, "fp8-row")
     result = blocksmith.scaled_grouped_mm(a.data, b.data.mT, a.scales.squeeze(-1), b.scales.squeeze(-1), offs)
     for piece in pieces(cut, result, a.values, b.values):
-        assert_product(*piece)
+        assert_product(*piece, fp8=True)
 
 
 def test_scaled_grouped_mm_has_scales_for_each_cut_of_k():
@@ -118,7 +127,7 @@ def test_scaled_grouped_mm_has_scales_for_each_cut_of_k():
     scale_a, scale_b = normal(3, M, 1, dtype=torch.float32), normal(3, N, 1, dtype=torch.float32)
     result = blocksmith.scaled_grouped_mm(a.data, b.data.t(), scale_a.flatten(), scale_b.flatten(), offs)
     for group, (part, x, w) in enumerate(pieces("k", result, a.data.double(), b.data.double())):
-        assert_product(part, x * scale_a[group], w * scale_b[group])
+        assert_product(part, x * scale_a[group], w * scale_b[group], fp8=True)
 
 
 @pytest.mark.gpu

@@ -129,7 +129,7 @@ def test_a_product_is_right_or_refused(name, m):
         may_refuse = change in {"scaled_mm": STRIDED, "bmm": [expanded], "grouped_mm": [expanded]}.get(name, [])
         with contextlib.suppress(REFUSALS if may_refuse else ()):
             result = run(*changed)
-            assert_product(plain(result), *meaning(*map(plain, changed)))
+            assert_product(plain(result), *meaning(*map(plain, changed)), fp8=name == "scaled_mm")
 
 
 @pytest.mark.parametrize("m", [1, 5])
@@ -199,4 +199,4 @@ def test_an_empty_sum_is_zero_whatever_its_scales(value):
 @pytest.mark.parametrize("b_format", ["fp8-1x128", "fp8-block"])
 def test_scaled_mm_takes_128x128_scales_on_a(b_format):
     a, b = operand("fp8-block", 130, K), operand(b_format, 256, K)
-    assert_product(blocksmith.scaled_mm(a.data, b.data.t(), a.scales, b.scales.t()), a.values, b.values)
+    assert_product(blocksmith.scaled_mm(a.data, b.data.t(), a.scales, b.scales.t()), a.values, b.values, fp8=True)

@@ -81,7 +81,9 @@ def test_the_gemms_take_torchaos_own_tensors(format):
         b_scale_layout="128x4",
         global_scale=(a.per_tensor_scale * b.per_tensor_scale).to(DEVICE) if format == "nvfp4" else None,
     )
-    assert_product(result.cpu(), a.dequantize(torch.float32).double(), b.dequantize(torch.float32).double())
+    assert_product(
+        result.cpu(), a.dequantize(torch.float32).double(), b.dequantize(torch.float32).double(), fp8=format != "nvfp4"
+    )
 
 
 def times_reciprocal(x, scale):

@@ -164,7 +164,7 @@ static void expect_turned_down(const char *honest, const char *planted, const ch
     free(source);
 }
 
-TEST(a_spill_is_turned_down) { expect_turned_down("COMPUTE_REGISTERS = 232", "COMPUTE_REGISTERS = 200", "spill"); }
+TEST(a_spill_is_turned_down) { expect_turned_down("MATH_REGISTERS = 232", "MATH_REGISTERS = 200", "spill"); }
 
 TEST(serialised_wgmma_is_turned_down) {
     expect_turned_down("Accumulator sum = {};", "Accumulator sum = {}; if (args.steps < 0) printf(\"\\n\");",
