@@ -92,6 +92,16 @@ typedef enum bsm_bias {
     BSM_BIAS_MATRIX = 3  /* [m, n], row-major */
 } bsm_bias;
 
+/* What the epilogue applies after the scales and a bias vector, and before a matrix C. It works in fp32. */
+typedef enum bsm_activation {
+    BSM_ACTIVATION_NONE = 0,
+    BSM_ACTIVATION_RELU = 1,
+    BSM_ACTIVATION_RELU2 = 2, /* its square */
+    BSM_ACTIVATION_SILU = 3,
+    BSM_ACTIVATION_GELU = 4, /* with erf */
+    BSM_ACTIVATION_GELU_TANH = 5
+} bsm_activation;
+
 /* The side that grouped_offsets cuts into groups. */
 typedef enum bsm_cut {
     BSM_CUT_M = 0, /* B has groups */
@@ -162,6 +172,9 @@ typedef struct bsm_problem {
     int32_t static_scale;   /* 1: the tensor's scale (d_scales, or NVFP4's global_scale) is read, not written */
     int32_t pow2_scales;    /* 1: fp32 scales are rounded up to powers of two. To a GEMM, it promises such. */
     int32_t inverse_global; /* 1: NVFP4's global_scale divides (2688 / amax); else it multiplies (amax / 2688) */
+
+    bsm_activation activation;
+    int32_t reserved; /* 0 */
 } bsm_problem;
 
 /* A matrix in device memory. Strides count elements, also where two share a byte. Tiled scales and those of whole rows

@@ -46,9 +46,9 @@ static const char *against_shape(const bsm_problem *p) {
         return "K must be a multiple of the block: 16 for nvfp4, and 32 for MX";
     if (p->m * bsm_round_up(p->k, 128) > (int64_t)1 << 38)
         return "a tensor, with K padded to 128, may have 2^38 elements";
-    if (p->groups > 1 || p->b_layout || p->b_scales || p->bias != BSM_BIAS_NONE || p->fast_accum || p->constant_b ||
-        p->capacity || p->alignment || p->cut || p->load || p->histogram.count)
-        return "a conversion has no groups, no B, no bias and no sums";
+    if (p->groups > 1 || p->b_layout || p->b_scales || p->bias != BSM_BIAS_NONE || p->activation || p->fast_accum ||
+        p->constant_b || p->capacity || p->alignment || p->cut || p->load || p->histogram.count)
+        return "a conversion has no groups, no B, no bias, no activation and no sums";
     return NULL;
 }
 

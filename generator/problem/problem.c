@@ -27,6 +27,10 @@ static const char *const scale_layout_names[] = {
     [BSM_ROW_MAJOR] = "row", [BSM_COLUMN_MAJOR] = "column", [BSM_TILED_128X4] = "128x4", [BSM_TILED_8X4] = "8x4"};
 static const char *const bias_names[] = {
     [BSM_BIAS_NONE] = "none", [BSM_BIAS_VECTOR] = "vector", [BSM_BIAS_MATRIX] = "matrix"};
+// Each is also the name of a function in templates/epilogue/activations.cuh, and of its reference in the harness.
+static const char *const activation_names[BSM_ACTIVATION_END] = {
+    [BSM_ACTIVATION_NONE] = "none", [BSM_ACTIVATION_RELU] = "relu", [BSM_ACTIVATION_RELU2] = "relu2",
+    [BSM_ACTIVATION_SILU] = "silu", [BSM_ACTIVATION_GELU] = "gelu", [BSM_ACTIVATION_GELU_TANH] = "gelu_tanh"};
 static const char *const cut_names[] = {[BSM_CUT_M] = "m", [BSM_CUT_N] = "n", [BSM_CUT_K] = "k"};
 static const char *const load_names[] = {
     [BSM_LOAD_EVEN] = "even", [BSM_LOAD_RAMP] = "ramp", [BSM_LOAD_SKEWED] = "skewed"};
@@ -79,6 +83,7 @@ const bsm_problem_option bsm_problem_options[] = {
     FLAG(static_scale, "quantize: the tensor's scale is given"),
     FLAG(pow2_scales, "quantize rounds fp32 scales up to powers of two; a GEMM may rely on such block scales"),
     FLAG(inverse_global, "conversions: NVFP4's global scale divides"),
+    CHOICE(activation, "what the epilogue applies after the bias", activation_names),
 };
 const int bsm_problem_option_count = BSM_COUNT(bsm_problem_options);
 
@@ -203,6 +208,7 @@ bsm_status bsm_problem_parse(const char *text, bsm_problem *problem) {
 
 const bsm_op_info *bsm_op_of(bsm_op op) { return &ops[op]; }
 const char *bsm_op_name(bsm_op op) { return ops[op].name; }
+const char *bsm_activation_name(bsm_activation activation) { return activation_names[activation]; }
 const char *bsm_rounding_name(bsm_rounding rounding) { return rounding_names[rounding]; }
 
 bsm_line bsm_problem_dtype(const bsm_problem *problem) {

@@ -53,8 +53,10 @@ typedef struct {
 } bsm_op_info;
 
 enum { BSM_OP_END = BSM_OP_CONVERT_SCALES + 1, BSM_ROUNDING_END = BSM_ROUND_TORCHAO_CUDA + 1 };
+enum { BSM_ACTIVATION_END = BSM_ACTIVATION_GELU_TANH + 1 };
 const bsm_op_info *bsm_op_of(bsm_op op);
 const char *bsm_op_name(bsm_op op);
+const char *bsm_activation_name(bsm_activation activation);
 const char *bsm_rounding_name(bsm_rounding rounding);
 
 bool bsm_is_grouped(const bsm_problem *problem);

@@ -10,9 +10,11 @@
 static const char INCLUDE[] = "#include \"";
 
 // These headers are written for each source, not embedded.
-enum { PRELUDE, ENUMS, ROUNDINGS, GENERATED_COUNT };
-static const char *const generated_names[GENERATED_COUNT] = {
-    [PRELUDE] = "prelude.cuh", [ENUMS] = "enums.cuh", [ROUNDINGS] = "roundings.cuh"};
+enum { PRELUDE, ENUMS, ROUNDINGS, ACTIVATIONS, GENERATED_COUNT };
+static const char *const generated_names[GENERATED_COUNT] = {[PRELUDE] = "prelude.cuh",
+                                                             [ENUMS] = "enums.cuh",
+                                                             [ROUNDINGS] = "roundings.cuh",
+                                                             [ACTIVATIONS] = "activation_list.cuh"};
 
 typedef struct {
     const bsm_kernel *kernel; // or NULL, and then there is no prelude
@@ -29,6 +31,7 @@ static bsm_status generate(emitter *e, int header) { // NOLINT(misc-no-recursion
     if (header == PRELUDE && e->kernel) e->kernel->config.family->write_prelude(e->kernel, &text);
     if (header == ENUMS) bsm_write_enums(&text);
     if (header == ROUNDINGS) bsm_write_roundings(&text);
+    if (header == ACTIVATIONS) bsm_write_activation_list(&text);
     const bsm_status status = text.failed ? BSM_OUT_OF_MEMORY() : expand(e, text.text ? text.text : "");
     free(text.text);
     return status;

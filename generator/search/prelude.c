@@ -55,6 +55,13 @@ void bsm_write_roundings(bsm_buffer *source) {
     bsm_buffer_add(source, "};\n");
 }
 
+void bsm_write_activation_list(bsm_buffer *source) {
+    bsm_buffer_add(source, "#define FOR_EACH_ACTIVATION(X)");
+    for (int i = 1; i < BSM_ACTIVATION_END; i++)
+        bsm_buffer_add(source, " X(%d, %s)", i, bsm_activation_name((bsm_activation)i));
+    bsm_buffer_add(source, "\n");
+}
+
 // ---- Constants
 
 void bsm_write_int(bsm_buffer *source, const char *name, int value) {
@@ -102,6 +109,9 @@ void bsm_write_epilogue(const bsm_problem *problem, const bsm_scaling scaling[2]
     bsm_write_bool(source, "HAS_BIAS", problem->bias == BSM_BIAS_VECTOR);
     bsm_write_bool(source, "HAS_RESIDUAL", problem->bias == BSM_BIAS_MATRIX);
     bsm_buffer_add(source, "constexpr Type BIAS_TYPE = %s, RESIDUAL_TYPE = %s, D_TYPE = %s;\n", output, output, output);
+    if (problem->activation) bsm_write_include(source, "epilogue/activations.cuh");
+    bsm_buffer_add(source, "DEVICE float activate(float x) { return %s(x); }\n",
+                   problem->activation ? bsm_activation_name(problem->activation) : "");
 }
 
 void bsm_write_microscales(const bsm_problem *problem, bsm_buffer *source) {

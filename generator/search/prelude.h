@@ -4,9 +4,11 @@
 
 #include "problem/problem.h"
 
-// The headers "enums.cuh" and "roundings.cuh". They are written from the host's tables, so the two cannot disagree.
+// The headers "enums.cuh", "roundings.cuh" and "activation_list.cuh". They are written from the host's tables, so host
+// and device cannot disagree.
 void bsm_write_enums(bsm_buffer *source);
 void bsm_write_roundings(bsm_buffer *source);
+void bsm_write_activation_list(bsm_buffer *source);
 
 // What those call each value.
 static inline const char *bsm_bool_name(bool value) { return value ? "true" : "false"; }

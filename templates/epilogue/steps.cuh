@@ -17,6 +17,7 @@ template <class Sums> DEVICE void apply_epilogue(Sums &sums, float alpha, float 
     if constexpr (EPILOGUE_SCALING[0] != UNSCALED) sums.template with_scales<0>(scale);
     if constexpr (HAS_ALPHA) sums.each([&](float &value) { value *= alpha; });
     if constexpr (HAS_BIAS) sums.with_bias([](float &value, float bias) { value = __fadd_rn(value, bias); });
+    sums.each([](float &value) { value = activate(value); });
     if (HAS_RESIDUAL && beta != 0)
         sums.with_residual([&](float &value, float residual) { value = fmaf(beta, residual, value); });
 }

@@ -49,8 +49,9 @@ typedef struct {
     bsm_expected *expected;
     long long first_row; // of `expected`
     float alpha, beta;
-    float slack_per_norm;  // times the root of the sum of the squared products
-    float slack_per_value; // times the sum itself
+    int activation, c_is_residual; // a residual is added after the activation, and a bias before
+    float slack_per_norm;          // times the root of the sum of the squared products
+    float slack_per_value;         // times the sum itself
 } bsm_reference_args;
 
 typedef struct {

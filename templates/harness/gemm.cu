@@ -1,4 +1,5 @@
 // Test data, a float64 reference and the comparison. It shares no code with the kernels that it judges.
+#include "harness/activations.cuh"
 #include "harness/arrays.cuh"
 
 // Rounds ties away from zero and saturates, which is good enough for making up data.
@@ -48,6 +49,13 @@ struct ReferenceTiles {
 };
 static_assert(sizeof(ReferenceTiles) == BSM_REFERENCE_SHARED_BYTES && SPREAD * SPREAD == BSM_HARNESS_THREADS);
 
+// Not inlined, since each thread has 16 outputs and the activations in float64 are long.
+__device__ __attribute__((noinline)) bsm_expected finish(int activation, bsm_expected sum, float residual) {
+    const bsm_expected x = activation ? activated(activation, sum) : sum;
+    const float rounding = residual != 0 ? 0x1p-22f * (fabsf(residual) + fabsf(x.value)) : 0;
+    return {x.value + residual, x.slack + rounding};
+}
+
 // One block for each 64x64 outputs.
 extern "C" __global__
 __launch_bounds__(BSM_HARNESS_THREADS) void reference(const __grid_constant__ bsm_reference_args args) {
@@ -94,8 +102,10 @@ __launch_bounds__(BSM_HARNESS_THREADS) void reference(const __grid_constant__ bs
         const float addend = args.c.data ? args.beta * read(args.c, group, m, n) : 0;
         const float slack =
             args.slack_per_norm * sqrtf(squares[i][j]) + args.slack_per_value * fabsf(float(sums[i][j]));
-        args.expected[group * args.expected_group_stride + (m - args.first_row) * args.operands[1].values.rows + n] = {
-            float(alpha * sums[i][j] + addend), fabsf(alpha) * slack + 0x1p-22f * fabsf(addend)};
+        const float bias = args.c_is_residual ? 0 : addend;
+        args.expected[group * args.expected_group_stride + (m - args.first_row) * args.operands[1].values.rows + n] =
+            finish(args.activation, {float(alpha * sums[i][j] + bias), fabsf(alpha) * slack + 0x1p-22f * fabsf(bias)},
+                   addend - bias);
     }
 }
 

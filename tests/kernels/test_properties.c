@@ -2,6 +2,8 @@
 // generator's own lists, so a new family, format, option or parameter joins by being listed.
 #include "rig.h"
 
+#include "search/isa.h"
+
 enum { EMULATED_KERNELS = 24, CARD_KERNELS = 144, SHAPES = 4, ATTEMPTS = 100000 };
 
 static int64_t below(uint64_t *seed, int64_t limit) { return (int64_t)(bsm_random(seed) % (uint64_t)limit); }

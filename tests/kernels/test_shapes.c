@@ -250,9 +250,32 @@ TEST(each_schedule_loops_over_tiles) {
     check_candidates(&by_columns, NULL, (bsm_workload_options){.bare_inputs = true, .padding[BSM_A_SCALES] = 1});
 }
 
+TEST(each_activation_lies_between_the_bias_and_a_matrix_c) {
+    static const char *const problems[] = {"scaled_mm fp8-row 70x72x256 bias=vector out=fp32",
+                                           "addmm bf16 70x72x128 bias=matrix"};
+    for (int i = 1; i < BSM_ACTIVATION_END; i++) {
+        const bsm_problem problem =
+            problem_of("%s activation=%s", problems[i % 2], bsm_activation_name((bsm_activation)i));
+        const bsm_kernel kernel =
+            kernel_of(&problem, &rig.device, tests_portable() ? "portable tile=32x64" : "sm90_swap tile=32x64");
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+        expect_right(&workload, &kernel);
+
+        bsm_problem linear = problem; // the check must notice an activation that is left out
+        linear.activation = BSM_ACTIVATION_NONE;
+        const bsm_kernel without = kernel_of(&linear, &rig.device, bsm_config_text(&kernel.config).text);
+        const bsm_launcher launcher = launcher_of(&without);
+        bsm_judgement judgement;
+        expect_ok(bsm_workload_check(&workload, &launcher, &judgement));
+        assert_false(judgement.right);
+        bsm_workload_destroy(&workload);
+    }
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(each_activation_lies_between_the_bias_and_a_matrix_c),
         cmocka_unit_test(each_schedule_loops_over_tiles),
         cmocka_unit_test(last_partial_tile_gets_its_own_scale),
         cmocka_unit_test(columns_of_scales_may_be_aligned_and_end_anywhere),

@@ -1,5 +1,6 @@
 import pytest
 import torch
+from torch.nn import functional as F
 
 import blocksmith
 from reference import assert_product, decode, integers, normal, operand, scalar, tiled
@@ -71,6 +72,27 @@ def test_gemm_with_4_bit_weights(factors):
     a, b, factor = operand("bf16", M, K), operand("nvfp4", N, K), normal(factors, dtype=torch.float32)
     result = blocksmith.gemm(a.data, b.data, None, b.scales, "bf16:nvfp4", global_scale=factor)
     assert_product(result, a.values, b.values * factor[:, None])
+
+
+@pytest.mark.parametrize(
+    ("name", "function"),
+    [
+        ("relu", F.relu),
+        ("relu2", lambda x: F.relu(x).square()),
+        ("silu", F.silu),
+        ("gelu", F.gelu),
+        ("gelu_tanh", lambda x: F.gelu(x, approximate="tanh")),
+    ],
+)
+def test_an_activation_is_pytorchs(name, function):
+    a, b, bias = operand("bf16", M, K), operand("nvfp4", N, K), normal(N, dtype=torch.float32)
+    a.data[0, 0] = torch.nan
+    tensors = a.data, b.data, None, b.scales, "bf16:nvfp4"
+    options = {"global_scale": scalar(1 / 16), "bias": bias, "out_dtype": torch.float32}
+    linear, result = (blocksmith.gemm(*tensors, **options, activation=activation) for activation in (None, name))
+    exact = function(linear[1:].double())
+    assert result[0].isnan().all()
+    assert ((result[1:] - exact).abs() <= 2**-21 * torch.maximum(linear[1:].abs(), exact.abs())).all()
 
 
 def test_gemm_with_experts():

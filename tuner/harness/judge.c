@@ -50,7 +50,9 @@ static bsm_reference_args reference_args_of(const bsm_workload *w) {
                                    d->groups > 1 ? (d->rows - w->options.first_judged_row) * d->columns : 0,
                                .first_row = w->options.first_judged_row,
                                .alpha = operands.alpha,
-                               .beta = operands.beta};
+                               .beta = operands.beta,
+                               .activation = (int)p->activation,
+                               .c_is_residual = p->bias == BSM_BIAS_MATRIX};
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
         const bsm_operand_info x = bsm_operand_of(p, side);
         args.operands[side] = (bsm_reference_operand){w->parts[side ? BSM_B : BSM_A].array,

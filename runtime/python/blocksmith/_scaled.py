@@ -52,6 +52,7 @@ def gemm(
     batch_invariant: bool = False,
     out_dtype: torch.dtype | None = None,
     out: Tensor | None = None,
+    activation: str | None = None,
 ) -> Tensor:
     """a[M, K] times the transpose of b[N, K], in any quantized format, for one b or for a stack of experts.
 
@@ -71,10 +72,11 @@ def gemm(
         constant_b: A promise that no kernel that may still be running writes b, which may then load early.
         batch_invariant: A row's bits depend on neither M nor the other rows.
         out_dtype: By default that of out, else float16 for a float16 a, else bfloat16.
+        activation: "relu", "relu2", "silu", "gelu" or "gelu_tanh", applied in fp32 after the bias.
     """
     tensors = a, b, a_scales, b_scales, bias, global_scale, indices, counts, offsets
     options = format, a_scale_layout, b_scale_layout, expected_m, load, shuffled_b, constant_b, fast_accum
-    return cast(Tensor, _gemm(*tensors, *options, batch_invariant, out_dtype, out))
+    return cast(Tensor, _gemm(*tensors, *options, batch_invariant, activation, out_dtype, out))
 
 
 def check_no_scale_result(scale_result: Tensor | None) -> None:
@@ -229,6 +231,7 @@ def _plan_gemm(
     constant_b: bool,
     fast_accum: bool,
     batch_invariant: bool,
+    activation: str | None,
     out_dtype: torch.dtype | None,
     out: Tensor | None,
 ) -> Run:
@@ -278,6 +281,7 @@ def _plan_gemm(
         constant_b=int(constant_b),
         fast_accum=int(fast_accum),
         batch_invariant=int(batch_invariant),
+        activation=activation or "",
         load=load if load and load.isalpha() else "",
         histogram=load if load and not load.isalpha() else "",
     )
@@ -306,7 +310,8 @@ _gemm = Op(
     "gemm",
     "Tensor a, Tensor b, Tensor? a_scales, Tensor? b_scales, Tensor? bias, Tensor? global_scale, Tensor? indices, "
     "Tensor? counts, Tensor? offsets, str format, str a_scale_layout, str b_scale_layout, SymInt? expected_m, "
-    "str? load, bool shuffled_b, bool constant_b, bool fast_accum, bool batch_invariant, ScalarType? out_dtype",
+    "str? load, bool shuffled_b, bool constant_b, bool fast_accum, bool batch_invariant, str? activation, "
+    "ScalarType? out_dtype",
     _plan_gemm,
     _fake_gemm,
 )

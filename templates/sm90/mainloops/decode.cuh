@@ -15,7 +15,8 @@
 
 // Scales may come ahead of their stage, so its metadata has a place for each of the two phases.
 DEVICE u32 microscales_of(const Pipeline &stage) {
-    return stage.metadata() + STEP_SCALES_AT[Rows::SIDE] + stage.phase() * SCALE_PHASE_BYTES;
+    constexpr int AT = STEP_SCALES_AT[Rows::SIDE];
+    return stage.metadata() + AT + stage.phase() * SCALE_PHASE_BYTES;
 }
 
 // Microscales are copied in aligned words, so a row that starts inside one takes a word more. Scales past K become

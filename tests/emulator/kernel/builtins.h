@@ -45,8 +45,12 @@ float fabsf(float), sqrtf(float), expf(float), exp2f(float), logf(float), log2f(
 float rintf(float), floorf(float), ceilf(float), truncf(float), copysignf(float, float);
 double fma(double, double, double), fmin(double, double), fmax(double, double), ldexp(double, int);
 double fabs(double), sqrt(double), exp2(double), log2(double), rint(double), floor(double), ceil(double);
+double exp(double), erf(double), tanh(double);
+float erff(float);
 int printf(const char *, ...);
 }
+#define __expf expf // glibc has a symbol of this name
+inline float __fdividef(float a, float b) { return a / b; }
 template <class T> bool isnan(T x) { return __builtin_isnan(x); }
 template <class T> bool isinf(T x) { return __builtin_isinf(x); }
 template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }
