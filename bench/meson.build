@@ -60,3 +60,5 @@ bench = executable(
   link_with: bench_scripts_lib,
   dependencies: tuner_dep,
 )
+
+fit = executable('blocksmith-fit', 'fit/main.c', 'fit/samples.c', dependencies: tuner_dep)

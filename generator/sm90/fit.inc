@@ -1,4 +1,4 @@
-// The constants of Hopper's cost model, in nanoseconds unless they are ratios. `./run fit` rewrites their values.
+// The constants of Hopper's cost model, in nanoseconds unless they are ratios. `./run fit --write` rewrites this file.
 FIT(tensor_per_column, 0.885)
 FIT(operand_per_line, 0.511)
 FIT(intake_per_byte, 0.00839)

@@ -10,3 +10,4 @@ test('cli_targets', find_program('test_targets.sh'), args: cli, suite: 'cli', pr
      env: emulator_env, depends: emulator_libs)
 test('bench_on_emulator', find_program('test_bench.sh'), args: bench, suite: 'cli', protocol: 'tap', timeout: 300,
      env: emulator_env, depends: emulator_libs)
+test('fit', find_program('test_fit.sh'), args: [fit, cli], suite: 'cli', protocol: 'tap', timeout: 300)
