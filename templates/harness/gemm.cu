@@ -114,6 +114,15 @@ DEVICE void count_stray(const bsm_compare_args &args, const void *data, i64 from
         if (static_cast<const u8 *>(data)[at] != BSM_POISON) atomicAdd(&args.verdict->stray, 1ull);
 }
 
+// An infinite output stands for every value of its sign beyond the type's largest.
+DEVICE float error_of(u32 output, int type, float expected) {
+    const Encoding e = encoding_of(type);
+    const u32 sign = 1u << (e.bits - 1);
+    if ((output & ~sign) != e.largest + 1) return fabsf(decode(output, e) - expected);
+    const float shortfall = decode(e.largest, e) - (output & sign ? -expected : expected);
+    return shortfall < 0 ? 0 : shortfall;
+}
+
 // Judges every output, and every byte of the guards and the padding round them.
 extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
                                         1) void compare(const __grid_constant__ bsm_compare_args args) {
@@ -128,7 +137,7 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
         if (__float_as_uint(expected.slack) == BSM_ANYTHING * 0x01010101u) return;
         if (__float_as_uint(expected.slack) == BSM_POISON * 0x01010101u)
             return count_stray(args, d.data, at, at + bytes, 0, 1);
-        const float error = fabsf(read(d, group, args.first_row + row, column) - expected.value);
+        const float error = error_of(read_bits(d, group, args.first_row + row, column), d.type, expected.value);
         const float allowed = expected.slack + args.rounding * (fabsf(expected.value) + expected.slack) + args.tiniest;
         if (error <= allowed)
             worst = fmaxf(worst, error / allowed);

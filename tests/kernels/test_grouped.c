@@ -98,12 +98,13 @@ TEST(an_index_out_of_range_is_padding) {
     expect_all_right(&workload);
 }
 
-// The last expert's are moved past the end of their buffer, where the emulator reports any read.
+// The emulator reports any read past the end of a buffer, so there the last expert's weights are moved past it. On a
+// card another operand may lie in that place.
 TEST(an_empty_experts_weights_are_never_read) {
     for (int i = 0; i < BSM_COUNT(LAYERS); i++) {
         bsm_workload workload = routed(LAYERS[i], (int64_t[]){9, 0, 0, 0, 0, 0, 30, 0});
         bsm_array *b = &workload.parts[BSM_B].array;
-        b->data = (char *)b->data + b->group_stride;
+        if (is_emulated()) b->data = (char *)b->data + b->group_stride;
         expect_all_right(&workload);
     }
 }

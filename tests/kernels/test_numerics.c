@@ -118,12 +118,35 @@ TEST(the_worst_input_stays_inside_the_documented_bound) {
     }
 }
 
+TEST(an_infinite_output_is_right_only_where_the_result_overflows) {
+    enum { FP16_INFINITY = 0x7C00 };
+    const bsm_problem problem = problem_of("mm fp16 %dx%dx16384 activation=relu2", M, M * 4);
+    bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, usual_schedule());
+    expect_right(&workload, &kernel);
+
+    size_t bytes = 0, infinities = 0;
+    uint16_t *output = read_output(&workload, &bytes);
+    for (size_t i = 0; i < bytes / sizeof *output; i++) {
+        infinities += output[i] == FP16_INFINITY;
+        output[i] = FP16_INFINITY;
+    }
+    assert_true(infinities > 0);
+    upload(&workload, BSM_D, output, bytes);
+    bsm_judgement judgement;
+    expect_ok(bsm_workload_judge(&workload, &judgement));
+    assert_false(judgement.right);
+    free(output);
+    bsm_workload_destroy(&workload);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(scales_multiply),
         cmocka_unit_test(host_and_gpu_references_agree_on_every_code),
         cmocka_unit_test(nan_reaches_its_own_row_and_column_only),
         cmocka_unit_test(the_worst_input_stays_inside_the_documented_bound),
+        cmocka_unit_test(an_infinite_output_is_right_only_where_the_result_overflows),
     };
     return cmocka_run_group_tests(tests, open_rig, close_rig);
 }
