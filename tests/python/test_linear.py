@@ -1,6 +1,7 @@
 import pytest
 import torch
 from torch import nn
+from torch.utils._python_dispatch import TorchDispatchMode
 
 import blocksmith
 from blocksmith import Linear, _cache
@@ -168,3 +169,31 @@ def test_a_weight_that_changes_its_place_or_kind_is_followed():
     assert_product(layer(x), x.double(), second.values)
     with pytest.raises(ValueError, match=r"^weight is on meta"):
         layer.to("meta")(x)
+
+
+def test_a_repeated_call_notices_all_that_has_changed_since_the_last():
+    w, x = operand("fp8-block", N, K), normal(M, K)
+    layer, values = Linear(w.data, w.scales, "fp8-block"), input_values(x, "fp8-1x128")
+    first = layer(x)
+    assert same_bits(layer(x), first)
+    assert same_bits(layer(torch.cat([x[0, :1], x.flatten()])[1:].view(M, K)), first)  # misaligned
+    assert_product(layer((-x)._neg_view()), values, w.values, fp8=True)
+    with torch.autocast(DEVICE, torch.float16):
+        assert layer(x).dtype == torch.float16
+    assert layer(x.clone().requires_grad_()).grad_fn is not None
+
+    class Spy(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            seen.append(op.name())
+            return op(*args, **(kwargs or {}))
+
+    seen = []
+    with Spy():
+        layer(x)
+    assert seen == ["blocksmith::linear"]
+    with pytest.raises(ValueError, match="its last size must be"):
+        layer(x[:, :128])
+    layer.bias = normal(N)
+    assert_product(layer(x), values, w.values, layer.bias.double(), fp8=True)
+    layer.bias = None
+    assert same_bits(layer(x), first)

@@ -24,6 +24,13 @@ _log = logging.getLogger("blocksmith")
 
 # For each op and signature of its arguments, what is left to do once they have been checked.
 plans: dict[Hashable, Callable[..., Any]] = {}
+_PLANS_MAX = 1 << 14
+
+
+def keep_plan(key: Hashable, plan: Callable[..., Any]) -> None:
+    if len(plans) >= _PLANS_MAX:
+        plans.clear()
+    plans[key] = plan
 
 
 @dataclass(frozen=True)

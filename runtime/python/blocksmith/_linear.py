@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from fnmatch import fnmatchcase
+from operator import itemgetter
 
 import torch
 from torch import Tensor, nn
@@ -16,7 +17,8 @@ from ._linear_op import rounding_for
 from ._quantize import quantize
 from ._views import check_dimensions, check_dtype, check_shape, check_stored_as
 
-_TENSORS = "weight", "scales", "global_scale", "input_scale", "bias"
+_TENSORS = "weight", "scales", "bias", "global_scale", "input_scale"  # in the op's order
+_from_buffers = itemgetter(*_TENSORS)
 
 
 class Linear(nn.Module):
@@ -124,19 +126,39 @@ class Linear(nn.Module):
         return layer.to(device=device, dtype=dtype)
 
     def forward(self, input: Tensor) -> Tensor:
+        is_matrix, is_eager = input.dim() == 2, not torch.compiler.is_compiling()
+        # Module.__getattr__ is slow, and needed only once a tool has made a buffer a parameter or a property.
+        if is_eager and len(self._buffers) == len(_TENSORS):
+            tensors = _from_buffers(self._buffers)
+        else:
+            tensors = self.weight, self.scales, self.bias, self.global_scale, self.input_scale
+        if not is_matrix:
+            self._check_width(input)
+        rows = input if is_matrix else torch.atleast_2d(input).flatten(0, -2)
+        shortcut = _cache.plans.get((id(self), self.format, self.constant_weight)) if is_eager else None
+        output: Tensor | None = shortcut(rows, *tensors) if shortcut else None
+        if output is None:
+            output = self._multiply(rows, *tensors, is_eager=is_eager)
+        return output if is_matrix else output.view(*input.shape[:-1], self.out_features)
+
+    def _check_width(self, input: Tensor) -> None:
         if input.dim() == 0 or input.shape[-1] != self.in_features:
             raise ValueError(f"input has the shape {list(input.shape)}; its last size must be {self.in_features}")
-        is_matrix = input.dim() == 2
-        rows = input if is_matrix else torch.atleast_2d(input).flatten(0, -2)
-        # Module.__getattr__ is slow, and needed only once a tool has made a buffer a parameter or a property.
-        tensors = self._buffers if len(self._buffers) == len(_TENSORS) else {n: getattr(self, n) for n in _TENSORS}
-        bias, dtype = tensors["bias"], input.dtype
-        if torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(input.device.type):
-            dtype = torch.get_autocast_dtype(input.device.type)
+
+    def _multiply(
+        self, rows: Tensor, weight: Tensor, scales: Tensor, bias: Tensor | None, *rest: Tensor | None, is_eager: bool
+    ) -> Tensor:
+        self._check_width(rows)
+        dtype, is_cast = rows.dtype, torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(rows.device.type)
+        if is_cast:
+            dtype = torch.get_autocast_dtype(rows.device.type)
             rows, bias = rows.to(self._input_dtype or rows.dtype), None if bias is None else bias.to(dtype)
-        weights = tensors["weight"], tensors["scales"], bias, tensors["global_scale"], tensors["input_scale"]
-        output: Tensor = linear_op(rows, *weights, self.format, dtype, self.constant_weight, False, 0, None)
-        return output if is_matrix else output.view(*input.shape[:-1], self.out_features)
+        tensors = rows, weight, scales, bias, *rest
+        values = self.format, dtype, self.constant_weight, False, 0, None
+        output: Tensor = linear_op(*tensors, *values)
+        if is_eager and not is_cast and (shortcut := linear_op.shortcut(tensors, values)):
+            _cache.keep_plan((id(self), self.format, self.constant_weight), shortcut)
+        return output
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, format={self.format}, bias={self.bias is not None}"

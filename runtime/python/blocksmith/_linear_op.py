@@ -140,10 +140,8 @@ def _plan(
     check_choice("out_dtype", out_dtype, FLOAT_NAMES)
     check_dimensions("input", input, 2)
     check_dimensions("weight", weight, 2)
-    a, b = (
-        replace(matrix("input", input), rows=2),
-        elements("weight", weight, b_format),
-    )  # two rows stand for any number
+    a = replace(matrix("input", input), rows=2)  # two rows stand for any number
+    b = elements("weight", weight, b_format)
     check_factors(a, b)
     check_microscaled(b, b, b_format)
     if b.layout != "row":
@@ -167,13 +165,11 @@ def _plan(
     by_doubling: dict[int, _Launches] = {}
     strides, index = (n, 1), device.index
 
-    def launch(m: int, *tensors: Any) -> None:
-        launches = by_doubling.get((m - 1).bit_length())
-        if launches is None:
-            launches = _load(layer, m, a, weights, device)
-            if not _cache.is_dry_run():
-                by_doubling[(m - 1).bit_length()] = launches
-        launches(m, *tensors)
+    def load(m: int) -> _Launches:
+        launches = _load(layer, m, a, weights, device)
+        if not _cache.is_dry_run():
+            by_doubling[(m - 1).bit_length()] = launches
+        return launches
 
     def run(input: Tensor, weight: Tensor, scales: Any, bias: Any, factor: Any, input_scale: Any, *_: Any) -> Tensor:
         m = input.shape[0]
@@ -181,10 +177,13 @@ def _plan(
         if k == 0 or n == 0 or m == 0:
             return out.zero_() if bias is None else out.copy_(bias)
         if m <= max_rows or not max_rows:
-            launch(m, input, weight, scales, bias, factor, input_scale, out)
+            launches = by_doubling.get((m - 1).bit_length()) or load(m)
+            launches(m, input, weight, scales, bias, factor, input_scale, out)
             return out
         for rows, out_rows in zip(input.split(max_rows), out.split(max_rows), strict=True):
-            launch(rows.shape[0], rows, weight, scales, bias, factor, input_scale, out_rows)
+            m = rows.shape[0]
+            launches = by_doubling.get((m - 1).bit_length()) or load(m)
+            launches(m, rows, weight, scales, bias, factor, input_scale, out_rows)
         return out
 
     return run

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
+from operator import itemgetter
 from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch._C._dynamo import guards
 from torch.autograd import forward_ad
 
 from . import _cache, _cuda, _native
 from ._cache import plans
 
 Run = Callable[..., Any]
+Shortcut = Callable[..., Any]  # takes a call's tensors, and gives None if the call must go the usual way
 
-_PLANS_MAX = 1 << 14
 _PLAIN_TENSORS = frozenset({Tensor, torch.nn.Parameter})
 _PLAIN_VALUES = frozenset({type(None), bool, int, float, str, torch.dtype})
 _SCHEMA_TYPES: dict[str, tuple[type, ...]] = {
@@ -27,13 +29,14 @@ _SCHEMA_TYPES: dict[str, tuple[type, ...]] = {
 }
 
 _library = torch.library.Library("blocksmith", "DEF")
+_has_function_mode = torch._C._is_torch_function_mode_enabled
 
 
 def _is_watched() -> bool:
     """Whether a mode, a transform or a tracer expects to see every op."""
     return bool(
         torch._C._len_torch_dispatch_stack()
-        or torch._C._is_torch_function_mode_enabled()
+        or _has_function_mode()
         or torch._C._are_functorch_transforms_active()
         or torch._C._is_tracing()
         or forward_ad._current_level >= 0
@@ -119,15 +122,42 @@ class Op:
         key = _native.signature(self, args, _PLAIN_VALUES, None, False, self.any_rows)
         return (plans.get(key) or self._make_plan(key, args))(*args)
 
+    def shortcut(self, tensors: tuple[Tensor | None, ...], values: tuple[Any, ...]) -> Shortcut | None:
+        """For a call that has just run eagerly. Dynamo's guards recognise its like much faster than a signature does."""
+        args = *tensors, *values
+        run = plans.get(_native.signature(self, args, _PLAIN_VALUES, _PLAIN_TENSORS, True, self.any_rows))
+        if run is None or _is_watched():
+            return None
+        places = [i for i, tensor in enumerate(tensors) if tensor is not None]
+        given = itemgetter(*places)
+        sizes = [[*tensor.shape] for tensor in given(tensors)]
+        if self.any_rows:
+            sizes[0][0] = None
+        strides = [[*tensor.stride()] for tensor in given(tensors)]
+        # They also see every dispatch mode, transform and tracer, and autocast.
+        is_alike = guards.TensorGuards(*given(tensors), dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
+        absent = [i for i in range(len(tensors)) if i not in places]
+
+        def repeat(*tensors: Any) -> Any:
+            for i in absent:
+                if tensors[i] is not None:
+                    return None
+            if not is_alike(*given(tensors)) or _has_function_mode() or forward_ad._current_level >= 0:
+                return None
+            try:
+                return run(*tensors, *values)
+            except ValueError:  # an address is not as the plan expects
+                return None
+
+        return repeat
+
     def _make_plan(self, key: Hashable | None, args: tuple[Any, ...]) -> Run:
         self._check_types(args)
         self._check_memory(args)
         run = self.plan(*args)
-        if len(plans) >= _PLANS_MAX:
-            plans.clear()
         # A recording must see each M.
         if key is not None and not _cache.is_dry_run() and not (self.any_rows and _cache.is_recording()):
-            plans[key] = run
+            _cache.keep_plan(key, run)
         return run
 
     def _dispatch(self, args: tuple[Any, ...]) -> Any:
