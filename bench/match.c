@@ -58,7 +58,7 @@ typedef struct {
 // Entrants with the same task share one workload.
 static bsm_status workload_for(match *m, const bsm_task *task, bsm_workload **workload) {
     // cuBLASLt cannot scale a bias, so addmm runs with alpha and beta at 1, as torch.addmm does by default. The harness
-    // judges that sum under the name of mm.
+    // checks that sum under the name of mm.
     bsm_problem problem = task->problem;
     if (problem.op == BSM_OP_ADDMM) problem.op = BSM_OP_MM;
 
@@ -77,15 +77,15 @@ static bsm_status workload_for(match *m, const bsm_task *task, bsm_workload **wo
     return BSM_OK;
 }
 
-// The judged call also lets a library load its kernels, which it could not do under capture.
-static bsm_status judge_and_enter(match *m, const bsm_task *task, bsm_call *call, const void *context, bsm_score *score,
-                                  bsm_judgement *judgement) {
+// The checked call also lets a library load its kernels, which it could not do under capture.
+static bsm_status verify_and_enter(match *m, const bsm_task *task, bsm_call *call, const void *context,
+                                   bsm_score *score, bsm_check_result *check) {
     bsm_workload *workload = NULL;
     BSM_TRY(workload_for(m, task, &workload));
     const bsm_operands operands = bsm_workload_operands(workload, 0);
     BSM_TRY(bsm_workload_poison(workload));
     BSM_TRY(call(context, &operands, m->arena->harness.stream));
-    BSM_TRY(bsm_workload_judge(workload, judgement));
+    BSM_TRY(bsm_workload_verify(workload, check));
     m->race.workload = workload;
     BSM_TRY(bsm_race_enter(&m->race, call, context));
     m->scores[m->race.count - 1] = score;
@@ -99,10 +99,10 @@ static bsm_status enter_ours(match *m, const bsm_problem *problem, const char *c
     BSM_TRY(bsm_describe(*gemm, problem->m, &choice));
     bsm_line_add(&score->text, "%s", choice.config);
 
-    bsm_judgement judgement;
-    BSM_TRY(judge_and_enter(m, &(bsm_task){.problem = *problem}, call_ours, *gemm, score, &judgement));
-    if (judgement.right) return BSM_OK;
-    return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s is wrong: %s", choice.config, judgement.why.text);
+    bsm_check_result check;
+    BSM_TRY(verify_and_enter(m, &(bsm_task){.problem = *problem}, call_ours, *gemm, score, &check));
+    if (check.right) return BSM_OK;
+    return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s is wrong: %s", choice.config, check.why.text);
 }
 
 static void enter_copy(match *m, bsm_score *score) {
@@ -118,11 +118,11 @@ static void enter_peer(match *m, const bsm_problem *problem, bsm_peer peer, bsm_
     if (peer == BSM_COPY) enter_copy(m, score);
     if (peer == BSM_COPY || !m->arena->blas) return;
     const peer_entrant entrant = {m->arena->blas, &task.problem};
-    bsm_judgement judgement;
-    if (judge_and_enter(m, &task, call_peer, &entrant, score, &judgement) != BSM_OK)
+    bsm_check_result check;
+    if (verify_and_enter(m, &task, call_peer, &entrant, score, &check) != BSM_OK)
         bsm_line_add(&score->text, "%s was not timed: %s", bsm_peer_names[peer], bsm_last_error());
-    else if (!judgement.right)
-        bsm_line_add(&score->text, "%s misses our error bound: %s", bsm_peer_names[peer], judgement.why.text);
+    else if (!check.right)
+        bsm_line_add(&score->text, "%s misses our error bound: %s", bsm_peer_names[peer], check.why.text);
     if (score->text.text[0]) bsm_note("%s: %s", bsm_problem_text(problem).text, score->text.text);
 }
 

@@ -1,4 +1,4 @@
-// A match: our winners for one problem and the peers, each judged against the reference, then timed in one race.
+// A match: our winners for one problem and the peers, each checked against the reference, then timed in one race.
 #ifndef BSM_MATCH_H
 #define BSM_MATCH_H
 

@@ -40,7 +40,7 @@ tuner_sources = files(
   'cli/upkeep_command.c',
   'harness/exact.c',
   'harness/harness.c',
-  'harness/judge.c',
+  'harness/verify.c',
   'harness/race.c',
   'harness/statistics.c',
   'harness/workload.c',

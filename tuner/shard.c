@@ -98,8 +98,8 @@ static int by_work(const void *left, const void *right, void *problems) {
 
 // Deals the largest first, there and back again, so that no shard gets the largest of every round.
 static int owner_of(int turn, int shard_count) {
-    const int seat = turn % shard_count;
-    return turn / shard_count % 2 ? shard_count - 1 - seat : seat;
+    const int place = turn % shard_count;
+    return turn / shard_count % 2 ? shard_count - 1 - place : place;
 }
 
 bsm_status bsm_shard_problems(bsm_shard shard, const bsm_problem_list *all, bsm_problem_list *share) {

@@ -73,12 +73,12 @@ static bsm_status take_problem(worker *w, const bsm_question *request) {
 }
 
 static bsm_status check(worker *w, bsm_workload *workload, bsm_launcher launcher) {
-    bsm_judgement judgement;
+    bsm_check_result check;
     launcher.kernel.problem = workload->problem;
-    BSM_TRY(bsm_workload_check(workload, &launcher, &judgement));
-    if (judgement.right) return BSM_OK;
+    BSM_TRY(bsm_workload_check(workload, &launcher, &check));
+    if (check.right) return BSM_OK;
     w->stage = "check";
-    return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s", judgement.why.text);
+    return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s", check.why.text);
 }
 
 static bsm_status run_race(worker *w, int rounds, bsm_reply *reply) {

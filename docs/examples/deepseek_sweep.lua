@@ -1,4 +1,4 @@
--- A sweep: DeepSeek-V3's dense GEMMs on one rank, for a ladder of decode and prefill sizes.
+-- A sweep: DeepSeek-V3's dense GEMMs on one rank, for a range of decode and prefill sizes.
 --     blocksmith tune --sweep docs/examples/deepseek_sweep.lua --cache tuned.db
 
 local ranks = 8 -- tensor parallelism

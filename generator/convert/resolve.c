@@ -31,7 +31,7 @@ static const bsm_param each[] = {
                      pdl_names},
     [CONVERT_EVICT] = {"evict", "what L2 should evict first", CONVERT_EVICT, 1, 0, CONVERT_EVICT_A | CONVERT_EVICT_D,
                        evict_names},
-    [CONVERT_PREFETCH] = {"prefetch", "tiles that each holding block fetches before the previous kernel has ended",
+    [CONVERT_PREFETCH] = {"prefetch", "tiles that a block of grid=holding fetches before the previous kernel has ended",
                           CONVERT_PREFETCH, 1, 0, STAGES_MAX, NULL},
     [CONVERT_ISA] = BSM_ISA_PARAM(CONVERT_ISA),
 };

@@ -58,7 +58,7 @@ typedef struct {
     unsigned long long wrong, first_wrong; // outputs, and the first one's number in row-major order
     unsigned long long stray;              // bytes outside the output that lost their poison
     unsigned worst;                        // the bits of the largest error, as a share of what is allowed
-} bsm_verdict;
+} bsm_mismatches;
 
 typedef struct {
     bsm_array d;
@@ -67,7 +67,7 @@ typedef struct {
     const bsm_expected *expected;
     long long first_row;
     float rounding, tiniest; // the output type's relative and absolute error
-    bsm_verdict *verdict;
+    bsm_mismatches *mismatches;
 } bsm_compare_args;
 
 // `d` and `d_scales` are images of the outputs, and so is `global_scale`. Each is null if it is not written.
@@ -84,7 +84,7 @@ typedef struct {
     const unsigned *found, *expected; // null expects the poison
     long long bytes;
     int type;
-    bsm_verdict *verdict; // its places count bytes
+    bsm_mismatches *mismatches; // its places count bytes
 } bsm_compare_images_args;
 
 typedef struct {

@@ -1,5 +1,5 @@
 // The bytes that a conversion must write, from the formulas as the docs give them, and their comparison. It shares
-// no arithmetic with the kernels that it judges, but for the rough reciprocal that one upstream uses.
+// no arithmetic with the kernels that it checks, but for the rough reciprocal that one upstream uses.
 #include "arch/streaming.cuh"
 #include "harness/arrays.cuh"
 #include "roundings.cuh"
@@ -179,8 +179,8 @@ __launch_bounds__(BSM_HARNESS_THREADS) void compare_images(const __grid_constant
             if (wrong++ == 0) first_wrong = 4 * at + shift / 8;
         }
     }
-    if (wrong) atomicAdd(&args.verdict->wrong, wrong);
-    if (wrong) atomicMin(&args.verdict->first_wrong, first_wrong);
+    if (wrong) atomicAdd(&args.mismatches->wrong, wrong);
+    if (wrong) atomicMin(&args.mismatches->first_wrong, first_wrong);
 }
 
 // What a conversion's bandwidth is measured against. `bytes` is a multiple of 16.

@@ -1,4 +1,4 @@
-// Test data, a float64 reference and the comparison. It shares no code with the kernels that it judges.
+// Test data, a float64 reference and the comparison. It shares no code with the kernels that it checks.
 #include "harness/activations.cuh"
 #include "harness/arrays.cuh"
 
@@ -111,7 +111,7 @@ __launch_bounds__(BSM_HARNESS_THREADS) void reference(const __grid_constant__ bs
 
 DEVICE void count_stray(const bsm_compare_args &args, const void *data, i64 from, i64 to, i64 thread, i64 threads) {
     for (i64 at = from + thread; at < to; at += threads)
-        if (static_cast<const u8 *>(data)[at] != BSM_POISON) atomicAdd(&args.verdict->stray, 1ull);
+        if (static_cast<const u8 *>(data)[at] != BSM_POISON) atomicAdd(&args.mismatches->stray, 1ull);
 }
 
 // An infinite output stands for every value of its sign beyond the type's largest.
@@ -123,7 +123,7 @@ DEVICE float error_of(u32 output, int type, float expected) {
     return shortfall < 0 ? 0 : shortfall;
 }
 
-// Judges every output, and every byte of the guards and the padding round them.
+// Checks every output, and every byte of the guards and the padding round them.
 extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
                                         1) void compare(const __grid_constant__ bsm_compare_args args) {
     const bsm_array &d = args.d;
@@ -144,9 +144,9 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
         else if (wrong++ == 0)
             first_wrong = number;
     });
-    if (wrong) atomicAdd(&args.verdict->wrong, wrong);
-    if (wrong) atomicMin(&args.verdict->first_wrong, first_wrong);
-    if (__float_as_uint(worst) > args.verdict->worst) atomicMax(&args.verdict->worst, __float_as_uint(worst));
+    if (wrong) atomicAdd(&args.mismatches->wrong, wrong);
+    if (wrong) atomicMin(&args.mismatches->first_wrong, first_wrong);
+    if (__float_as_uint(worst) > args.mismatches->worst) atomicMax(&args.mismatches->worst, __float_as_uint(worst));
 
     for_each_element(d.groups, d.rows, 32, [&](i64 group, i64 row, i64 lane) {
         if (row + 1 == d.rows && group + 1 == d.groups) return;

@@ -32,13 +32,13 @@ class Promotion {
 };
 
 DEVICE void sum_tile(const Args &args, const Tile &tile, Accumulator &sum) {
-    const u32 ring = shared_base();
+    const u32 first_stage = shared_base();
 #pragma unroll 1
-    for (int i = 0; i < STAGES; i++) fill_stage(args, tile, tile.first[2] + i * STAGE_K, ring + i * STAGE_BYTES);
+    for (int i = 0; i < STAGES; i++) fill_stage(args, tile, tile.first[2] + i * STAGE_K, first_stage + i * STAGE_BYTES);
     wait_for_copy_groups<STAGES - 1>();
     __syncthreads();
 
-    u32 stage = ring;
+    u32 stage = first_stage;
     KBlock k_blocks[2];
     k_blocks[0].load(args, tile, stage, 0);
 #pragma unroll 1
@@ -52,7 +52,7 @@ DEVICE void sum_tile(const Args &args, const Tile &tile, Accumulator &sum) {
                 if constexpr (BLOCK_SCALED) promotion.load_scales(stage);
                 wait_for_copy_groups<STAGES - 2>();
                 __syncthreads();
-                stage = stage == ring + (STAGES - 1) * STAGE_BYTES ? ring : stage + STAGE_BYTES;
+                stage = stage == first_stage + (STAGES - 1) * STAGE_BYTES ? first_stage : stage + STAGE_BYTES;
             }
             k_blocks[(k_block + 1) % 2].load(args, tile, stage, (k_block + 1) % K_BLOCKS);
             k_blocks[k_block % 2].multiply(PROMOTE ? step : sum);

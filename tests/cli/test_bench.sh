@@ -8,7 +8,7 @@ export BSM_EMULATOR_SKIP_REPLAYS=1
 layer=(--dtype fp8-block --shape 5x128x256 --cache bench.db)
 one=(--config "sm90_swap tile=8x64 stages=2" --no-peers)
 
-test_compare_tunes_judges_and_races() {
+test_compare_tunes_checks_and_races() {
     expect 0 "${layer[@]}" --problem "addmm bf16 8x64x128" "${one[@]}" -o results.csv
     has out '^custom$'
     has results.csv '^suite,op,dtype,groups,m,n,k,fast_accum,us,spread_us,torch_scaled_mm,cublas_16,'

@@ -122,20 +122,20 @@ static void watch(const bsm_kernel *kernel) {
 
 double expect_right(bsm_workload *workload, const bsm_kernel *kernel) {
     const bsm_launcher launcher = launcher_of(kernel);
-    bsm_judgement judgement;
+    bsm_check_result check;
     watch(kernel);
-    const bsm_status status = bsm_workload_check(workload, &launcher, &judgement);
+    const bsm_status status = bsm_workload_check(workload, &launcher, &check);
     alarm(0);
     if (status != BSM_OK) blame(kernel, bsm_last_error());
-    if (!judgement.right) blame(kernel, judgement.why.text);
-    return judgement.worst;
+    if (!check.right) blame(kernel, check.why.text);
+    return check.worst;
 }
 
-double expect_judged_right(bsm_workload *workload) {
-    bsm_judgement judgement;
-    expect_ok(bsm_workload_judge(workload, &judgement));
-    if (!judgement.right) give_up("%s: %s", bsm_problem_text(&workload->problem).text, judgement.why.text);
-    return judgement.worst;
+double expect_verified(bsm_workload *workload) {
+    bsm_check_result check;
+    expect_ok(bsm_workload_verify(workload, &check));
+    if (!check.right) give_up("%s: %s", bsm_problem_text(&workload->problem).text, check.why.text);
+    return check.worst;
 }
 
 void *read_output(const bsm_workload *workload, size_t *bytes) {

@@ -6,8 +6,8 @@
 
 #include "blocksmith.h"
 #include "compile_pool.h"
-#include "harness/judge.h"
 #include "harness/statistics.h"
+#include "harness/verify.h"
 
 extern bsm_harness rig;
 
@@ -38,7 +38,7 @@ bsm_workload workload_of(const bsm_problem *problem, bsm_workload_options option
 
 // Both return the largest error, as a share of what is allowed.
 double expect_right(bsm_workload *workload, const bsm_kernel *kernel);
-double expect_judged_right(bsm_workload *workload);
+double expect_verified(bsm_workload *workload);
 
 // Set 0's output without its padding. The caller frees it.
 void *read_output(const bsm_workload *workload, size_t *bytes);

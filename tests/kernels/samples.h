@@ -17,7 +17,7 @@ typedef enum {
     SAMPLE_KINDS
 } sample_kind;
 
-// Replaces A in a workload of quantize, before its first judgement.
+// Replaces A in a workload of quantize, before its first check.
 void fill_with(const bsm_workload *workload, sample_kind kind);
 
 // Reads the start of one of set 0's matrices.

@@ -17,13 +17,13 @@ static bool is_right_on(const bsm_kernel *kernel, bsm_workload_options options, 
     bsm_workload workload = workload_of(&kernel->problem, options);
     if (kernel->problem.op == BSM_OP_QUANTIZE) fill_with(&workload, kind);
     const bsm_launcher launcher = launcher_of(kernel);
-    bsm_judgement judgement;
-    expect_ok(bsm_workload_check(&workload, &launcher, &judgement));
-    if (!judgement.right)
+    bsm_check_result check;
+    expect_ok(bsm_workload_check(&workload, &launcher, &check));
+    if (!check.right)
         print_error("%s with %s, on samples of kind %d: %s\n", bsm_problem_text(&kernel->problem).text,
-                    bsm_config_text(&kernel->config).text, kind, judgement.why.text);
+                    bsm_config_text(&kernel->config).text, kind, check.why.text);
     bsm_workload_destroy(&workload);
-    return judgement.right;
+    return check.right;
 }
 
 static bsm_line name_in_this_run(const char *config) {
@@ -176,7 +176,7 @@ TEST(random_quantizers_are_right) { expect_family_right("quantize", 20, 160); }
 TEST(random_dequantizers_are_right) { expect_family_right("dequantize", 10, 60); }
 TEST(random_scale_conversions_are_right) { expect_family_right("convert_scales", 6, 30); }
 
-// ---- The judge itself
+// ---- The check itself
 
 static void expect_caught(const char *honest, const char *planted, const char *verdict) {
     const bsm_problem problem = problem_of("quantize nvfp4 5x0x48 d_scales=128x4");
@@ -186,13 +186,13 @@ static void expect_caught(const char *honest, const char *planted, const char *v
     char *changed = with_replacement(source, honest, planted);
     bsm_cubin cubin;
     bsm_launcher launcher;
-    bsm_judgement judgement;
+    bsm_check_result check;
     bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
     expect_ok(bsm_compile(changed, rig.device.arch, &cubin));
     expect_ok(bsm_harness_load(&rig, &kernel, &cubin, &launcher));
-    expect_ok(bsm_workload_check(&workload, &launcher, &judgement));
-    assert_false(judgement.right);
-    expect_in(judgement.why.text, verdict);
+    expect_ok(bsm_workload_check(&workload, &launcher, &check));
+    assert_false(check.right);
+    expect_in(check.why.text, verdict);
     bsm_workload_destroy(&workload);
     free(cubin.image);
     free(changed);

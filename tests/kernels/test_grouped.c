@@ -66,7 +66,7 @@ TEST(one_graph_follows_counts_that_change) {
                 expect_ok(bsm_workload_route(&workload, counts[replay]));
                 expect_ok(bsm_workload_poison(&workload));
                 expect_ok(BSM_CU(GraphLaunch, graph, rig.stream));
-                expect_judged_right(&workload);
+                expect_verified(&workload);
             }
             bsm_cu.GraphExecDestroy(graph);
         }

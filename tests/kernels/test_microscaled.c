@@ -342,7 +342,7 @@ TEST(offsets_past_2_to_the_31_work) {
     static const char *const problems[] = {"nvfp4 524416x128x4096 a_scales=128x4", "mxfp8 64x524416x4224"};
     for (int i = 0; i < BSM_COUNT(problems); i++) {
         const bsm_problem problem = problem_of("scaled_mm %s", problems[i]);
-        check_candidates(&problem, NULL, (bsm_workload_options){.first_judged_row = problem.m - 2});
+        check_candidates(&problem, NULL, (bsm_workload_options){.first_checked_row = problem.m - 2});
     }
 }
 

@@ -34,13 +34,13 @@ static bool run_host_case(const char *config) {
     upload(&workload, BSM_B_SCALES, host.b_scales, sizeof host.b_scales);
     const bsm_kernel kernel = kernel_of(&problem, &rig.device, config);
     const bsm_launcher launcher = launcher_of(&kernel);
-    bsm_judgement judgement;
-    expect_ok(bsm_workload_check(&workload, &launcher, &judgement));
+    bsm_check_result check;
+    expect_ok(bsm_workload_check(&workload, &launcher, &check));
     void *output = read_output(&workload, NULL);
     memcpy(host.d, output, sizeof host.d);
     free(output);
     bsm_workload_destroy(&workload);
-    return judgement.right;
+    return check.right;
 }
 
 // The bound of docs/formats.md. Returns the largest error as a share of the sum of the products' magnitudes.
@@ -96,7 +96,7 @@ TEST(nan_reaches_its_own_row_and_column_only) {
     host.b[130][5] = 0xFF;
     host.a_scales[9][0] = NAN;
     for (int c = 0; c < BSM_COUNT(CONFIGS); c++) {
-        assert_false(run_host_case(CONFIGS[c])); // the judge never accepts NaN
+        assert_false(run_host_case(CONFIGS[c])); // the check never accepts NaN
         expect_documented_bound();
         assert_true(isnan(host.d[3][0]) && isnan(host.d[0][130]) && isnan(host.d[9][255]));
     }
@@ -133,9 +133,9 @@ TEST(an_infinite_output_is_right_only_where_the_result_overflows) {
     }
     assert_true(infinities > 0);
     upload(&workload, BSM_D, output, bytes);
-    bsm_judgement judgement;
-    expect_ok(bsm_workload_judge(&workload, &judgement));
-    assert_false(judgement.right);
+    bsm_check_result check;
+    expect_ok(bsm_workload_verify(&workload, &check));
+    assert_false(check.right);
     free(output);
     bsm_workload_destroy(&workload);
 }

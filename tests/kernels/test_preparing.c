@@ -44,7 +44,7 @@ static void expect_right_at(const bsm_gemm *gemm, int m) {
     bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
     const bsm_operands operands = bsm_workload_operands(&workload, 0);
     expect_ok(bsm_launch(gemm, &operands, rig.stream));
-    expect_judged_right(&workload);
+    expect_verified(&workload);
     bsm_workload_destroy(&workload);
 }
 
@@ -270,7 +270,7 @@ static void expect_right_in_a_green_context(const bsm_gemm *gemm, int m, bool ca
         expect_ok(bsm_launch(gemm, &operands, NULL));
     expect_ok(BSM_CU(StreamSynchronize, NULL));
     leave_green_context(green);
-    expect_judged_right(&workload);
+    expect_verified(&workload);
     bsm_workload_destroy(&workload);
 }
 

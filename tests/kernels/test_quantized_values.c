@@ -167,7 +167,7 @@ static void expect_nan_rows_kept_apart(const char *dtype, const char *layout) {
     for (int nan = 0; nan < 2; nan++) {
         expect_ok(BSM_CU(MemsetD8Async, last_rows, nan ? 0xFF : 0, sizeof(uint16_t[M - VALID][DEPTH]), rig.stream));
         feed(&source, &gemm);
-        if (!nan) expect_judged_right(&gemm);
+        if (!nan) expect_verified(&gemm);
         download(&gemm, BSM_D, outputs[nan], sizeof outputs[nan]);
     }
     assert_memory_equal(outputs[0], outputs[1], sizeof(uint16_t[VALID][N]));
@@ -192,9 +192,9 @@ TEST(offsets_pass_2_to_the_31) {
     const bsm_kernel kernel = usual_kernel(&source.problem);
     expect_right(&source, &kernel);
     const bsm_problem product = problem_of("scaled_mm fp8-block 524416x128x4096 a_scales=column");
-    bsm_workload gemm = workload_of(&product, (bsm_workload_options){.first_judged_row = 524416 - 256});
+    bsm_workload gemm = workload_of(&product, (bsm_workload_options){.first_checked_row = 524416 - 256});
     feed(&source, &gemm);
-    expect_judged_right(&gemm);
+    expect_verified(&gemm);
     bsm_workload_destroy(&source);
     bsm_workload_destroy(&gemm);
 }
@@ -222,7 +222,7 @@ TEST(one_prepared_quantizer_serves_every_m_and_names_bad_operands) {
     bsm_operands good = bsm_workload_operands(&workload, 0), bad;
     good.workspace_bytes = bsm_workspace_bytes(quantizer);
     expect_ok(bsm_launch(quantizer, &good, rig.stream));
-    expect_judged_right(&workload);
+    expect_verified(&workload);
 #define EXPECT_REFUSED(change, cause)                                                                                  \
     bad = good, bad.change;                                                                                            \
     expect_error(bsm_launch(quantizer, &bad, rig.stream), BSM_ERROR_ARGUMENT, cause)

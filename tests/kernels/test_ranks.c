@@ -48,7 +48,7 @@ TEST(shares_padded_to_whole_blocks_add_up_to_the_whole) {
         free(partial);
     }
     expect_ok(BSM_CU(MemcpyHtoDAsync, (CUdeviceptr)x.d.data, sum, sizeof sum, rig.stream));
-    expect_judged_right(&workload);
+    expect_verified(&workload);
     bsm_workload_destroy(&workload);
 }
 

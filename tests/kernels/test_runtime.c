@@ -32,7 +32,7 @@ static void expect_serves(const bsm_gemm *gemm, bsm_problem problem) {
     bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
     const bsm_operands operands = bsm_workload_operands(&workload, 0);
     expect_ok(bsm_launch(gemm, &operands, rig.stream));
-    expect_judged_right(&workload);
+    expect_verified(&workload);
     bsm_workload_destroy(&workload);
 }
 
@@ -172,7 +172,7 @@ static void capture_a_new_m(bool on_another_thread) {
     expect_ok(BSM_CU(StreamEndCapture, rig.stream, &graph));
     expect_ok(BSM_CU(GraphInstantiateWithFlags, &replayable, graph, 0));
     expect_ok(BSM_CU(GraphLaunch, replayable, rig.stream));
-    expect_judged_right(&workload);
+    expect_verified(&workload);
     bsm_cu.GraphExecDestroy(replayable);
     bsm_cu.GraphDestroy(graph);
     bsm_workload_destroy(&workload);
@@ -222,7 +222,7 @@ TEST(streams_share_a_split_k_gemm) {
         workloads[i] = workload_of(&problem, (bsm_workload_options){.seed = (uint64_t)i});
         jobs[i] = (job){gemm, bsm_workload_operands(&workloads[i], 0), streams[i], is_emulated() ? 10 : 10000, BSM_OK};
         expect_ok(bsm_launch(gemm, &jobs[i].operands, rig.stream));
-        expect_judged_right(&workloads[i]);
+        expect_verified(&workloads[i]);
         serial[i] = read_output(&workloads[i], NULL);
     }
     for (int crowded = 0; crowded < 2; crowded++) {
@@ -285,7 +285,7 @@ TEST(a_dependent_launch_sees_its_predecessors_output) {
         expect_ok(bsm_workload_poison(&written));
         expect_ok(bsm_launcher_run(&writer, &writing, rig.stream));
         expect_ok(bsm_launcher_run(&reader, &reading, rig.stream));
-        expect_judged_right(&read);
+        expect_verified(&read);
         bsm_workload_destroy(&read);
     }
     bsm_workload_destroy(&written);
@@ -293,7 +293,7 @@ TEST(a_dependent_launch_sees_its_predecessors_output) {
 
 // ---- Contexts
 
-static void launch_and_judge(const bsm_gemm *gemm, bsm_workload *workload, bool from_a_new_thread) {
+static void launch_and_verify(const bsm_gemm *gemm, bsm_workload *workload, bool from_a_new_thread) {
     expect_ok(BSM_CU(CtxSetCurrent, workload->harness->context));
     job j = {gemm, bsm_workload_operands(workload, 0), workload->harness->stream, 1, BSM_OK};
     expect_ok(bsm_workload_poison(workload));
@@ -301,7 +301,7 @@ static void launch_and_judge(const bsm_gemm *gemm, bsm_workload *workload, bool 
         run_on_threads(&j, 1);
     else
         expect_ok(bsm_launch(gemm, &j.operands, j.stream));
-    expect_judged_right(workload);
+    expect_verified(workload);
 }
 
 TEST(one_cache_serves_two_contexts) {
@@ -321,7 +321,7 @@ TEST(one_cache_serves_two_contexts) {
         expect_ok(bsm_prepare(cache, &problem, NULL, &gemms[i]));
         expect_ok(bsm_workload_create(harnesses[i], &problem, &(bsm_workload_options){0}, &workloads[i]));
     }
-    for (int turn = 0; turn < 6; turn++) launch_and_judge(gemms[turn % 2], &workloads[turn % 2], turn >= 3);
+    for (int turn = 0; turn < 6; turn++) launch_and_verify(gemms[turn % 2], &workloads[turn % 2], turn >= 3);
 
     const bsm_operands operands = bsm_workload_operands(&workloads[0], 0);
     expect_error(bsm_launch(gemms[0], &operands, NULL), BSM_ERROR_ARGUMENT, "another CUDA context");

@@ -96,7 +96,7 @@ TEST(what_tma_cannot_address_is_still_right) {
 static void expect_right_with(bsm_workload *workload, const bsm_kernel *kernel, const bsm_operands *operands) {
     const bsm_launcher launcher = launcher_of(kernel);
     expect_ok(bsm_launcher_run(&launcher, operands, rig.stream));
-    expect_judged_right(workload);
+    expect_verified(workload);
 }
 
 TEST(c_may_be_d_and_is_not_read_when_beta_is_0) {
@@ -146,7 +146,7 @@ TEST(a_cube_of_24576_needs_no_workspace) {
         bsm_kernel kernel;
         expect_ok(bsm_model_choice(&problem, &rig.device, &kernel));
         assert_int_equal(bsm_workspace_of(&kernel, problem.m), 0);
-        bsm_workload workload = workload_of(&problem, (bsm_workload_options){.first_judged_row = problem.m - 512});
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){.first_checked_row = problem.m - 512});
         expect_right(&workload, &kernel);
         bsm_workload_destroy(&workload);
     }
@@ -158,7 +158,7 @@ TEST(offsets_past_2_to_the_31_work) {
                                            "scaled_mm fp8-block 524416x128x4096", "scaled_mm fp8-row 64x524416x4224"};
     for (int i = 0; i < BSM_COUNT(problems); i++) {
         const bsm_problem problem = problem_of("%s", problems[i]);
-        check_candidates(&problem, NULL, (bsm_workload_options){.first_judged_row = problem.m - 2});
+        check_candidates(&problem, NULL, (bsm_workload_options){.first_checked_row = problem.m - 2});
     }
 }
 
@@ -265,9 +265,9 @@ TEST(each_activation_lies_between_the_bias_and_a_matrix_c) {
         linear.activation = BSM_ACTIVATION_NONE;
         const bsm_kernel without = kernel_of(&linear, &rig.device, bsm_config_text(&kernel.config).text);
         const bsm_launcher launcher = launcher_of(&without);
-        bsm_judgement judgement;
-        expect_ok(bsm_workload_check(&workload, &launcher, &judgement));
-        assert_false(judgement.right);
+        bsm_check_result check;
+        expect_ok(bsm_workload_check(&workload, &launcher, &check));
+        assert_false(check.right);
         bsm_workload_destroy(&workload);
     }
 }

@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-// The judgement's memory holds the verdict, the tensor's peak, the images and then the blocks' peaks.
+// check_memory holds the mismatches, the tensor's peak, the images and then the blocks' peaks.
 enum { TENSOR_PEAK_AT = 128, IMAGES_AT = 256 };
 
 static bsm_status run(const bsm_workload *w, const char *name, int64_t rows, void *args) {
@@ -24,7 +24,7 @@ static size_t image_at(const bsm_workload *w, bsm_role role) {
 static bsm_array image_of(const bsm_workload *w, bsm_role role) {
     bsm_array image = w->parts[role].array;
     image.data = bsm_workload_writes(w, role)
-                     ? bsm_pointer_to(w->judgement + image_at(w, role) + w->parts[role].guard_bytes)
+                     ? bsm_pointer_to(w->check_memory + image_at(w, role) + w->parts[role].guard_bytes)
                      : NULL;
     return image;
 }
@@ -39,8 +39,8 @@ static bsm_conversion_reference_args reference_args_of(const bsm_workload *w) {
                                            .d_scales = image_of(w, BSM_D_SCALES),
                                            .given_scale = w->parts[given].array.data,
                                            .global_scale = image_of(w, BSM_GLOBAL_SCALE).data,
-                                           .peaks = bsm_pointer_to(w->judgement + image_at(w, BSM_ROLE_COUNT)),
-                                           .tensor_peak = bsm_pointer_to(w->judgement + TENSOR_PEAK_AT),
+                                           .peaks = bsm_pointer_to(w->check_memory + image_at(w, BSM_ROLE_COUNT)),
+                                           .tensor_peak = bsm_pointer_to(w->check_memory + TENSOR_PEAK_AT),
                                            .block_rows =
                                                block_rows == BSM_WHOLE ? BSM_DIMENSION_MAX : (unsigned)block_rows,
                                            .block_k = block_k == BSM_WHOLE ? BSM_DIMENSION_MAX : (unsigned)block_k,
@@ -55,9 +55,9 @@ static bsm_status prepare_images(bsm_workload *w) {
     const size_t peaks_at = image_at(w, BSM_ROLE_COUNT),
                  bytes = peaks_at + (size_t)(scales->rows * scales->columns) * sizeof(float);
     CUstream stream = w->harness->stream;
-    BSM_TRY(BSM_CU(MemAlloc, &w->judgement, bytes));
-    BSM_TRY(BSM_CU(MemsetD8Async, w->judgement, 0, bytes, stream));
-    BSM_TRY(BSM_CU(MemsetD8Async, w->judgement + IMAGES_AT, BSM_POISON, peaks_at - IMAGES_AT, stream));
+    BSM_TRY(BSM_CU(MemAlloc, &w->check_memory, bytes));
+    BSM_TRY(BSM_CU(MemsetD8Async, w->check_memory, 0, bytes, stream));
+    BSM_TRY(BSM_CU(MemsetD8Async, w->check_memory + IMAGES_AT, BSM_POISON, peaks_at - IMAGES_AT, stream));
     if (!bsm_is_tiled((bsm_layout)scales->layout)) return BSM_OK;
     const bsm_matrix_shape shape = bsm_shape_of(&w->problem, w->problem.m, BSM_D_SCALES);
     const bsm_lines lines = bsm_lines_of(&shape);
@@ -77,39 +77,39 @@ bsm_status bsm_exact_compute_reference(bsm_workload *w) {
     return BSM_CU(StreamSynchronize, w->harness->stream);
 }
 
-// ---- The verdict
+// ---- The comparison
 
 // `skipped` is the guard's length, so that a place counts from the data's start.
 static bsm_status compare(const bsm_workload *w, bsm_compare_images_args args, const char *name, size_t skipped,
-                          bsm_judgement *judgement) {
-    bsm_verdict verdict = {.first_wrong = UINT64_MAX};
+                          bsm_check_result *check) {
+    bsm_mismatches mismatches = {.first_wrong = UINT64_MAX};
     CUstream stream = w->harness->stream;
-    args.verdict = bsm_pointer_to(w->judgement);
-    BSM_TRY(BSM_CU(MemcpyHtoDAsync, w->judgement, &verdict, sizeof verdict, stream));
+    args.mismatches = bsm_pointer_to(w->check_memory);
+    BSM_TRY(BSM_CU(MemcpyHtoDAsync, w->check_memory, &mismatches, sizeof mismatches, stream));
     BSM_TRY(run(w, "compare_images", args.bytes / 4096, &args));
-    BSM_TRY(BSM_CU(MemcpyDtoHAsync, &verdict, w->judgement, sizeof verdict, stream));
+    BSM_TRY(BSM_CU(MemcpyDtoHAsync, &mismatches, w->check_memory, sizeof mismatches, stream));
     BSM_TRY(BSM_CU(StreamSynchronize, stream));
-    if (verdict.wrong == 0) return BSM_OK;
-    if (judgement->right) bsm_line_add(&judgement->why, "at M=%" PRId64, w->problem.m);
-    bsm_line_add(&judgement->why, ", %s is wrong in %llu places, first at byte %lld", name, verdict.wrong,
-                 (long long)(verdict.first_wrong - skipped));
-    judgement->right = false;
+    if (mismatches.wrong == 0) return BSM_OK;
+    if (check->right) bsm_line_add(&check->why, "at M=%" PRId64, w->problem.m);
+    bsm_line_add(&check->why, ", %s is wrong in %llu places, first at byte %lld", name, mismatches.wrong,
+                 (long long)(mismatches.first_wrong - skipped));
+    check->right = false;
     return BSM_OK;
 }
 
-bsm_status bsm_exact_judge(bsm_workload *w, size_t workspace_bytes, bsm_judgement *judgement) {
-    *judgement = (bsm_judgement){.right = true};
+bsm_status bsm_exact_verify(bsm_workload *w, size_t workspace_bytes, bsm_check_result *check) {
+    *check = (bsm_check_result){.right = true};
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         const bsm_workload_part *part = &w->parts[role];
         if (!bsm_workload_writes(w, role)) continue;
         const bsm_compare_images_args args = {.found = bsm_pointer_to(part->memory),
-                                              .expected = bsm_pointer_to(w->judgement + image_at(w, role)),
+                                              .expected = bsm_pointer_to(w->check_memory + image_at(w, role)),
                                               .bytes = (int64_t)part->set_bytes,
                                               .type = part->array.type};
-        BSM_TRY(compare(w, args, bsm_shape_of(&w->problem, 0, role).name, part->guard_bytes, judgement));
+        BSM_TRY(compare(w, args, bsm_shape_of(&w->problem, 0, role).name, part->guard_bytes, check));
     }
     if (workspace_bytes == 0) return BSM_OK;
     const bsm_compare_images_args guard = {
         .found = bsm_pointer_to(w->workspace + workspace_bytes), .bytes = BSM_WORKSPACE_GUARD_BYTES, .type = BSM_FP32};
-    return compare(w, guard, "the guard behind the workspace", 0, judgement);
+    return compare(w, guard, "the guard behind the workspace", 0, check);
 }

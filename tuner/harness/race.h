@@ -4,8 +4,8 @@
 #ifndef BSM_RACE_H
 #define BSM_RACE_H
 
-#include "judge.h"
 #include "statistics.h"
+#include "verify.h"
 
 enum { BSM_CONTENDERS_MAX = 32 };
 

@@ -1,4 +1,4 @@
-#include "judge.h"
+#include "verify.h"
 
 #include "base/numbers.h"
 #include "exact.h"
@@ -45,10 +45,10 @@ static bsm_reference_args reference_args_of(const bsm_workload *w) {
     bsm_reference_args args = {.global_scale = w->parts[BSM_GLOBAL_SCALE].array,
                                .c = w->parts[BSM_C].array,
                                .groups = w->boxes ? 1 : p->groups,
-                               .expected = bsm_pointer_to(w->judgement + VERDICT_BYTES),
+                               .expected = bsm_pointer_to(w->check_memory + VERDICT_BYTES),
                                .expected_group_stride =
-                                   d->groups > 1 ? (d->rows - w->options.first_judged_row) * d->columns : 0,
-                               .first_row = w->options.first_judged_row,
+                                   d->groups > 1 ? (d->rows - w->options.first_checked_row) * d->columns : 0,
+                               .first_row = w->options.first_checked_row,
                                .alpha = operands.alpha,
                                .beta = operands.beta,
                                .activation = (int)p->activation,
@@ -65,14 +65,15 @@ static bsm_reference_args reference_args_of(const bsm_workload *w) {
 }
 
 bsm_status bsm_workload_compute_reference(bsm_workload *w) {
-    if (w->judgement) return BSM_OK;
+    if (w->check_memory) return BSM_OK;
     if (bsm_is_conversion(&w->problem)) return bsm_exact_compute_reference(w);
     const bsm_problem *p = &w->problem;
     const bsm_array *d = &w->parts[BSM_D].array;
-    const size_t bytes = VERDICT_BYTES + (size_t)(d->groups * (d->rows - w->options.first_judged_row) * d->columns) *
+    const size_t bytes = VERDICT_BYTES + (size_t)(d->groups * (d->rows - w->options.first_checked_row) * d->columns) *
                                              sizeof(bsm_expected);
-    BSM_TRY(BSM_CU(MemAlloc, &w->judgement, bytes));
-    BSM_TRY(BSM_CU(MemsetD8Async, w->judgement, p->alignment ? BSM_ANYTHING : BSM_POISON, bytes, w->harness->stream));
+    BSM_TRY(BSM_CU(MemAlloc, &w->check_memory, bytes));
+    BSM_TRY(
+        BSM_CU(MemsetD8Async, w->check_memory, p->alignment ? BSM_ANYTHING : BSM_POISON, bytes, w->harness->stream));
     bsm_reference_args args = reference_args_of(w);
     if (!w->boxes) BSM_TRY(compute_box(w, &args, &(bsm_box){.end = {p->m, p->n, p->k}}));
     for (; w->boxes && args.first_group < p->groups; args.first_group++)
@@ -80,50 +81,50 @@ bsm_status bsm_workload_compute_reference(bsm_workload *w) {
     return BSM_CU(StreamSynchronize, w->harness->stream);
 }
 
-// ---- The verdict
+// ---- The comparison
 
-static void explain(const bsm_workload *w, const bsm_verdict *verdict, bsm_judgement *judgement) {
+static void explain(const bsm_workload *w, const bsm_mismatches *mismatches, bsm_check_result *check) {
     float worst = 0;
-    memcpy(&worst, &verdict->worst, sizeof worst);
-    *judgement = (bsm_judgement){.right = !verdict->wrong && !verdict->stray, .worst = worst};
-    if (judgement->right) return;
-    bsm_line_add(&judgement->why, "at M=%" PRId64 ",", w->problem.m);
-    if (verdict->wrong) {
-        const int64_t first = (int64_t)verdict->first_wrong, skipped = w->options.first_judged_row;
-        bsm_line_add(&judgement->why, " %llu outputs are wrong, first [%" PRId64 ", %" PRId64 "]%s", verdict->wrong,
+    memcpy(&worst, &mismatches->worst, sizeof worst);
+    *check = (bsm_check_result){.right = !mismatches->wrong && !mismatches->stray, .worst = worst};
+    if (check->right) return;
+    bsm_line_add(&check->why, "at M=%" PRId64 ",", w->problem.m);
+    if (mismatches->wrong) {
+        const int64_t first = (int64_t)mismatches->first_wrong, skipped = w->options.first_checked_row;
+        bsm_line_add(&check->why, " %llu outputs are wrong, first [%" PRId64 ", %" PRId64 "]%s", mismatches->wrong,
                      skipped + first / w->problem.n % ((int64_t)w->parts[BSM_D].array.rows - skipped),
-                     first % w->problem.n, verdict->stray ? ", and" : "");
+                     first % w->problem.n, mismatches->stray ? ", and" : "");
     }
-    if (verdict->stray) bsm_line_add(&judgement->why, " %llu bytes outside the output were written", verdict->stray);
+    if (mismatches->stray) bsm_line_add(&check->why, " %llu bytes outside the output were written", mismatches->stray);
 }
 
-static bsm_status judge(bsm_workload *w, size_t workspace_bytes, bsm_judgement *judgement) {
+static bsm_status verify(bsm_workload *w, size_t workspace_bytes, bsm_check_result *check) {
     BSM_TRY(bsm_workload_compute_reference(w));
-    if (bsm_is_conversion(&w->problem)) return bsm_exact_judge(w, workspace_bytes, judgement);
+    if (bsm_is_conversion(&w->problem)) return bsm_exact_verify(w, workspace_bytes, check);
     const bsm_workload_part *d = &w->parts[BSM_D];
     const bsm_data_type out = w->problem.out;
     bsm_compare_args args = {.d = d->array,
                              .guard_bytes = (int64_t)d->guard_bytes,
                              .span_bytes = (int64_t)(d->set_bytes - d->guard_bytes),
                              .past_workspace = workspace_bytes ? bsm_pointer_to(w->workspace + workspace_bytes) : NULL,
-                             .expected = bsm_pointer_to(w->judgement + VERDICT_BYTES),
-                             .first_row = w->options.first_judged_row,
+                             .expected = bsm_pointer_to(w->check_memory + VERDICT_BYTES),
+                             .first_row = w->options.first_checked_row,
                              .rounding = 0x1p-22f + (out == BSM_TYPE_BF16   ? 0x1p-8f
                                                      : out == BSM_TYPE_FP16 ? 0x1p-11f
                                                                             : 0),
                              .tiniest = out == BSM_TYPE_FP16 ? 0x1p-25f : 0x1p-126f,
-                             .verdict = bsm_pointer_to(w->judgement)};
-    bsm_verdict verdict = {.first_wrong = UINT64_MAX};
+                             .mismatches = bsm_pointer_to(w->check_memory)};
+    bsm_mismatches mismatches = {.first_wrong = UINT64_MAX};
     CUstream stream = w->harness->stream;
-    BSM_TRY(BSM_CU(MemcpyHtoDAsync, w->judgement, &verdict, sizeof verdict, stream));
+    BSM_TRY(BSM_CU(MemcpyHtoDAsync, w->check_memory, &mismatches, sizeof mismatches, stream));
     BSM_TRY(bsm_harness_run(w->harness, "compare", bsm_workload_blocks(w, d->array.groups * d->array.rows), 0, &args));
-    BSM_TRY(BSM_CU(MemcpyDtoHAsync, &verdict, w->judgement, sizeof verdict, stream));
+    BSM_TRY(BSM_CU(MemcpyDtoHAsync, &mismatches, w->check_memory, sizeof mismatches, stream));
     BSM_TRY(BSM_CU(StreamSynchronize, stream));
-    explain(w, &verdict, judgement);
+    explain(w, &mismatches, check);
     return BSM_OK;
 }
 
-bsm_status bsm_workload_judge(bsm_workload *w, bsm_judgement *judgement) { return judge(w, 0, judgement); }
+bsm_status bsm_workload_verify(bsm_workload *w, bsm_check_result *check) { return verify(w, 0, check); }
 
 bsm_status bsm_workload_poison(const bsm_workload *workload) {
     CUstream stream = workload->harness->stream;
@@ -135,9 +136,9 @@ bsm_status bsm_workload_poison(const bsm_workload *workload) {
                   bsm_workspace_limit(&workload->problem) + BSM_WORKSPACE_GUARD_BYTES, stream);
 }
 
-bsm_status bsm_workload_check(bsm_workload *workload, const bsm_launcher *launcher, bsm_judgement *judgement) {
+bsm_status bsm_workload_check(bsm_workload *workload, const bsm_launcher *launcher, bsm_check_result *check) {
     const bsm_operands operands = bsm_workload_operands(workload, 0);
     BSM_TRY(bsm_workload_poison(workload));
     BSM_TRY(bsm_launcher_run(launcher, &operands, workload->harness->stream));
-    return judge(workload, bsm_workspace_of(&launcher->kernel, operands.m), judgement);
+    return verify(workload, bsm_workspace_of(&launcher->kernel, operands.m), check);
 }

@@ -192,8 +192,8 @@ bsm_status bsm_workload_route(bsm_workload *w, const int64_t *counts) {
         w->boxes[group].first[p->cut] = first;
         w->boxes[group].end[p->cut] = end;
     }
-    if (w->judgement) bsm_cu.MemFree(w->judgement);
-    w->judgement = 0;
+    if (w->check_memory) bsm_cu.MemFree(w->check_memory);
+    w->check_memory = 0;
     return upload_routing(w);
 }
 
@@ -222,7 +222,7 @@ void bsm_workload_destroy(bsm_workload *workload) {
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++)
         if (workload->parts[role].memory) bsm_cu.MemFree(workload->parts[role].memory);
     if (workload->workspace) bsm_cu.MemFree(workload->workspace);
-    if (workload->judgement) bsm_cu.MemFree(workload->judgement);
+    if (workload->check_memory) bsm_cu.MemFree(workload->check_memory);
     free(workload->boxes);
     *workload = (bsm_workload){0};
 }

@@ -15,11 +15,11 @@ typedef struct {
     int sets;                        // copies with different data, so that timing reads memory and not L2; 0 means 1
     int64_t padding[BSM_ROLE_COUNT]; // elements added to each stride
     bsm_filler filler;
-    bool positive;            // operands of one sign, on which truncation errors add up
-    int tilt;                 // A's microscales vary along K by this many binades either way, and B's compensate
-    bool many_global_scales;  // one for each row of B
-    bool bare_inputs;         // no guards round inputs, so that a memory checker sees every stray read
-    int64_t first_judged_row; // spares a huge problem most of its reference
+    bool positive;             // operands of one sign, on which truncation errors add up
+    int tilt;                  // A's microscales vary along K by this many binades either way, and B's compensate
+    bool many_global_scales;   // one for each row of B
+    bool bare_inputs;          // no guards round inputs, so that a memory checker sees every stray read
+    int64_t first_checked_row; // spares a huge problem most of its reference
 } bsm_workload_options;
 
 // One matrix in every set. Guards and padding hold NaN.
@@ -35,9 +35,9 @@ typedef struct {
     bsm_problem problem;
     bsm_workload_options options;
     bsm_workload_part parts[BSM_ROLE_COUNT];
-    CUdeviceptr workspace; // enough for any kernel, and a guard; all sets share it
-    bsm_box *boxes;        // of a grouped op: what the routing gives each group
-    CUdeviceptr judgement; // the verdict, then the reference of set 0
+    CUdeviceptr workspace;    // enough for any kernel, and a guard; all sets share it
+    bsm_box *boxes;           // of a grouped op: what the routing gives each group
+    CUdeviceptr check_memory; // the mismatches, then the reference of set 0
 } bsm_workload;
 
 // How many sets the timing method asks for: enough to cycle through five times L2.
