@@ -89,8 +89,11 @@ static bool is_matrix(int role) {
 typedef struct {
     const bsm_gemm *gemm;
     bsm_operands operands;
-    long long offsets[ROLE_COUNT]; // of each role within its tensor, in bytes
+    int tensors[ROLE_COUNT];       // which of a launch's tensors holds each role, or -1
+    long long offsets[ROLE_COUNT]; // within that tensor, in bytes
 } bound_call;
+
+enum { TENSORS_MAX = 16 };
 
 static void free_call(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsule, CALL)); }
 
@@ -104,7 +107,9 @@ static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *args) {
     for (int role = 0; role < ROLE_COUNT; role++) {
         PyObject *place = PyTuple_GetItem(places, role);
         long long stride = 0, group_stride = 0;
-        if (!place || !PyArg_ParseTuple(place, "LLL", &call.offsets[role], &stride, &group_stride)) return NULL;
+        if (!place || !PyArg_ParseTuple(place, "iLLL", &call.tensors[role], &call.offsets[role], &stride, &group_stride))
+            return NULL;
+        if (call.tensors[role] >= TENSORS_MAX) return PyErr_Format(PyExc_IndexError, "a launch has too many tensors");
         if (is_matrix(role))
             *(bsm_matrix *)((char *)&call.operands + roles[role].offset) =
                 (bsm_matrix){.stride = stride, .group_stride = group_stride};
@@ -115,27 +120,38 @@ static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *args) {
     return PyCapsule_New(kept, CALL, free_call);
 }
 
-static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
-    if (count != 4 || PyTuple_Size(args[2]) != ROLE_COUNT)
-        return PyErr_Format(PyExc_TypeError,
-                            "launch takes a call, M, a tuple with a tensor for each role, and a stream");
-    const bound_call *call = PyCapsule_GetPointer(args[0], CALL);
-    if (!call) return NULL;
+static bsm_status launch_call(const bound_call *call, int64_t m, char *const *addresses, bsm_stream stream) {
     bsm_operands operands = call->operands;
-    operands.m = PyLong_AsLongLong(args[1]);
-    bsm_stream stream = PyLong_AsVoidPtr(args[3]);
+    operands.m = m;
     _Static_assert(offsetof(bsm_matrix, data) == 0, "every role starts with its address");
-    for (int role = 0; role < ROLE_COUNT && !PyErr_Occurred(); role++) {
-        char *address = bsm_address_of(PyTuple_GetItem(args[2], role));
+    for (int role = 0; role < ROLE_COUNT; role++) {
+        char *address = call->tensors[role] < 0 ? NULL : addresses[call->tensors[role]];
         if (address) address += call->offsets[role];
         memcpy((char *)&operands + roles[role].offset, (void *)&address, sizeof address);
     }
-    if (PyErr_Occurred()) return NULL;
-
     PyThreadState *thread = PyEval_SaveThread(); // the driver blocks when its queue is full
     const bsm_status status = bsm_launch(call->gemm, &operands, stream);
     PyEval_RestoreThread(thread);
-    return status == BSM_OK ? Py_NewRef(Py_None) : raise_status(status);
+    return status;
+}
+
+static PyObject *launch(PyObject *Py_UNUSED(module), PyObject *const *args, Py_ssize_t count) {
+    if (count != 4 || !PyTuple_Check(args[0]) || !PyTuple_Check(args[2]) || PyTuple_Size(args[2]) > TENSORS_MAX)
+        return PyErr_Format(PyExc_TypeError, "launch takes a tuple of calls, M, a tuple of tensors, and a stream");
+    const int64_t m = PyLong_AsLongLong(args[1]);
+    bsm_stream stream = PyLong_AsVoidPtr(args[3]);
+    char *addresses[TENSORS_MAX] = {0};
+    for (Py_ssize_t i = 0; i < PyTuple_Size(args[2]) && !PyErr_Occurred(); i++)
+        addresses[i] = bsm_address_of(PyTuple_GetItem(args[2], i));
+    if (PyErr_Occurred()) return NULL;
+
+    for (Py_ssize_t i = 0; i < PyTuple_Size(args[0]); i++) {
+        const bound_call *call = PyCapsule_GetPointer(PyTuple_GetItem(args[0], i), CALL);
+        if (!call) return NULL;
+        const bsm_status status = launch_call(call, m, addresses, stream);
+        if (status != BSM_OK) return raise_status(status);
+    }
+    return Py_NewRef(Py_None);
 }
 
 static PyObject *role_names(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(args)) {

@@ -40,7 +40,7 @@ class Driver:
         finally:
             self.call("cuMemFree_v2", address)
 
-    def launch(self, call, m, tensors, device_index):
+    def launch(self, calls, m, tensors, device_index):
         self.call("cuCtxSetCurrent", self.context)
         with contextlib.ExitStack() as stack:
             copies = {}
@@ -53,7 +53,7 @@ class Driver:
                     copies[storage.data_ptr()] = stack.enter_context(self.on_device(storage))
                 return copies[storage.data_ptr()] + tensor.data_ptr() - storage.data_ptr()
 
-            _native.launch(call, m, tuple(map(address_of, tensors)), 0)
+            _native.launch(calls, m, tuple(map(address_of, tensors)), 0)
 
 
 def install(folder):

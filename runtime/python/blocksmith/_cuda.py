@@ -34,9 +34,9 @@ def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, 
     return _empty_strided_cuda(shape, strides, dtype)
 
 
-def launch(call: _native.Call, m: int, tensors: tuple[torch.Tensor | None, ...], device_index: int) -> None:
+def launch(calls: tuple[_native.Call, ...], m: int, tensors: tuple[torch.Tensor | None, ...], device_index: int) -> None:
     """Enqueues on the device's current stream."""
     if torch._C._cuda_getDevice() != device_index:
         with torch.cuda.device(device_index):
-            return launch(call, m, tensors, device_index)
-    _native.launch(call, m, tensors, torch._C._cuda_getCurrentRawStream(device_index))
+            return launch(calls, m, tensors, device_index)
+    _native.launch(calls, m, tensors, torch._C._cuda_getCurrentRawStream(device_index))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
@@ -18,7 +18,11 @@ ROLES = _native.role_names()
 
 
 class Kernel:
-    """A loaded problem with the strides of its operands, so that a launch needs only M and their addresses."""
+    """A loaded problem with the strides of its operands, so that a launch needs only M and their addresses.
+
+    Args:
+        tensors: For kernels that share one launch: the names of its tensors, among which each view has its own.
+    """
 
     def __init__(
         self,
@@ -27,13 +31,18 @@ class Kernel:
         views: Mapping[str, View | None],
         alpha: float = 1,
         beta: float = 1,
+        tensors: Sequence[str] | None = None,
     ) -> None:
         gemm, self.workspace_bytes = _cache.load(problem, device) or (None, 0)
         self.m, self.device_index = problem.m, device.index
         self.names = {role: view.name for role, view in views.items() if view}
-        present = (views.get(role) or View(role) for role in ROLES)
-        places = tuple((view.offset, view.stride, view.group_stride) for view in present)
-        self.call = None if gemm is None else _native.bind(gemm, places, alpha, beta)
+        places = []
+        for index, role in enumerate(ROLES):
+            view = views.get(role)
+            if tensors:
+                index = tensors.index(view.name) if view else -1
+            places.append((index, view.offset, view.stride, view.group_stride) if view else (index, 0, 0, 0))
+        self.call = None if gemm is None else _native.bind(gemm, tuple(places), alpha, beta)
 
     def launch(
         self,
@@ -46,9 +55,7 @@ class Kernel:
         global_scale: Tensor | None = None,
         routing: Tensor | None = None,
         d_scales: Tensor | None = None,
-        m: int | None = None,
     ) -> None:
-        """`m` may be any in the range that was loaded with the problem's own."""
         if self.call is None:  # a dry run
             (d.view(torch.uint8) if d.itemsize == 1 else d).zero_()
             return
@@ -57,10 +64,14 @@ class Kernel:
         workspace = _cuda.empty((size,), (1,), torch.uint8, self.device_index) if size else None
         try:
             tensors = a, b, d, a_scales, b_scales, c, global_scale, routing, d_scales, workspace
-            _cuda.launch(self.call, m or self.m, tensors, self.device_index)
-        except ValueError as error:  # the library names roles, as in "b.stride is ..." or "d overlaps a"
-            message = re.sub(r"^\w+|(?<=overlaps )\w+", lambda role: self.names.get(role[0], role[0]), str(error))
-            raise ValueError(message) from None
+            _cuda.launch((self.call,), self.m, tensors, self.device_index)
+        except ValueError as error:
+            raise renamed(error, self.names) from None
+
+
+def renamed(error: ValueError, names: Mapping[str, str]) -> ValueError:
+    """The library's message names roles, as in "b.stride is ..." or "d overlaps a", and ours names arguments."""
+    return ValueError(re.sub(r"^\w+|(?<=overlaps )\w+", lambda role: names.get(role[0], role[0]), str(error)))
 
 
 class Product:

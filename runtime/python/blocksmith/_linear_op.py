@@ -16,7 +16,7 @@ from torch import Tensor
 from . import _cache, _cuda
 from ._cache import Problem
 from ._formats import FLOAT_NAMES, WHOLE, Format, check_choice, dtype_name, operand_formats, round_up
-from ._kernel import Kernel, check_factors
+from ._kernel import Kernel, check_factors, renamed
 from ._op import Op, Run
 from ._scaled import bias_view, check_microscaled, global_scale_view
 from ._views import View, check_dimensions, check_dtype, elements, matrix, scales, vectors
@@ -77,47 +77,60 @@ class Layer:
         return Problem(op, dtype_name(a, b), m, self.n, self.k, options)
 
 
-# Takes M, the input, the weight, its scales, the bias, the global scale, the input's scale and the output.
+# Scratch is one allocation for the workspace, the quantized input's scales and its codes.
+_TENSORS = "input", "weight", "scales", "bias", "global_scale", "input_scale", "out", "scratch"
+_ARGUMENTS = {"a": "input", "b": "weight", "b_scales": "scales", "c": "bias"}  # by their roles
+# Takes M, and each of those tensors but the last.
 _Launches = Callable[[int, Tensor, Tensor, Any, Any, Any, Any, Tensor], None]
 
 
 def _load(layer: Layer, m: int, input: View, weights: dict[str, View | None], device: torch.device) -> _Launches:
     """The launches for every M in the range of this one."""
-    max_m = _cache.range_of(m)[1]
-    input = replace(input, rows=max_m)
-    views = {**weights, "d": View("out", rows=max_m, columns=layer.n, row_stride=layer.n)}
-    problem = layer.quantizer(m)
-    if problem is None:
-        plain = Kernel(layer.product(m), device, {**views, "a": input})
-        return lambda m, input, weight, scales, bias, factor, _, out: plain.launch(
-            input, weight, out, None, scales, bias, factor, None, None, m
-        )
+    max_m, format, index = _cache.range_of(m)[1], layer.input_format, device.index
+    problems = [problem for problem in (layer.quantizer(m), layer.product(m)) if problem]
+    loaded = [_cache.load(problem, device) for problem in problems]
+    fixed_bytes, row_bytes = max(found[1] if found else 0 for found in loaded), 0
+    workspace, input = View("scratch") if fixed_bytes else None, replace(input, rows=max_m)
+    operands = [{**weights, "a": input, "d": View("out", rows=max_m, columns=layer.n, row_stride=layer.n)}]
+    if format.scale is not None:
+        down, across = format.scale_shape(max_m, layer.k)
+        scales_at = round_up(fixed_bytes, _SCRATCH_ALIGNMENT)
+        fixed_bytes = round_up(scales_at + down * across * format.scale.itemsize, _SCRATCH_ALIGNMENT)
+        row_bytes = layer.k // format.per_item
+        codes = View("scratch", rows=max_m, columns=layer.k, row_stride=layer.k, offset=fixed_bytes)
+        scales = View("scratch", rows=down, columns=across, row_stride=across, offset=scales_at)
+        if layer.has_input_scale and format.block_rows == WHOLE:
+            scales = View("input_scale")
+        factor = View("input_scale") if format.has_global_scale else None
+        operands = [
+            {"a": input, "d": codes, "d_scales": scales, "global_scale": factor},
+            {**operands[0], "a": codes, "a_scales": scales},
+        ]
+        if factor and not weights["global_scale"]:
+            operands[1]["global_scale"] = View("global_scale")
+    kernels = [
+        Kernel(problem, device, {**views, "workspace": workspace}, tensors=_TENSORS)
+        for problem, views in zip(problems, operands, strict=True)
+    ]
+    calls = tuple(kernel.call for kernel in kernels if kernel.call)
 
-    # One allocation holds the input's scales and then its codes.
-    format, index = layer.input_format, device.index
-    assert format.scale is not None
-    down, across = format.scale_shape(max_m, layer.k)
-    scale_view = View("input_scale", rows=down, columns=across, row_stride=across)
-    offset = round_up(down * across * format.scale.itemsize, _SCRATCH_ALIGNMENT)
-    codes = View("input", rows=max_m, columns=layer.k, row_stride=layer.k, offset=offset)
-    row_bytes, has_global_scale = layer.k // format.per_item, format.has_global_scale
-    uses_given_scales = layer.has_input_scale and format.block_rows == WHOLE
-    quantizer = Kernel(problem, device, {"a": input, "d": codes, "d_scales": scale_view})
-    product = Kernel(layer.product(m), device, {**views, "a": codes, "a_scales": scale_view})
+    def launch_together(m: int, *tensors: Any) -> None:
+        scratch = _cuda.empty((fixed_bytes + m * row_bytes,), (1,), torch.uint8, index) if fixed_bytes else None
+        _cuda.launch(calls, m, (*tensors, scratch), index)
 
-    def launches(
+    def launch_around_product_of_factors(
         m: int, input: Tensor, weight: Tensor, scales: Any, bias: Any, factor: Any, input_scale: Any, out: Tensor
     ) -> None:
-        scratch = _cuda.empty((offset + m * row_bytes,), (1,), torch.uint8, index)
-        input_scales, input_factor = input_scale if uses_given_scales else scratch, None
-        if has_global_scale:
-            input_factor = _cuda.empty((1,), (1,), torch.float32, index) if input_scale is None else input_scale
-        quantizer.launch(input, None, scratch, None, None, None, input_factor, None, input_scales, m)
-        if input_factor is not None:
-            factor = input_factor if factor is None else factor * input_factor
-        product.launch(scratch, weight, out, input_scales, scales, bias, factor, None, None, m)
+        scratch = _cuda.empty((fixed_bytes + m * row_bytes,), (1,), torch.uint8, index)
+        if input_scale is None:
+            input_scale = _cuda.empty((1,), (1,), torch.float32, index)
+        _cuda.launch(calls[:1], m, (input, None, None, None, None, input_scale, None, scratch), index)
+        factor = input_scale if factor is None else factor * input_scale
+        _cuda.launch(calls[1:], m, (None, weight, scales, bias, factor, None, out, scratch), index)
 
-    return launches
+    if not calls:  # a dry run
+        return lambda m, *tensors: tensors[-1].zero_()
+    return launch_around_product_of_factors if format.has_global_scale else launch_together
 
 
 def _plan(
@@ -176,14 +189,14 @@ def _plan(
         out = _cuda.empty((m, n), strides, out_dtype, index)
         if k == 0 or n == 0 or m == 0:
             return out.zero_() if bias is None else out.copy_(bias)
-        if m <= max_rows or not max_rows:
-            launches = by_doubling.get((m - 1).bit_length()) or load(m)
+        if 0 < max_rows < m:
+            pieces = [run(rows, weight, scales, bias, factor, input_scale) for rows in input.split(max_rows)]
+            return torch.cat(pieces, out=out)
+        launches = by_doubling.get((m - 1).bit_length()) or load(m)
+        try:
             launches(m, input, weight, scales, bias, factor, input_scale, out)
-            return out
-        for rows, out_rows in zip(input.split(max_rows), out.split(max_rows), strict=True):
-            m = rows.shape[0]
-            launches = by_doubling.get((m - 1).bit_length()) or load(m)
-            launches(m, rows, weight, scales, bias, factor, input_scale, out_rows)
+        except ValueError as error:
+            raise renamed(error, _ARGUMENTS) from None
         return out
 
     return run

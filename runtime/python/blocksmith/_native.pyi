@@ -18,13 +18,16 @@ def describe(gemm: Gemm, m: int, /) -> tuple[str, int, int]:
     """The config, the bsm_origin, and the M that it was chosen for."""
 
 def role_names() -> tuple[str, ...]:
-    """The fields of bsm_operands that hold an address, in the order that `bind` and `launch` take them."""
+    """The fields of bsm_operands that hold an address, in the order that `bind` takes them."""
 
-def bind(gemm: Gemm, places: tuple[tuple[int, int, int], ...], alpha: float, beta: float, /) -> Call:
-    """What stays the same from launch to launch. A role's place is its offset in bytes, stride and group stride."""
+def bind(gemm: Gemm, places: tuple[tuple[int, int, int, int], ...], alpha: float, beta: float, /) -> Call:
+    """What stays the same from launch to launch.
 
-def launch(call: Call, m: int, tensors: tuple[Tensor | int | None, ...], stream: int, /) -> None:
-    """Takes each role's tensor or address."""
+    A role's place is the index of its tensor or -1, its offset in bytes, its stride and its group stride.
+    """
+
+def launch(calls: tuple[Call, ...], m: int, tensors: tuple[Tensor | int | None, ...], stream: int, /) -> None:
+    """Launches the calls in turn, on these tensors or addresses."""
 
 def signature(
     op: object,
