@@ -14,7 +14,7 @@
 // One column of canonical texts, so that versions whose problems have other fields can share a log.
 static const char HEADER[] = "problem\n";
 
-enum { LOG_BYTES_MAX = 1 << 20 };
+enum { LOG_BYTES_MAX = 1 << 20, NARROWEST_TILE = 8 };
 
 typedef struct {
     int descriptor;
@@ -83,8 +83,9 @@ static bool is_miss(const bsm_dispatch_table *table, int64_t m, bool in_range) {
     const int index = bsm_dispatch_find(table, m);
     if (index < 0 || table->entries[index].stale) return true;
     const bsm_origin origin = bsm_origin_at(&table->entries[index], m);
-    if (origin == BSM_ORIGIN_NEAREST_M && in_range) return bsm_distance_to(&table->entries[index], m) >= 2;
-    return origin != BSM_ORIGIN_EXACT;
+    if (origin != BSM_ORIGIN_NEAREST_M || !in_range) return origin != BSM_ORIGIN_EXACT;
+    return BSM_MAX(m, table->entries[index].tuned_m) > NARROWEST_TILE &&
+           bsm_distance_to(&table->entries[index], m) >= 2;
 }
 
 static int64_t next_power_of_two(int64_t m) { return (int64_t)1 << (64 - __builtin_clzll((uint64_t)m)); }

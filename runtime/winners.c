@@ -20,6 +20,7 @@ typedef struct resolved_config {
 typedef struct winner_list {
     struct winner_list *next;
     int store;
+    int key; // of the search's two
     bsm_origin origin;
     char card[];
 } winner_list;
@@ -27,11 +28,11 @@ typedef struct winner_list {
 typedef struct {
     const bsm_lookup *lookup;
     const bsm_problem *problem;
-    bsm_line problem_key;
+    bsm_line keys[2]; // the problem's, and that with the other constant_b, for which the same configs are valid
     bsm_dispatch_table *winners;
     resolved_config *configs;
     winner_list *lists, **end_of_lists;
-    int listed_store;
+    int listed_store, listed_key;
     bool lacks_cubins;
     bsm_status status; // of the visitors, which cannot return one
 } winner_search;
@@ -103,7 +104,7 @@ static bool visit_winner(void *context, const bsm_result *winner) {
     bsm_dispatch_entry entry = {.first_m = search->winners->count, // breaks ties in the sort, until there is a range
                                 .tuned_m = winner->m,
                                 .origin = walk->list->origin,
-                                .time_us = stale ? 0 : winner->time_us,
+                                .time_us = stale || walk->list->key ? 0 : winner->time_us,
                                 .stale = stale,
                                 .kernel = config->kernel,
                                 .key = config->key};
@@ -117,7 +118,7 @@ static bool visit_winner(void *context, const bsm_result *winner) {
 static bsm_status walk_winners(winner_search *search, const winner_list *list, bsm_direction direction, int64_t from_m,
                                int64_t goal_m) {
     const bsm_lookup *lookup = search->lookup;
-    bsm_result_filter start = {search->problem_key.text, from_m, lookup->device->arch, list->card};
+    bsm_result_filter start = {search->keys[list->key].text, from_m, lookup->device->arch, list->card};
     for (;;) {
         winner_walk walk = {search, list, direction, .goal_m = goal_m};
         bsm_lock_stores(lookup);
@@ -151,6 +152,7 @@ static void add_list(void *context, const char *card) {
     }
     const bool is_this_card = strcmp(card, search->lookup->device->card) == 0;
     list->store = search->listed_store;
+    list->key = search->listed_key;
     list->origin = !*card ? BSM_ORIGIN_UNMEASURED : is_this_card ? BSM_ORIGIN_EXACT : BSM_ORIGIN_OTHER_CARD;
     memcpy(list->card, card, card_bytes);
     *search->end_of_lists = list;
@@ -160,10 +162,13 @@ static void add_list(void *context, const char *card) {
 static bsm_status find_lists(winner_search *search) {
     const bsm_lookup *lookup = search->lookup;
     search->end_of_lists = &search->lists;
-    for (; search->listed_store < lookup->store_count; search->listed_store++) {
+    for (int i = 0; i < BSM_COUNT(search->keys) * lookup->store_count; i++) {
+        search->listed_key = i / lookup->store_count;
+        search->listed_store = i % lookup->store_count;
         bsm_lock_stores(lookup);
-        const bool read = bsm_store_visit_cards(lookup->stores[search->listed_store], search->problem_key.text,
-                                                lookup->device->arch, add_list, search);
+        const bool read =
+            bsm_store_visit_cards(lookup->stores[search->listed_store], search->keys[search->listed_key].text,
+                                  lookup->device->arch, add_list, search);
         bsm_unlock_stores(lookup);
         BSM_TRY(bsm_store_status(read));
     }
@@ -200,7 +205,9 @@ static bsm_status search_steps(winner_search *search, int64_t max_m) {
 
 bsm_status bsm_find_winners(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m,
                             bsm_dispatch_table *winners, bool *lacks_cubins) {
-    winner_search search = {lookup, problem, bsm_problem_key(problem), .winners = winners};
+    bsm_problem twin = *problem;
+    twin.constant_b = !problem->constant_b;
+    winner_search search = {lookup, problem, {bsm_problem_key(problem), bsm_problem_key(&twin)}, .winners = winners};
     const bsm_status status = search_steps(&search, max_m);
     *lacks_cubins = search.lacks_cubins;
     for (resolved_config *next; search.configs; search.configs = next) {

@@ -78,6 +78,8 @@ TEST(every_field_is_part_of_the_key) {
     size_t listed_bytes = offsetof(bsm_problem, out) - sizeof(int64_t); // size, shape, op and dtype; groups is listed
     for (int i = 0; i < bsm_problem_option_count; i++) {
         const bsm_problem_option *option = &bsm_problem_options[i];
+        listed_bytes += (size_t)option->bytes;
+        if (strcmp(option->name, "constant_b") == 0) continue; // it has a test of its own
         int tried = 0;
         for (int b = 0; b < BSM_COUNT(bases); b++) {
             const bsm_problem base = problem_of("%s", bases[b]);
@@ -86,7 +88,6 @@ TEST(every_field_is_part_of_the_key) {
                                                option->choices ? (int)option->max + 1 : 2);
         }
         if (!tried) give_up("no base problem can vary %s", option->name);
-        listed_bytes += (size_t)option->bytes;
     }
     assert_int_equal(bsm_round_up((int64_t)listed_bytes, sizeof(size_t)), sizeof(bsm_problem));
 
@@ -96,6 +97,29 @@ TEST(every_field_is_part_of_the_key) {
     assert_int_equal(expect_no_hit_for_other_values(store, &block, "n", numbers, 2), 2);
     assert_int_equal(expect_no_hit_for_other_values(store, &block, "k", numbers, 2), 2);
     assert_int_equal(expect_no_hit_for_other_values(store, &batch, "op", (const char *[]){"mm"}, 1), 1);
+    bsm_store_close(store);
+}
+
+TEST(a_winner_serves_with_and_without_constant_b_but_keeps_its_time_to_itself) {
+    bsm_store *store = open_store(CACHE, true);
+    bsm_problem constant = layer(16);
+    constant.constant_b = 1;
+    put_winner(store, layer(16), "ours", LARGE_M);
+    put_winner(store, layer(512), "ours", LARGE_M);
+    put_winner(store, constant, "ours", SMALL_M);
+    bsm_dispatch_table table;
+    expect_ok(look_up(store, (bsm_lookup){.last_origin = BSM_ORIGIN_NEAREST_M}, constant, 512, &table));
+    assert_int_equal(table.count, 2);
+    assert_string_equal(table.entries[0].kernel.config.family->name, "sm90_swap");
+    assert_true(table.entries[0].time_us > 0 && table.entries[1].time_us == 0 && !table.entries[1].stale);
+    assert_int_equal(table.entries[1].kernel.problem.constant_b, 1);
+    free(table.entries);
+
+    constant.m = 64;
+    put_winner(store, constant, "ours", SMALL_M);
+    expect_ok(look_up(store, (bsm_lookup){.last_origin = BSM_ORIGIN_EXACT}, layer(64), 64, &table));
+    assert_int_equal(table.entries[0].kernel.problem.constant_b, 0);
+    free(table.entries);
     bsm_store_close(store);
 }
 
@@ -299,6 +323,7 @@ TEST(an_unproven_family_serves_only_where_its_source_was_checked) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         STORE_TEST(every_field_is_part_of_the_key),
+        STORE_TEST(a_winner_serves_with_and_without_constant_b_but_keeps_its_time_to_itself),
         STORE_TEST(every_m_gets_a_valid_kernel_and_its_origin),
         STORE_TEST(steps_come_in_order_and_can_be_forbidden),
         STORE_TEST(a_stale_winner_hides_no_current_one),
