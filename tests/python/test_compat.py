@@ -137,3 +137,51 @@ def test_sgl_per_tensor_quant_fp8():
     assert_rounds(decode(codes, scale, "fp8-tensor"), x, "fp8-tensor")
     compat.sgl_per_tensor_quant_fp8(x, codes, scale.fill_(0.5), True)
     assert scale.item() == 0.5 and same_bits(codes, (x.float() * 2).to(E4M3))
+
+
+@pytest.mark.parametrize("format", ["fp8-block", "fp8-1x128"])
+def test_fp8_gemm_nt(format):
+    a, b, d = operand("fp8-1x128", M, K), operand(format, N, K), normal(M, N)
+    compat.fp8_gemm_nt((a.data, a.scales.t().contiguous().t()), (b.data, b.scales), d, disable_ue8m0_cast=True)
+    assert_product(d, a.values, b.values, fp8=True)
+    sums = normal(M, N, dtype=torch.float32)
+    before, recipe = sums.double(), (1, 128 if format == "fp8-block" else 1, 128)
+    compat.fp8_gemm_nt((a.data, a.scales), (b.data, b.scales), sums, sums, recipe)
+    assert_product(sums, a.values, b.values, before, torch.float32, fp8=True)
+    with pytest.raises(ValueError, match=r"^recipe_b is \(1, 32\)"):
+        compat.fp8_gemm_nt((a.data, a.scales), (b.data, b.scales), d, recipe_b=(1, 32))
+    with pytest.raises(ValueError, match=r"^d has the shape"):
+        compat.fp8_gemm_nt((a.data, a.scales), (b.data, b.scales), d[1:])
+
+
+def test_deepgemms_grouped_forms():
+    a, b, d = operand("fp8-1x128", 256, K), operand("fp8-block", 3, N, K), normal(256, N)
+    indices = integers(*[2] * 100, *[-1] * 28, *[0] * 128)
+    compat.m_grouped_fp8_gemm_nt_contiguous((a.data, a.scales), (b.data, b.scales), d, indices)
+    assert_product(d[:100], a.values[:100], b.values[2], fp8=True)
+    assert_product(d[128:], a.values[128:], b.values[0], fp8=True)
+
+    a, d, counts = operand("fp8-1x128", 3, M, K), normal(3, M, N), [5, 0, M]
+    compat.fp8_m_grouped_gemm_nt_masked((a.data, a.scales), (b.data, b.scales), d, integers(*counts), 10)
+    for group, count in enumerate(counts):
+        assert_product(d[group, :count], a.values[group, :count], b.values[group], fp8=True)
+
+
+@pytest.mark.parametrize(
+    ("shape", "options", "strides"),
+    [
+        ((7, K), {}, (2, 1)),
+        ((7, K), {"column_major_scales": True}, (1, 7)),
+        ((7, K), {"column_major_scales": True, "tma_aligned_scales": True, "use_ue8m0": True}, (1, 8)),
+        ((3, 7, K), {"column_major_scales": True, "tma_aligned_scales": True}, (16, 1, 8)),
+    ],
+)
+def test_per_token_group_quant_fp8(shape, options, strides):
+    x = normal(*shape)
+    out_q = torch.empty_like(x, dtype=E4M3)
+    data, scales = compat.per_token_group_quant_fp8(x, 128, out_q=out_q, **options)
+    assert data is out_q and scales.stride() == strides
+    blocks = x.float().unflatten(-1, (-1, 128))
+    expected = (blocks.abs().amax(-1).double() / 448).float()
+    assert torch.equal(scales, expected.log2().ceil().exp2() if "use_ue8m0" in options else expected)
+    assert same_bits(data, (blocks / scales[..., None]).clamp(-448, 448).to(E4M3))

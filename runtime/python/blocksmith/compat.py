@@ -1,4 +1,4 @@
-"""The ops of SGLang, vLLM, FlashInfer and torchao, under their own names and signatures."""
+"""The ops of SGLang, vLLM, DeepGEMM, FlashInfer and torchao, under their own names and signatures."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from typing import ParamSpec, TypeVar
 import torch
 from torch import Tensor
 
-from ._formats import E2M1_PAIR, E4M3, E5M2, check_choice, tiled_shape
+from ._formats import E2M1_PAIR, E4M3, E5M2, check_choice, round_up, tiled_shape
 from ._quantize import quantize, quantize_op
 from ._scaled import gemm
 from ._views import check_dimensions, check_dtype, check_shape, wrong_strides
@@ -20,10 +20,15 @@ __all__ = [
     "ScaleCalculationMode",
     "batch_deepgemm_fp8_nt_groupwise",
     "cutlass_scaled_fp4_mm",
+    "fp8_gemm_nt",
+    "fp8_m_grouped_gemm_nt_masked",
     "group_deepgemm_fp8_nt_groupwise",
+    "m_grouped_fp8_gemm_nt_contiguous",
+    "m_grouped_fp8_gemm_nt_masked",
     "mm_fp4",
     "mx_fp4_bf16",
     "nvfp4_quantize",
+    "per_token_group_quant_fp8",
     "quantize_fp8",
     "scaled_fp4_quant",
     "scaled_fp8_quant",
@@ -136,6 +141,110 @@ def scaled_fp8_quant(
         scale = input.new_empty(1, dtype=torch.float32) if scale is None else scale
         _quantize_fp8_into(codes, input, scale, "fp8-tensor", static=static)
     return output, scale
+
+
+@_with_names(input="x")
+def per_token_group_quant_fp8(
+    x: Tensor,
+    group_size: int,
+    eps: float = 1e-10,
+    dtype: torch.dtype | None = None,
+    column_major_scales: bool = False,
+    tma_aligned_scales: bool = False,
+    out_q: Tensor | None = None,
+    use_ue8m0: bool | None = None,
+) -> tuple[Tensor, Tensor]:
+    """e4m3 codes, and a float32 scale for each 1x128."""
+    check_choice("group_size", group_size, [128])
+    check_choice("eps", eps, [1e-10])
+    check_choice("dtype", dtype, [None, E4M3])
+    if out_q is not None:
+        check_dtype("out_q", out_q, E4M3)
+        check_shape("out_q", out_q, tuple(x.shape))
+    layout = "column" if column_major_scales and x.dim() == 2 else "row"
+    data, scales, _ = quantize(x, "fp8-1x128", scale_layout=layout, rounding="vllm", pow2_scales=bool(use_ue8m0))
+    if column_major_scales:
+        *stack, rows, columns = scales.shape
+        height = round_up(rows, 4) if tma_aligned_scales else rows
+        if scales.stride()[-2:] != (1, height):
+            scales = scales.new_empty((*stack, columns, height)).mT[..., :rows, :].copy_(scales)
+    return data if out_q is None else out_q.copy_(data), scales
+
+
+# ---- DeepGEMM. An operand is a pair of codes and scales.
+
+_Pair = tuple[Tensor, Tensor]
+_Recipe = Sequence[int] | None
+
+
+def _format_of_recipe(b: _Pair, recipe: _Recipe, recipe_a: _Recipe, recipe_b: _Recipe) -> str:
+    """With no recipe, the shape of B's scales tells."""
+    check_choice("recipe", recipe and tuple(recipe), [None, (1, 128, 128), (1, 1, 128)])
+    check_choice("recipe_a", recipe_a and tuple(recipe_a), [None, (1, 128)])
+    check_choice("recipe_b", recipe_b and tuple(recipe_b), [None, (128, 128), (1, 128)])
+    named = recipe_b or recipe
+    has_row_scales = named[-2] == 1 if named else b[1].shape[:-1] == b[0].shape[:-1]
+    return "fp8-1x128" if has_row_scales else "fp8-block"
+
+
+@_with_names(out="d")
+def fp8_gemm_nt(
+    a: _Pair,
+    b: _Pair,
+    d: Tensor,
+    c: Tensor | None = None,
+    recipe: _Recipe = None,
+    recipe_a: _Recipe = None,
+    recipe_b: _Recipe = None,
+    compiled_dims: str = "nk",
+    disable_ue8m0_cast: bool = False,
+) -> None:
+    """d[M, N] = c + a[M, K] times the transpose of b[N, K]."""
+    operands = a[0], b[0], a[1], b[1], _format_of_recipe(b, recipe, recipe_a, recipe_b)
+    if c is None:
+        gemm(*operands, out=d)
+        return
+    product = gemm(*operands, out_dtype=torch.float32)
+    check_shape("c", c, tuple(product.shape))
+    check_shape("d", d, tuple(product.shape))
+    d.copy_(product.add_(c))
+
+
+@_with_names(out="d", indices="grouped_layout")
+def m_grouped_fp8_gemm_nt_contiguous(
+    a: _Pair,
+    b: _Pair,
+    d: Tensor,
+    grouped_layout: Tensor,
+    recipe: _Recipe = None,
+    recipe_a: _Recipe = None,
+    recipe_b: _Recipe = None,
+    compiled_dims: str = "nk",
+    disable_ue8m0_cast: bool = False,
+) -> None:
+    """Row r of a times the transpose of b[grouped_layout[r]]. Groups start on multiples of 128 rows."""
+    gemm(a[0], b[0], a[1], b[1], _format_of_recipe(b, recipe, recipe_a, recipe_b), indices=grouped_layout, out=d)
+
+
+@_with_names(out="d", counts="masked_m")
+def m_grouped_fp8_gemm_nt_masked(
+    a: _Pair,
+    b: _Pair,
+    d: Tensor,
+    masked_m: Tensor,
+    expected_m: int,
+    recipe: _Recipe = None,
+    recipe_a: _Recipe = None,
+    recipe_b: _Recipe = None,
+    compiled_dims: str = "nk",
+    disable_ue8m0_cast: bool = False,
+) -> None:
+    """The first masked_m[g] rows of a[g] times the transpose of b[g]."""
+    format = _format_of_recipe(b, recipe, recipe_a, recipe_b)
+    gemm(a[0], b[0], a[1], b[1], format, counts=masked_m, expected_m=expected_m, out=d)
+
+
+fp8_m_grouped_gemm_nt_masked = m_grouped_fp8_gemm_nt_masked  # the name that both engines call
 
 
 # ---- FlashInfer
