@@ -5,7 +5,7 @@ in_wheel = {'install': true, 'install_tag': 'python-runtime'}
 
 install_subdir('blocksmith', install_dir: python.get_install_dir(), install_tag: 'python-runtime',
                exclude_directories: '__pycache__')
-python.install_sources('_blocksmith_cli.py')
+python.install_sources('_blocksmith_cli.py', '_blocksmith_plugins.py')
 install_data('../blocksmith.h', '../../generator/blocksmith_types.h', install_dir: package / 'include',
              install_tag: 'python-runtime')
 

@@ -8,13 +8,17 @@ export BSM_EMULATOR_SKIP_REPLAYS=1
 models=$(realpath "$(dirname "$0")/models")
 
 # Usage: layers MODEL [FLAG]...
-# Leaves one line for each layer in `layers`: its name, count, op, dtype and shape at 16 tokens.
+# Leaves one line for each GEMM in `layers`, and for each quantizer in `inputs`: its name, count, op, dtype and shape at
+# 16 tokens.
 layers() {
     local path=$1
     [[ -e $path ]] || path=$models/$1.json
     expect 0 shapes --model "$path" --tokens 16 --format csv "${@:2}"
-    awk -F, 'NR > 1 { print $1, $2, $4, $5, $6 "x" $7 "x" $8 }' out >layers
+    : >inputs
+    awk -F, 'NR > 1 { print $1, $2, $4, $5, $6 "x" $7 "x" $8 >($4 == "quantize" ? "inputs" : "layers") }' out
 }
+
+dtypes() { cut -d' ' -f4 layers | xargs; }
 
 # Usage: variant MODEL FIELDS
 # Writes config.json, in which the later of two fields counts.
@@ -42,6 +46,9 @@ shared_gate_up_proj 58 scaled_mm fp8-block 16x512x7168
 shared_down_proj 58 scaled_mm fp8-block 16x7168x256
 lm_head 1 mm bf16 16x16160x7168
 EOF
+    equal "$(wc -l <inputs)" 8
+    has inputs '^o_proj_input 61 quantize fp8-1x128 16x0x2048'
+    equal "$(column constant_b | xargs)" "1 1 1 1 1 1 1 1 1 1"
 }
 
 test_experts_follow_ep_and_the_op() {
@@ -78,6 +85,9 @@ test_a_cut_block_is_flagged_and_each_remedy_works() {
 
     layers qwen3-32b --dtype fp8-block --tp 16
     has err 'down_proj: .*1600 of 25600.*--tp 8$'
+    has err 'gate_up_proj: .*1600 of 25600 along N.*for each row'
+    has layers '^gate_up_proj 64 scaled_mm fp8-1x128 16x3200x5120'
+    has layers '^down_proj 64 scaled_mm fp8-block 16x5120x1664'
     layers qwen3-32b --dtype fp8-block --tp 8
     lacks err .
 
@@ -87,24 +97,25 @@ test_a_cut_block_is_flagged_and_each_remedy_works() {
 }
 
 test_formats_come_from_the_quantization_config() {
-    local dtype config tensors='"quant_method": "compressed-tensors", "config_groups": {"g":'
-    while read -r dtype config; do
+    local fused single config tensors='"quant_method": "compressed-tensors", "config_groups": {"g":'
+    while read -r fused single config; do
         quantized llama-3-70b "$config"
         layers config.json
-        equal "$(column dtype | xargs)" "$dtype $dtype $dtype $dtype bf16"
+        equal "$(dtypes)" "$fused $single $fused $single bf16"
     done <<EOF
-fp8-tensor "quant_method": "fp8", "activation_scheme": "static"
-fp8-row "quant_method": "fbgemm_fp8"
-nvfp4 "quant_method": "modelopt", "quant_algo": "NVFP4"
-fp8-row $tensors $(group Linear "$(float 8 channel)" "$(float 8 token)")}
-fp8-block $tensors $(group Linear "$(float 8 block '"block_structure": [128, 128]')" "$(float 8 group '"group_size": 128')")}
-bf16:nvfp4 $tensors $(group Linear "$(float 4 tensor_group '"group_size": 16')" null)}
-mxfp4 $tensors $(group Linear "$(float 4 group '"group_size": 32')" "$(float 4 group '"group_size": 32')")}
+fp8-row fp8-row:fp8-tensor "quant_method": "fp8"
+fp8-tensor:fp8-row fp8-tensor "quant_method": "fp8", "activation_scheme": "static"
+fp8-row fp8-row "quant_method": "fbgemm_fp8"
+bf16:nvfp4 bf16:nvfp4 "quant_method": "modelopt", "quant_algo": "NVFP4"
+fp8-row fp8-row $tensors $(group Linear "$(float 8 channel)" "$(float 8 token)")}
+fp8-block fp8-block $tensors $(group Linear "$(float 8 block '"block_structure": [128, 128]')" "$(float 8 group '"group_size": 128')")}
+bf16:nvfp4 bf16:nvfp4 $tensors $(group Linear "$(float 4 tensor_group '"group_size": 16')" null)}
+bf16:mxfp4 bf16:mxfp4 $tensors $(group Linear "$(float 4 group '"group_size": 32')" "$(float 4 group '"group_size": 32')")}
 EOF
     variant llama-3-70b '"torch_dtype": "float16"'
     echo '{"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["model.layers.7.self_attn*"]}}' >hf_quant_config.json
     layers .
-    has layers '^o_proj 79 scaled_mm nvfp4'
+    has layers '^o_proj 79 scaled_mm fp16:nvfp4'
     has layers '^o_proj 1 mm fp16'
     equal "$(column out | sort -u)" fp16
 }
@@ -120,7 +131,7 @@ test_modules_are_named_by_whole_words_or_patterns() {
         \"a\": $(group 're:.*mlp' "$(float 4 group '"group_size": 32')" null),
         \"b\": $(group Linear "$(float 8 tensor)" "$(float 8 tensor)")}"
     layers config.json
-    equal "$(column dtype | xargs)" "fp8-tensor fp8-tensor bf16:mxfp4 bf16:mxfp4 bf16"
+    equal "$(dtypes)" "fp8-tensor:fp8-row fp8-tensor bf16:mxfp4 bf16:mxfp4 bf16"
 }
 
 test_a_listing_reads_back_as_the_same_problems() {
@@ -129,7 +140,7 @@ test_a_listing_reads_back_as_the_same_problems() {
     equal "$(column tokens | head -n 5 | xargs)" "3 8 16 32 40"
     mv out model.csv
     expect 0 shapes --shapes model.csv --format csv
-    equal "$(cut -d, -f4- out)" "$(cut -d, -f4- model.csv)"
+    equal "$(cut -d, -f4- out)" "$(cut -d, -f4- model.csv | awk '!seen[$0]++')" # layers share quantizers
 }
 
 test_a_model_is_tuned_and_covered() {

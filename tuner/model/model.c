@@ -26,6 +26,7 @@ static void keep_fields_of_op(const bsm_weight *weight, bsm_problem *p) {
         p->constant_b = 0;
         return;
     }
+    p->constant_b = 1;
     p->op = p->bias == BSM_BIAS_VECTOR && !bsm_format_of(p->b)->scaled ? BSM_OP_ADDMM : 0;
     p->capacity = p->alignment = 0;
     p->load = BSM_LOAD_EVEN;
@@ -34,11 +35,12 @@ static void keep_fields_of_op(const bsm_weight *weight, bsm_problem *p) {
 
 static bsm_status make_layer(const bsm_weight *weight, const bsm_deployment *deployment, bsm_format plain,
                              bsm_layer *layer) {
-    *layer = (bsm_layer){weight->name, 1, deployment->fields, weight->experts,
-                         .experts_per_token = weight->experts_per_token};
+    *layer =
+        (bsm_layer){.count = 1, deployment->fields, weight->experts, .experts_per_token = weight->experts_per_token};
+    snprintf(layer->name, sizeof layer->name, "%s", weight->name);
     bsm_problem *p = &layer->problem;
-    p->a = weight->a ? weight->a : plain;
-    p->b = weight->b ? weight->b : plain;
+    p->a = weight->formats.a ? weight->formats.a : plain;
+    p->b = weight->formats.b ? weight->formats.b : plain;
     if (!p->out) p->out = weight->fp32_out ? BSM_TYPE_FP32 : plain == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16;
     if (!p->bias && weight->has_bias) p->bias = BSM_BIAS_VECTOR;
     keep_fields_of_format(p);
@@ -51,6 +53,29 @@ static bsm_status make_layer(const bsm_weight *weight, const bsm_deployment *dep
     return bsm_problem_finish(p);
 }
 
+// It must pose the problem that the Python package's linear op does.
+static bsm_status make_quantizer(const bsm_weight *weight, const bsm_problem *product, bsm_format plain,
+                                 bsm_layer *layer) {
+    const bsm_format_info *a = bsm_format_of(product->a);
+    const bsm_rounding unclipped = a->element == BSM_E2M1 ? BSM_ROUND_EVEN : BSM_ROUND_RCEIL;
+    *layer = (bsm_layer){.count = 1};
+    snprintf(layer->name, sizeof layer->name, "%s_input", weight->name);
+    layer->problem = (bsm_problem){
+        .size = sizeof layer->problem,
+        .op = BSM_OP_QUANTIZE,
+        .a = a->scaling == BSM_PER_BLOCK ? BSM_FORMAT_FP8_1X128 : product->a,
+        .k = product->k,
+        .input = plain == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16,
+        .d_scales = product->a_scales,
+        .rounding = a->scale == BSM_E8M0 ? unclipped : 0,
+        .static_scale = weight->formats.static_scale,
+        .unaligned_ab = bsm_bytes_of(BSM_BF16, product->k) % ALIGNMENT_BYTES != 0,
+        .unaligned_d = bsm_bytes_of(a->element, product->k) % ALIGNMENT_BYTES != 0,
+        .sm_limit = product->sm_limit,
+    };
+    return bsm_problem_finish(&layer->problem);
+}
+
 static bsm_status add_layer(const bsm_layer *layer, bsm_model *model) {
     for (bsm_layer *known = model->layers; known < model->layers + model->count; known++) {
         if (strcmp(known->name, layer->name) != 0 || !bsm_layer_has(known, &layer->problem)) continue;
@@ -61,6 +86,17 @@ static bsm_status add_layer(const bsm_layer *layer, bsm_model *model) {
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "it has more than %d kinds of layer", BSM_LAYERS_MAX);
     model->layers[model->count++] = *layer;
     return BSM_OK;
+}
+
+static bsm_status add_layers_of(const bsm_weight *weight, const bsm_deployment *deployment, bsm_format plain,
+                                bsm_model *model) {
+    bsm_layer product, quantizer;
+    BSM_TRY(make_layer(weight, deployment, plain, &product));
+    if (weight->kind != BSM_EXPERTS && bsm_format_of(product.problem.a)->scaled) {
+        BSM_TRY(make_quantizer(weight, &product.problem, plain, &quantizer));
+        BSM_TRY(add_layer(&quantizer, model));
+    }
+    return add_layer(&product, model);
 }
 
 // ---- Formats
@@ -89,9 +125,8 @@ static bsm_status quantize_as_saved(const char *path, const json_object *config,
 
 static void quantize_as_asked(const bsm_problem *fields, bsm_weights *weights) {
     for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++) {
-        if (!bsm_may_be_quantized(weight)) continue;
-        weight->a = fields->a;
-        weight->b = fields->b ? fields->b : fields->a;
+        if (bsm_may_be_quantized(weight))
+            weight->formats = (bsm_formats){fields->a, .b = fields->b ? fields->b : fields->a};
     }
 }
 
@@ -108,10 +143,8 @@ static bsm_status list_layers(const char *path, const json_object *config, const
 
     bool has_experts = false;
     for (const bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++) {
-        bsm_layer layer;
-        const bsm_status status = make_layer(weight, deployment, plain, &layer);
+        const bsm_status status = add_layers_of(weight, deployment, plain, model);
         if (status != BSM_OK) return BSM_FAIL(status, "%s: %s", weight->name, bsm_last_error());
-        BSM_TRY(add_layer(&layer, model));
         has_experts |= weight->kind == BSM_EXPERTS;
     }
     if (has_experts || (deployment->ep == 1 && !deployment->fields.op)) return BSM_OK;

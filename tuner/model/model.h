@@ -4,15 +4,15 @@
 
 #include "problem/problem.h"
 
-enum { BSM_LAYERS_MAX = 64 };
+enum { BSM_LAYERS_MAX = 128 };
 
-// The GEMMs of one name and format, over all of the model's blocks.
+// The GEMMs of one name and format, or the quantizers of their input, over all of the model's blocks.
 typedef struct {
-    const char *name;
+    char name[48];
     int count;
     bsm_problem problem;            // all but its M
     int experts, experts_per_token; // of the whole model; 0 unless the layer is grouped
-    bsm_line warning;               // why the problem is wider than the rank's share, with the remedy
+    bsm_line warning;               // why the problem differs from the rank's share, with the remedy
 } bsm_layer;
 
 typedef struct {

@@ -16,7 +16,7 @@ static bool names(const char *pattern, const bsm_weight *weight) {
     return is_glob ? fnmatch(wanted.text, dotted.text, 0) == 0 : strstr(dotted.text, wanted.text) != NULL;
 }
 
-static bsm_status format_matches(const char *pattern, bsm_format a, bsm_format b, bsm_weights *weights) {
+static bsm_status format_matches(const char *pattern, bsm_formats formats, bsm_weights *weights) {
     if (!pattern) return BSM_FAIL(BSM_ERROR_ARGUMENT, "a list of modules holds something that is not a name");
     const bool is_regex = strncmp(pattern, "re:", 3) == 0;
     int result = 0;
@@ -30,21 +30,19 @@ static bsm_status format_matches(const char *pattern, bsm_format a, bsm_format b
         if (is_regex) result = pcre2_match(regex, (PCRE2_SPTR)weight->module, PCRE2_ZERO_TERMINATED, 0, 0, match, NULL);
         understood = result >= PCRE2_ERROR_NOMATCH;
         const bool named = is_regex ? result >= 0 : !strcmp(pattern, "Linear") || names(pattern, weight);
-        if (!named || !bsm_may_be_quantized(weight)) continue;
-        weight->a = a;
-        weight->b = b;
+        if (named && bsm_may_be_quantized(weight)) weight->formats = formats;
     }
     pcre2_match_data_free(match);
     pcre2_code_free(regex);
     return understood ? BSM_OK : BSM_FAIL(BSM_ERROR_ARGUMENT, "the pattern '%.64s' cannot be followed", pattern);
 }
 
-bsm_status bsm_format_modules(const json_object *list, bsm_format a, bsm_format b, bsm_weights *weights) {
+bsm_status bsm_format_modules(const json_object *list, bsm_formats formats, bsm_weights *weights) {
     if (list && !json_object_is_type(list, json_type_array))
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "modules must be named in a list");
     if (bsm_json_count(list) * (size_t)weights->count > COMPARISONS_MAX)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "a list of %zu modules is too long", bsm_json_count(list));
     for (size_t i = 0; i < bsm_json_count(list); i++)
-        BSM_TRY(format_matches(bsm_json_string(bsm_json_item(list, i)), a, b, weights));
+        BSM_TRY(format_matches(bsm_json_string(bsm_json_item(list, i)), formats, weights));
     return BSM_OK;
 }

@@ -18,25 +18,40 @@ static bool is_128x128(const json_object *block) {
     return bsm_json_number(bsm_json_item(block, 0)) == 128 && bsm_json_number(bsm_json_item(block, 1)) == 128;
 }
 
+// As the plug-ins serve a checkpoint on Hopper. Beside FP4 weights, 16-bit inputs are both faster and closer than FP4
+// ones. An FP8 input with no stored scale gets one for each token, which needs no second pass.
+static bsm_formats as_served(bsm_format a, bsm_format b, bool has_input_scale, bsm_format plain) {
+    if (bsm_format_of(a)->element == BSM_E2M1) a = plain;
+    if (a == BSM_FORMAT_FP8_TENSOR && !has_input_scale) a = BSM_FORMAT_FP8_ROW;
+    return (bsm_formats){a, b, .static_scale = a == BSM_FORMAT_FP8_TENSOR};
+}
+
+// Each part of a fused weight has a tensor scale of its own, which is given to its rows.
+static void spread_tensor_scales(bsm_weights *weights) {
+    for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++)
+        if (weight->formats.b == BSM_FORMAT_FP8_TENSOR && weight->parts[1].units)
+            weight->formats.b = BSM_FORMAT_FP8_ROW;
+}
+
 // ---- Configs that name one scheme for the whole model
 
 typedef struct {
     const char *name; // a quant_method, or ModelOpt's quant_algo
     bsm_format format;
-    bool weights_only, experts_only;
+    bool has_input_scale, experts_only;
 } scheme;
 
 static const scheme SCHEMES[] = {
     {"fp8", .format = BSM_FORMAT_FP8_TENSOR},
     {"fbgemm_fp8", .format = BSM_FORMAT_FP8_ROW},
-    {"mxfp4", BSM_FORMAT_MXFP4, .weights_only = true, .experts_only = true},
+    {"mxfp4", BSM_FORMAT_MXFP4, .experts_only = true},
     {"mxfp8", .format = BSM_FORMAT_MXFP8},
-    {"FP8", .format = BSM_FORMAT_FP8_TENSOR},
+    {"FP8", BSM_FORMAT_FP8_TENSOR, .has_input_scale = true},
     {"FP8_PER_CHANNEL_PER_TOKEN", .format = BSM_FORMAT_FP8_ROW},
     {"FP8_PB_WO", .format = BSM_FORMAT_FP8_BLOCK},
     {"MXFP8", .format = BSM_FORMAT_MXFP8},
     {"NVFP4", .format = BSM_FORMAT_NVFP4},
-    {"W4A16_NVFP4", BSM_FORMAT_NVFP4, .weights_only = true},
+    {"W4A16_NVFP4", .format = BSM_FORMAT_NVFP4},
 };
 
 static bsm_status apply_scheme(const json_object *quantization, const char *field, bsm_format plain,
@@ -49,11 +64,11 @@ static bsm_status apply_scheme(const json_object *quantization, const char *fiel
     const json_object *block = bsm_json_field(quantization, "weight_block_size");
     const bool has_blocks = block && chosen->format == BSM_FORMAT_FP8_TENSOR;
     if (has_blocks && !is_128x128(block)) return REFUSE("there are no kernels for a weight_block_size but [128, 128]");
-    for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++) {
-        if (!bsm_may_be_quantized(weight) || (chosen->experts_only && weight->kind != BSM_EXPERTS)) continue;
-        weight->b = has_blocks ? BSM_FORMAT_FP8_BLOCK : chosen->format;
-        weight->a = chosen->weights_only ? plain : weight->b;
-    }
+    const bsm_format format = has_blocks ? BSM_FORMAT_FP8_BLOCK : chosen->format;
+    const bool has_input_scale = chosen->has_input_scale || is(quantization, "activation_scheme", "static");
+    for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++)
+        if (bsm_may_be_quantized(weight) && (!chosen->experts_only || weight->kind == BSM_EXPERTS))
+            weight->formats = as_served(format, format, has_input_scale, plain);
     return BSM_OK;
 }
 
@@ -78,7 +93,8 @@ static bsm_status apply_group(const char *name, const json_object *group, bsm_fo
                         .b = format_of_tensor(bsm_json_field(group, "weights"))};
     if (!pair.a || !pair.b || bsm_problem_finish(&pair) != BSM_OK)
         return REFUSE("there are no kernels for the weights and input_activations of '%.64s'", name);
-    return bsm_format_modules(bsm_json_field(group, "targets"), pair.a, pair.b, weights);
+    const bool is_dynamic = json_object_get_boolean(bsm_json_field(inputs, "dynamic"));
+    return bsm_format_modules(bsm_json_field(group, "targets"), as_served(pair.a, pair.b, !is_dynamic, plain), weights);
 }
 
 static bool targets_all(const json_object *group) {
@@ -108,6 +124,7 @@ bsm_status bsm_apply_quantization(const json_object *quantization, bsm_format pl
     BSM_TRY(is(quantization, field, "compressed-tensors") ? apply_groups(quantization, plain, weights)
                                                           : apply_scheme(quantization, field, plain, weights));
     for (int i = 0; i < BSM_COUNT(exclusions); i++)
-        BSM_TRY(bsm_format_modules(bsm_json_field(quantization, exclusions[i]), 0, 0, weights));
+        BSM_TRY(bsm_format_modules(bsm_json_field(quantization, exclusions[i]), (bsm_formats){0}, weights));
+    spread_tensor_scales(weights);
     return BSM_OK;
 }

@@ -4,13 +4,13 @@
 
 #include <inttypes.h>
 
-enum { MICROSCALED_K_UNIT = 32, VOCABULARY_UNIT = 64, HEAD_SHARE_UNIT = 8 };
+enum { MICROSCALED_K_UNIT = 32, VOCABULARY_UNIT = 64 };
 
-// How many elements along the weight's cut side share a scale. An MLP's first product feeds its second, so the N of one
-// is cut where the K of the other can be.
+// How many elements along the weight's cut side share a scale. An expert's first product feeds its second, so the N of
+// one is cut where the K of the other can be.
 static int block_of(const bsm_weight *weight, bsm_format format) {
     const bsm_format_info *info = bsm_format_of(format);
-    const bool follows_k = weight->sharding == BSM_SHARDS_K || weight->kind == BSM_MLP || weight->kind == BSM_EXPERTS;
+    const bool follows_k = weight->sharding == BSM_SHARDS_K || weight->kind == BSM_EXPERTS;
     return BSM_MAX(follows_k ? info->block_k : info->block_rows[BSM_SIDE_B], 1);
 }
 
@@ -59,14 +59,21 @@ static bsm_status sum_shares(const bsm_weight *weight, const bsm_deployment *d, 
                             ranks, part->field, part->units);
         // A kernel takes a last block that is cut short, so long as nothing is fused behind it.
         const bool is_last = i + 1 == BSM_PARTS_MAX || !part[1].units;
-        const bool may_be_ragged = share == whole && is_last && weight->kind == BSM_ATTENTION && block == unit;
-        const int64_t width = may_be_ragged ? share : bsm_round_up(widened(share, whole, block), unit);
-        *sum += width;
-        if (width == share || layer->warning.text[0]) continue;
-        bsm_line_add(&layer->warning,
-                     "a rank's %" PRId64 " of %" PRId64 " along %s cut a block of %d. Pad each share with zeros out to "
-                     "the whole blocks that it touches, which makes the %" PRId64 " that is used here",
-                     share, whole, weight->sharding == BSM_SHARDS_K ? "K" : "N", share % block ? block : unit, width);
+        const bool may_be_ragged = ranks == 1 && is_last && weight->kind != BSM_EXPERTS && block == unit;
+        const int64_t padded = may_be_ragged ? share : bsm_round_up(widened(share, whole, block), unit);
+        const bool scales_each_row = padded != share && weight->sharding != BSM_SHARDS_K && weight->kind != BSM_EXPERTS;
+        *sum += scales_each_row ? share : padded;
+        if (scales_each_row) layer->problem.a = layer->problem.b = BSM_FORMAT_FP8_1X128;
+        if (padded == share || layer->warning.text[0] || (scales_each_row && ranks == 1)) continue;
+        bsm_line_add(&layer->warning, "a rank's %" PRId64 " of %" PRId64 " along %s cut a block of %d. ", share, whole,
+                     weight->sharding == BSM_SHARDS_K ? "K" : "N", share % block ? block : unit);
+        if (scales_each_row)
+            bsm_line_add(&layer->warning, "Repeat its scale for each row, which makes the fp8-1x128 that is used here");
+        else
+            bsm_line_add(&layer->warning,
+                         "Pad each share with zeros out to the whole blocks that it touches, which makes the %" PRId64
+                         " that is used here",
+                         padded);
         add_remedy(weight, d, unit, &layer->warning);
     }
     return BSM_OK;
@@ -77,8 +84,7 @@ bsm_status bsm_take_share(const bsm_weight *weight, const bsm_deployment *deploy
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "--ep %d does not divide its %d experts", deployment->ep, weight->experts);
     int64_t share = 0;
     if (weight->kind == BSM_HEAD) // servers pad the vocabulary
-        share = bsm_round_up(bsm_ceil_div(bsm_round_up(weight->parts[0].units, VOCABULARY_UNIT), deployment->tp),
-                             HEAD_SHARE_UNIT);
+        share = bsm_ceil_div(bsm_round_up(weight->parts[0].units, VOCABULARY_UNIT), deployment->tp);
     else
         BSM_TRY(sum_shares(weight, deployment, layer, &share));
     layer->problem.n = weight->sharding == BSM_SHARDS_K ? weight->other_side : share;

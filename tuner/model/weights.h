@@ -17,6 +17,11 @@ typedef struct {
     bool repeats;      // with fewer units than ranks, several ranks hold each
 } bsm_weight_part;
 
+typedef struct {
+    bsm_format a, b;   // 0 where it is not quantized
+    bool static_scale; // the checkpoint holds the input's scale
+} bsm_formats;
+
 enum { BSM_PARTS_MAX = 3 };
 
 typedef struct {
@@ -28,7 +33,7 @@ typedef struct {
     int64_t other_side;
     bool has_bias, fp32_out;
     int experts, experts_per_token;
-    bsm_format a, b; // 0 where it is not quantized
+    bsm_formats formats;
 } bsm_weight;
 
 typedef struct {

@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import os
 import re
+import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -74,6 +75,7 @@ class _OpenCache:
 
 
 _cache: _OpenCache | None = None
+_opening = threading.Lock()  # of the default cache
 _recordings: dict[object, list[str]] = {}
 _is_dry_run = ContextVar("is_dry_run", default=False)
 
@@ -155,8 +157,9 @@ def load(problem: Problem, device: torch.device) -> tuple[_native.Gemm, int] | N
         with _cuda.preparing(device, text):  # which refuses a capture, since a graph would keep the zeros
             _record(text)
         return None
-    if _cache is None:
-        use_cache()
+    with _opening:
+        if _cache is None:
+            use_cache(compile=os.environ.get("BLOCKSMITH_NO_COMPILE", "") in ("", "0"))
     cache = _cache
     assert cache is not None
     first, last = range_of(problem.m)

@@ -1,0 +1,63 @@
+"""Wrapping an engine's methods, once its version and their signatures are known to fit."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from importlib import metadata
+from typing import Any
+
+from packaging.version import Version
+
+
+class DoesNotFit(Exception):
+    """The engine is not as the plug-in expects."""
+
+
+def check_version(package: str, oldest: str, newest: str) -> None:
+    """The bounds are inclusive, and `newest` stands for its patch releases too."""
+    found = metadata.version(package)
+    release = Version(found).release
+    if release < Version(oldest).release or release[:2] > Version(newest).release[:2]:
+        raise DoesNotFit(
+            f"the plug-in knows {package} {oldest} to {newest}, not {found}; BLOCKSMITH_PLUGIN=force tries anyway"
+        )
+
+
+class Hook:
+    """Puts `around(original, *arguments)` in the place of a method. Nothing changes until it is installed.
+
+    Args:
+        parameters: The names of the method's first parameters, after self.
+    """
+
+    def __init__(self, owner: type, name: str, around: Callable[..., Any], *parameters: str) -> None:
+        self._owner, self._name, self._around = owner, name, around
+        self._original = vars(owner).get(name)
+        if self._original is None:
+            raise DoesNotFit(f"{owner.__name__} does not define {name}")
+        self._function = getattr(self._original, "__func__", self._original)  # of a class method
+        found = tuple(inspect.signature(self._function).parameters)[1:]
+        if found[: len(parameters)] != parameters:
+            raise DoesNotFit(f"{owner.__name__}.{name} takes ({', '.join(found)}), not ({', '.join(parameters)})")
+
+    def install(self) -> None:
+        @functools.wraps(self._function)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return self._around(self._function, *args, **kwargs)
+
+        setattr(self._owner, self._name, classmethod(wrapper) if isinstance(self._original, classmethod) else wrapper)
+
+    def remove(self) -> None:
+        setattr(self._owner, self._name, self._original)
+
+
+@contextmanager
+def installed(hooks: Iterable[Hook]) -> Iterator[None]:
+    with ExitStack() as stack:
+        for hook in hooks:
+            hook.install()
+            stack.callback(hook.remove)
+        yield

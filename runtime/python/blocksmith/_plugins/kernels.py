@@ -1,0 +1,96 @@
+"""The op that serves an engine's linear layer, and the loading of all its kernels before the engine starts."""
+
+from __future__ import annotations
+
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .. import _cache, _native
+from .._cache import Problem
+from .._formats import FLOAT_NAMES
+from .._linear_op import Layer
+from .._linear_op import linear as linear_op
+from .._op import Op, Run
+from .parameters import Unservable
+
+_ROWS_MAX = 16384  # a larger batch goes in pieces
+_UNQUANTIZED_ROWS_MAX = 64  # beyond it, cuBLAS is about as fast in 16 bits
+_ALIGNMENT = 16  # bytes
+_HOPPER = 9, 0
+_TUNED_ORIGINS = 1, 2  # BSM_ORIGIN_EXACT and BSM_ORIGIN_NEAREST_M
+
+
+def check_card(device: torch.device) -> None:
+    if torch.cuda.get_device_capability(device) != _HOPPER:
+        raise Unservable("we claim no speed on this card; BLOCKSMITH_PLUGIN=force takes it anyway")
+
+
+def _leaves_many_rows(format: str, batch_invariant: bool) -> bool:
+    return format in FLOAT_NAMES.values() and not batch_invariant
+
+
+def rows_to_load(format: str, batch_limit: int, batch_invariant: bool) -> int:
+    limit = _UNQUANTIZED_ROWS_MAX if _leaves_many_rows(format, batch_invariant) else _ROWS_MAX
+    return _cache.range_of(min(batch_limit, limit))[1]
+
+
+def load(layer: Layer, max_rows: int, device: torch.device) -> bool:
+    """Loads the kernels for every M up to max_rows, compiling on all cores. Says whether all of them were tuned."""
+    if layer.k * layer.input_format.element.itemsize % _ALIGNMENT:
+        raise Unservable(f"its rows are no multiple of {_ALIGNMENT} bytes")
+
+    def load_one(problem: Problem) -> bool:
+        loaded = _cache.load(problem, device)
+        assert loaded
+        _, origin, tuned_m = _native.describe(loaded[0], problem.m)
+        first, last = _cache.range_of(problem.m)
+        return origin in _TUNED_ORIGINS and first <= tuned_m < 2 * last
+
+    sizes = [1 << power for power in range(3, max_rows.bit_length())]
+    problems = [problem for m in sizes for problem in (layer.product(m), layer.quantizer(m)) if problem]
+    with ThreadPoolExecutor() as pool:
+        is_tuned = list(pool.map(load_one, problems))
+    return all(is_tuned)
+
+
+def _plan_few_rows(*_: Any) -> Run:
+    def run(input: Tensor, weight: Tensor, bias: Tensor | None, max_rows: int, _: None) -> Any:
+        if input.size(0) > max_rows:
+            return nn.functional.linear(input, weight, bias)  # as the engine would
+        format = FLOAT_NAMES[weight.dtype]
+        return linear_op.run(input, weight, None, bias, None, None, format, input.dtype, True, False, 0, None)
+
+    return run
+
+
+# The choice by M lies inside an op, since the engines trace a model once for every M.
+_linear_for_few_rows = Op(
+    "linear_for_few_rows",
+    "Tensor input, Tensor weight, Tensor? bias, SymInt max_rows",
+    _plan_few_rows,
+    lambda input, weight, *_: input.new_empty((input.size(0), weight.size(0))),
+    any_rows=True,
+)
+
+
+def linear(
+    input: Tensor,
+    weight: Tensor,
+    scales: Tensor | None,
+    bias: Tensor | None,
+    global_scale: Tensor | None,
+    input_scale: Tensor | None,
+    format: str,
+    batch_invariant: bool,
+    max_rows: int,
+) -> Tensor:
+    output: Tensor
+    if _leaves_many_rows(format, batch_invariant):
+        output = _linear_for_few_rows(input, weight, bias, max_rows, None)
+    else:
+        tensors = input, weight, scales, bias, global_scale, input_scale
+        output = linear_op(*tensors, format, input.dtype, True, batch_invariant, max_rows, None)
+    return output

@@ -1,0 +1,79 @@
+"""Our methods for a layer. Both engines give each layer a `quant_method`, which multiplies by its weight."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from . import kernels
+from .parameters import Layout
+
+
+@dataclass(frozen=True)
+class Call:
+    """What is fixed about a layer's calls, and so which kernels it has loaded."""
+
+    layout: Layout
+    has_bias: bool
+    batch_invariant: bool
+    max_rows: int
+
+
+class Method:
+    """Comes first among the bases of a class that derives from one of the engine's methods."""
+
+    call: Call
+
+    def apply(self, layer: nn.Module, x: Tensor, bias: Tensor | None = None) -> Tensor:
+        if not isinstance(x, Tensor):
+            raise TypeError(f"this model gives a linear layer a {type(x).__name__}; serve it without BLOCKSMITH_PLUGIN")
+        call, layout = self.call, self.call.layout
+        weight, scales, global_scale, input_scale = [
+            None if name is None else getattr(layer, name)
+            for name in (layout.weight, layout.scales, layout.global_scale, layout.input_scale)
+        ]
+        assert weight is not None
+        if scales is not None and scales.dim() == 4:  # ModelOpt's blocks
+            scales = scales.flatten(1)
+        if input_scale is not None:
+            input_scale = input_scale[:1]
+        if call.has_bias and bias is None:  # under row parallelism, on all ranks but the first
+            bias = x.new_zeros(weight.size(0))
+        rows = x.reshape(-1, x.size(-1))
+        if scales is None:  # SGLang leaves this cast to the head
+            rows = rows.to(weight.dtype)
+        if layout.padding != (0, 0):
+            rows = nn.functional.pad(rows, layout.padding)
+        tensors = rows, weight, scales, bias if call.has_bias else None, global_scale, input_scale
+        output = kernels.linear(*tensors, layout.format, call.batch_invariant, call.max_rows)
+        if bias is not None and not call.has_bias:
+            output = output + bias
+        return output.view(*x.shape[:-1], weight.size(0))
+
+
+class QuantizedMethod(Method):
+    """Leaves the weights as the checkpoint has them.
+
+    It must not derive from the method that it replaces: the engines take such a method's layer to hold that method's
+    repacked weights, and to accept inputs that are already quantized.
+    """
+
+    def __init__(self, call: Call, engine_method: Any) -> None:
+        self.call, self.engine_method = call, engine_method
+        if hasattr(engine_method, "quant_config"):  # loaders look up the block size there
+            self.quant_config = engine_method.quant_config
+
+    def create_weights(self, *args: Any, **kwargs: Any) -> None:
+        raise NotImplementedError("the engine's own method has already created this layer's weights")
+
+    def process_weights_after_loading(self, layer: nn.Module) -> None:
+        if self.call.layout.input_scale:  # fused parts share one input, so their largest scale serves them all
+            scales: Tensor = getattr(layer, self.call.layout.input_scale).data
+            scales.copy_(scales.max())
+
+
+def is_unquantized(tensor: object) -> bool:
+    return isinstance(tensor, Tensor) and tensor.dtype in (torch.bfloat16, torch.float16) and tensor.dim() == 2

@@ -1,0 +1,227 @@
+"""Taking over a model's layers while an engine builds it, and reporting which we took."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import logging
+import weakref
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from .. import __version__
+from .._formats import FLOAT_NAMES
+from .._linear_op import Layer
+from . import kernels
+from .hooks import Hook
+from .methods import Call, Method, QuantizedMethod, is_unquantized
+from .parameters import Layout, Replacement, Unservable, is_128x128, read_layout
+from .shards import Shard
+
+Loader = Callable[..., Any]
+
+_fingerprint = hashlib.sha256(__version__.encode())
+
+
+def fingerprint() -> str:
+    """Stands for all that we have changed in this process's models. It goes into the engine's compile cache key."""
+    return _fingerprint.hexdigest()[:16]
+
+
+class Takeover(ABC):
+    """Of one model. Each engine's file has a subclass, which answers what only that engine can.
+
+    Args:
+        max_rows: The most tokens in one of the engine's batches.
+    """
+
+    log: ClassVar[logging.Logger]
+    quantized_method: ClassVar[type[QuantizedMethod]]
+    unquantized_methods: ClassVar[tuple[type, ...]]
+
+    def __init__(self, *, max_rows: int, batch_invariant: bool, force: bool) -> None:
+        self.max_rows, self.batch_invariant, self.force = max_rows, batch_invariant, force
+        self._refusals: dict[nn.Module, str] = {}
+        self._untuned: set[nn.Module] = set()
+
+    @abstractmethod
+    def is_linear(self, layer: nn.Module) -> bool: ...
+
+    @abstractmethod
+    def check(self, layer: nn.Module) -> None:
+        """Raises Unservable if the engine needs more of this layer's method than a product."""
+
+    @abstractmethod
+    def adds_bias(self, layer: nn.Module) -> bool:
+        """It is asked before the layer has made its bias."""
+
+    @abstractmethod
+    def rank_of(self, layer: nn.Module) -> int:
+        """Among those that share the K of a row-parallel layer."""
+
+    @abstractmethod
+    def parameter(self, data: Tensor, loader: Loader) -> nn.Parameter:
+        """One that the engine's loaders shard and fuse along its first dimension."""
+
+    def withdraw_promises(self, layer: nn.Module) -> None:  # noqa: B027
+        """Removes what the engine's method has noted on a layer about its own kernel."""
+
+    def hook(self, method: type) -> Hook:
+        """The hook by which we may take the layers of one of the engine's quantized methods."""
+        geometry = "input_size_per_partition", "output_partition_sizes", "input_size", "output_size"
+        around = functools.partial(self._create_weights, method)
+        return Hook(method, "create_weights", around, "layer", *geometry, "params_dtype")
+
+    def finish(self, model: nn.Module) -> None:
+        """Takes the 16-bit layers, whose weights need no care, and logs the outcome."""
+        taken, reasons = 0, Counter[str]()
+        for name, layer in self._layers_of(model):
+            if type(layer.quant_method) in self.unquantized_methods:
+                with self._leaving_on_failure(layer):
+                    self._take_unquantized(layer)
+            if isinstance(method := layer.quant_method, Method):
+                taken += 1
+                _fingerprint.update(f"{name} {replace(method.call.layout, replacements={})}".encode())
+                _fingerprint.update(f"{method.call.batch_invariant} {method.call.max_rows}".encode())
+            else:
+                reasons[self._refusals.get(layer, f"no kernel of ours does the work of {type(method).__name__}")] += 1
+        why = "; ".join(f"{count}: {reason}" for reason, count in reasons.most_common())
+        self.log.log(
+            logging.INFO if taken else logging.WARNING,
+            "blocksmith %s took %d layers, of which %d are untuned, and left %d%s",
+            *(__version__, taken, len(self._untuned), reasons.total(), why and f" ({why})"),
+        )
+
+    def _layers_of(self, model: nn.Module) -> Iterator[tuple[str, nn.Module]]:
+        """Those that multiply by a weight: linear layers, heads and experts. A tied head is also an embedding."""
+        seen = set()
+        for name, layer in model.named_modules(remove_duplicate=False):
+            if getattr(layer, "quant_method", None) is None or layer in seen:
+                continue
+            has_experts = any(weight.dim() == 3 for weight in layer.parameters(recurse=False))
+            if self.is_linear(layer) or has_experts or name.rpartition(".")[2] == "lm_head":
+                seen.add(layer)
+                yield name, layer
+
+    @contextmanager
+    def _leaving_on_failure(self, layer: nn.Module) -> Iterator[None]:
+        try:
+            yield
+        except Unservable as reason:
+            self._refusals[layer] = str(reason)
+        except Exception as error:  # from an engine that has changed
+            self._refusals[layer] = f"{type(error).__name__}: {error}"
+
+    def _load_kernels(self, layer: nn.Module, layout: Layout, n: int, k: int, dtype: torch.dtype) -> Call:
+        device = getattr(layer, layout.weight).device
+        if not self.force:
+            kernels.check_card(device)
+        max_rows = kernels.rows_to_load(layout.format, self.max_rows, self.batch_invariant)
+        call = Call(layout, self.adds_bias(layer), self.batch_invariant, max_rows)
+        options = {"has_bias": call.has_bias, "has_input_scale": layout.input_scale is not None}
+        options |= {"constant_weight": True, "batch_invariant": call.batch_invariant}
+        if not kernels.load(Layer(layout.format, n, k, dtype, dtype, **options), max_rows, device):
+            self._untuned.add(layer)
+        return call
+
+    # ---- 16-bit layers
+
+    def _take_unquantized(self, layer: nn.Module) -> None:
+        self.check(layer)
+        weight, engine_method = layer.weight, layer.quant_method
+        if not is_unquantized(weight):
+            raise Unservable("its weight is no 16-bit matrix")
+        assert isinstance(weight, Tensor)
+        layout = Layout(FLOAT_NAMES[weight.dtype], "weight")
+        call = self._load_kernels(layer, layout, weight.size(0), weight.size(1), weight.dtype)
+        method: Any = object.__new__(_with_our_product(type(engine_method)))
+        vars(method).update(vars(engine_method), call=call)
+        layer.quant_method = method
+
+    # ---- Quantized layers
+
+    def _create_weights(
+        self,
+        hooked: type,
+        original: Callable[..., None],
+        method: Any,
+        layer: nn.Module,
+        input_size_per_partition: int,
+        output_partition_sizes: list[int],
+        input_size: int,
+        output_size: int,
+        params_dtype: torch.dtype,
+        *args: Any,
+        **kwargs: Any,
+    ) -> None:
+        def create(shard: Shard) -> None:
+            original(
+                method, layer, shard.k, list(shard.parts), shard.whole_k, shard.whole_n, params_dtype, *args, **kwargs
+            )
+
+        shard = Shard(tuple(output_partition_sizes), input_size_per_partition, output_size, input_size)
+        # Another method may be built on this one, as a subclass or a wrapper.
+        if type(method) is not hooked or getattr(layer, "quant_method", None) is not method:
+            return create(shard)
+
+        # The engines refuse to cut a block, so they are shown such a shard as a whole matrix.
+        is_cut = is_128x128(_block_of(method, layer)) and (shard.cuts_rows or shard.cuts_columns)
+        create(Shard((shard.n,), shard.k, shard.n, shard.k) if is_cut else shard)
+        with self._leaving_on_failure(layer):
+            self._take_quantized(layer, shard, params_dtype, kwargs["weight_loader"])
+        if is_cut and layer.quant_method is method:
+            create(shard)
+
+    def _take_quantized(self, layer: nn.Module, shard: Shard, dtype: torch.dtype, loader: Loader) -> None:
+        self.check(layer)
+        if shard.k != shard.whole_k:
+            shard = replace(shard, rank=self.rank_of(layer))
+        parameters = dict(layer.named_parameters(recurse=False))
+        layout = read_layout(parameters, shard, dtype, _block_of(layer.quant_method, layer))
+        if layout.replacements and getattr(layer, "use_presharded_weights", False):
+            raise Unservable("its checkpoint is already sharded")
+        call = self._load_kernels(layer, layout, shard.n, shard.k + sum(layout.padding), dtype)
+        replaced = {
+            name: self.parameter(parameters[name].data.new_zeros(new.shape, dtype=new.dtype), _loader_of(new, loader))
+            for name, new in layout.replacements.items()
+        }
+        layer.quant_method = self.quantized_method(call, layer.quant_method)  # nothing can fail from here on
+        for name, parameter in replaced.items():
+            layer.register_parameter(name, parameter)
+        self.withdraw_promises(layer)
+
+
+@functools.cache
+def _with_our_product(method: type) -> type:
+    """Models read the weight of a layer whose method is an unquantized one, so ours must pass for that."""
+    return type(f"Blocksmith{method.__name__}", (Method, method), {})
+
+
+def _block_of(method: Any, layer: nn.Module) -> object:
+    """compressed-tensors keeps it in the layer's scheme, and some methods put it on the layer with the weights."""
+    blocks = (getattr(owner, "weight_block_size", None) for owner in (method, getattr(layer, "scheme", None), layer))
+    return next((block for block in blocks if block is not None), None)
+
+
+def _loader_of(replacement: Replacement, engine_loader: Loader) -> Loader:
+    weak_loader = weakref.WeakMethod(engine_loader)  # vLLM keeps loaders in a table that must not keep their layers
+
+    def weight_loader(param: Tensor, loaded_weight: Tensor, *args: Any, **kwargs: Any) -> None:
+        converted = replacement.convert(loaded_weight)
+        if replacement.by_rows:
+            load = weak_loader()
+            assert load is not None
+            load(param, converted, *args, **kwargs)
+        elif converted.shape == param.shape:
+            param.data.copy_(converted)
+        else:
+            raise ValueError(f"a tensor of the shape {list(loaded_weight.shape)} does not fit {list(param.shape)}")
+
+    return weight_loader

@@ -1,0 +1,126 @@
+"""The plug-in for vLLM. All that depends on vLLM's private API lies here."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import logging
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor, nn
+from vllm import envs
+from vllm.model_executor.layers import linear
+from vllm.model_executor.layers.vocab_parallel_embedding import UnquantizedEmbeddingMethod
+from vllm.model_executor.model_loader.base_loader import BaseModelLoader
+from vllm.model_executor.parameter import ChannelQuantScaleParameter
+
+from .hooks import Hook, check_version, installed
+from .methods import QuantizedMethod
+from .parameters import Unservable
+from .takeover import Loader, Takeover, fingerprint
+
+_VERSIONS = "0.26.0", "0.35"
+# By their modules under layers.quantization. The last of ModelOpt's took the place of its others.
+_METHODS = {
+    "fp8": ["Fp8LinearMethod"],
+    "compressed_tensors.compressed_tensors": ["CompressedTensorsLinearMethod"],
+    "modelopt": [
+        "ModelOptFp8LinearMethod",
+        "ModelOptFp8PcPtLinearMethod",
+        "ModelOptFp8PbWoLinearMethod",
+        "ModelOptMxFp8LinearMethod",
+        "ModelOptNvFp4LinearMethod",
+        "ModelOptNvFp4W4A16LinearMethod",
+        "ModelOptLinearMethod",
+    ],
+}
+_SCHEMES = {f"CompressedTensors{name}" for name in ("W8A8Fp8", "W8A8Mxfp8", "W4A4Fp4", "W4A4Mxfp4")}
+# The others restore tensors that were already repacked for vLLM's kernels.
+_CHECKPOINT_LOADERS = {"DefaultModelLoader", "DummyModelLoader", "RunaiModelStreamerLoader"}
+
+
+class BlocksmithLinearMethod(QuantizedMethod, linear.LinearMethodBase):  # type: ignore[misc]
+    def process_weights_after_loading(self, layer: nn.Module) -> None:
+        # The model marks a layer so once it is built, and then multiplies by the repacked weight by itself.
+        if getattr(layer, "is_bmm", False) and not self.call.layout.replacements:
+            layer.quant_method = self.engine_method
+            self.engine_method.process_weights_after_loading(layer)
+            return
+        super().process_weights_after_loading(layer)
+
+
+class _Takeover(Takeover):
+    log = logging.getLogger("vllm.blocksmith")
+    quantized_method = BlocksmithLinearMethod
+    unquantized_methods = linear.UnquantizedLinearMethod, UnquantizedEmbeddingMethod
+
+    def __init__(self, config: Any, model_config: Any, force: bool) -> None:
+        max_rows = config.scheduler_config.max_num_batched_tokens
+        super().__init__(max_rows=max_rows, batch_invariant=bool(envs.VLLM_BATCH_INVARIANT), force=force)
+        self._has_wider_head = model_config.head_dtype not in (None, model_config.dtype)
+
+    def is_linear(self, layer: nn.Module) -> bool:
+        return isinstance(layer, linear.LinearBase)
+
+    def check(self, layer: nn.Module) -> None:
+        scheme = getattr(layer, "scheme", None)
+        if scheme is not None and type(scheme).__name__ not in _SCHEMES:
+            raise Unservable(f"no kernel of ours does the work of {type(scheme).__name__}")
+        if self.is_linear(layer) and type(layer).forward.__module__ != linear.__name__:
+            raise Unservable(f"{type(layer).__name__} chooses its own kernels")
+        if not self.is_linear(layer) and self._has_wider_head:
+            raise Unservable("the head has a type of its own")
+
+    def adds_bias(self, layer: nn.Module) -> bool:
+        return self.is_linear(layer) and bool(layer.has_bias and not layer.skip_bias_add)
+
+    def rank_of(self, layer: Any) -> int:
+        return int(layer.tp_rank)
+
+    def parameter(self, data: Tensor, loader: Loader) -> nn.Parameter:
+        parameter: nn.Parameter = ChannelQuantScaleParameter(data=data, output_dim=0, weight_loader=loader)
+        return parameter
+
+    def withdraw_promises(self, layer: nn.Module) -> None:
+        for name in ("input_quant_key", "_input_quant_key"):  # the layer before may then quantize our input
+            vars(layer).pop(name, None)
+
+
+def install(*, force: bool) -> None:
+    if not force:
+        check_version("vllm", *_VERSIONS)
+    hook = Hook(BaseModelLoader, "load_model", functools.partial(_load_model, force), "vllm_config", "model_config")
+    # vLLM's compile cache is keyed by the values of all the variables in this table.
+    envs.environment_variables["BLOCKSMITH_PLUGIN"] = fingerprint
+    hook.install()
+
+
+def _load_model(
+    force: bool,
+    original: Callable[..., nn.Module],
+    loader: Any,
+    vllm_config: Any,
+    model_config: Any,
+    *args: Any,
+    **kwargs: Any,
+) -> nn.Module:
+    load = functools.partial(original, loader, vllm_config, model_config, *args, **kwargs)
+    try:
+        if type(loader).__name__ not in _CHECKPOINT_LOADERS:
+            raise Unservable(f"{type(loader).__name__} may load weights that were repacked for other kernels")
+        takeover = _Takeover(vllm_config, model_config, force)
+        hooks = [takeover.hook(method) for method in _quantized_methods()]
+    except Exception as error:
+        _Takeover.log.warning("blocksmith is off, so vllm keeps its kernels: %s", error)
+        return load()
+    with installed(hooks):
+        model = load()
+    takeover.finish(model)
+    return model
+
+
+def _quantized_methods() -> list[type]:
+    modules = {name: importlib.import_module(f"vllm.model_executor.layers.quantization.{name}") for name in _METHODS}
+    found = (getattr(modules[module], name, None) for module, names in _METHODS.items() for name in names)
+    return list(dict.fromkeys(filter(None, found)))

@@ -1,0 +1,80 @@
+"""Loads a checkpoint as one of vLLM's workers does, for any rank, with no GPU."""
+
+import functools
+import sys
+import tempfile
+import types
+
+import without_gpu
+
+without_gpu.pretend()
+# FlashAttention needs a real driver to load, and vLLM refuses to import without it.
+sys.modules["vllm.vllm_flash_attn._vllm_fa2_C"] = types.ModuleType("_vllm_fa2_C")
+
+import vllm.platforms
+
+vllm.platforms.builtin_platform_plugins["cuda"] = lambda: "vllm.platforms.cuda.CudaPlatform"
+vllm.platforms._current_platform = None
+
+from vllm import distributed, envs
+from vllm.config import set_current_vllm_config
+from vllm.engine.arg_utils import EngineArgs
+from vllm.model_executor.layers.quantization.fp8 import Fp8LinearMethod as Fp8LinearMethod
+from vllm.model_executor.model_loader import get_model
+from vllm.model_executor.model_loader import reload as reloading
+from vllm.plugins import load_general_plugins
+
+load_general_plugins()
+
+LOGGER, PLUGIN_GROUP = "vllm.blocksmith", "vllm.general_plugins"
+FAMILY = "Llama"  # its Qwen3 has no bias on a layer that is cut along K
+UNKNOWN_KINDS = ("mxfp8",)  # only its MiniMax models know these tensors' names
+
+
+@functools.cache
+def _start_group():
+    distributed.init_distributed_environment(1, 0, f"file://{tempfile.mkdtemp()}/store", 0, backend="gloo")
+    distributed.initialize_model_parallel(backend="gloo")
+    group = distributed.get_tp_group()
+    group.all_reduce = lambda tensor: tensor  # the tests add up the ranks
+    return group
+
+
+def load(folder, *, tp=1, rank=0, max_tokens=8, **options):
+    config = EngineArgs(
+        str(folder),
+        skip_tokenizer_init=True,
+        max_model_len=max_tokens,
+        max_num_seqs=max_tokens,
+        max_num_batched_tokens=max_tokens,
+        enforce_eager=True,
+        attention_backend="TRITON_ATTN",
+        **options,
+    ).create_engine_config()
+    config.load_config.device = "cpu"
+    with set_current_vllm_config(config):
+        group = _start_group()
+        group.world_size, group.rank_in_group = tp, rank
+        model = get_model(vllm_config=config)
+    model.test_config = config
+    return model
+
+
+def load_batch_invariant(folder, monkeypatch):
+    monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
+    return load(folder)
+
+
+def reload(model, tensors):
+    with set_current_vllm_config(model.test_config):
+        reloading.initialize_layerwise_reload(model)
+        model.load_weights(tensors)
+        reloading.finalize_layerwise_reload(model, model.test_config.model_config)
+
+
+def logits(model, states):
+    return model.compute_logits(states)
+
+
+def compile_cache_key():
+    return envs.compile_factors()["BLOCKSMITH_PLUGIN"]
