@@ -161,7 +161,7 @@ class Case:
         options: dict[str, Any] = {ROUTED_BY[p.op]: self.routing} if p.op in ROUTED_BY else {}
         options |= {"a_scale_layout": a.layout, "b_scale_layout": b.layout, "fast_accum": "fast_accum" in p.options}
         options |= {"expected_m": p.m if p.op == "grouped_masked" else None, "out_dtype": self.out_dtype}
-        options["load"] = p.options.get("load")
+        options |= {"load": p.options.get("load"), "constant_b": "constant_b" in p.options}
         return partial(blocksmith.gemm, a.data, b.data, a.scales, b.scales, p.dtype, out=self.new_output(), **options)
 
     @cached_property

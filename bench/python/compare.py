@@ -23,7 +23,9 @@ from race import Call, race
 import blocksmith
 from blocksmith import _tune
 
-SUITES = Path(__file__).parents[1] / "suites"
+SUITES = {
+    path.stem: path for folder in ("suites", "serving") for path in Path(__file__).parents[1].glob(f"{folder}/*.lua")
+}
 COLUMNS = ["suite", "op", "dtype", "groups", "m", "n", "k", "fast_accum", "us", *PEERS]
 COLUMNS += ["tuning_s", "inductor_tuning_s", "config", "note", "problem", "card"]
 ERROR_MAX = 2**-7
@@ -34,7 +36,9 @@ Row = dict[str, object]
 
 def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("suites", nargs="*", metavar="SUITE", help="the name of a file in bench/suites")
+    parser.add_argument(
+        "suites", nargs="*", metavar="SUITE", help="the name of a file in bench/suites or bench/serving"
+    )
     parser.add_argument("--problem", action="append", default=[], help="a whole problem, as the listings print it")
     parser.add_argument("--cache", default="bench.db")
     parser.add_argument("--level", help="by default, the pruned search of `blocksmith tune`")
@@ -47,16 +51,22 @@ def parse_arguments() -> argparse.Namespace:
     arguments = parser.parse_args()
     if not arguments.suites and not arguments.problem:
         parser.error("name a suite or a --problem")
+    if unknown := set(arguments.suites) - set(SUITES):
+        parser.error(f"there is no suite {unknown.pop()}; there are {', '.join(sorted(SUITES))}")
     return arguments
 
 
 def list_problems(suites: Iterable[str], texts: Iterable[str]) -> list[tuple[str, str]]:
     """Each problem's suite and canonical text."""
-    sources = [(suite, f"--sweep={SUITES / suite}.lua") for suite in suites]
+    sources = [(suite, f"--sweep={SUITES[suite]}") for suite in suites]
     sources += [("custom", f"--problem={text}") for text in texts]
     flags = ["--arch", "sm_90a", "--level", "0"]  # only the problems are wanted, which are the same on every card
     listed = ((suite, row["problem"]) for suite, source in sources for row in _tune.run(["space", source, *flags]))
     return list(dict.fromkeys(listed))
+
+
+def timing_of(suite: str) -> str:
+    return "serving" if suite in SUITES and SUITES[suite].parent.name == "serving" else "back-to-back"
 
 
 def note(row: Row, message: str) -> None:
@@ -120,7 +130,7 @@ def peer_calls(name: str, cases: list[Case], row: Row) -> list[Call]:
         return []
 
 
-def compare(text: str, device: str, peers: list[str]) -> Row:
+def compare(text: str, device: str, peers: list[str], timing: str = "back-to-back") -> Row:
     p = Problem.parse(text)
     row: Row = {"problem": text, "op": p.op, "dtype": p.dtype, "groups": p.groups, "m": p.rows_per_group, "n": p.n}
     row |= {"k": p.k, "fast_accum": int("fast_accum" in p.options)}
@@ -137,7 +147,7 @@ def compare(text: str, device: str, peers: list[str]) -> Row:
     contenders = {"us": [case.ours() for case in cases]} | {name: peer_calls(name, cases, row) for name in peers}
     is_long = cases[0].bytes > 300e6 if p.op == "quantize" else 2 * sum(p.counts) * p.n * p.k > 1e11
     least_calls = 6 if is_long else 32
-    times = race({name: calls * -(-least_calls // len(calls)) for name, calls in contenders.items() if calls})
+    times = race({name: calls * -(-least_calls // len(calls)) for name, calls in contenders.items() if calls}, timing)
     return row | {name: round(us, 2) for name, us in times.items()}
 
 
@@ -159,8 +169,10 @@ def main() -> int:
     if arguments.no_tune:
         blocksmith.use_cache(arguments.cache)
     else:
-        winners = blocksmith.tune(texts, cache=arguments.cache, level=arguments.level)
-        tuning_s = {winner["problem"]: winner["seconds"] for winner in winners if not winner["resumed"]}
+        for timing in dict.fromkeys(timing_of(suite) for suite, _ in problems):
+            some = [text for suite, text in problems if timing_of(suite) == timing]
+            winners = blocksmith.tune(some, cache=arguments.cache, level=arguments.level, flags=[f"--timing={timing}"])
+            tuning_s |= {winner["problem"]: winner["seconds"] for winner in winners if not winner["resumed"]}
     if {"deepgemm", "deepgemm_pdl"} & set(peers):
         precompile_deepgemm(texts, arguments.device, arguments.jobs)
 
@@ -169,7 +181,7 @@ def main() -> int:
     card, failures = card_name(arguments.device), 0
     for suite, text in problems:
         try:
-            row = compare(text, arguments.device, peers)
+            row = compare(text, arguments.device, peers, timing_of(suite))
         except Exception as error:  # the other problems are still worth their times
             print(f"{text}: {error!r}", file=sys.stderr)
             failures += 1

@@ -26,7 +26,7 @@ PEERS = {
 
 @pytest.fixture
 def run(own_cache, tmp_path, monkeypatch):
-    def race(contenders):
+    def race(contenders, timing):
         return {name: float(calls[-1]() is not None) for name, calls in contenders.items()}
 
     def run(*arguments, status=0):
