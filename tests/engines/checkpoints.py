@@ -84,7 +84,7 @@ KINDS = {
     "modelopt-nvfp4": Kind(_modelopt("NVFP4", group_size=16), "nvfp4", "bf16:nvfp4", static=True),
     "modelopt-nvfp4-a16": Kind(_modelopt("W4A16_NVFP4", group_size=16), "nvfp4", "bf16:nvfp4"),
 }
-STATIC_INPUT_SCALE = 2**-5  # inputs up to 14 fit
+STATIC_INPUT_SCALE = 2**-4  # inputs up to 28 fit
 
 
 def largest_of_blocks(values, height, width):
