@@ -102,6 +102,20 @@ typedef enum bsm_activation {
     BSM_ACTIVATION_GELU_TANH = 5
 } bsm_activation;
 
+/* quantize may first normalize each row x of A, to x / sqrt(mean(x^2) + epsilon) times a weight for each column. */
+typedef enum bsm_norm {
+    BSM_NORM_NONE = 0,
+    BSM_NORM_RMS = 1,
+    BSM_NORM_GEMMA = 2 /* times 1 + weight */
+} bsm_norm;
+
+/* Or it may first make activation(gate) * up of an A that has 2k columns. This says where those lie in a row. */
+typedef enum bsm_gate {
+    BSM_GATE_NONE = 0,
+    BSM_GATE_HALVES = 1,     /* all gates, then all ups */
+    BSM_GATE_INTERLEAVED = 2 /* a gate, its up, the next gate */
+} bsm_gate;
+
 /* The side that grouped_offsets cuts into groups. */
 typedef enum bsm_cut {
     BSM_CUT_M = 0, /* B has groups */
@@ -173,8 +187,10 @@ typedef struct bsm_problem {
     int32_t pow2_scales;    /* 1: fp32 scales are rounded up to powers of two. To a GEMM, it promises such. */
     int32_t inverse_global; /* 1: NVFP4's global_scale divides (2688 / amax); else it multiplies (amax / 2688) */
 
-    bsm_activation activation;
-    int32_t reserved; /* 0 */
+    bsm_activation activation; /* of a GEMM's epilogue, or of quantize's gate */
+    bsm_gate gate;
+    bsm_norm norm;
+    int32_t residual; /* 1: the norm is of A + residual, and that sum is written to new_residual */
 } bsm_problem;
 
 /* A matrix in device memory. Strides count elements, also where two share a byte. Tiled scales and those of whole rows
@@ -201,6 +217,9 @@ typedef struct bsm_operands {
     bsm_matrix global_scale;
     const int32_t *routing; /* of the grouped ops, on the device */
     bsm_matrix d_scales;    /* what quantize and convert_scales write; a tiled layout's padding becomes zero */
+    /* Of a norm, in A's type: [k], [m, k] and [m, k]. The last two may be one matrix. */
+    bsm_matrix norm_weight, residual, new_residual;
+    double epsilon; /* of a norm, where it must be positive */
 } bsm_operands;
 
 #ifdef __cplusplus

@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { KEYS_MAX = 4 };
+
 // A stored config, resolved. Many winners of a layer share a config, and emitting its source is the costly step.
 typedef struct resolved_config {
     struct resolved_config *next;
@@ -20,7 +22,7 @@ typedef struct resolved_config {
 typedef struct winner_list {
     struct winner_list *next;
     int store;
-    int key; // of the search's two
+    int key; // among the search's
     bsm_origin origin;
     char card[];
 } winner_list;
@@ -28,7 +30,8 @@ typedef struct winner_list {
 typedef struct {
     const bsm_lookup *lookup;
     const bsm_problem *problem;
-    bsm_line keys[2]; // the problem's, and that with the other constant_b, for which the same configs are valid
+    bsm_line keys[KEYS_MAX]; // the problem's own, and then its twins'
+    int key_count;
     bsm_dispatch_table *winners;
     resolved_config *configs;
     winner_list *lists, **end_of_lists;
@@ -162,7 +165,7 @@ static void add_list(void *context, const char *card) {
 static bsm_status find_lists(winner_search *search) {
     const bsm_lookup *lookup = search->lookup;
     search->end_of_lists = &search->lists;
-    for (int i = 0; i < BSM_COUNT(search->keys) * lookup->store_count; i++) {
+    for (int i = 0; i < search->key_count * lookup->store_count; i++) {
         search->listed_key = i / lookup->store_count;
         search->listed_store = i % lookup->store_count;
         bsm_lock_stores(lookup);
@@ -193,6 +196,20 @@ static void keep_one_for_each_m(bsm_dispatch_table *winners) {
     winners->count = kept;
 }
 
+// Twins differ only in launch arguments: constant_b, and whether the activations' block scales lie by row or by column.
+// So they have the same configs and cubins, and each one's winners can serve the others.
+static void list_keys(winner_search *search) {
+    const bool has_block_scales = bsm_format_of(search->problem->a)->scaling == BSM_PER_BLOCK;
+    for (int changes = 0; changes < (has_block_scales ? KEYS_MAX : 2); changes++) {
+        bsm_problem twin = *search->problem;
+        bsm_layout *scales = twin.op == BSM_OP_QUANTIZE ? &twin.d_scales : &twin.a_scales;
+        if (changes & 1) twin.constant_b = !twin.constant_b;
+        if (changes & 2) *scales = *scales == BSM_ROW_MAJOR ? BSM_COLUMN_MAJOR : BSM_ROW_MAJOR;
+        if (changes == 0 || twin.op == BSM_OP_QUANTIZE || !bsm_is_conversion(&twin))
+            search->keys[search->key_count++] = bsm_problem_key(&twin);
+    }
+}
+
 static bsm_status search_steps(winner_search *search, int64_t max_m) {
     static const bsm_origin steps[] = {BSM_ORIGIN_EXACT, BSM_ORIGIN_OTHER_CARD, BSM_ORIGIN_UNMEASURED};
     BSM_TRY(find_lists(search));
@@ -205,9 +222,8 @@ static bsm_status search_steps(winner_search *search, int64_t max_m) {
 
 bsm_status bsm_find_winners(const bsm_lookup *lookup, const bsm_problem *problem, int64_t max_m,
                             bsm_dispatch_table *winners, bool *lacks_cubins) {
-    bsm_problem twin = *problem;
-    twin.constant_b = !problem->constant_b;
-    winner_search search = {lookup, problem, {bsm_problem_key(problem), bsm_problem_key(&twin)}, .winners = winners};
+    winner_search search = {lookup, problem, .winners = winners};
+    list_keys(&search);
     const bsm_status status = search_steps(&search, max_m);
     *lacks_cubins = search.lacks_cubins;
     for (resolved_config *next; search.configs; search.configs = next) {

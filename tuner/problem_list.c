@@ -61,6 +61,7 @@ bsm_status bsm_draft_set(bsm_draft *draft, const char *name, const char *value) 
     if (option && bsm_option_is_flag(option)) return set_switch(&draft->problem, name, value);
     const bsm_problem before = draft->problem;
     BSM_TRY(bsm_problem_set(&draft->problem, name, value));
+    draft->has_a_scales |= option && option->offset == offsetof(bsm_problem, a_scales);
     for (int side = 0; side < BSM_COUNT(side_names); side++) {
         if (draft->has_side[side] && side_of(&before, side) != side_of(&draft->problem, side))
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "shape and %s disagree", side_names[side]);

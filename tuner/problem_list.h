@@ -19,7 +19,8 @@ void bsm_problem_list_free(bsm_problem_list *list);
 
 typedef struct {
     bsm_problem problem;
-    bool has_side[3]; // m, n and k: zero is a valid size, so it cannot stand for a missing one
+    bool has_side[3];  // m, n and k: zero is a valid size, so it cannot stand for a missing one
+    bool has_a_scales; // whose default is another with --model
 } bsm_draft;
 
 bsm_draft bsm_draft_new(void);

@@ -39,7 +39,7 @@ typedef struct {
 
 bsm_convert_cover bsm_convert_cover_of(const bsm_kernel *kernel, int64_t m);
 
-// Whether each row has one scale to find, so that a tile must see all of it.
+// Whether each row has one scale or a norm to find, so that a tile must see all of it.
 bool bsm_convert_goes_along_rows(const bsm_problem *problem);
 
 // What a thread holds of the wider of A and D.

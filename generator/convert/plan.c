@@ -12,6 +12,7 @@ void bsm_convert_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_format_info *format = bsm_format_of(p->a);
     const int *tile = kernel->config.values[CONVERT_TILE], vector = bsm_convert_value(kernel, CONVERT_VECTOR);
     const bool along_rows = bsm_convert_goes_along_rows(p);
+    const bool goes_by_strides = p->op == BSM_OP_QUANTIZE && !bsm_is_tiled(p->d_scales); // so one cubin serves both
     const int isa = bsm_convert_value(kernel, CONVERT_ISA);
     if (isa != BSM_AUTO) bsm_write_isa(isa, source);
     bsm_buffer_add(source, "\n// The problem\nconstexpr Type WIDE_TYPE = %s, CODE_TYPE = %s, SCALE_TYPE = %s;\n",
@@ -19,7 +20,7 @@ void bsm_convert_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
                    bsm_type_of(format->scale)->name);
     bsm_buffer_add(source, "constexpr int BLOCK_ROWS = %d, BLOCK_COLUMNS = %d;\n", bsm_block_rows(p), format->block_k);
     bsm_buffer_add(source, "constexpr Layout A_SCALE_LAYOUT = %s, D_SCALE_LAYOUT = %s;\n", bsm_layout_name(p->a_scales),
-                   bsm_layout_name(p->d_scales));
+                   bsm_layout_name(goes_by_strides ? BSM_ROW_MAJOR : p->d_scales));
     bsm_buffer_add(source, "constexpr bool A_SHUFFLED = %s, D_SHUFFLED = %s;\n", bsm_bool_name(p->a_layout),
                    bsm_bool_name(p->d_layout));
     bsm_buffer_add(source, "constexpr bool A_ALIGNED = %s, D_ALIGNED = %s;\n", bsm_bool_name(!p->unaligned_ab),
@@ -39,6 +40,14 @@ void bsm_convert_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "constexpr bool WHOLE_VECTORS = %s, ALONG_ROWS = %s, LONG_ROWS = %s;\n",
                    bsm_bool_name(p->k % vector == 0), bsm_bool_name(along_rows),
                    bsm_bool_name(along_rows && p->k > tile[1]));
+    if (p->norm) {
+        bsm_write_bool(source, "HAS_RESIDUAL", p->residual);
+        bsm_write_bool(source, "IS_GEMMA", p->norm == BSM_NORM_GEMMA);
+    }
+    if (p->gate) {
+        bsm_write_bool(source, "IS_INTERLEAVED", p->gate == BSM_GATE_INTERLEAVED);
+        bsm_write_activation(p->activation, source);
+    }
 }
 
 // ---- The plan
@@ -91,6 +100,10 @@ static bsm_convert_args args_of(const bsm_kernel *kernel, const bsm_checked_oper
         .prefetch_tiles = kernel->convert.stages ? (unsigned)bsm_convert_value(kernel, CONVERT_PREFETCH) : 0,
         .tiles_across = bsm_divisor_of(cover.across),
         .release_early = bsm_convert_value(kernel, CONVERT_PDL) == CONVERT_PDL_EARLY,
+        .epsilon = (float)operands->given->epsilon,
+        .norm_weight = operands->views[BSM_NORM_WEIGHT],
+        .residual = operands->views[BSM_RESIDUAL],
+        .new_residual = operands->views[BSM_NEW_RESIDUAL],
     };
 }
 

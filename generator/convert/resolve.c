@@ -44,8 +44,8 @@ static const bsm_param *const portable_element_params[] = {ELEMENT_PARAMS, PARAM
 static const bsm_param *const portable_scale_params[] = {PARAM(TILE), PARAM(THREADS), PARAM(GRID), PARAM(ISA), NULL};
 
 bool bsm_convert_goes_along_rows(const bsm_problem *problem) {
-    return problem->op == BSM_OP_QUANTIZE && bsm_block_rows(problem) == 1 &&
-           bsm_format_of(problem->a)->block_k == BSM_WHOLE;
+    const bool has_row_scales = bsm_format_of(problem->a)->scaling == BSM_PER_ROW;
+    return problem->norm || (problem->op == BSM_OP_QUANTIZE && has_row_scales);
 }
 
 int bsm_convert_bytes_per_thread(const bsm_kernel *kernel) {
@@ -66,6 +66,16 @@ static bsm_status check_blocks(const bsm_problem *problem, const int tile[2], in
     return tile[1] < columns ? BSM_REFUSE("the tile is narrower than a block of %d", columns) : BSM_OK;
 }
 
+// What a thread loads before it converts any, in tiles.
+static int tiles_loaded(const bsm_problem *problem) { return 1 + bsm_has_prologue(problem) + problem->residual; }
+
+static bsm_status check_prologue(const bsm_problem *problem, const int tile[2], int vector) {
+    if (bsm_has_prologue(problem) && vector != BSM_FUSED_K_UNIT) return BSM_REFUSE("a norm or a gate needs run=8");
+    if (problem->norm && (tile[0] != 1 || tile[1] < problem->k || tile[1] > BSM_NORM_K_MAX))
+        return BSM_REFUSE("a norm's tile must be one row that holds all of K, and at most %d wide", BSM_NORM_K_MAX);
+    return BSM_OK;
+}
+
 static bsm_status check_tile(const bsm_kernel *kernel, int vector) {
     const bsm_problem *problem = &kernel->problem;
     const int *tile = kernel->config.values[CONVERT_TILE], threads = kernel->threads;
@@ -82,18 +92,19 @@ static bsm_status check_tile(const bsm_kernel *kernel, int vector) {
     // A block of 1024 threads, as in a first pass, has 64 registers for each. Bytes loaded one by one take one each.
     const bool is_crowded = threads == 1024 || bsm_takes_two_passes(problem);
     const int most = (is_crowded ? 128 : 256) / (problem->unaligned_ab || problem->k % vector ? 2 : 1);
-    const int bytes = bsm_convert_bytes_per_thread(kernel);
+    const int bytes = bsm_convert_bytes_per_thread(kernel) * (bsm_has_prologue(problem) ? 2 : 1);
     if (bytes > most) return BSM_REFUSE("a thread would hold %d bytes of the tile, and has room for %d", bytes, most);
+    BSM_TRY(check_prologue(problem, tile, vector));
     return check_blocks(problem, tile, vector);
 }
 
 // Left to itself, ptxas either spills for the sake of occupancy or interleaves a whole tile and has none left.
 static int registers_needed(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
-    const int held = (int)bsm_round_up(bsm_convert_bytes_per_thread(kernel) / 4, 8);
+    const int held = (int)bsm_round_up(tiles_loaded(p) * bsm_convert_bytes_per_thread(kernel) / 4, 8);
     const bool loads_by_element = p->op == BSM_OP_CONVERT_SCALES || p->unaligned_ab || p->unaligned_d ||
                                   p->k % bsm_convert_value(kernel, CONVERT_VECTOR);
-    return loads_by_element ? 64 + 4 * held : 32 + held + held / 32 * 16;
+    return loads_by_element ? 64 + 4 * held : 32 + held + held / 32 * 16 + 16 * bsm_has_prologue(p);
 }
 
 static bsm_status resolve_single_launch(bsm_kernel *kernel, const bsm_device *device) {
@@ -125,18 +136,22 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     const bool moves_scales = problem->op == BSM_OP_CONVERT_SCALES,
                is_small = bsm_problem_bytes(problem) <= SMALL_L1_MAX_BYTES;
     kernel->threads = bsm_settle(kernel, CONVERT_THREADS, 256);
-    BSM_TRY(check_tile(kernel, bsm_settle(kernel, CONVERT_VECTOR, moves_scales ? SCALES_IN_A_VECTOR : 16)));
+    const int usual_vector = moves_scales ? SCALES_IN_A_VECTOR : bsm_has_prologue(problem) ? BSM_FUSED_K_UNIT : 16;
+    BSM_TRY(check_tile(kernel, bsm_settle(kernel, CONVERT_VECTOR, usual_vector)));
     const bool is_single_launch = bsm_settle(kernel, CONVERT_GRID, CONVERT_GRID_TILES) == CONVERT_GRID_SINGLE_LAUNCH;
     kernel->prefers_l1 = bsm_settle(kernel, CONVERT_L1,
                                     is_small || moves_scales || is_single_launch ? CONVERT_L1_SMALL : CONVERT_L1_LARGE);
     bsm_settle(kernel, CONVERT_PDL, is_single_launch ? CONVERT_PDL_LATE : CONVERT_PDL_EARLY);
 
     kernel->template_name = moves_scales                     ? "convert/convert_scales.cu"
+                            : problem->norm                  ? "convert/norm.cu"
+                            : problem->gate                  ? "convert/gate.cu"
                             : problem->op == BSM_OP_QUANTIZE ? "convert/quantize.cu"
                                                              : "convert/dequantize.cu";
     kernel->blocks_per_sm = BSM_MAX(1, SM_REGISTERS / kernel->threads / registers_needed(kernel));
     kernel->registers = BSM_MIN(255, SM_REGISTERS / kernel->threads / kernel->blocks_per_sm / 8 * 8);
     kernel->shared_bytes = BSM_CONVERT_SHARED_BYTES;
+    if (problem->norm) kernel->shared_bytes += (int)sizeof(float) * BSM_NORM_K_MAX / BSM_NORM_SPAN;
     kernel->cluster_size = 1;
     kernel->convert.sm_count = device->sm_count;
     if (is_single_launch) return resolve_single_launch(kernel, device);

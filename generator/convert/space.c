@@ -61,10 +61,11 @@ static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, 
     for (int threads = 64; threads <= 1024; threads *= 2) {
         config.values[CONVERT_THREADS][0] = threads;
         bsm_level level = {.clusters = threads == 256 ? 0 : threads == 64 ? 3 : threads == 1024 ? 2 : 1};
+        if (problem->norm) level.clusters = 0; // K leaves few choices
         if (moves_scales) offer_tiles(enumeration, problem, config, 4, level);
         for (int vector = 8; vector <= 32 && !moves_scales; vector *= 2) {
             config.values[CONVERT_VECTOR][0] = vector;
-            level.instructions = vector == 16 ? 0 : vector / 32 + 1;
+            level.instructions = vector == 16 || bsm_has_prologue(problem) ? 0 : vector / 32 + 1;
             offer_tiles(enumeration, problem, config, vector, level);
         }
         bsm_config single_launch = config;
@@ -93,7 +94,8 @@ void bsm_portable_convert_enumerate(bsm_enumeration *enumeration, const bsm_prob
 bool bsm_convert_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_convert_cover cover = bsm_convert_cover_of(kernel, kernel->problem.m);
     const int width = kernel->config.values[CONVERT_TILE][1];
-    if (width > 128 && width >= 2 * cover.columns) return true;
+    const int narrowest = kernel->problem.norm ? 512 : 128; // a norm's tile is one row, for at least 64 threads
+    if (width > narrowest && width >= 2 * cover.columns) return true;
     return bsm_convert_value(kernel, CONVERT_GRID) == CONVERT_GRID_RESIDENT &&
            cover.down * cover.across <= (int64_t)kernel->blocks_per_sm * device->sm_count;
 }
@@ -107,9 +109,10 @@ static double instructions_of(const bsm_kernel *kernel) {
     const int *tile = kernel->config.values[CONVERT_TILE], vector = bsm_convert_value(kernel, CONVERT_VECTOR);
     const bool scales_each_vector = p->op == BSM_OP_QUANTIZE && format->block_k && bsm_block_rows(p) == 1;
     const double per_element = p->op == BSM_OP_QUANTIZE && format->element == BSM_E2M1 ? 10.5 : 3.5;
+    const double prologue = p->gate ? 9 : p->norm ? 8 + 3 * p->residual : 0; // for each element
     const double per_vector = 20 + (scales_each_vector ? 50 + 2 * log2((double)format->block_k / vector) : 0);
     const double per_tile = 40 + (p->op == BSM_OP_QUANTIZE && !scales_each_vector ? 45 : 0);
-    return per_tile + (double)tile[0] * tile[1] / kernel->threads * (per_element + per_vector / vector);
+    return per_tile + (double)tile[0] * tile[1] / kernel->threads * (per_element + prologue + per_vector / vector);
 }
 
 static double wide_bytes_of(const bsm_problem *p, int64_t count) {

@@ -21,7 +21,8 @@ bool bsm_takes_two_passes(const bsm_problem *problem) {
 }
 
 bool bsm_has_conversion_options(const bsm_problem *p) {
-    return p->input || p->d_layout || p->d_scales || p->rounding || p->static_scale || p->inverse_global;
+    return p->input || p->d_layout || p->d_scales || p->rounding || p->static_scale || p->inverse_global ||
+           bsm_has_prologue(p) || p->residual;
 }
 
 static bool mixes_rows(const bsm_problem *p) {
@@ -46,9 +47,9 @@ static const char *against_shape(const bsm_problem *p) {
         return "K must be a multiple of the block: 16 for nvfp4, and 32 for MX";
     if (p->m * bsm_round_up(p->k, 128) > (int64_t)1 << 38)
         return "a tensor, with K padded to 128, may have 2^38 elements";
-    if (p->groups > 1 || p->b_layout || p->b_scales || p->bias != BSM_BIAS_NONE || p->activation || p->fast_accum ||
-        p->constant_b || p->capacity || p->alignment || p->cut || p->load || p->histogram.count)
-        return "a conversion has no groups, no B, no bias, no activation and no sums";
+    if (p->groups > 1 || p->b_layout || p->b_scales || p->bias != BSM_BIAS_NONE || (p->activation && !p->gate) ||
+        p->fast_accum || p->constant_b || p->capacity || p->alignment || p->cut || p->load || p->histogram.count)
+        return "a conversion has no groups, no B, no bias, no activation without a gate, and no sums";
     return NULL;
 }
 
@@ -68,6 +69,19 @@ static const char *against_quantize(const bsm_problem *p) {
     if (p->pow2_scales && (bsm_is_microscaled(p->a) || p->static_scale || p->rounding == BSM_ROUND_INDUCTOR))
         return "pow2_scales is for fp32 scales that are computed, by any rounding but inductor";
     return NULL;
+}
+
+static const char *against_prologue(const bsm_problem *p) {
+    if (p->residual && !p->norm) return "a residual needs a norm";
+    if (!bsm_has_prologue(p)) return NULL;
+    if (p->op != BSM_OP_QUANTIZE) return "only quantize takes a norm or a gate";
+    if (p->norm && p->gate) return "give a norm or a gate, not both";
+    if (p->gate && !p->activation) return "a gate needs an activation";
+    if (mixes_rows(p)) return "after a norm or a gate, no scale may be computed from several rows";
+    if (p->input == BSM_TYPE_FP32) return "a norm or a gate takes an input in bf16 or fp16";
+    if (p->unaligned_ab || p->k % BSM_FUSED_K_UNIT)
+        return "a norm or a gate needs aligned rows, and a K that is a multiple of 8";
+    return p->norm && p->k > BSM_NORM_K_MAX ? "a norm's K may be at most 16384" : NULL;
 }
 
 static const char *against_op(const bsm_problem *p) {
@@ -98,6 +112,7 @@ bsm_status bsm_conversion_finish(bsm_problem *problem) {
     const char *rule = against_shape(problem);
     if (!rule) fill_defaults(problem);
     if (!rule) rule = against_op(problem);
+    if (!rule) rule = against_prologue(problem);
     if (!rule) rule = against_layout(problem, problem->a_layout, problem->a_scales);
     if (!rule) rule = against_layout(problem, problem->d_layout, problem->d_scales);
     if (rule) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(problem).text, rule);

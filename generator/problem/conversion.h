@@ -8,6 +8,11 @@
 bsm_status bsm_conversion_finish(bsm_problem *problem);
 bool bsm_has_conversion_options(const bsm_problem *problem);
 
+enum { BSM_FUSED_K_UNIT = 8, BSM_NORM_K_MAX = 16384 };
+
+// Whether a norm or a gate comes before the quantizer.
+static inline bool bsm_has_prologue(const bsm_problem *problem) { return problem->norm || problem->gate; }
+
 // What quantize reads, or dequantize writes.
 bsm_type bsm_unquantized_type(const bsm_problem *problem);
 

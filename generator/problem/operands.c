@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "problem/conversion.h"
 
+#include <float.h>
 #include <inttypes.h>
 
 enum { TMA_ALIGNMENT = 16 };
@@ -24,6 +25,9 @@ static const struct {
     [BSM_C] = ROLE(c, BSM_SIDE_A),
     [BSM_D] = ROLE(d, BSM_SIDE_A),
     [BSM_D_SCALES] = ROLE(d_scales, BSM_SIDE_A),
+    [BSM_NORM_WEIGHT] = ROLE(norm_weight, BSM_SIDE_A),
+    [BSM_RESIDUAL] = ROLE(residual, BSM_SIDE_A),
+    [BSM_NEW_RESIDUAL] = ROLE(new_residual, BSM_SIDE_A),
 };
 
 const char *bsm_role_name(bsm_role role) { return roles[role].name; }
@@ -103,7 +107,7 @@ static void shape_for_gemm(const bsm_problem *p, int64_t m, bsm_role role, bsm_m
 static void shape_converted_elements(const bsm_problem *p, int64_t m, bool is_input, bsm_matrix_shape *shape) {
     const bool is_wide = is_input == (p->op == BSM_OP_QUANTIZE);
     *shape = (bsm_matrix_shape){.rows = p->op == BSM_OP_CONVERT_SCALES ? 0 : m,
-                                .columns = p->k,
+                                .columns = is_input && p->gate ? 2 * p->k : p->k,
                                 .type = is_wide ? bsm_unquantized_type(p) : bsm_format_of(p->a)->element,
                                 .layout = is_input ? p->a_layout : p->d_layout};
     if (bsm_type_of(shape->type)->bits == 4) shape->stride_unit = 2;
@@ -122,6 +126,15 @@ static void shape_converted_scales(const bsm_problem *p, int64_t m, bool is_inpu
                                 .alignment = tiled ? 4 : 0};
 }
 
+static void shape_for_norm(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
+    const bool is_weight = role == BSM_NORM_WEIGHT;
+    *shape = (bsm_matrix_shape){.rows = is_weight ? 1 : p->residual * m,
+                                .columns = p->k,
+                                .type = bsm_unquantized_type(p),
+                                .is_contiguous = is_weight};
+    align_for_tma(shape, NULL);
+}
+
 static void shape_for_conversion(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
     const bool is_used =
         role == BSM_GLOBAL_SCALE && bsm_format_of(p->a)->has_global_scale && p->op != BSM_OP_CONVERT_SCALES;
@@ -129,6 +142,8 @@ static void shape_for_conversion(const bsm_problem *p, int64_t m, bsm_role role,
         shape_converted_elements(p, m, role == BSM_A, shape);
     else if (role == BSM_A_SCALES || role == BSM_D_SCALES)
         shape_converted_scales(p, m, role == BSM_A_SCALES, shape);
+    else if (p->norm && (role == BSM_NORM_WEIGHT || role == BSM_RESIDUAL || role == BSM_NEW_RESIDUAL))
+        shape_for_norm(p, m, role, shape);
     else
         *shape = (bsm_matrix_shape){
             .rows = is_used, .columns = 1, .type = BSM_FP32, .is_optional = !bsm_is_written(p, role)};
@@ -137,7 +152,7 @@ static void shape_for_conversion(const bsm_problem *p, int64_t m, bsm_role role,
 bool bsm_is_written(const bsm_problem *problem, bsm_role role) {
     if (role == BSM_GLOBAL_SCALE) return problem->op == BSM_OP_QUANTIZE && !problem->static_scale;
     if (role == BSM_D_SCALES) return !problem->static_scale || bsm_format_of(problem->a)->has_global_scale;
-    return role == BSM_D;
+    return role == BSM_D || role == BSM_NEW_RESIDUAL;
 }
 
 static void shape_matrix(const bsm_problem *problem, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
@@ -262,6 +277,9 @@ bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *op
     const bool is_addmm = problem->op == BSM_OP_ADDMM;
     if (!is_addmm && !(is_neutral(operands->alpha) && is_neutral(operands->beta)))
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "alpha and beta are for addmm; any other op needs them at 0 or 1");
+    if (problem->norm ? !(operands->epsilon >= FLT_MIN && operands->epsilon <= FLT_MAX) : operands->epsilon != 0)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "epsilon is %g; it must be positive in fp32 with a norm, and 0 without one",
+                        operands->epsilon);
     checked->given = operands;
     checked->alpha = is_addmm && problem->k > 0 ? operands->alpha : 1; // an empty sum times infinity is still zero
     checked->beta = is_addmm ? operands->beta : 1;

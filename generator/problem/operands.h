@@ -15,6 +15,9 @@ typedef enum {
     BSM_C,
     BSM_D,
     BSM_D_SCALES,
+    BSM_NORM_WEIGHT,
+    BSM_RESIDUAL,
+    BSM_NEW_RESIDUAL,
     BSM_ROLE_COUNT
 } bsm_role;
 

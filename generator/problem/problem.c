@@ -31,6 +31,9 @@ static const char *const bias_names[] = {
 static const char *const activation_names[BSM_ACTIVATION_END] = {
     [BSM_ACTIVATION_NONE] = "none", [BSM_ACTIVATION_RELU] = "relu", [BSM_ACTIVATION_RELU2] = "relu2",
     [BSM_ACTIVATION_SILU] = "silu", [BSM_ACTIVATION_GELU] = "gelu", [BSM_ACTIVATION_GELU_TANH] = "gelu_tanh"};
+static const char *const gate_names[] = {
+    [BSM_GATE_NONE] = "none", [BSM_GATE_HALVES] = "halves", [BSM_GATE_INTERLEAVED] = "interleaved"};
+static const char *const norm_names[] = {[BSM_NORM_NONE] = "none", [BSM_NORM_RMS] = "rms", [BSM_NORM_GEMMA] = "gemma"};
 static const char *const cut_names[] = {[BSM_CUT_M] = "m", [BSM_CUT_N] = "n", [BSM_CUT_K] = "k"};
 static const char *const load_names[] = {
     [BSM_LOAD_EVEN] = "even", [BSM_LOAD_RAMP] = "ramp", [BSM_LOAD_SKEWED] = "skewed"};
@@ -83,7 +86,10 @@ const bsm_problem_option bsm_problem_options[] = {
     FLAG(static_scale, "quantize: the tensor's scale is given"),
     FLAG(pow2_scales, "quantize rounds fp32 scales up to powers of two; a GEMM may rely on such block scales"),
     FLAG(inverse_global, "conversions: NVFP4's global scale divides"),
-    CHOICE(activation, "what the epilogue applies after the bias", activation_names),
+    CHOICE(activation, "what the epilogue applies after the bias, or quantize to a gate", activation_names),
+    CHOICE(gate, "quantize: its input is activation(gate) * up, which lie so in A[M, 2K]", gate_names),
+    CHOICE(norm, "quantize: first normalize each row", norm_names),
+    FLAG(residual, "quantize: add a residual before the norm, and write out the sum"),
 };
 const int bsm_problem_option_count = BSM_COUNT(bsm_problem_options);
 

@@ -18,7 +18,6 @@ static bsm_status check_ranges(const bsm_problem *problem) {
     BSM_TRY(check_range("format a", problem->a, 1, BSM_FORMAT_END - 1));
     BSM_TRY(check_range("format b", problem->b, 0, BSM_FORMAT_END - 1));
     BSM_TRY(check_range("op", problem->op, 0, BSM_OP_END - 1));
-    BSM_TRY(check_range("reserved field", problem->reserved, 0, 0));
     BSM_TRY(check_range("m", problem->m, 0, BSM_DIMENSION_MAX));
     BSM_TRY(check_range("n", problem->n, 0, BSM_DIMENSION_MAX));
     BSM_TRY(check_range("k", problem->k, 0, BSM_DIMENSION_MAX));

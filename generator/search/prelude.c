@@ -100,6 +100,12 @@ void bsm_write_grouping(const bsm_problem *problem, bsm_buffer *source) {
     bsm_write_named(source, "int RAGGED_DIM", dimensions[problem->cut]);
 }
 
+void bsm_write_activation(bsm_activation activation, bsm_buffer *source) {
+    if (activation) bsm_write_include(source, "epilogue/activations.cuh");
+    bsm_buffer_add(source, "DEVICE float activate(float x) { return %s(x); }\n",
+                   activation ? bsm_activation_name(activation) : "");
+}
+
 void bsm_write_epilogue(const bsm_problem *problem, const bsm_scaling scaling[2], bsm_buffer *source) {
     const char *output = bsm_type_name(bsm_output_type(problem));
     bsm_buffer_add(source, "\n// The epilogue\n");
@@ -109,9 +115,7 @@ void bsm_write_epilogue(const bsm_problem *problem, const bsm_scaling scaling[2]
     bsm_write_bool(source, "HAS_BIAS", problem->bias == BSM_BIAS_VECTOR);
     bsm_write_bool(source, "HAS_RESIDUAL", problem->bias == BSM_BIAS_MATRIX);
     bsm_buffer_add(source, "constexpr Type BIAS_TYPE = %s, RESIDUAL_TYPE = %s, D_TYPE = %s;\n", output, output, output);
-    if (problem->activation) bsm_write_include(source, "epilogue/activations.cuh");
-    bsm_buffer_add(source, "DEVICE float activate(float x) { return %s(x); }\n",
-                   problem->activation ? bsm_activation_name(problem->activation) : "");
+    bsm_write_activation(problem->activation, source);
 }
 
 void bsm_write_microscales(const bsm_problem *problem, bsm_buffer *source) {

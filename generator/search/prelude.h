@@ -32,4 +32,7 @@ void bsm_write_grouping(const bsm_problem *problem, bsm_buffer *source);
 void bsm_write_epilogue(const bsm_problem *problem, const bsm_scaling scaling[2], bsm_buffer *source);
 void bsm_write_microscales(const bsm_problem *problem, bsm_buffer *source);
 
+// The function activate().
+void bsm_write_activation(bsm_activation activation, bsm_buffer *source);
+
 #endif

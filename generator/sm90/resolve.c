@@ -294,11 +294,14 @@ int bsm_sm90_usual_evict(const bsm_kernel *kernel) {
     return is_read_once && pays ? SM90_EVICT_B : SM90_EVICT_NONE;
 }
 
-// A deeper prefetch into L2 competes with the previous kernel.
+// A deeper prefetch into L2 competes with the previous kernel. One into shared memory delays the first loads of A,
+// which only a tile with few rows makes up for.
 int bsm_sm90_usual_prefetch(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
     if (!can_start_early(kernel)) return 0;
-    return kernel->problem.constant_b ? l->stages : l->swap && l->columns <= 32 ? BSM_MIN(4, l->stages) : 1;
+    const bool has_few_rows = l->swap && l->columns <= 32;
+    if (kernel->problem.constant_b) return has_few_rows ? l->stages : BSM_MIN(3, l->stages);
+    return has_few_rows ? BSM_MIN(4, l->stages) : 1;
 }
 
 static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {

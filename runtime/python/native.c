@@ -76,8 +76,19 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
 static const struct {
     const char *name;
     size_t offset;
-} roles[] = {ROLE(a),       ROLE(b),        ROLE(d),        ROLE(a_scales), ROLE(b_scales), ROLE(c), ROLE(global_scale),
-             ROLE(routing), ROLE(d_scales), ROLE(workspace)};
+} roles[] = {ROLE(a),
+             ROLE(b),
+             ROLE(d),
+             ROLE(a_scales),
+             ROLE(b_scales),
+             ROLE(c),
+             ROLE(global_scale),
+             ROLE(routing),
+             ROLE(d_scales),
+             ROLE(workspace),
+             ROLE(norm_weight),
+             ROLE(residual),
+             ROLE(new_residual)};
 enum { ROLE_COUNT = sizeof roles / sizeof roles[0] };
 
 static bool is_matrix(int role) {
@@ -100,14 +111,16 @@ static void free_call(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsu
 static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *capsule = NULL, *places = NULL;
     bound_call call = {.operands.size = sizeof call.operands};
-    if (!PyArg_ParseTuple(args, "OO!ff", &capsule, &PyTuple_Type, &places, &call.operands.alpha, &call.operands.beta) ||
+    if (!PyArg_ParseTuple(args, "OO!ffd", &capsule, &PyTuple_Type, &places, &call.operands.alpha, &call.operands.beta,
+                          &call.operands.epsilon) ||
         !(call.gemm = PyCapsule_GetPointer(capsule, GEMM)))
         return NULL;
     call.operands.workspace_bytes = bsm_workspace_bytes(call.gemm);
     for (int role = 0; role < ROLE_COUNT; role++) {
         PyObject *place = PyTuple_GetItem(places, role);
         long long stride = 0, group_stride = 0;
-        if (!place || !PyArg_ParseTuple(place, "iLLL", &call.tensors[role], &call.offsets[role], &stride, &group_stride))
+        if (!place ||
+            !PyArg_ParseTuple(place, "iLLL", &call.tensors[role], &call.offsets[role], &stride, &group_stride))
             return NULL;
         if (call.tensors[role] >= TENSORS_MAX) return PyErr_Format(PyExc_IndexError, "a launch has too many tensors");
         if (is_matrix(role))

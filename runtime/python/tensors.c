@@ -80,7 +80,7 @@ static bool fill_signature(PyObject *signature, PyObject *const *args, Py_ssize_
         if (argument == Py_None || PySet_Contains(args[VALUE_TYPES], type) == 1)
             item = Py_NewRef(argument);
         else if ((args[TENSOR_TYPES] == Py_None || PySet_Contains(args[TENSOR_TYPES], type) == 1) &&
-                 add_tensor(&d, argument, args[GRAD_ENABLED] == Py_True, i == 0 && args[ANY_ROWS] == Py_True))
+                 add_tensor(&d, argument, args[GRAD_ENABLED] == Py_True, i < PyLong_AsLong(args[ANY_ROWS])))
             item = PyObject_GetAttr(argument, names.device);
         if (!item) return false;
         PyTuple_SetItem(signature, i + 1, item);

@@ -7,6 +7,9 @@
 // The first pass of two fills the workspace with the amaxes of its blocks, repeated as need be.
 enum { BSM_AMAX_THREADS = 1024, BSM_AMAX_SLOTS = 256, BSM_CONVERT_SHARED_BYTES = 4 * 32 };
 
+// A norm has a partial sum in shared memory for each span of a row that one warp loads at once.
+enum { BSM_NORM_SPAN = 32 * 8 };
+
 typedef struct {
     bsm_view a, d, a_scales, d_scales;
     float *tensor_scale; // FP8's one scale, or NVFP4's global one, which may be null
@@ -18,6 +21,8 @@ typedef struct {
     unsigned prefetch_tiles; // of each block, fetched into L2 before the previous kernel has ended
     bsm_divisor tiles_across;
     int release_early;
+    float epsilon;
+    bsm_view norm_weight, residual, new_residual;
 } bsm_convert_args;
 
 #endif

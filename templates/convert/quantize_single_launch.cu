@@ -3,6 +3,7 @@
 //
 // Blocks tell each other their shares' amaxes through the workspace. Where other work keeps a block from starting, the
 // rest find its amax for themselves, and so none can hang.
+#include "convert/plain_input.cuh"
 #include "convert/quantize_tile.cuh"
 
 constexpr u32 UNKNOWN = 1u << 31; // above every amax

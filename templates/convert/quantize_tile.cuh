@@ -5,15 +5,12 @@
 #include "convert/tiles.cuh"
 #include "formats/quantization.cuh"
 
-using Tile = Vector<WIDE_TYPE>[VECTORS];
-
 constexpr bool MICROSCALED = SCALE_TYPE != FP32;
 constexpr bool TWO_PASSES = !STATIC_SCALE && (BLOCK_ROWS == 0 || SCALE_TYPE == E4M3);
 
-DEVICE void load(Tile &tile, const bsm_convert_args &args, Place first) {
-#pragma unroll
-    for (int r = 0; r < VECTORS; r++) tile[r].load(args, first.of_vector(r));
-}
+// plain_input.cuh, norm.cu and gate.cu each define these. The first runs before the previous kernel has ended.
+DEVICE void prefetch_parameters(const bsm_convert_args &args, Place first);
+DEVICE void load(Tile &tile, const bsm_convert_args &args, Place first);
 
 // ---- Amaxes, as the bits of an fp32 magnitude, which integers order rightly
 
@@ -154,7 +151,7 @@ DEVICE void quantize_tile(Tile &tile, const bsm_convert_args &args, Place first,
         store(tile, args, first, tensor_scale);
     } else if constexpr (LONG_ROWS) {
         quantize_long_rows(tile, args, first);
-    } else if constexpr (ALONG_ROWS || BLOCK_ROWS > 1) {
+    } else if constexpr (BLOCK_COLUMNS == 0 || BLOCK_ROWS > 1) {
         const u32 amax = amax_of<VECTORS, false>(tile);
         store(tile, args, first, scale_of_block<(ALONG_ROWS ? LANES : THREADS)>(args, first, amax, tensor_scale));
     } else {

@@ -13,7 +13,8 @@
 
 constexpr int VECTORS = TILE_ROWS * TILE_COLUMNS / VECTOR_SIZE / THREADS;
 
-// The threads that lie side by side. A thread's vectors go down the tile, or along its one row if that has one scale.
+// The threads that lie side by side. A thread's vectors go down the tile, or along its one row if that has one
+// scale or a norm.
 constexpr int LANES = ALONG_ROWS ? THREADS / TILE_ROWS : TILE_COLUMNS / VECTOR_SIZE;
 
 struct Place {
@@ -50,7 +51,7 @@ using StoredScale = Unsigned<BITS_OF<SCALE_TYPE>>::Type;
 
 template <Layout LAYOUT> DEVICE StoredScale *scale_at(const bsm_view &scales, u32 row, u32 column) {
     StoredScale *first = static_cast<StoredScale *>(scales.data);
-    if constexpr (LAYOUT == COLUMN_MAJOR) return first + row + column * scales.column_stride;
+    if constexpr (SCALE_TYPE == FP32) return first + row * scales.row_stride + column * scales.column_stride;
     return first + first_scale_of<LAYOUT>(row, scales.row_stride) + scale_past_first<LAYOUT>(column);
 }
 
@@ -77,8 +78,11 @@ template <Type TYPE> struct Vector {
     }
 
     DEVICE void load(const bsm_convert_args &args, Place at) {
+        load(args, at, address(args.a, at.stored<A_SHUFFLED>()));
+    }
+
+    DEVICE void load(const bsm_convert_args &args, Place at, const Unit *from) {
         *this = {};
-        const Unit *from = address(args.a, at.stored<A_SHUFFLED>());
         if (!is_inside(args, at)) return;
         if (A_ALIGNED && (WHOLE_VECTORS || at.column + VECTOR_SIZE <= args.columns)) {
 #pragma unroll
@@ -116,5 +120,7 @@ template <Type TYPE> struct Vector {
         return __uint_as_float(word);
     }
 };
+
+using Tile = Vector<WIDE_TYPE>[VECTORS];
 
 #endif

@@ -80,6 +80,16 @@ typedef struct {
     int rounding, static_scale, pow2_scales, inverse_global;
 } bsm_conversion_reference_args;
 
+// A norm or a gate may round a value either way if it lies near a tie. So its reference is a pair of bounds, which
+// stand for the A of two plain quantizers.
+typedef struct {
+    bsm_conversion_reference_args bounds[2]; // the lower and the upper; their peaks are the least and the greatest
+    bsm_array a, norm_weight, residual, new_residual; // the last is an image
+    bsm_array found_d, found_scales;
+    double epsilon;
+    int has_norm, is_gemma, is_interleaved, activation;
+} bsm_prologue_reference_args;
+
 typedef struct {
     const unsigned *found, *expected; // null expects the poison
     long long bytes;

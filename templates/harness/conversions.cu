@@ -1,6 +1,7 @@
 // The bytes that a conversion must write, from the formulas as the docs give them, and their comparison. It shares
 // no arithmetic with the kernels that it checks, but for the rough reciprocal that one upstream uses.
 #include "arch/streaming.cuh"
+#include "harness/activations.cuh"
 #include "harness/arrays.cuh"
 #include "roundings.cuh"
 
@@ -100,6 +101,13 @@ DEVICE Quantized by_nvfp4_scale(const Args &args, float x, float a) {
     return {s, x * (g / value_of(s, E4M3))};
 }
 
+DEVICE Quantized quantized(const Args &args, float x, float a) {
+    const float most = value_of(encoding_of(args.d.type).largest, args.d.type);
+    return args.d_scales.type == FP32   ? by_fp32_scale(args, x, a, most)
+           : args.d_scales.type == E8M0 ? by_mx_scale(args, x, a, most)
+                                        : by_nvfp4_scale(args, x, a);
+}
+
 // ---- Kernels
 
 DEVICE i64 stored_row(int layout, i64 row) { return layout == SHUFFLED ? shuffled_row(row) : row; }
@@ -123,7 +131,6 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void find_peaks(con
 
 extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void expect_quantized(const __grid_constant__ Args args) {
     const int type = args.d.type, scale_type = args.d_scales.type, together = type == E2M1 ? 2 : 1;
-    const float most = value_of(encoding_of(type).largest, type);
     if (args.global_scale && blockIdx.x + threadIdx.x == 0) *args.global_scale = global_scale_of(args);
     for_each_element(1, args.a.rows, args.a.columns / together, [&](i64, i64 row, i64 number) {
         const i64 first = number * together, to = stored_row(args.d.layout, row);
@@ -132,9 +139,7 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void expect_quantiz
         u32 codes = 0;
         for (int i = 0; i < together; i++) {
             const float x = value_at(args.a, row, first + i);
-            q = scale_type == FP32   ? by_fp32_scale(args, x, a, most)
-                : scale_type == E8M0 ? by_mx_scale(args, x, a, most)
-                                     : by_nvfp4_scale(args, x, a);
+            q = quantized(args, x, a);
             codes |= nearest(q.scaled, type) << 4 * i;
             if (type == E2M1) codes |= __float_as_uint(x) >> 31 << (4 * i + 3);
         }
@@ -143,6 +148,8 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void expect_quantiz
             write_bits(args.d_scales, 0, to / args.block_rows, first / args.block_k, q.scale);
     });
 }
+
+#include "harness/prologue.cuh"
 
 extern "C" __global__
 __launch_bounds__(BSM_HARNESS_THREADS) void expect_dequantized(const __grid_constant__ Args args) {

@@ -1,7 +1,7 @@
 """Compares `blocksmith shapes` with the layers that the transformers package builds, on the meta device.
 
 Usage: python against_transformers.py PATH/TO/blocksmith
-It needs torch and transformers, so `./run test` leaves it out.
+It needs torch and transformers, so `.ci/test-engines` runs it.
 """
 
 import collections

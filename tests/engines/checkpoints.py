@@ -202,7 +202,7 @@ def write(
         for name in ("q", "k") if family == "Qwen3" else ():
             add_plain(f"{block}.self_attn.{name}_norm.weight", torch.ones(config["head_dim"]))
         for name in "input", "post_attention":
-            add_plain(f"{block}.{name}_layernorm.weight", torch.ones(hidden))
+            add_plain(f"{block}.{name}_layernorm.weight", 1 + normal(hidden) / 4)
 
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "config.json").write_text(json.dumps(config))

@@ -112,11 +112,17 @@ static void draw_rows(uint64_t *seed, bsm_problem *problem) {
     problem->sm_limit = below(seed, 2) ? 0 : (int32_t)(1 + below(seed, 4)); // so that blocks loop
 }
 
-static bsm_problem draw_problem(uint64_t *seed, bsm_op op, int number) {
+static bsm_problem draw_problem(uint64_t *seed, bsm_op op, bool has_prologue, int number) {
     bsm_problem problem = {.op = op};
+    if (has_prologue && number % 2) problem.norm = (bsm_norm)(BSM_NORM_RMS + below(seed, 2));
+    if (has_prologue && number % 2) problem.residual = below(seed, 3) > 0;
+    if (has_prologue && !problem.norm) problem.gate = BSM_GATE_HALVES, problem.activation = BSM_ACTIVATION_SILU;
     do { // formats take turns
         problem.a = (bsm_format)(BSM_FORMAT_END - 1 - number++ % (BSM_FORMAT_END - BSM_FORMAT_FP8_BLOCK));
         problem.k = draw_size(seed, 900);
+        if (has_prologue)
+            problem.k = bsm_round_up(problem.k * (is_emulated() ? 1 : 1 + below(seed, 18)), BSM_FUSED_K_UNIT);
+        problem.static_scale = has_prologue && bsm_takes_two_passes(&(bsm_problem){.op = op, .a = problem.a});
         if (bsm_is_microscaled(problem.a)) problem.k = bsm_round_up(problem.k, bsm_format_of(problem.a)->block_k);
     } while (!is_valid(problem));
     for (int round = 0; round < 2 * bsm_problem_option_count; round++) {
@@ -125,7 +131,8 @@ static bsm_problem draw_problem(uint64_t *seed, bsm_op op, int number) {
                             : below(seed, 5) ? NULL
                                              : "1";
         bsm_problem changed = problem;
-        if (value && bsm_problem_set(&changed, option->name, value) == BSM_OK && is_valid(changed)) problem = changed;
+        if (!value || bsm_problem_set(&changed, option->name, value) != BSM_OK) continue;
+        if (is_valid(changed) && bsm_has_prologue(&changed) == has_prologue) problem = changed;
     }
     draw_rows(seed, &problem);
     expect_ok(bsm_problem_finish(&problem));
@@ -138,25 +145,34 @@ static int draw_value(uint64_t *seed, const bsm_param *param) {
     return BSM_MIN(param->min << below(seed, param->min > 1 ? 4 : 11), param->max);
 }
 
-static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, int number) {
-    const bsm_problem problem = draw_problem(seed, family->conversion, number);
+static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, bool has_prologue, int number) {
+    const bsm_problem problem = draw_problem(seed, family->conversion, has_prologue, number);
     for (;;) {
         bsm_config config = bsm_config_of(family);
         for (const bsm_param *const *param = family->params; *param; param++)
             for (int i = 0; i < (*param)->count; i++) config.values[(*param)->slot][i] = draw_value(seed, *param);
+        if (problem.norm) config.values[CONVERT_TILE][0] = 1, config.values[CONVERT_TILE][1] = 512 << below(seed, 6);
         bsm_kernel kernel;
         if (bsm_resolve(&problem, &rig.device, &config, &kernel) == BSM_OK) return kernel;
     }
 }
 
-static void expect_family_right(const char *name, int emulated_count, int card_count) {
+// A norm and a gate work in fp32, so their bounds hold only for values whose squares fit that.
+static sample_kind draw_kind(uint64_t *seed, const bsm_problem *problem) {
+    for (;;) {
+        const sample_kind kind = (sample_kind)below(seed, SAMPLE_KINDS);
+        if (!bsm_has_prologue(problem) || (kind != TINY && kind != HUGE && kind != EVERY_SIZE)) return kind;
+    }
+}
+
+static void expect_family_right(const char *name, bool has_prologue, int emulated_count, int card_count) {
     static bsm_kernel kernels[KERNELS_MAX];
     const bsm_family *family = NULL;
     expect_ok(bsm_family_find(name_in_this_run(name).text, &family));
     const int count = (is_emulated() ? emulated_count : card_count) / (tests_portable() ? 3 : 1);
     uint64_t seed = strlen(family->name);
     for (int i = 0; i < count; i++) {
-        kernels[i] = draw_kernel(&seed, family, i);
+        kernels[i] = draw_kernel(&seed, family, has_prologue, i);
         order_kernel(&kernels[i]);
     }
     int wrong = 0;
@@ -167,20 +183,40 @@ static void expect_family_right(const char *name, int emulated_count, int card_c
         for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++)
             options.padding[role] = below(&seed, 2) ? below(&seed, 40) : 0;
         draw_rows(&seed, &kernel->problem);
-        wrong += !is_right_on(kernel, options, i % SHAPES ? (sample_kind)below(&seed, SAMPLE_KINDS) : NORMAL);
+        wrong += !is_right_on(kernel, options, i % SHAPES ? draw_kind(&seed, &kernel->problem) : NORMAL);
     }
     assert_int_equal(wrong, 0);
 }
 
-TEST(random_quantizers_are_right) { expect_family_right("quantize", 20, 160); }
-TEST(random_dequantizers_are_right) { expect_family_right("dequantize", 10, 60); }
-TEST(random_scale_conversions_are_right) { expect_family_right("convert_scales", 6, 30); }
+TEST(random_quantizers_are_right) { expect_family_right("quantize", false, 20, 160); }
+TEST(random_norms_and_gates_are_right) { expect_family_right("quantize", true, 12, 120); }
+TEST(random_dequantizers_are_right) { expect_family_right("dequantize", false, 10, 60); }
+TEST(random_scale_conversions_are_right) { expect_family_right("convert_scales", false, 6, 30); }
+
+TEST(every_config_of_a_norm_gives_the_same_bytes) {
+    enum { ROWS = 8, K = 5000 };
+    static const char *const configs[] = {"quantize tile=1x8192 threads=128", "quantize tile=1x16384 threads=1024"};
+    static uint8_t codes[2][ROWS * K];
+    const bsm_problem problem = problem_of("quantize fp8-row %dx0x%d norm=rms unaligned_d=1 input=fp16", ROWS, K);
+    for (int i = 0; i < 2; i++) {
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, name_in_this_run(configs[i]).text);
+        const bsm_launcher launcher = launcher_of(&kernel);
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+        bsm_check_result check;
+        expect_ok(bsm_workload_check(&workload, &launcher, &check));
+        assert_true(check.right);
+        download(&workload, BSM_D, codes[i], sizeof codes[i]);
+        bsm_workload_destroy(&workload);
+    }
+    assert_memory_equal(codes[0], codes[1], sizeof codes[0]);
+}
 
 // ---- The check itself
 
-static void expect_caught(const char *honest, const char *planted, const char *verdict) {
-    const bsm_problem problem = problem_of("quantize nvfp4 5x0x48 d_scales=128x4");
-    const bsm_kernel kernel = kernel_of(&problem, &rig.device, name_in_this_run("quantize tile=32x128").text);
+static void expect_caught(const char *text, const char *honest, const char *planted, const char *verdict) {
+    const bsm_problem problem = problem_of("quantize %s", text);
+    const char *config = problem.norm ? "quantize tile=1x512 threads=64" : "quantize tile=32x128";
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, name_in_this_run(config).text);
     char *source = NULL;
     expect_ok(bsm_emit(&kernel, &source));
     char *changed = with_replacement(source, honest, planted);
@@ -200,8 +236,12 @@ static void expect_caught(const char *honest, const char *planted, const char *v
 }
 
 TEST(a_wrong_quantizer_fails_the_gate) {
-    expect_caught("block.row < args.scale_rows", "block.row < args.rows", "d_scales is wrong"); // padding is left
-    expect_caught("at.row < args.rows", "at.row <= args.rows", "d is wrong");                   // a row too many
+    const char *plain = "nvfp4 5x0x48 d_scales=128x4";
+    expect_caught(plain, "block.row < args.scale_rows", "block.row < args.rows",
+                  "d_scales is wrong");                                              // padding is left
+    expect_caught(plain, "at.row < args.rows", "at.row <= args.rows", "d is wrong"); // a row too many
+    expect_caught("fp8-1x128 5x0x384 norm=rms", "args.epsilon", "0.0f", "d_scales is wrong");
+    expect_caught("mxfp8 5x0x384 gate=halves activation=gelu", "return gelu(x)", "return gelu_tanh(x)", "d is wrong");
 }
 
 int main(int argc, char **argv) {
@@ -209,6 +249,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(every_formula_holds_on_every_kind_of_value),
         cmocka_unit_test(one_launch_may_make_both_passes),
         cmocka_unit_test(random_quantizers_are_right),
+        cmocka_unit_test(random_norms_and_gates_are_right),
+        cmocka_unit_test(every_config_of_a_norm_gives_the_same_bytes),
         cmocka_unit_test(random_dequantizers_are_right),
         cmocka_unit_test(random_scale_conversions_are_right),
         cmocka_unit_test(a_wrong_quantizer_fails_the_gate),

@@ -61,5 +61,6 @@ def install(folder):
     os.environ["BLOCKSMITH_NVRTC"] = os.path.join(folder, "libemulator_nvrtc.so")
     os.environ["BSM_EMULATOR_SKIP_REPLAYS"] = "1"  # only the tuner replays, for times that mean nothing here
     driver = Driver(folder)
-    _cuda.DEVICE_TYPE, _cuda.preparing, _cuda.launch = "cpu", driver.preparing, driver.launch
-    _cuda.empty = lambda shape, strides, dtype, _: torch.empty_strided(shape, strides, dtype=dtype)
+    _cuda.DEVICE_TYPE, _cuda.preparing, _cuda.launch_here = "cpu", driver.preparing, driver.launch
+    _cuda.current_device = lambda: None  # the index of the CPU
+    _cuda.empty_here = lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu")

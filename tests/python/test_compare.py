@@ -53,7 +53,7 @@ def test_each_kind_of_problem_is_posed_as_written(run, problem):
 
 def test_a_row_names_its_suite_and_winner_and_a_failure_costs_one_row(run, own_cache, tmp_path, monkeypatch):
     (tmp_path / "mine.lua").write_text('return product {dtype = "bf16", m = 24, n = 64, k = 128, groups = {2, 1}}')
-    monkeypatch.setattr(compare, "SUITES", tmp_path)
+    monkeypatch.setattr(compare, "SUITES", {"mine": tmp_path / "mine.lua"})
     (winner,) = blocksmith.tune("mm bf16 24x64x128", flags=["--config", "sm90_swap tile=32x64"])
     (row,) = run("mine", status=1)  # there are no operands for bmm
     assert (row["suite"], row["config"], row["note"]) == ("mine", winner["config"], "")

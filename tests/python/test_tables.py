@@ -32,4 +32,4 @@ def test_both_describe_a_format_alike(format):
 
 def test_a_launch_takes_the_roles_in_the_librarys_order():
     parameters = list(inspect.signature(_kernel.Kernel.launch).parameters)
-    assert (*parameters[1 : parameters.index("m")], "workspace") == _kernel.ROLES
+    assert (*parameters[1:], "workspace") == _kernel.ROLES[: len(parameters)]

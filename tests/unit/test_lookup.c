@@ -61,7 +61,9 @@ static int expect_no_hit_for_other_values(bsm_store *store, const bsm_problem *s
 }
 
 TEST(every_field_is_part_of_the_key) {
-    static const char *const bases[] = {"scaled_mm fp8-block 16x4096x4096",
+    static const char *const bases[] = {"scaled_mm mxfp8 16x4096x4096",
+                                        "quantize fp8-row 32x0x512 norm=rms",
+                                        "quantize fp8-row 32x0x1024 gate=halves activation=silu",
                                         "scaled_mm fp8-row 16x4096x2048",
                                         "bmm bf16 16x4096x1024",
                                         "grouped_masked bf16 16x512x256 groups=4 capacity=64",
@@ -79,7 +81,7 @@ TEST(every_field_is_part_of_the_key) {
     for (int i = 0; i < bsm_problem_option_count; i++) {
         const bsm_problem_option *option = &bsm_problem_options[i];
         listed_bytes += (size_t)option->bytes;
-        if (strcmp(option->name, "constant_b") == 0) continue; // it has a test of its own
+        if (strcmp(option->name, "constant_b") == 0) continue; // twins have a test of their own
         int tried = 0;
         for (int b = 0; b < BSM_COUNT(bases); b++) {
             const bsm_problem base = problem_of("%s", bases[b]);
@@ -91,16 +93,16 @@ TEST(every_field_is_part_of_the_key) {
     }
     assert_int_equal(bsm_round_up((int64_t)listed_bytes, sizeof(size_t)), sizeof(bsm_problem));
 
-    const bsm_problem block = problem_of("%s", bases[0]), batch = problem_of("%s", bases[2]);
+    const bsm_problem block = problem_of("%s", bases[0]), batch = problem_of("%s", bases[4]);
     assert_int_equal(origin_of(store, block), BSM_ORIGIN_EXACT);
     assert_int_equal(expect_no_hit_for_other_values(store, &block, "dtype", bsm_format_names, BSM_FORMAT_END), 9);
     assert_int_equal(expect_no_hit_for_other_values(store, &block, "n", numbers, 2), 2);
-    assert_int_equal(expect_no_hit_for_other_values(store, &block, "k", numbers, 2), 2);
+    assert_int_equal(expect_no_hit_for_other_values(store, &block, "k", (const char *[]){"32", "64"}, 2), 2);
     assert_int_equal(expect_no_hit_for_other_values(store, &batch, "op", (const char *[]){"mm"}, 1), 1);
     bsm_store_close(store);
 }
 
-TEST(a_winner_serves_with_and_without_constant_b_but_keeps_its_time_to_itself) {
+TEST(a_winner_serves_its_twins_but_keeps_its_time_to_itself) {
     bsm_store *store = open_store(CACHE, true);
     bsm_problem constant = layer(16);
     constant.constant_b = 1;
@@ -116,6 +118,7 @@ TEST(a_winner_serves_with_and_without_constant_b_but_keeps_its_time_to_itself) {
     free(table.entries);
 
     constant.m = 64;
+    constant.a_scales = BSM_COLUMN_MAJOR;
     put_winner(store, constant, "ours", SMALL_M);
     expect_ok(look_up(store, (bsm_lookup){.last_origin = BSM_ORIGIN_EXACT}, layer(64), 64, &table));
     assert_int_equal(table.entries[0].kernel.problem.constant_b, 0);
@@ -323,7 +326,7 @@ TEST(an_unproven_family_serves_only_where_its_source_was_checked) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         STORE_TEST(every_field_is_part_of_the_key),
-        STORE_TEST(a_winner_serves_with_and_without_constant_b_but_keeps_its_time_to_itself),
+        STORE_TEST(a_winner_serves_its_twins_but_keeps_its_time_to_itself),
         STORE_TEST(every_m_gets_a_valid_kernel_and_its_origin),
         STORE_TEST(steps_come_in_order_and_can_be_forbidden),
         STORE_TEST(a_stale_winner_hides_no_current_one),

@@ -70,7 +70,10 @@ static bsm_matrix *matrix_for(bsm_operands *x, bsm_role role) {
                                                   [BSM_GLOBAL_SCALE] = &x->global_scale,
                                                   [BSM_C] = &x->c,
                                                   [BSM_D] = &x->d,
-                                                  [BSM_D_SCALES] = &x->d_scales};
+                                                  [BSM_D_SCALES] = &x->d_scales,
+                                                  [BSM_NORM_WEIGHT] = &x->norm_weight,
+                                                  [BSM_RESIDUAL] = &x->residual,
+                                                  [BSM_NEW_RESIDUAL] = &x->new_residual};
     return matrices[role];
 }
 
@@ -83,13 +86,19 @@ static void place(bsm_operands *x, bsm_role role, const void *data) {
 
 // Each operand is dense, and alone in a slot of its own.
 static bsm_operands apart(const bsm_problem *problem) {
-    bsm_operands x = {sizeof x, problem->m, .alpha = 1, .beta = 1, .workspace = address(SLOT_BYTES)};
+    bsm_operands x = {sizeof x,
+                      problem->m,
+                      .alpha = 1,
+                      .beta = 1,
+                      .workspace = address(SLOT_BYTES),
+                      .epsilon = problem->norm ? 1e-6 : 0};
     for (bsm_role role = 0; role < BSM_ROLE_COUNT; role++) {
         const bsm_matrix_shape shape = bsm_shape_of(problem, problem->m, role);
         const bsm_lines lines = bsm_lines_of(&shape);
         if (shape.rows == 0) continue;
         if (role != BSM_ROUTING)
-            *matrix_for(&x, role) = (bsm_matrix){NULL, shape.is_contiguous ? 0 : lines.length, lines.count * lines.length};
+            *matrix_for(&x, role) =
+                (bsm_matrix){NULL, shape.is_contiguous ? 0 : lines.length, lines.count * lines.length};
         place(&x, role, address((int64_t)SLOT_BYTES * (2 + role)));
     }
     return x;
@@ -151,6 +160,8 @@ TEST(every_output_is_kept_from_every_other_buffer_and_inputs_may_share) {
         "grouped_offsets bf16 24x32x64 groups=4 cut=k a_layout=column b_layout=column",
         "quantize nvfp4 24x0x64 d_scales=128x4",
         "quantize fp8-tensor 24x0x64 static_scale=1",
+        "quantize fp8-1x128 24x0x256 norm=rms residual=1",
+        "quantize fp8-row 24x0x64 gate=halves activation=silu",
         "dequantize mxfp8 24x0x128",
         "convert_scales nvfp4 24x0x64 d_scales=8x4",
     };

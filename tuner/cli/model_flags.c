@@ -62,7 +62,8 @@ static void note_idle_flags(const bsm_problem *fields, const bsm_model *model) {
 bsm_status bsm_read_model_problems(const char *path, const bsm_draft *defaults, bsm_model_flags *given,
                                    bsm_problem_list *list) {
     BSM_TRY(bsm_parse_batches(given->tokens_text, &given->batches));
-    BSM_TRY(bsm_read_model(path, &(bsm_deployment){given->tp, given->ep, defaults->problem}, &given->model));
+    BSM_TRY(bsm_read_model(path, &(bsm_deployment){given->tp, given->ep, defaults->has_a_scales, defaults->problem},
+                           &given->model));
     note_idle_flags(&defaults->problem, &given->model);
     for (const bsm_layer *layer = given->model.layers; layer < given->model.layers + given->model.count; layer++) {
         if (layer->warning.text[0]) bsm_note("warning: %s: %s", layer->name, layer->warning.text);

@@ -5,7 +5,8 @@
 
 #include <inttypes.h>
 
-// check_memory holds the mismatches, the tensor's peak, the images and then the blocks' peaks.
+// check_memory holds the mismatches, the tensor's peak, the images and then the blocks' peaks. With a norm or a
+// gate, a second set of peaks and the two bounds on the input follow.
 enum { TENSOR_PEAK_AT = 128, IMAGES_AT = 256 };
 
 static bsm_status run(const bsm_workload *w, const char *name, int64_t rows, void *args) {
@@ -50,10 +51,42 @@ static bsm_conversion_reference_args reference_args_of(const bsm_workload *w) {
                                            .inverse_global = p->inverse_global};
 }
 
+static size_t peak_bytes(const bsm_workload *w) {
+    const bsm_array *scales = &w->parts[BSM_D_SCALES].array;
+    return (size_t)(scales->rows * scales->columns) * sizeof(float);
+}
+
+static size_t bound_bytes(const bsm_problem *p) { return (size_t)bsm_bytes_of(bsm_unquantized_type(p), p->m * p->k); }
+
+static bsm_prologue_reference_args prologue_args_of(const bsm_workload *w) {
+    const bsm_problem *p = &w->problem;
+    bsm_prologue_reference_args args = {.a = w->parts[BSM_A].array,
+                                        .norm_weight = w->parts[BSM_NORM_WEIGHT].array,
+                                        .residual = w->parts[BSM_RESIDUAL].array,
+                                        .new_residual = image_of(w, BSM_NEW_RESIDUAL),
+                                        .found_d = w->parts[BSM_D].array,
+                                        .found_scales = w->parts[BSM_D_SCALES].array,
+                                        .epsilon = bsm_workload_operands(w, 0).epsilon,
+                                        .has_norm = p->norm != BSM_NORM_NONE,
+                                        .is_gemma = p->norm == BSM_NORM_GEMMA,
+                                        .is_interleaved = p->gate == BSM_GATE_INTERLEAVED,
+                                        .activation = (int)p->activation};
+    const CUdeviceptr peaks = w->check_memory + image_at(w, BSM_ROLE_COUNT);
+    for (size_t i = 0; i < 2; i++) {
+        bsm_conversion_reference_args *bound = &args.bounds[i];
+        *bound = reference_args_of(w);
+        bound->peaks = bsm_pointer_to(peaks + i * peak_bytes(w));
+        bound->a.data = bsm_pointer_to(peaks + 2 * peak_bytes(w) + i * bound_bytes(p));
+        bound->a.columns = bound->a.row_stride = p->k;
+    }
+    return args;
+}
+
 static bsm_status prepare_images(bsm_workload *w) {
     const bsm_array *scales = &w->parts[BSM_D_SCALES].array;
     const size_t peaks_at = image_at(w, BSM_ROLE_COUNT),
-                 bytes = peaks_at + (size_t)(scales->rows * scales->columns) * sizeof(float);
+                 bytes = peaks_at + (bsm_has_prologue(&w->problem) ? 2 * (peak_bytes(w) + bound_bytes(&w->problem))
+                                                                   : peak_bytes(w));
     CUstream stream = w->harness->stream;
     BSM_TRY(BSM_CU(MemAlloc, &w->check_memory, bytes));
     BSM_TRY(BSM_CU(MemsetD8Async, w->check_memory, 0, bytes, stream));
@@ -69,7 +102,13 @@ bsm_status bsm_exact_compute_reference(bsm_workload *w) {
     const bsm_op op = w->problem.op;
     BSM_TRY(prepare_images(w));
     bsm_conversion_reference_args args = reference_args_of(w);
-    if (op == BSM_OP_QUANTIZE) BSM_TRY(run(w, "find_peaks", w->problem.m, &args));
+    if (bsm_has_prologue(&w->problem)) {
+        bsm_prologue_reference_args prologue = prologue_args_of(w);
+        BSM_TRY(run(w, "bound_input", w->problem.m, &prologue));
+        args = prologue.bounds[0];
+    } else if (op == BSM_OP_QUANTIZE) {
+        BSM_TRY(run(w, "find_peaks", w->problem.m, &args));
+    }
     const char *name = op == BSM_OP_QUANTIZE     ? "expect_quantized"
                        : op == BSM_OP_DEQUANTIZE ? "expect_dequantized"
                                                  : "expect_moved_scales";
@@ -99,6 +138,10 @@ static bsm_status compare(const bsm_workload *w, bsm_compare_images_args args, c
 
 bsm_status bsm_exact_verify(bsm_workload *w, size_t workspace_bytes, bsm_check_result *check) {
     *check = (bsm_check_result){.right = true};
+    if (bsm_has_prologue(&w->problem)) {
+        bsm_prologue_reference_args prologue = prologue_args_of(w);
+        BSM_TRY(run(w, "admit_outputs", w->problem.m, &prologue));
+    }
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         const bsm_workload_part *part = &w->parts[role];
         if (!bsm_workload_writes(w, role)) continue;

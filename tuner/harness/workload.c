@@ -6,7 +6,7 @@
 #include <stdlib.h>
 
 enum { GUARD_ALIGNMENT = 1024, SETS_MAX = 256 };
-static const float ALPHA = 0.75f, BETA = -1.5f;
+static const float ALPHA = 0.75f, BETA = -1.5f, EPSILON = 0x1p-7f; // large enough to show if it is dropped
 
 int bsm_timing_sets(const bsm_problem *problem, const bsm_device *device) {
     return (int)fmin(SETS_MAX, ceil(5.0 * (double)device->l2_bytes / fmax(bsm_problem_bytes(problem), 1)));
@@ -45,7 +45,7 @@ static bsm_status allocate_part(bsm_workload *w, bsm_role role) {
     bsm_workload_part *part = &w->parts[role];
     const int64_t stride =
         shape.is_contiguous ? lines.length : bsm_round_up(lines.length + w->options.padding[role], shape.stride_unit);
-    part->stride = repeats || (role == BSM_C && shape.is_contiguous) ? 0 : stride;
+    part->stride = repeats || ((role == BSM_C || role == BSM_NORM_WEIGHT) && shape.is_contiguous) ? 0 : stride;
     part->array = (bsm_array){.groups = shape.groups,
                               .rows = shape.rows,
                               .columns = shape.columns,
@@ -233,6 +233,7 @@ bsm_operands bsm_workload_operands(const bsm_workload *workload, int set) {
                              .m = workload->problem.m,
                              .alpha = is_addmm ? ALPHA : 1,
                              .beta = is_addmm ? BETA : 1,
+                             .epsilon = workload->problem.norm ? EPSILON : 0,
                              .workspace = bsm_pointer_to(workload->workspace),
                              .workspace_bytes = bsm_workspace_limit(&workload->problem)};
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {

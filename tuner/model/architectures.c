@@ -197,18 +197,19 @@ static void add_gpt_oss_block(builder *b) {
 typedef struct {
     const char *model_type, *class_name;
     void (*add_block)(builder *b);
+    bool is_fused; // each block is as Llama's: query, key and value; output; gate and up; down
 } architecture;
 
 static const architecture ARCHITECTURES[] = {
-    {"llama", "LlamaForCausalLM", add_llama_block},
-    {"mistral", "MistralForCausalLM", add_llama_block},
-    {"qwen2", "Qwen2ForCausalLM", add_qwen2_block},
-    {"qwen3", "Qwen3ForCausalLM", add_qwen3_block},
-    {"qwen2_moe", "Qwen2MoeForCausalLM", add_qwen2_moe_block},
-    {"qwen3_moe", "Qwen3MoeForCausalLM", add_qwen3_moe_block},
-    {"mixtral", "MixtralForCausalLM", add_mixtral_block},
-    {"deepseek_v3", "DeepseekV3ForCausalLM", add_deepseek_block},
-    {"gpt_oss", "GptOssForCausalLM", add_gpt_oss_block},
+    {"llama", "LlamaForCausalLM", add_llama_block, true},
+    {"mistral", "MistralForCausalLM", add_llama_block, true},
+    {"qwen2", "Qwen2ForCausalLM", add_qwen2_block, true},
+    {"qwen3", "Qwen3ForCausalLM", add_qwen3_block, true},
+    {"qwen2_moe", "Qwen2MoeForCausalLM", add_qwen2_moe_block, false},
+    {"qwen3_moe", "Qwen3MoeForCausalLM", add_qwen3_moe_block, false},
+    {"mixtral", "MixtralForCausalLM", add_mixtral_block, false},
+    {"deepseek_v3", "DeepseekV3ForCausalLM", add_deepseek_block, false},
+    {"gpt_oss", "GptOssForCausalLM", add_gpt_oss_block, false},
 };
 
 // A model that borrows an architecture may keep its class under a type of its own.
@@ -238,7 +239,14 @@ bsm_status bsm_list_weights(const json_object *config, bsm_weights *weights) {
     *weights = (bsm_weights){.all = calloc((size_t)blocks * BLOCK_WEIGHTS_MAX + 1, sizeof *weights->all)};
     if (!weights->all) return BSM_OUT_OF_MEMORY();
 
-    for (; b.block < blocks; b.block++) chosen->add_block(&b);
+    for (; b.block < blocks; b.block++) {
+        bsm_weight *block = weights->all + weights->count;
+        chosen->add_block(&b);
+        if (!chosen->is_fused) continue;
+        block[0].fused_input = b.block == 0 ? BSM_FIRST_NORM : BSM_RESIDUAL_NORM;
+        block[2].fused_input = BSM_RESIDUAL_NORM;
+        block[3].fused_input = BSM_SWIGLU;
+    }
     weights->all[weights->count++] = (bsm_weight){
         "lm_head", "lm_head", BSM_HEAD, BSM_SHARDS_N, {part_of(&b, "vocab_size", 1)}, .other_side = b.hidden};
     return b.config.status;

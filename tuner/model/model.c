@@ -46,6 +46,8 @@ static bsm_status make_layer(const bsm_weight *weight, const bsm_deployment *dep
     keep_fields_of_format(p);
     keep_fields_of_op(weight, p);
     BSM_TRY(bsm_take_share(weight, deployment, layer));
+    const bool has_block_scales = bsm_format_of(p->a)->scaling == BSM_PER_BLOCK && weight->kind != BSM_EXPERTS;
+    if (has_block_scales && !deployment->has_a_scales) p->a_scales = BSM_COLUMN_MAJOR;
 
     // A server's rows lie back to back.
     p->unaligned_ab |= bsm_bytes_of(bsm_format_of(p->b)->element, p->k) % ALIGNMENT_BYTES != 0;
@@ -76,6 +78,18 @@ static bsm_status make_quantizer(const bsm_weight *weight, const bsm_problem *pr
     return bsm_problem_finish(&layer->problem);
 }
 
+// False if no kernel does both.
+static bool fuse_into_quantizer(const bsm_weight *weight, bsm_layer *quantizer) {
+    bsm_problem *p = &quantizer->problem;
+    const bool is_gate = weight->fused_input == BSM_SWIGLU;
+    snprintf(quantizer->name, sizeof quantizer->name, "%s_%s", weight->name, is_gate ? "gate" : "norm");
+    p->gate = is_gate ? BSM_GATE_HALVES : BSM_GATE_NONE;
+    p->activation = is_gate ? BSM_ACTIVATION_SILU : BSM_ACTIVATION_NONE;
+    p->norm = is_gate ? BSM_NORM_NONE : BSM_NORM_RMS;
+    p->residual = weight->fused_input == BSM_RESIDUAL_NORM;
+    return bsm_problem_finish(p) == BSM_OK;
+}
+
 static bsm_status add_layer(const bsm_layer *layer, bsm_model *model) {
     for (bsm_layer *known = model->layers; known < model->layers + model->count; known++) {
         if (strcmp(known->name, layer->name) != 0 || !bsm_layer_has(known, &layer->problem)) continue;
@@ -95,6 +109,9 @@ static bsm_status add_layers_of(const bsm_weight *weight, const bsm_deployment *
     if (weight->kind != BSM_EXPERTS && bsm_format_of(product.problem.a)->scaled) {
         BSM_TRY(make_quantizer(weight, &product.problem, plain, &quantizer));
         BSM_TRY(add_layer(&quantizer, model));
+        const bool is_padded = weight->sharding == BSM_SHARDS_K && product.warning.text[0];
+        if (weight->fused_input && !is_padded && fuse_into_quantizer(weight, &quantizer))
+            BSM_TRY(add_layer(&quantizer, model));
     }
     return add_layer(&product, model);
 }

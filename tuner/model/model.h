@@ -23,6 +23,7 @@ typedef struct {
 typedef struct {
     int tp;             // ranks
     int ep;             // divides tp: the experts fall into this many sets, each cut over tp / ep ranks
+    bool has_a_scales;  // whether `fields` says how the activations' scales lie
     bsm_problem fields; // each goes to the layers that can have it. A dtype overrides the quantization config.
 } bsm_deployment;
 

@@ -22,6 +22,9 @@ typedef struct {
     bool static_scale; // the checkpoint holds the input's scale
 } bsm_formats;
 
+// What comes just before a weight, where the vLLM plug-in does it in the quantizer.
+typedef enum { BSM_NOTHING_FUSED, BSM_FIRST_NORM, BSM_RESIDUAL_NORM, BSM_SWIGLU } bsm_fused_input;
+
 enum { BSM_PARTS_MAX = 3 };
 
 typedef struct {
@@ -34,6 +37,7 @@ typedef struct {
     bool has_bias, fp32_out;
     int experts, experts_per_token;
     bsm_formats formats;
+    bsm_fused_input fused_input;
 } bsm_weight;
 
 typedef struct {

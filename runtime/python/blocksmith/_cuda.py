@@ -25,18 +25,23 @@ def preparing(device: torch.device, problem: str) -> Iterator[None]:
 
 # The public ways to allocate, and to ask for the device and the stream, each take about as long as a launch. These are
 # the ones that Inductor's code uses.
-_empty_strided_cuda: Callable[..., torch.Tensor] = guards._empty_strided_cuda  # type: ignore[attr-defined]
+empty_here: Callable[..., torch.Tensor] = guards._empty_strided_cuda  # type: ignore[attr-defined]
+current_device: Callable[[], int | None] = getattr(torch._C, "_cuda_getDevice", lambda: None)  # CPU builds lack it
+
+
+def launch_here(calls: tuple[_native.Call, ...], m: int, tensors: tuple[torch.Tensor | None, ...], index: int) -> None:
+    """Enqueues on the current stream of the current device, which has this index."""
+    _native.launch(calls, m, tensors, torch._C._cuda_getCurrentRawStream(index))
 
 
 def empty(shape: tuple[int, ...], strides: tuple[int, ...], dtype: torch.dtype, device_index: int) -> torch.Tensor:
-    if torch._C._cuda_getDevice() != device_index:
+    if current_device() != device_index:
         return torch.empty_strided(shape, strides, dtype=dtype, device=torch.device("cuda", device_index))
-    return _empty_strided_cuda(shape, strides, dtype)
+    return empty_here(shape, strides, dtype)
 
 
-def launch(calls: tuple[_native.Call, ...], m: int, tensors: tuple[torch.Tensor | None, ...], device_index: int) -> None:
-    """Enqueues on the device's current stream."""
-    if torch._C._cuda_getDevice() != device_index:
-        with torch.cuda.device(device_index):
-            return launch(calls, m, tensors, device_index)
-    _native.launch(calls, m, tensors, torch._C._cuda_getCurrentRawStream(device_index))
+def launch(calls: tuple[_native.Call, ...], m: int, tensors: tuple[torch.Tensor | None, ...], index: int) -> None:
+    if current_device() == index:
+        return launch_here(calls, m, tensors, index)
+    with torch.cuda.device(index):
+        launch_here(calls, m, tensors, index)

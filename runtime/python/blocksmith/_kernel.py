@@ -32,6 +32,7 @@ class Kernel:
         alpha: float = 1,
         beta: float = 1,
         tensors: Sequence[str] | None = None,
+        epsilon: float = 0,
     ) -> None:
         gemm, self.workspace_bytes = _cache.load(problem, device) or (None, 0)
         self.m, self.device_index = problem.m, device.index
@@ -42,7 +43,7 @@ class Kernel:
             if tensors:
                 index = tensors.index(view.name) if view else -1
             places.append((index, view.offset, view.stride, view.group_stride) if view else (index, 0, 0, 0))
-        self.call = None if gemm is None else _native.bind(gemm, tuple(places), alpha, beta)
+        self.call = None if gemm is None else _native.bind(gemm, tuple(places), alpha, beta, epsilon)
 
     def launch(
         self,

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from . import _cache
 from ._checkpoints import has_layer, read_layer
 from ._formats import FLOAT_NAMES, WHOLE, check_choice, operand_formats
+from ._layer import rounding_for
 from ._linear_op import linear as linear_op
-from ._linear_op import rounding_for
 from ._quantize import quantize
 from ._views import check_dimensions, check_dtype, check_shape, check_stored_as
 
@@ -154,7 +154,7 @@ class Linear(nn.Module):
             dtype = torch.get_autocast_dtype(rows.device.type)
             rows, bias = rows.to(self._input_dtype or rows.dtype), None if bias is None else bias.to(dtype)
         tensors = rows, weight, scales, bias, *rest
-        values = self.format, dtype, self.constant_weight, False, 0, None
+        values = self.format, dtype, self.constant_weight, False, False, 0, None
         output: Tensor = linear_op(*tensors, *values)
         if is_eager and not is_cast and (shortcut := linear_op.shortcut(tensors, values)):
             _cache.keep_plan((id(self), self.format, self.constant_weight), shortcut)

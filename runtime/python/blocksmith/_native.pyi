@@ -20,7 +20,9 @@ def describe(gemm: Gemm, m: int, /) -> tuple[str, int, int]:
 def role_names() -> tuple[str, ...]:
     """The fields of bsm_operands that hold an address, in the order that `bind` takes them."""
 
-def bind(gemm: Gemm, places: tuple[tuple[int, int, int, int], ...], alpha: float, beta: float, /) -> Call:
+def bind(
+    gemm: Gemm, places: tuple[tuple[int, int, int, int], ...], alpha: float, beta: float, epsilon: float, /
+) -> Call:
     """What stays the same from launch to launch.
 
     A role's place is the index of its tensor or -1, its offset in bytes, its stride and its group stride.
@@ -35,12 +37,12 @@ def signature(
     value_types: frozenset[type],
     tensor_types: frozenset[type] | None,
     grad: bool,
-    any_rows: bool,
+    any_rows: int,
     /,
 ) -> Hashable | None:
     """All that a plan may depend on: the values, and each tensor's device, type, shape, strides and alignment.
 
-    With `any_rows`, the first argument's first size is left out. With no `tensor_types`, any subclass will do.
+    The first `any_rows` arguments' first size is left out. With no `tensor_types`, any subclass will do.
     The result is None if an argument is of another type, is not strided, has no memory, is lazily negated, or requires
     a gradient while `grad` is enabled.
     """

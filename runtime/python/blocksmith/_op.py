@@ -64,7 +64,7 @@ class Op:
         parameters: As in a schema.
         plan: Checks a call, and returns the function that runs any call with the same signature.
         fake: Makes the outputs from the parameters without looking at sizes, so that they may stay symbolic.
-        any_rows: A plan serves any number of rows in the first argument.
+        any_rows: A plan serves any number of rows in this many of the first arguments.
     """
 
     def __init__(
@@ -75,7 +75,7 @@ class Op:
         fake: Callable[..., Any],
         *,
         outputs: tuple[str, ...] = ("out",),
-        any_rows: bool = False,
+        any_rows: int = 0,
         save: Callable[..., None] | None = None,
         backward: Callable[..., Any] | None = None,
     ) -> None:

@@ -11,14 +11,14 @@ from blocksmith import _cuda, _native
 
 
 def main(folder):
-    captured, launch = [], _cuda.launch
+    captured, launch = [], _cuda.launch_here
 
     def counting(calls, m, *rest):
         if torch.cuda.is_current_stream_capturing():
-            captured.append(m)
+            captured.extend([m] * len(calls))
         launch(calls, m, *rest)
 
-    _cuda.launch = counting
+    _cuda.launch_here = counting
     llm = LLM(
         folder,
         skip_tokenizer_init=True,

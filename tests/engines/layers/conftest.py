@@ -34,13 +34,13 @@ def cache(tmp_path_factory):
 @pytest.fixture
 def launches(monkeypatch):
     """The M of each kernel that we launch."""
-    seen, launch = [], _cuda.launch
+    seen, launch = [], _cuda.launch_here
 
     def counting(calls, m, *rest):
         seen.extend([m] * len(calls))
         launch(calls, m, *rest)
 
-    monkeypatch.setattr(_cuda, "launch", counting)
+    monkeypatch.setattr(_cuda, "launch_here", counting)
     return seen
 
 

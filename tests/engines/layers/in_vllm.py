@@ -27,6 +27,7 @@ from vllm.plugins import load_general_plugins
 load_general_plugins()
 
 LOGGER, PLUGIN_GROUP = "vllm.blocksmith", "vllm.general_plugins"
+FUSES = True
 FAMILY = "Llama"  # its Qwen3 has no bias on a layer that is cut along K
 UNKNOWN_KINDS = ("mxfp8",)  # only its MiniMax models know these tensors' names
 

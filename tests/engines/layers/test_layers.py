@@ -1,6 +1,7 @@
 """An engine builds and loads a model through our plug-in, and each of its layers is compared with float64."""
 
 import json
+import re
 import subprocess
 
 import pytest
@@ -104,6 +105,58 @@ def test_reloaded_weights_are_served(engine, name, tmp_path):
     assert {name: parameter.data_ptr() for name, parameter in model.named_parameters()} == addresses
 
 
+class WithoutAttention(torch.nn.Module):
+    """Gives the queries as they are, since the engine's attention needs a GPU."""
+
+    def __init__(self, attention):
+        super().__init__()
+        self.qkv_proj, self.o_proj = attention.qkv_proj, attention.o_proj
+
+    def forward(self, positions, hidden_states):
+        return output_of(self.o_proj, output_of(self.qkv_proj, hidden_states)[:, :256])
+
+
+def block_in_float64(checkpoint, index, x, residual):
+    """Rounds where the fused kernels do."""
+
+    def tensor(name):
+        return checkpoint.values[f"model.layers.{index}.{name}.weight"]
+
+    def linear(name, x):
+        return (input_values(x.bfloat16(), checkpoint.kind) @ tensor(name).t()).bfloat16().double()
+
+    def norm(name, x):
+        return x * (x.square().mean(-1, keepdim=True) + checkpoint.config["rms_norm_eps"]).rsqrt() * tensor(name)
+
+    residual = (x.double() + (0 if residual is None else residual.double())).bfloat16().double()
+    queries = linear("self_attn.q_proj", norm("input_layernorm", residual))
+    residual = (residual + linear("self_attn.o_proj", queries)).bfloat16().double()
+    gate, up = (linear(f"mlp.{part}_proj", norm("post_attention_layernorm", residual)) for part in ("gate", "up"))
+    return linear("mlp.down_proj", torch.nn.functional.silu(gate) * up), residual
+
+
+@pytest.mark.parametrize("name", ["fp8-block", "fp8-static", "ct-row", "ct-mxfp8"])
+def test_a_blocks_norms_and_gate_run_in_its_quantizers(engine, name, tmp_path, launches, monkeypatch):
+    if not engine.FUSES:
+        pytest.skip("this engine keeps its own norms and gates")
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # or Dynamo asks for the GPU's random state
+    checkpoint = write(engine, tmp_path, name, layers=2, rms_norm_eps=0.25)
+    x, residual = normal(11, 256), None  # a batch that goes in two pieces
+    for index, block in enumerate(engine.load(tmp_path).model.layers):
+        block.self_attn = WithoutAttention(block.self_attn)
+        expected = block_in_float64(checkpoint, index, x, residual)
+        launches.clear()
+        torch.compiler.reset()
+        with torch.no_grad():
+            results = block(None, x, residual)
+            assert launches == [8, 8, 3, 3] * 4
+            compiled = torch.compile(block, backend="aot_eager", fullgraph=True, dynamic=True)(None, x, residual)
+        for result, again, exact in zip(results, compiled, expected, strict=True):
+            assert same_bits(result, again)
+            assert (result - exact).norm() < 0.03 * exact.norm()  # a value near a tie may take the next FP8 code
+        x, residual = results
+
+
 @pytest.mark.parametrize(("name", "expected"), [("fp8-block", [8, 8, 8, 8, 3, 3]), ("bf16", [])])
 def test_a_batch_beyond_what_was_loaded(engine, name, expected, tmp_path, launches):
     checkpoint = write(engine, tmp_path, name)
@@ -138,7 +191,8 @@ def test_a_tuned_model_is_served_with_no_compiler_and_no_miss(engine, name, tp, 
     assert output_of(model.model.layers[0].mlp.down_proj, normal(M, 384 // tp)).isfinite().all()
     assert log[0].endswith("took 5 layers, of which 0 are untuned, and left 0")
     assert (tmp_path / "misses.csv").read_text() == "problem\n"
-    assert len(_cache._cache.loaded) == len(winners) and not _cache.settings().compile
+    unasked = [row for row in winners if not engine.FUSES and re.search(" (norm|gate)=", row["problem"])]
+    assert len(_cache._cache.loaded) == len(winners) - len(unasked) and not _cache.settings().compile
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -150,7 +204,9 @@ def test_the_planner_lists_what_the_plug_in_asks_for(engine, name, tmp_path):
     def listed(*flags):
         return {json.dumps(row | {"layer": None, "count": None, "tokens": None}) for row in run_cli("shapes", *flags)}
 
-    assert listed("--model", tmp_path, "--tp=2", "--tokens=8") == listed(*(f"--problem={text}" for text in asked))
+    planned = listed("--model", tmp_path, "--tp=2", "--tokens=8")
+    fused = {row for row in planned if json.loads(row)["norm"] or json.loads(row)["gate"]}
+    assert listed(*(f"--problem={text}" for text in asked)) == (planned if engine.FUSES else planned - fused)
 
 
 @pytest.mark.parametrize("name", ["fp8-block", "bf16"])

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from .. import _cache, _native
 from .._cache import Problem
 from .._formats import FLOAT_NAMES
-from .._linear_op import Layer
+from .._layer import Layer
 from .._linear_op import linear as linear_op
 from .._op import Op, Run
 from .parameters import Unservable
@@ -61,7 +61,7 @@ def _plan_few_rows(*_: Any) -> Run:
         if input.size(0) > max_rows:
             return nn.functional.linear(input, weight, bias)  # as the engine would
         format = FLOAT_NAMES[weight.dtype]
-        return linear_op.run(input, weight, None, bias, None, None, format, input.dtype, True, False, 0, None)
+        return linear_op.run(input, weight, None, bias, None, None, format, input.dtype, True, False, False, 0, None)
 
     return run
 
@@ -72,7 +72,7 @@ _linear_for_few_rows = Op(
     "Tensor input, Tensor weight, Tensor? bias, SymInt max_rows",
     _plan_few_rows,
     lambda input, weight, *_: input.new_empty((input.size(0), weight.size(0))),
-    any_rows=True,
+    any_rows=1,
 )
 
 
@@ -92,5 +92,5 @@ def linear(
         output = _linear_for_few_rows(input, weight, bias, max_rows, None)
     else:
         tensors = input, weight, scales, bias, global_scale, input_scale
-        output = linear_op(*tensors, format, input.dtype, True, batch_invariant, max_rows, None)
+        output = linear_op(*tensors, format, input.dtype, True, batch_invariant, True, max_rows, None)
     return output

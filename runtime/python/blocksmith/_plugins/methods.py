@@ -8,7 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._linear_op import fused_linear
 from . import kernels
+from .fusion import Deferred
 from .parameters import Layout
 
 
@@ -27,8 +29,9 @@ class Method:
 
     call: Call
 
-    def apply(self, layer: nn.Module, x: Tensor, bias: Tensor | None = None) -> Tensor:
-        if not isinstance(x, Tensor):
+    def apply(self, layer: nn.Module, x: Tensor | Deferred, bias: Tensor | None = None) -> Tensor:
+        input = x.input if isinstance(x, Deferred) else x
+        if not isinstance(input, Tensor):
             raise TypeError(f"this model gives a linear layer a {type(x).__name__}; serve it without BLOCKSMITH_PLUGIN")
         call, layout = self.call, self.call.layout
         weight, scales, global_scale, input_scale = [
@@ -41,17 +44,28 @@ class Method:
         if input_scale is not None:
             input_scale = input_scale[:1]
         if call.has_bias and bias is None:  # under row parallelism, on all ranks but the first
-            bias = x.new_zeros(weight.size(0))
-        rows = x.reshape(-1, x.size(-1))
-        if scales is None:  # SGLang leaves this cast to the head
-            rows = rows.to(weight.dtype)
-        if layout.padding != (0, 0):
-            rows = nn.functional.pad(rows, layout.padding)
-        tensors = rows, weight, scales, bias if call.has_bias else None, global_scale, input_scale
-        output = kernels.linear(*tensors, layout.format, call.batch_invariant, call.max_rows)
+            bias = input.new_zeros(weight.size(0))
+        weights = weight, scales, bias if call.has_bias else None, global_scale, input_scale
+        rows = input.reshape(-1, input.size(-1))
+        if isinstance(x, Deferred):
+            output = self._apply_fused(x, rows, weights)
+        else:
+            if scales is None:  # SGLang leaves this cast to the head
+                rows = rows.to(weight.dtype)
+            if layout.padding != (0, 0):
+                rows = nn.functional.pad(rows, layout.padding)
+            output = kernels.linear(rows, *weights, layout.format, call.batch_invariant, call.max_rows)
         if bias is not None and not call.has_bias:
             output = output + bias
-        return output.view(*x.shape[:-1], weight.size(0))
+        return output.view(*input.shape[:-1], weight.size(0))
+
+    def _apply_fused(self, x: Deferred, rows: Tensor, weights: tuple[Tensor | None, ...]) -> Tensor:
+        residual = None if x.residual is None else x.residual.reshape(rows.shape)
+        options = self.call.layout.format, x.epsilon, x.activation, self.call.batch_invariant, self.call.max_rows
+        outputs: list[Tensor] = fused_linear(rows, residual, x.norm_weight, *weights, *options, None, None)
+        if residual is not None:
+            x.new_residual = outputs[1].view(x.input.shape)
+        return outputs[0]
 
 
 class QuantizedMethod(Method):

@@ -18,8 +18,8 @@ from torch import Tensor, nn
 
 from .. import __version__
 from .._formats import FLOAT_NAMES
-from .._linear_op import Layer
-from . import kernels
+from .._layer import Layer, Prologue
+from . import fusion, kernels
 from .hooks import Hook
 from .methods import Call, Method, QuantizedMethod, is_unquantized
 from .parameters import Layout, Replacement, Unservable, is_128x128, read_layout
@@ -50,6 +50,7 @@ class Takeover(ABC):
         self.max_rows, self.batch_invariant, self.force = max_rows, batch_invariant, force
         self._refusals: dict[nn.Module, str] = {}
         self._untuned: set[nn.Module] = set()
+        self._loaded: dict[nn.Module, Layer] = {}
 
     @abstractmethod
     def is_linear(self, layer: nn.Module) -> bool: ...
@@ -73,6 +74,14 @@ class Takeover(ABC):
     def withdraw_promises(self, layer: nn.Module) -> None:  # noqa: B027
         """Removes what the engine's method has noted on a layer about its own kernel."""
 
+    def has_plain_norms(self, block: nn.Module) -> bool:
+        """Whether the block's two RMSNorms are known to feed only its linear layers and its residual, as Llama's do."""
+        return False
+
+    def has_plain_gate(self, block: nn.Module) -> bool:
+        """Whether its MLP's SwiGLU is known to feed only the layer behind it."""
+        return False
+
     def hook(self, method: type) -> Hook:
         """The hook by which we may take the layers of one of the engine's quantized methods."""
         geometry = "input_size_per_partition", "output_partition_sizes", "input_size", "output_size"
@@ -92,6 +101,7 @@ class Takeover(ABC):
                 _fingerprint.update(f"{method.call.batch_invariant} {method.call.max_rows}".encode())
             else:
                 reasons[self._refusals.get(layer, f"no kernel of ours does the work of {type(method).__name__}")] += 1
+        self._fuse(model)
         why = "; ".join(f"{count}: {reason}" for reason, count in reasons.most_common())
         self.log.log(
             logging.INFO if taken else logging.WARNING,
@@ -126,10 +136,48 @@ class Takeover(ABC):
         max_rows = kernels.rows_to_load(layout.format, self.max_rows, self.batch_invariant)
         call = Call(layout, self.adds_bias(layer), self.batch_invariant, max_rows)
         options = {"has_bias": call.has_bias, "has_input_scale": layout.input_scale is not None}
-        options |= {"constant_weight": True, "batch_invariant": call.batch_invariant}
-        if not kernels.load(Layer(layout.format, n, k, dtype, dtype, **options), max_rows, device):
+        options |= {"constant_weight": True, "batch_invariant": call.batch_invariant, "prefers_column_scales": True}
+        self._loaded[layer] = Layer(layout.format, n, k, dtype, dtype, **options)
+        if not kernels.load(self._loaded[layer], max_rows, device):
             self._untuned.add(layer)
         return call
+
+    # ---- Norms and gates
+
+    def _fuse(self, model: nn.Module) -> None:
+        first_norm = [fusion.FIRST_NORM]  # the first block has no residual yet
+        block: Any
+        for name, block in list(model.named_modules()):
+            has_plain_norms, has_plain_gate = self.has_plain_norms(block), self.has_plain_gate(block)
+            if has_plain_norms:
+                takes_first = self._load_prologues(block.self_attn.qkv_proj, fusion.NORM, *first_norm)
+                if takes_first and self._load_prologues(block.mlp.gate_up_proj, fusion.NORM):
+                    fusion.defer_norms(block)
+                    _fingerprint.update(f"{name} norms".encode())
+                first_norm = []
+            if has_plain_gate and self._load_prologues(block.mlp.down_proj, fusion.GATE):
+                fusion.defer_gate(block)
+                _fingerprint.update(f"{name} gate".encode())
+
+    def _load_prologues(self, layer: Any, *prologues: Prologue) -> bool:
+        """Says whether the layer can do them in its quantizer."""
+        method = layer.quant_method
+        if not isinstance(method, Method) or method.call.layout.padding != (0, 0):
+            return False
+        loaded, device = self._loaded[layer], getattr(layer, method.call.layout.weight).device
+        if loaded.input_format.scale is None:
+            return False
+        try:
+            tuned = [kernels.load(replace(loaded, prologue=each), method.call.max_rows, device) for each in prologues]
+        except (
+            ValueError,
+            RuntimeError,
+        ) as error:  # such as a kernel that the cache lacks and that may not be compiled
+            self.log.debug("blocksmith leaves a norm or a gate unfused: %s", error)
+            return False
+        if not all(tuned):
+            self._untuned.add(layer)
+        return True
 
     # ---- 16-bit layers
 

@@ -11,6 +11,8 @@ from typing import Any
 from torch import Tensor, nn
 from vllm import envs
 from vllm.model_executor.layers import linear
+from vllm.model_executor.layers.activation import SiluAndMul
+from vllm.model_executor.layers.layernorm import RMSNorm
 from vllm.model_executor.layers.vocab_parallel_embedding import UnquantizedEmbeddingMethod
 from vllm.model_executor.model_loader.base_loader import BaseModelLoader
 from vllm.model_executor.parameter import ChannelQuantScaleParameter
@@ -36,6 +38,8 @@ _METHODS = {
     ],
 }
 _SCHEMES = {f"CompressedTensors{name}" for name in ("W8A8Fp8", "W8A8Mxfp8", "W4A4Fp4", "W4A4Mxfp4")}
+# The models whose blocks run as Llama's, by their modules. Others derive from their classes, even under the same names.
+_PLAIN_MODELS = {f"vllm.model_executor.models.{name}" for name in ("llama", "mistral", "qwen2", "qwen3")}
 # The others restore tensors that were already repacked for vLLM's kernels.
 _CHECKPOINT_LOADERS = {"DefaultModelLoader", "DummyModelLoader", "RunaiModelStreamerLoader"}
 
@@ -58,6 +62,7 @@ class _Takeover(Takeover):
     def __init__(self, config: Any, model_config: Any, force: bool) -> None:
         max_rows = config.scheduler_config.max_num_batched_tokens
         super().__init__(max_rows=max_rows, batch_invariant=bool(envs.VLLM_BATCH_INVARIANT), force=force)
+        self._has_lora = config.lora_config is not None  # which reads a layer's input too
         self._has_wider_head = model_config.head_dtype not in (None, model_config.dtype)
 
     def is_linear(self, layer: nn.Module) -> bool:
@@ -81,6 +86,20 @@ class _Takeover(Takeover):
     def parameter(self, data: Tensor, loader: Loader) -> nn.Parameter:
         parameter: nn.Parameter = ChannelQuantScaleParameter(data=data, output_dim=0, weight_loader=loader)
         return parameter
+
+    def has_plain_norms(self, block: Any) -> bool:
+        if not self._is_plain(block) or getattr(block, "ada_rms_norm_t_cond", None) is not None:
+            return False
+        norms = block.input_layernorm, block.post_attention_layernorm
+        dtype = block.mlp.down_proj.params_dtype
+        return all(type(norm) is RMSNorm and norm.has_weight and norm.weight.dtype == dtype for norm in norms)
+
+    def has_plain_gate(self, block: Any) -> bool:
+        return self._is_plain(block) and type(block.mlp.act_fn) is SiluAndMul
+
+    def _is_plain(self, block: Any) -> bool:
+        parts = block, getattr(block, "self_attn", None), getattr(block, "mlp", None)
+        return not self._has_lora and all(type(part).__module__ in _PLAIN_MODELS for part in parts)
 
     def withdraw_promises(self, layer: nn.Module) -> None:
         for name in ("input_quant_key", "_input_quant_key"):  # the layer before may then quantize our input
