@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from vllm import LLM, SamplingParams
 
-from blocksmith import _cuda, _native
+from blocksmith import _cache, _cuda, _native
 
 
 def main(folder):
@@ -40,7 +40,8 @@ def main(folder):
             tokens = [*result.prompt_token_ids, *result.outputs[0].token_ids]
             steps = zip(tokens[1:], [*result.prompt_logprobs[1:], *result.outputs[0].logprobs], strict=True)
             sequences.append({"tokens": tokens, "logprobs": [step[token].logprob for token, step in steps]})
-    Path(folder, "generated.json").write_text(json.dumps({"sequences": sequences, "captured": captured}))
+    results = {"sequences": sequences, "captured": captured, "loaded": [text for _, text in _cache._cache.loaded]}
+    Path(folder, "generated.json").write_text(json.dumps(results))
 
 
 if __name__ == "__main__":

@@ -61,6 +61,8 @@ def test_log_probabilities_agree_with_transformers(runs, name):
     assert "took 9 layers, of which 9 are untuned, and left 0" in log
     generated = json.loads((checkpoint.folder / "generated.json").read_text())
     assert {1, 4} <= set(generated["captured"])
+    has_quantizers = not checkpoint.kind.format.startswith("bf16")
+    assert all((option in " ".join(generated["loaded"])) == has_quantizers for option in ("norm=rms", "gate=halves"))
     for sequence in generated["sequences"]:
         tokens = torch.tensor(sequence["tokens"])
         with torch.no_grad():
@@ -70,4 +72,4 @@ def test_log_probabilities_agree_with_transformers(runs, name):
     # They spread by about 1 from token to token. Only FP8 inputs are rounded more coarsely than to bf16.
     error = torch.cat(errors).square().mean().sqrt().item()
     print(f"{name}: the root mean square error is {error:.3f}")
-    assert error < (0.03 if checkpoint.kind.format.startswith("bf16") else 0.12)
+    assert error < (0.12 if has_quantizers else 0.03)
