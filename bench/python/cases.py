@@ -38,7 +38,7 @@ class Problem:
         m, n, k = map(int, shape.split("x"))
         options = dict(word.split("=") for word in words)
         unknown = {word for word in words if word.split("=")[0] not in _UNDERSTOOD}
-        unknown -= {"alignment=128", "load=ramp", "bias=vector" if op == "addmm" else ""}
+        unknown -= {"alignment=128", "load=ramp", {"addmm": "bias=vector", "scaled_mm": "constant_b=1"}.get(op, "")}
         if op not in ("mm", "addmm", "scaled_mm", "quantize", *ROUTED_BY) or unknown:
             raise ValueError(f"this benchmark cannot make the operands of {text}")
         return Problem(op, dtype, m, n, k, options)

@@ -62,3 +62,13 @@ def test_a_row_names_its_suite_and_winner_and_a_failure_costs_one_row(run, own_c
 def test_the_suites_that_need_a_peer_from_python_are_understood():
     suites = ["block-decode", "block-mid", "block-prefill", "grouped", "masked", "offsets", "quantize", "other-models"]
     assert {suite for suite, text in compare.list_problems(suites, []) if Problem.parse(text)} == set(suites)
+
+
+def test_a_serving_suite_is_timed_behind_a_plain_kernel_with_constant_weights(monkeypatch):
+    monkeypatch.setenv("BSM_EMULATOR_EARLY_READS", "1")
+    assert (compare.timing_of("fp8-decode"), compare.timing_of("block-mid")) == ("serving", "back-to-back")
+    text = "scaled_mm fp8-block 16x128x256 out=bf16 a_scales=column constant_b=1"
+    case = compare.Case(compare.Problem.parse(text), DEVICE)
+    with blocksmith.record() as problems:
+        assert case.error_of(case.ours()()) < compare.ERROR_MAX
+    assert problems == [text]
