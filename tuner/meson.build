@@ -51,6 +51,7 @@ tuner_sources = files(
   'lua/standard.c',
   'lua/sweep_script.c',
   'model/architectures.c',
+  'model/config_path.c',
   'model/json.c',
   'model/model.c',
   'model/module_names.c',

@@ -165,7 +165,7 @@ def main() -> int:
     problems = list_problems(arguments.suites, arguments.problem)
     texts = list(dict.fromkeys(text for _, text in problems))
     peers = [name for name in PEERS if name not in arguments.skip_peer]
-    tuning_s = {}
+    tuning_s: dict[str, object] = {}
     if arguments.no_tune:
         blocksmith.use_cache(arguments.cache)
     else:

@@ -172,6 +172,29 @@ test_a_config_is_read_as_python_writes_it() {
     done
 }
 
+test_a_downloaded_model_goes_by_its_name() {
+    local repository=home/hub/models--Qwen--Qwen3-32B
+    unset HF_HUB_CACHE
+    export HF_HOME=$PWD/home
+    refused "nor a model in the Hugging Face cache; 'hf download Qwen/Qwen3-32B" shapes --model Qwen/Qwen3-32B
+    mkdir -p "$repository"/{refs,snapshots/0a1b}
+    printf 0a1b >"$repository/refs/main"
+    cp "$models/qwen3-32b.json" "$repository/snapshots/0a1b/config.json"
+    expect 0 shapes --model Qwen/Qwen3-32B --tokens 16 --format csv
+    has out '^o_proj,64,16,mm,bf16,16,5120,8192'
+}
+
+test_a_llama_like_block_gets_its_fused_quantizers() {
+    layers qwen3-32b --dtype fp8-block
+    equal "$(grep -v _input inputs | cut -d' ' -f1,2 | xargs)" \
+        "qkv_proj_norm 1 gate_up_proj_norm 64 down_proj_gate 64 qkv_proj_norm 63"
+    equal "$(column d_scales | xargs -n1 | sort -u) $(column a_scales | xargs -n1 | sort -u)" "column column"
+    layers qwen3-32b --dtype fp8-block --a-scales row
+    lacks out column
+    layers qwen3-30b-a3b
+    lacks inputs '_norm|_gate '
+}
+
 test_what_is_wrong_is_named() {
     local llama=(shapes --model "$models/llama-3-70b.json") own=(shapes --model config.json)
     refused 'cannot read config.json' "${own[@]}"

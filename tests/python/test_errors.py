@@ -119,7 +119,7 @@ def test_a_freed_storage_is_refused():
     blocksmith.mm(x, weight.t())
     transposed = weight.t()
     weight.untyped_storage().resize_(0)
-    with pytest.raises(ValueError, match="^mat2 has no memory"):
+    with pytest.raises(ValueError, match=r"^mat2 has no memory"):
         blocksmith.mm(x, transposed)
 
 

@@ -172,6 +172,17 @@ TEST(every_output_is_kept_from_every_other_buffer_and_inputs_may_share) {
     }
 }
 
+TEST(a_norm_may_update_its_residual_in_place_and_needs_an_epsilon) {
+    const bsm_problem problem = problem_of("quantize fp8-row 24x0x64 norm=rms residual=1");
+    bsm_operands x = apart(&problem);
+    x.new_residual = x.residual;
+    expect_ok(check(&problem, &x));
+    x.new_residual = x.a;
+    expect_error(check(&problem, &x), BSM_ERROR_ARGUMENT, "new_residual overlaps a");
+    x.epsilon = 0;
+    expect_error(bsm_check_operands(&problem, &x, &(bsm_checked_operands){0}), BSM_ERROR_ARGUMENT, "epsilon is 0");
+}
+
 TEST(c_may_be_d_but_not_a_shifted_or_restrided_d) {
     const bsm_problem problem = problem_of("addmm bf16 24x32x64 bias=matrix");
     bsm_operands x = apart(&problem);
@@ -205,6 +216,7 @@ int main(void) {
         cmocka_unit_test(footprints_overlap_exactly_when_they_share_a_byte),
         cmocka_unit_test(huge_interleaved_views_are_decided_at_once),
         cmocka_unit_test(every_output_is_kept_from_every_other_buffer_and_inputs_may_share),
+        cmocka_unit_test(a_norm_may_update_its_residual_in_place_and_needs_an_epsilon),
         cmocka_unit_test(c_may_be_d_but_not_a_shifted_or_restrided_d),
         cmocka_unit_test(column_slices_of_one_buffer_are_disjoint),
     };

@@ -1,13 +1,13 @@
 #include "model.h"
 
 #include "base/numbers.h"
+#include "config_path.h"
 #include "shares.h"
 
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 enum { ALIGNMENT_BYTES = 16 };
@@ -183,10 +183,9 @@ static bsm_status check_deployment(const bsm_deployment *d) {
 bsm_status bsm_read_model(const char *path, const bsm_deployment *deployment, bsm_model *model) {
     model->count = 0;
     BSM_TRY(check_deployment(deployment));
-    char inside[PATH_MAX];
-    struct stat found;
-    snprintf(inside, sizeof inside, "%s/config.json", path);
-    if (stat(path, &found) == 0 && S_ISDIR(found.st_mode)) path = inside;
+    char found[PATH_MAX];
+    BSM_TRY(bsm_find_config(path, found));
+    path = found;
 
     json_object *config = NULL;
     bsm_weights weights = {0};

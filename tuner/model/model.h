@@ -27,7 +27,7 @@ typedef struct {
     bsm_problem fields; // each goes to the layers that can have it. A dtype overrides the quantization config.
 } bsm_deployment;
 
-// `path` is a config.json, or the folder that holds one.
+// `path` is whatever bsm_find_config() takes.
 bsm_status bsm_read_model(const char *path, const bsm_deployment *deployment, bsm_model *model);
 
 // What the layer computes for a batch of this many tokens.

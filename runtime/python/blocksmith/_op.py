@@ -123,17 +123,17 @@ class Op:
         return (plans.get(key) or self._make_plan(key, args))(*args)
 
     def shortcut(self, tensors: tuple[Tensor | None, ...], values: tuple[Any, ...]) -> Shortcut | None:
-        """For a call that has just run eagerly. Dynamo's guards recognise its like much faster than a signature does."""
+        """For a call that has just run eagerly. Dynamo's guards recognise its like much faster than a signature."""
         args = *tensors, *values
         run = plans.get(_native.signature(self, args, _PLAIN_VALUES, _PLAIN_TENSORS, True, self.any_rows))
         if run is None or _is_watched():
             return None
         places = [i for i, tensor in enumerate(tensors) if tensor is not None]
         given = itemgetter(*places)
-        sizes = [[*tensor.shape] for tensor in given(tensors)]
+        sizes: list[Any] = [[*tensor.shape] for tensor in given(tensors)]
         if self.any_rows:
             sizes[0][0] = None
-        strides = [[*tensor.stride()] for tensor in given(tensors)]
+        strides: list[Any] = [[*tensor.stride()] for tensor in given(tensors)]
         # They also see every dispatch mode, transform and tracer, and autocast.
         is_alike = guards.TensorGuards(*given(tensors), dynamic_dims_sizes=sizes, dynamic_dims_strides=strides).check
         absent = [i for i in range(len(tensors)) if i not in places]

@@ -6,13 +6,13 @@ layer that gets it does their work.
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass
 from typing import Any
 
 from torch import Tensor, nn
 
 from .._layer import Prologue
+from .hooks import mixed
 
 NORM, FIRST_NORM, GATE = Prologue("rms", has_residual=True), Prologue("rms"), Prologue(activation="silu")
 
@@ -51,16 +51,11 @@ class _Block(nn.Module):
         return states, _tensor_of(residual)
 
 
-@functools.cache
-def _mixed(ours: type, theirs: type) -> type:
-    return type(f"Blocksmith{theirs.__name__}", (ours, theirs), {})
-
-
 def defer_norms(block: Any) -> None:
     """Both or neither, since the first one's residual goes to the second."""
-    block.__class__ = _mixed(_Block, type(block))
+    block.__class__ = mixed(_Block, block)
     for norm in block.input_layernorm, block.post_attention_layernorm:
-        norm.__class__ = _mixed(_DeferredNorm, type(norm))
+        norm.__class__ = mixed(_DeferredNorm, norm)
 
 
 def defer_gate(block: Any) -> None:

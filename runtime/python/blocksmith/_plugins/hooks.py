@@ -61,3 +61,14 @@ def installed(hooks: Iterable[Hook]) -> Iterator[None]:
             hook.install()
             stack.callback(hook.remove)
         yield
+
+
+_mixed_classes: dict[tuple[type, type], type] = {}
+
+
+def mixed(ours: type, theirs: object) -> type:
+    """A class that passes for that of one of the engine's objects, but in which our methods come first."""
+    bases = ours, type(theirs)
+    if bases not in _mixed_classes:
+        _mixed_classes[bases] = type(f"Blocksmith{bases[1].__name__}", bases, {})
+    return _mixed_classes[bases]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -87,10 +87,7 @@ def linear(
     batch_invariant: bool,
     max_rows: int,
 ) -> Tensor:
-    output: Tensor
     if _leaves_many_rows(format, batch_invariant):
-        output = _linear_for_few_rows(input, weight, bias, max_rows, None)
-    else:
-        tensors = input, weight, scales, bias, global_scale, input_scale
-        output = linear_op(*tensors, format, input.dtype, True, batch_invariant, True, max_rows, None)
-    return output
+        return cast(Tensor, _linear_for_few_rows(input, weight, bias, max_rows, None))
+    tensors = input, weight, scales, bias, global_scale, input_scale
+    return cast(Tensor, linear_op(*tensors, format, input.dtype, True, batch_invariant, True, max_rows, None))

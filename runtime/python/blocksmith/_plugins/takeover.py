@@ -20,7 +20,7 @@ from .. import __version__
 from .._formats import FLOAT_NAMES
 from .._layer import Layer, Prologue
 from . import fusion, kernels
-from .hooks import Hook
+from .hooks import Hook, mixed
 from .methods import Call, Method, QuantizedMethod, is_unquantized
 from .parameters import Layout, Replacement, Unservable, is_128x128, read_layout
 from .shards import Shard
@@ -135,9 +135,13 @@ class Takeover(ABC):
             kernels.check_card(device)
         max_rows = kernels.rows_to_load(layout.format, self.max_rows, self.batch_invariant)
         call = Call(layout, self.adds_bias(layer), self.batch_invariant, max_rows)
-        options = {"has_bias": call.has_bias, "has_input_scale": layout.input_scale is not None}
-        options |= {"constant_weight": True, "batch_invariant": call.batch_invariant, "prefers_column_scales": True}
-        self._loaded[layer] = Layer(layout.format, n, k, dtype, dtype, **options)
+        self._loaded[layer] = Layer(
+            *(layout.format, n, k, dtype, dtype, call.has_bias),
+            has_input_scale=layout.input_scale is not None,
+            constant_weight=True,
+            batch_invariant=call.batch_invariant,
+            prefers_column_scales=True,
+        )
         if not kernels.load(self._loaded[layer], max_rows, device):
             self._untuned.add(layer)
         return call
@@ -189,7 +193,8 @@ class Takeover(ABC):
         assert isinstance(weight, Tensor)
         layout = Layout(FLOAT_NAMES[weight.dtype], "weight")
         call = self._load_kernels(layer, layout, weight.size(0), weight.size(1), weight.dtype)
-        method: Any = object.__new__(_with_our_product(type(engine_method)))
+        # Models read the weight of a layer whose method is an unquantized one, so ours must pass for that.
+        method: Any = object.__new__(mixed(Method, engine_method))
         vars(method).update(vars(engine_method), call=call)
         layer.quant_method = method
 
@@ -227,7 +232,7 @@ class Takeover(ABC):
         if is_cut and layer.quant_method is method:
             create(shard)
 
-    def _take_quantized(self, layer: nn.Module, shard: Shard, dtype: torch.dtype, loader: Loader) -> None:
+    def _take_quantized(self, layer: Any, shard: Shard, dtype: torch.dtype, loader: Loader) -> None:
         self.check(layer)
         if shard.k != shard.whole_k:
             shard = replace(shard, rank=self.rank_of(layer))
@@ -244,12 +249,6 @@ class Takeover(ABC):
         for name, parameter in replaced.items():
             layer.register_parameter(name, parameter)
         self.withdraw_promises(layer)
-
-
-@functools.cache
-def _with_our_product(method: type) -> type:
-    """Models read the weight of a layer whose method is an unquantized one, so ours must pass for that."""
-    return type(f"Blocksmith{method.__name__}", (Method, method), {})
 
 
 def _block_of(method: Any, layer: nn.Module) -> object:
