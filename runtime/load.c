@@ -208,5 +208,9 @@ void bsm_unload_kernels(bsm_gemm *gemm) {
     free(gemm->loaded);
     free(gemm->kernel_of_entry);
     free(gemm->table.entries);
-    *gemm = (bsm_gemm){.problem = gemm->problem, .max_m = gemm->max_m, .context = gemm->context};
+    gemm->loaded = NULL;
+    gemm->kernel_of_entry = NULL;
+    gemm->table = (bsm_dispatch_table){0};
+    gemm->loaded_count = 0;
+    gemm->workspace_bytes = 0;
 }

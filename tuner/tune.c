@@ -296,9 +296,9 @@ static bsm_status find_measured_winner(bsm_tuner *t, bsm_entries *entries, bsm_e
         BSM_TRY(try_one(t, entries, incumbent));
         BSM_TRY(bsm_record_measurements(entries, &incumbent, 1));
     }
-    if (!is_settled(entries)) return run_finals(t, entries, winner);
-    *winner = entries->incumbent;
-    (*winner)->timing = entries->incumbent_timing;
+    if (!incumbent || !is_settled(entries)) return run_finals(t, entries, winner);
+    *winner = incumbent;
+    incumbent->timing = entries->incumbent_timing;
     return BSM_OK;
 }
 

@@ -61,7 +61,7 @@ void bsm_sm90_set_types(bsm_sm90_layout *layout, bsm_type a, bsm_type b);
 // ---- wgmma.c: the wrappers of the wgmmas that a kernel issues
 
 void bsm_sm90_declare_mmas(bsm_buffer *source);
-void bsm_sm90_write_mma(const bsm_sm90_layout *layout, bsm_type rows, bsm_type columns, bsm_buffer *source);
+void bsm_sm90_write_mma(const bsm_sm90_layout *layout, bsm_type row_type, bsm_type column_type, bsm_buffer *source);
 void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *layout, bsm_type type, bsm_buffer *source);
 
 // ---- prepass.c: the kernel that rewrites microscaled operands in the workspace

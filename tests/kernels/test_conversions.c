@@ -112,11 +112,19 @@ static void draw_rows(uint64_t *seed, bsm_problem *problem) {
     problem->sm_limit = below(seed, 2) ? 0 : (int32_t)(1 + below(seed, 4)); // so that blocks loop
 }
 
+static void draw_prologue(uint64_t *seed, bool is_norm, bsm_problem *problem) {
+    if (is_norm) {
+        problem->norm = (bsm_norm)(BSM_NORM_RMS + below(seed, 2));
+        problem->residual = below(seed, 3) > 0;
+    } else {
+        problem->gate = BSM_GATE_HALVES;
+        problem->activation = BSM_ACTIVATION_SILU;
+    }
+}
+
 static bsm_problem draw_problem(uint64_t *seed, bsm_op op, bool has_prologue, int number) {
     bsm_problem problem = {.op = op};
-    if (has_prologue && number % 2) problem.norm = (bsm_norm)(BSM_NORM_RMS + below(seed, 2));
-    if (has_prologue && number % 2) problem.residual = below(seed, 3) > 0;
-    if (has_prologue && !problem.norm) problem.gate = BSM_GATE_HALVES, problem.activation = BSM_ACTIVATION_SILU;
+    if (has_prologue) draw_prologue(seed, number % 2, &problem);
     do { // formats take turns
         problem.a = (bsm_format)(BSM_FORMAT_END - 1 - number++ % (BSM_FORMAT_END - BSM_FORMAT_FP8_BLOCK));
         problem.k = draw_size(seed, 900);

@@ -230,6 +230,7 @@ TEST(a_stored_failure_that_never_repeated_or_is_another_toolchains_is_tried_agai
 TEST(a_winner_outlasts_a_driver_that_cannot_load_it) {
     if (!is_emulated()) skip();
     lone_candidate lone = lone_candidate_in_new_cache();
+    if (!lone.space.kernels) give_up("the space is empty");
     lone.space.kernels[0] = kernel_of(&lone.problem, &rig.device, HONEST);
     tune(lone.store, &lone.space);
     setenv("BSM_EMULATOR_MAX_CLUSTER", "1", 1);

@@ -47,6 +47,20 @@ static void add_remedy(const bsm_weight *weight, const bsm_deployment *d, int bl
     }
 }
 
+// `padded` is 0 if each row gets a scale instead.
+static void warn_of_cut(const bsm_weight *weight, int64_t share, int64_t whole, int block, int64_t padded,
+                        bsm_line *warning) {
+    bsm_line_add(warning, "a rank's %" PRId64 " of %" PRId64 " along %s cut a block of %d. ", share, whole,
+                 weight->sharding == BSM_SHARDS_K ? "K" : "N", block);
+    if (padded)
+        bsm_line_add(warning,
+                     "Pad each share with zeros out to the whole blocks that it touches, which makes the %" PRId64
+                     " that is used here",
+                     padded);
+    else
+        bsm_line_add(warning, "Repeat its scale for each row, which makes the fp8-1x128 that is used here");
+}
+
 static bsm_status sum_shares(const bsm_weight *weight, const bsm_deployment *d, bsm_layer *layer, int64_t *sum) {
     const int ranks = weight->sharding == BSM_REPLICATED ? 1 : weight->kind == BSM_EXPERTS ? d->tp / d->ep : d->tp;
     const int block = block_of(weight, layer->problem.b);
@@ -65,15 +79,7 @@ static bsm_status sum_shares(const bsm_weight *weight, const bsm_deployment *d, 
         *sum += scales_each_row ? share : padded;
         if (scales_each_row) layer->problem.a = layer->problem.b = BSM_FORMAT_FP8_1X128;
         if (padded == share || layer->warning.text[0] || (scales_each_row && ranks == 1)) continue;
-        bsm_line_add(&layer->warning, "a rank's %" PRId64 " of %" PRId64 " along %s cut a block of %d. ", share, whole,
-                     weight->sharding == BSM_SHARDS_K ? "K" : "N", share % block ? block : unit);
-        if (scales_each_row)
-            bsm_line_add(&layer->warning, "Repeat its scale for each row, which makes the fp8-1x128 that is used here");
-        else
-            bsm_line_add(&layer->warning,
-                         "Pad each share with zeros out to the whole blocks that it touches, which makes the %" PRId64
-                         " that is used here",
-                         padded);
+        warn_of_cut(weight, share, whole, share % block ? block : unit, scales_each_row ? 0 : padded, &layer->warning);
         add_remedy(weight, d, unit, &layer->warning);
     }
     return BSM_OK;

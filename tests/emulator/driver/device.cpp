@@ -211,6 +211,7 @@ CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource *resource, CUdevR
     return CUDA_SUCCESS;
 }
 
+// NOLINTNEXTLINE(readability-non-const-parameter): the driver's signature
 CUresult cuDevSmResourceSplitByCount(CUdevResource *groups, unsigned *group_count, const CUdevResource *whole,
                                      CUdevResource *, unsigned, unsigned sms) {
     ENTER(INIT);
