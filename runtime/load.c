@@ -137,7 +137,7 @@ static bsm_status add_distinct_kernel(bsm_gemm *gemm, const bsm_dispatch_entry *
 }
 
 static bsm_status list_distinct_kernels(bsm_gemm *gemm) {
-    gemm->kernel_of_entry = calloc((size_t)gemm->table.count, sizeof *gemm->kernel_of_entry);
+    gemm->kernel_of_entry = calloc((size_t)BSM_MAX(gemm->table.count, 1), sizeof *gemm->kernel_of_entry);
     if (!gemm->kernel_of_entry) return BSM_OUT_OF_MEMORY();
     for (int i = 0; i < gemm->table.count; i++) {
         const bsm_dispatch_entry *entry = &gemm->table.entries[i];

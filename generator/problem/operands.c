@@ -30,8 +30,6 @@ static const struct {
     [BSM_NEW_RESIDUAL] = ROLE(new_residual, BSM_SIDE_A),
 };
 
-const char *bsm_role_name(bsm_role role) { return roles[role].name; }
-
 // ---- Shapes
 //
 // Shapes are written in place because every launch needs them: copying a struct whose fields were just stored stalls

@@ -21,8 +21,6 @@ typedef enum {
     BSM_ROLE_COUNT
 } bsm_role;
 
-const char *bsm_role_name(bsm_role role); // that of its field in bsm_operands
-
 // What a problem asks of one matrix. One that it does not use has no rows.
 typedef struct {
     const char *name;

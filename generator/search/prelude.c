@@ -18,8 +18,6 @@ static const char *const groupings[BSM_GROUPING_COUNT] = {[BSM_UNGROUPED] = "UNG
                                                           [BSM_OFFSETS] = "OFFSETS"};
 static const char *const dimensions[] = {[BSM_CUT_M] = "DIM_M", [BSM_CUT_N] = "DIM_N", [BSM_CUT_K] = "DIM_K"};
 
-const char *bsm_scaling_name(bsm_scaling scaling) { return scalings[scaling]; }
-
 bsm_line bsm_rounding_constant(bsm_rounding rounding) {
     bsm_line name = {0};
     bsm_line_add(&name, "%s", rounding ? bsm_rounding_name(rounding) : "no_rounding");

@@ -42,6 +42,7 @@ class BlocksmithLinearMethod(QuantizedMethod, LinearMethodBase):  # type: ignore
 
 class _Takeover(Takeover):
     log = logging.getLogger("sglang.blocksmith")
+    linear_module = linear.__name__
     quantized_method = BlocksmithLinearMethod
     unquantized_methods = unquant.UnquantizedLinearMethod, unquant.UnquantizedEmbeddingMethod
 
@@ -51,24 +52,17 @@ class _Takeover(Takeover):
         max_rows = chunk if chunk > 0 else schedule.max_prefill_tokens
         batch_invariant = bool(get_exec().deterministic.enable_deterministic_inference)
         super().__init__(max_rows=max_rows, batch_invariant=batch_invariant, force=force)
-        self._has_wider_head = False
 
     def finish(self, model: nn.Module) -> None:
         flags = "use_fp32_lm_head", "use_fp32_lm_head_output"  # of the logits processor
-        self._has_wider_head = any(getattr(module, flag, False) for module in model.modules() for flag in flags)
+        self.has_wider_head = any(getattr(module, flag, False) for module in model.modules() for flag in flags)
         super().finish(model)
 
     def is_linear(self, layer: nn.Module) -> bool:
         return isinstance(layer, linear.LinearBase)
 
-    def check(self, layer: nn.Module) -> None:
-        scheme = getattr(layer, "scheme", None)
-        if scheme is not None and type(scheme) not in _SCHEMES:
-            raise Unservable(f"no kernel of ours does the work of {type(scheme).__name__}")
-        if self.is_linear(layer) and type(layer).forward.__module__ != linear.__name__:
-            raise Unservable(f"{type(layer).__name__} chooses its own kernels")
-        if not self.is_linear(layer) and self._has_wider_head:
-            raise Unservable("the head has a type of its own")
+    def knows_scheme(self, scheme: object) -> bool:
+        return type(scheme) in _SCHEMES
 
     def adds_bias(self, layer: nn.Module) -> bool:
         return self.is_linear(layer) and bool(layer.with_bias and not layer.skip_bias_add)

@@ -43,11 +43,13 @@ class Takeover(ABC):
     """
 
     log: ClassVar[logging.Logger]
+    linear_module: ClassVar[str]  # that defines the engine's ordinary linear layers
     quantized_method: ClassVar[type[QuantizedMethod]]
     unquantized_methods: ClassVar[tuple[type, ...]]
 
     def __init__(self, *, max_rows: int, batch_invariant: bool, force: bool) -> None:
         self.max_rows, self.batch_invariant, self.force = max_rows, batch_invariant, force
+        self.has_wider_head = False
         self._refusals: dict[nn.Module, str] = {}
         self._untuned: set[nn.Module] = set()
         self._loaded: dict[nn.Module, Layer] = {}
@@ -56,8 +58,8 @@ class Takeover(ABC):
     def is_linear(self, layer: nn.Module) -> bool: ...
 
     @abstractmethod
-    def check(self, layer: nn.Module) -> None:
-        """Raises Unservable if the engine needs more of this layer's method than a product."""
+    def knows_scheme(self, scheme: object) -> bool:
+        """Of a compressed-tensors layer."""
 
     @abstractmethod
     def adds_bias(self, layer: nn.Module) -> bool:
@@ -129,6 +131,16 @@ class Takeover(ABC):
         except Exception as error:  # from an engine that has changed
             self._refusals[layer] = f"{type(error).__name__}: {error}"
 
+    def _check(self, layer: nn.Module) -> None:
+        """Raises Unservable if the engine needs more of this layer's method than a product."""
+        scheme = getattr(layer, "scheme", None)
+        if scheme is not None and not self.knows_scheme(scheme):
+            raise Unservable(f"no kernel of ours does the work of {type(scheme).__name__}")
+        if self.is_linear(layer) and type(layer).forward.__module__ != self.linear_module:
+            raise Unservable(f"{type(layer).__name__} chooses its own kernels")
+        if not self.is_linear(layer) and self.has_wider_head:
+            raise Unservable("the head has a type of its own")
+
     def _load_kernels(self, layer: nn.Module, layout: Layout, n: int, k: int, dtype: torch.dtype) -> Call:
         device = getattr(layer, layout.weight).device
         if not self.force:
@@ -186,7 +198,7 @@ class Takeover(ABC):
     # ---- 16-bit layers
 
     def _take_unquantized(self, layer: nn.Module) -> None:
-        self.check(layer)
+        self._check(layer)
         weight, engine_method = layer.weight, layer.quant_method
         if not is_unquantized(weight):
             raise Unservable("its weight is no 16-bit matrix")
@@ -233,7 +245,7 @@ class Takeover(ABC):
             create(shard)
 
     def _take_quantized(self, layer: Any, shard: Shard, dtype: torch.dtype, loader: Loader) -> None:
-        self.check(layer)
+        self._check(layer)
         if shard.k != shard.whole_k:
             shard = replace(shard, rank=self.rank_of(layer))
         parameters = dict(layer.named_parameters(recurse=False))

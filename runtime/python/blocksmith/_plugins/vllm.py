@@ -56,6 +56,7 @@ class BlocksmithLinearMethod(QuantizedMethod, linear.LinearMethodBase):  # type:
 
 class _Takeover(Takeover):
     log = logging.getLogger("vllm.blocksmith")
+    linear_module = linear.__name__
     quantized_method = BlocksmithLinearMethod
     unquantized_methods = linear.UnquantizedLinearMethod, UnquantizedEmbeddingMethod
 
@@ -63,19 +64,13 @@ class _Takeover(Takeover):
         max_rows = config.scheduler_config.max_num_batched_tokens
         super().__init__(max_rows=max_rows, batch_invariant=bool(envs.VLLM_BATCH_INVARIANT), force=force)
         self._has_lora = config.lora_config is not None  # which reads a layer's input too
-        self._has_wider_head = model_config.head_dtype not in (None, model_config.dtype)
+        self.has_wider_head = model_config.head_dtype not in (None, model_config.dtype)
 
     def is_linear(self, layer: nn.Module) -> bool:
         return isinstance(layer, linear.LinearBase)
 
-    def check(self, layer: nn.Module) -> None:
-        scheme = getattr(layer, "scheme", None)
-        if scheme is not None and type(scheme).__name__ not in _SCHEMES:
-            raise Unservable(f"no kernel of ours does the work of {type(scheme).__name__}")
-        if self.is_linear(layer) and type(layer).forward.__module__ != linear.__name__:
-            raise Unservable(f"{type(layer).__name__} chooses its own kernels")
-        if not self.is_linear(layer) and self._has_wider_head:
-            raise Unservable("the head has a type of its own")
+    def knows_scheme(self, scheme: object) -> bool:
+        return type(scheme).__name__ in _SCHEMES
 
     def adds_bias(self, layer: nn.Module) -> bool:
         return self.is_linear(layer) and bool(layer.has_bias and not layer.skip_bias_add)
