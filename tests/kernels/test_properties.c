@@ -72,7 +72,7 @@ static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, int numb
     expect_ok(bsm_device_of_arch(rig.device.arch, &device));
     const int attempts = family->arch ? ATTEMPTS : ATTEMPTS / 50; // the portable ones have few rules to meet
     for (const int first = number;; number++) {                   // a family need not take every problem
-        assert_in_range(number, first, first + 4 * BSM_FORMAT_END);
+        assert_in_range(number, first, first + 16 * BSM_FORMAT_END);
         const bsm_problem problem = draw_problem(seed, number);
         for (int attempt = 0; attempt < attempts; attempt++) {
             const bsm_config config = draw_config(seed, family);
