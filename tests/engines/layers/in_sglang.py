@@ -27,7 +27,7 @@ from sglang.srt.plugins import load_plugins
 from sglang.srt.server_args import ServerArgs, set_global_server_args_for_scheduler
 
 LOGGER, PLUGIN_GROUP = "sglang.blocksmith", "sglang.srt.plugins"
-FUSES = False
+FUSED_FAMILY = None  # we leave its norms and gates alone
 FAMILY = "Qwen3"  # its Llama passes over block scales
 # It refuses these configs with or without us.
 UNKNOWN_KINDS = {"ct-mxfp8", "ct-mxfp4", "ct-nvfp4-a16"}

@@ -27,7 +27,7 @@ from vllm.plugins import load_general_plugins
 load_general_plugins()
 
 LOGGER, PLUGIN_GROUP = "vllm.blocksmith", "vllm.general_plugins"
-FUSES = True
+FUSED_FAMILY = "Mistral"  # 0.35 runs Llama on transformers' code, whose blocks we leave whole
 FAMILY = "Llama"  # its Qwen3 has no bias on a layer that is cut along K
 UNKNOWN_KINDS = ("mxfp8",)  # only its MiniMax models know these tensors' names
 

@@ -56,10 +56,10 @@ def check_layers(model, checkpoint, tp=1, rank=0):
         assert_product(result, values, weight, bias, fp8=not checkpoint.kind.format.startswith("bf16"))
 
 
-def write(engine, folder, name, **fields):
+def write(engine, folder, name, family=None, **fields):
     if name in engine.UNKNOWN_KINDS:
         pytest.skip(f"this engine does not load {name} checkpoints")
-    return checkpoints.write(folder, KINDS[name], engine.FAMILY, **fields)
+    return checkpoints.write(folder, KINDS[name], family or engine.FAMILY, **fields)
 
 
 def run_cli(*arguments):
@@ -137,10 +137,10 @@ def block_in_float64(checkpoint, index, x, residual):
 
 @pytest.mark.parametrize("name", ["fp8-block", "fp8-static", "ct-row", "ct-mxfp8"])
 def test_a_blocks_norms_and_gate_run_in_its_quantizers(engine, name, tmp_path, launches, monkeypatch):
-    if not engine.FUSES:
+    if not engine.FUSED_FAMILY:
         pytest.skip("this engine keeps its own norms and gates")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # or Dynamo asks for the GPU's random state
-    checkpoint = write(engine, tmp_path, name, layers=2, rms_norm_eps=0.25)
+    checkpoint = write(engine, tmp_path, name, engine.FUSED_FAMILY, layers=2, rms_norm_eps=0.25)
     x, residual = normal(11, 256), None  # a batch that goes in two pieces
     for index, block in enumerate(engine.load(tmp_path).model.layers):
         block.self_attn = WithoutAttention(block.self_attn)
@@ -180,7 +180,7 @@ def test_the_engines_batch_invariant_mode_gets_ours(engine, name, tmp_path, monk
 
 @pytest.mark.parametrize(("name", "tp"), [("fp8-block", 2), ("fp8-static", 1)])
 def test_a_tuned_model_is_served_with_no_compiler_and_no_miss(engine, name, tp, tmp_path, log, monkeypatch):
-    write(engine, tmp_path, name, inner=384)
+    write(engine, tmp_path, name, engine.FUSED_FAMILY, inner=384)
     (tmp_path / "best.lua").write_text("return { level(0)[1] }")
     monkeypatch.setenv("BLOCKSMITH_CACHE", str(tmp_path / "tuned.db"))
     winners = run_cli("tune", "--model", tmp_path, f"--tp={tp}", "--tokens=8", "--space", tmp_path / "best.lua")
@@ -191,13 +191,14 @@ def test_a_tuned_model_is_served_with_no_compiler_and_no_miss(engine, name, tp, 
     assert output_of(model.model.layers[0].mlp.down_proj, normal(M, 384 // tp)).isfinite().all()
     assert log[0].endswith("took 5 layers, of which 0 are untuned, and left 0")
     assert (tmp_path / "misses.csv").read_text() == "problem\n"
-    unasked = [row for row in winners if not engine.FUSES and re.search(" (norm|gate)=", row["problem"])]
+    unasked = [row for row in winners if not engine.FUSED_FAMILY and re.search(" (norm|gate)=", row["problem"])]
     assert len(_cache._cache.loaded) == len(winners) - len(unasked) and not _cache.settings().compile
 
 
 @pytest.mark.parametrize("name", KINDS)
 def test_the_planner_lists_what_the_plug_in_asks_for(engine, name, tmp_path):
-    write(engine, tmp_path, name, inner=512 if name == "modelopt-block" else 384, attention_bias=True)
+    inner = 512 if name == "modelopt-block" else 384
+    write(engine, tmp_path, name, engine.FUSED_FAMILY, inner=inner, attention_bias=True)
     with blocksmith.record() as asked:
         engine.load(tmp_path, tp=2, rank=1)
 
@@ -206,7 +207,7 @@ def test_the_planner_lists_what_the_plug_in_asks_for(engine, name, tmp_path):
 
     planned = listed("--model", tmp_path, "--tp=2", "--tokens=8")
     fused = {row for row in planned if json.loads(row)["norm"] or json.loads(row)["gate"]}
-    assert listed(*(f"--problem={text}" for text in asked)) == (planned if engine.FUSES else planned - fused)
+    assert listed(*(f"--problem={text}" for text in asked)) == (planned if engine.FUSED_FAMILY else planned - fused)
 
 
 @pytest.mark.parametrize("name", ["fp8-block", "bf16"])

@@ -25,6 +25,7 @@ class Deferred:
     epsilon: float = 0.0
     activation: str = ""
     new_residual: Tensor | None = None  # which the linear layer sets
+    ndim = 2  # so that vLLM leaves flattening to us
 
 
 def _tensor_of(residual: Tensor | Deferred | None) -> Tensor | None:
