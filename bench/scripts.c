@@ -39,6 +39,6 @@ bsm_status bsm_read_builtin_sweep(const char *folder, const char *name, const bs
     if (!found)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "'%s' is not among the %s: %s", name, folder,
                         bsm_builtin_sweep_names(folder).text);
-    const bsm_script script = {name, (char *)found->text, strlen(found->text), .seconds_max = 5, .megabytes_max = 64};
+    const bsm_script script = bsm_script_of_text(name, found->text);
     return bsm_script_sweep(&script, defaults, list);
 }

@@ -50,6 +50,7 @@ tuner_sources = files(
   'lua/space_script.c',
   'lua/standard.c',
   'lua/sweep_script.c',
+  'model/architecture_script.c',
   'model/architectures.c',
   'model/config_path.c',
   'model/json.c',
@@ -63,9 +64,40 @@ tuner_sources = files(
   'report/standings.c',
 )
 
+model_scripts = custom_target(
+  'model_scripts',
+  input: files(
+    'model/blocks.lua',
+    'model/architectures/deepseek_v3.lua',
+    'model/architectures/deepseek_v4.lua',
+    'model/architectures/gemma3.lua',
+    'model/architectures/gemma4.lua',
+    'model/architectures/glm4_moe.lua',
+    'model/architectures/gpt_oss.lua',
+    'model/architectures/llama.lua',
+    'model/architectures/llama4.lua',
+    'model/architectures/mimo_v2.lua',
+    'model/architectures/minimax_m3.lua',
+    'model/architectures/mixtral.lua',
+    'model/architectures/nemotron_h.lua',
+    'model/architectures/nemotron_nas.lua',
+    'model/architectures/qwen2.lua',
+    'model/architectures/qwen2_moe.lua',
+    'model/architectures/qwen3.lua',
+    'model/architectures/qwen3_moe.lua',
+    'model/architectures/qwen3_next.lua',
+  ),
+  output: 'model_scripts.c',
+  command: [find_program('../templates/embed.sh'), '@INPUT@'],
+  capture: true,
+)
+# The templates' embedder writes the table, which must not take their name.
+model_scripts_lib = static_library('model_scripts', model_scripts, c_args: '-Dbsm_templates=bsm_model_scripts',
+                                   dependencies: runtime_dep, gnu_symbol_visibility: 'hidden')
+
 tuner_uses = [runtime_dep, cuda_headers, threads, libm]
 tuner_lib = static_library('bsm_tuner', tuner_sources, dependencies: tuner_uses + [lua, json_c, pcre2],
-                           gnu_symbol_visibility: 'hidden')
+                           link_with: model_scripts_lib, gnu_symbol_visibility: 'hidden')
 tuner_dep = declare_dependency(link_with: tuner_lib, include_directories: '.', dependencies: tuner_uses)
 
 cli = executable('blocksmith', 'cli/main.c', dependencies: tuner_dep, install: true)

@@ -222,4 +222,59 @@ test_what_is_wrong_is_named() {
     refused 'only to --model' shapes --dtype bf16 --shape 8x8x8 --tp 2
 }
 
+test_the_manuals_architecture_script() {
+    sed -n '/^-- mine.lua/,/^end)/p' "$models/../../../docs/architectures.md" >mine.lua
+    variant llama-3-70b '"model_type": "unheard_of", "architectures": []'
+    refused "'unheard_of' is not built in.*--architecture" shapes --model config.json
+    layers config.json --architecture mine.lua --tp 2
+    diff - layers <<EOF || fail "other layers"
+qkv_proj 80 mm bf16 16x5120x8192
+o_proj 80 mm bf16 16x8192x4096
+up_proj 80 mm bf16 16x14336x8192
+down_proj 80 mm bf16 16x8192x14336
+lm_head 1 mm bf16 16x64128x8192
+EOF
+}
+
+test_a_faulty_architecture_script_is_named() {
+    local script message
+    while IFS='|' read -r script message; do
+        echo "return $script" >mine.lua
+        refused "$message" shapes --model "$models/llama-3-70b.json" --architecture mine.lua
+    done <<'EOF'
+{}|no weights
+replicated("w", "w", { part "width" })|width is missing
+replicated("w", "w", {})|list of 1 to
+replicated("w", "w", { whole(8) }, { bais = true })|no field 'bais'
+replicated("w", "w", { whole(8) }, { experts = 4 })|experts_per_token
+replicated("w", "w", { { units = 1 << 30, size = 1 << 30 } })|from 1 to 2.30
+EOF
+    refused 'absent.lua' shapes --model "$models/llama-3-70b.json" --architecture absent.lua
+}
+
+test_a_text_config_is_planned_as_the_model_itself() {
+    layers llama-3-70b --tp 8
+    mv layers alone
+    echo "{\"model_type\": \"mistral3\", \"text_config\": $(cat "$models/llama-3-70b.json")}" >config.json
+    layers config.json --tp 8
+    diff alone layers || fail "other layers"
+}
+
+test_each_module_of_a_mixed_checkpoint_has_its_format() {
+    quantized llama-3-70b '"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": {
+        "model.layers.1.self_attn.o_proj": {"quant_algo": "FP8"}, "model.layers.1.mlp": {"quant_algo": "NVFP4"},
+        "lm_head": {"quant_algo": "NVFP4"}}'
+    layers config.json
+    equal "$(grep -v ' bf16 ' layers | cut -d' ' -f1,2,4 | xargs)" \
+        "o_proj 1 fp8-tensor gate_up_proj 1 bf16:nvfp4 down_proj 1 bf16:nvfp4 lm_head 1 bf16:nvfp4"
+    has layers '^o_proj 79 mm bf16'
+}
+
+test_fp4_experts_beside_fp8_layers() {
+    variant deepseek-v3 '"expert_dtype": "fp4"'
+    layers config.json --tp 8
+    equal "$(grep mxfp4 layers | cut -d' ' -f1 | xargs)" "experts_gate_up_proj experts_down_proj"
+    has layers '^shared_down_proj 58 scaled_mm fp8-block'
+}
+
 run_cases

@@ -17,6 +17,9 @@ void bsm_add_model_flags(bsm_flags *flags, bsm_model_flags *given) {
                                     bsm_set_count, .target = &given->ep});
     bsm_flags_add(flags, (bsm_flag){"tokens", "LIST", "batch sizes, where A..B doubles (default: 18 from 1 to 16384)",
                                     bsm_set_text, .target = (void *)&given->tokens_text});
+    bsm_flags_add(flags, (bsm_flag){"architecture", "FILE.lua",
+                                    "a script that lists the weights of a model that is not built in", bsm_set_text,
+                                    .target = (void *)&given->architecture});
 }
 
 static bsm_status add_batch(bsm_batches *batches, int64_t tokens) {
@@ -62,8 +65,9 @@ static void note_idle_flags(const bsm_problem *fields, const bsm_model *model) {
 bsm_status bsm_read_model_problems(const char *path, const bsm_draft *defaults, bsm_model_flags *given,
                                    bsm_problem_list *list) {
     BSM_TRY(bsm_parse_batches(given->tokens_text, &given->batches));
-    BSM_TRY(bsm_read_model(path, &(bsm_deployment){given->tp, given->ep, defaults->has_a_scales, defaults->problem},
-                           &given->model));
+    BSM_TRY(bsm_read_model(
+        path, &(bsm_deployment){given->tp, given->ep, defaults->has_a_scales, defaults->problem, given->architecture},
+        &given->model));
     note_idle_flags(&defaults->problem, &given->model);
     for (const bsm_layer *layer = given->model.layers; layer < given->model.layers + given->model.count; layer++) {
         if (layer->warning.text[0]) bsm_note("warning: %s: %s", layer->name, layer->warning.text);
@@ -77,6 +81,7 @@ bsm_status bsm_read_model_problems(const char *path, const bsm_draft *defaults, 
 }
 
 bsm_status bsm_check_model_flags(const bsm_model_flags *given) {
-    if (given->model.count > 0 || (given->tp == 1 && given->ep == 1 && !given->tokens_text)) return BSM_OK;
-    return BSM_FAIL(BSM_ERROR_ARGUMENT, "--tp, --ep and --tokens apply only to --model");
+    if (given->model.count > 0 || (given->tp == 1 && given->ep == 1 && !given->tokens_text && !given->architecture))
+        return BSM_OK;
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "--tp, --ep, --tokens and --architecture apply only to --model");
 }

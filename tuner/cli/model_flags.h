@@ -19,7 +19,7 @@ bsm_status bsm_parse_batches(const char *text, bsm_batches *batches);
 // A zeroed one has no layers.
 typedef struct {
     int tp, ep;
-    const char *tokens_text; // NULL if not given
+    const char *tokens_text, *architecture; // NULL if not given
     bsm_model model;
     bsm_batches batches;
 } bsm_model_flags;

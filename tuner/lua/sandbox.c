@@ -36,8 +36,12 @@ typedef struct {
     size_t bytes_left;
 } sandbox;
 
+bsm_script bsm_script_of_text(const char *name, const char *text) {
+    return (bsm_script){name, (char *)text, text ? strlen(text) : 0, .seconds_max = 5, .megabytes_max = 256};
+}
+
 bsm_status bsm_script_load(const char *path, bsm_script *script) {
-    *script = (bsm_script){.name = path, .seconds_max = 5, .megabytes_max = 256};
+    *script = bsm_script_of_text(path, NULL);
     BSM_TRY(bsm_read_file(path, &script->text, &script->length));
     if (strlen(script->text) == script->length) return BSM_OK;
     bsm_script_free(script);

@@ -14,6 +14,9 @@ typedef struct {
     int megabytes_max;
 } bsm_script;
 
+// One that is built in, with the usual limits. It must not be freed.
+bsm_script bsm_script_of_text(const char *name, const char *text);
+
 // Reads a file and sets the usual limits. `path` must outlive the script.
 bsm_status bsm_script_load(const char *path, bsm_script *script);
 void bsm_script_free(bsm_script *script);

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SIZE_LIMIT = 1 << 24 }; // so that products of two sizes cannot overflow
-
 // json-c reads the Infinity and NaN that Python writes.
 static bsm_status parse(const char *path, const char *text, size_t length, json_object **value) {
     json_tokener *tokener = json_tokener_new();
@@ -69,28 +67,4 @@ size_t bsm_json_count(const json_object *list) {
 
 const json_object *bsm_json_item(const json_object *list, size_t index) {
     return index < bsm_json_count(list) ? json_object_array_get_idx(list, index) : NULL;
-}
-
-static int64_t read_size(bsm_json_reader *reader, const char *name, int min) {
-    const json_object *value = bsm_json_field(reader->object, name);
-    const double size = bsm_json_number(value);
-    if (is_number(value) && size >= min && size <= SIZE_LIMIT && size == (int)size) return (int)size;
-    if (reader->status == BSM_OK)
-        reader->status =
-            value ? BSM_FAIL(BSM_ERROR_ARGUMENT, "%s must be a whole number from %d to %d", name, min, SIZE_LIMIT)
-                  : BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is missing", name);
-    return 1;
-}
-
-int64_t bsm_json_size(bsm_json_reader *reader, const char *name) { return read_size(reader, name, 1); }
-
-int64_t bsm_json_size_or(bsm_json_reader *reader, const char *name, int64_t if_absent) {
-    return bsm_json_field(reader->object, name) ? read_size(reader, name, if_absent > 0) : if_absent;
-}
-
-bool bsm_json_flag(bsm_json_reader *reader, const char *name, bool if_absent) {
-    const json_object *value = bsm_json_field(reader->object, name);
-    if (value && !json_object_is_type(value, json_type_boolean) && reader->status == BSM_OK)
-        reader->status = BSM_FAIL(BSM_ERROR_ARGUMENT, "%s must be true or false", name);
-    return value ? json_object_get_boolean(value) : if_absent;
 }

@@ -22,14 +22,4 @@ const char *bsm_json_string(const json_object *value);
 size_t bsm_json_count(const json_object *list);
 const json_object *bsm_json_item(const json_object *list, size_t index);
 
-// Reads fields one after another. The first fault is latched, and a faulty field reads as 1 or false.
-typedef struct {
-    const json_object *object;
-    bsm_status status;
-} bsm_json_reader;
-
-int64_t bsm_json_size(bsm_json_reader *reader, const char *name);                       // from 1
-int64_t bsm_json_size_or(bsm_json_reader *reader, const char *name, int64_t if_absent); // from 0, if that is usual
-bool bsm_json_flag(bsm_json_reader *reader, const char *name, bool if_absent);
-
 #endif

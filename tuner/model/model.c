@@ -21,7 +21,7 @@ static void keep_fields_of_format(bsm_problem *p) {
 }
 
 static void keep_fields_of_op(const bsm_weight *weight, bsm_problem *p) {
-    if (weight->kind == BSM_EXPERTS) {
+    if (weight->experts) {
         if (!p->op) p->op = BSM_OP_GROUPED_OFFSETS;
         p->constant_b = 0;
         return;
@@ -46,7 +46,7 @@ static bsm_status make_layer(const bsm_weight *weight, const bsm_deployment *dep
     keep_fields_of_format(p);
     keep_fields_of_op(weight, p);
     BSM_TRY(bsm_take_share(weight, deployment, layer));
-    const bool has_block_scales = bsm_format_of(p->a)->scaling == BSM_PER_BLOCK && weight->kind != BSM_EXPERTS;
+    const bool has_block_scales = bsm_format_of(p->a)->scaling == BSM_PER_BLOCK && !weight->experts;
     if (has_block_scales && !deployment->has_a_scales) p->a_scales = BSM_COLUMN_MAJOR;
 
     // A server's rows lie back to back.
@@ -106,7 +106,7 @@ static bsm_status add_layers_of(const bsm_weight *weight, const bsm_deployment *
                                 bsm_model *model) {
     bsm_layer product, quantizer;
     BSM_TRY(make_layer(weight, deployment, plain, &product));
-    if (weight->kind != BSM_EXPERTS && bsm_format_of(product.problem.a)->scaled) {
+    if (!weight->experts && bsm_format_of(product.problem.a)->scaled) {
         BSM_TRY(make_quantizer(weight, &product.problem, plain, &quantizer));
         BSM_TRY(add_layer(&quantizer, model));
         const bool is_padded = weight->sharding == BSM_SHARDS_K && product.warning.text[0];
@@ -118,11 +118,17 @@ static bsm_status add_layers_of(const bsm_weight *weight, const bsm_deployment *
 
 // ---- Formats
 
+static const json_object *field_of_either(const json_object *whole_config, const char *name) {
+    const json_object *field = bsm_json_field(bsm_text_config(whole_config), name);
+    return field ? field : bsm_json_field(whole_config, name);
+}
+
 // A checkpoint in fp32 is served in bf16.
 static bsm_format plain_format(const json_object *config, const bsm_problem *fields) {
     if (fields->a && !bsm_format_of(fields->a)->scaled) return fields->a;
-    const char *dtype = bsm_json_text(config, bsm_json_field(config, "dtype") ? "dtype" : "torch_dtype");
-    return strcmp(dtype, "float16") == 0 ? BSM_FORMAT_FP16 : BSM_FORMAT_BF16;
+    const json_object *dtype = field_of_either(config, "dtype");
+    const char *name = bsm_json_string(dtype ? dtype : field_of_either(config, "torch_dtype"));
+    return name && strcmp(name, "float16") == 0 ? BSM_FORMAT_FP16 : BSM_FORMAT_BF16;
 }
 
 // ModelOpt writes its config into a file of its own.
@@ -130,11 +136,11 @@ static bsm_status quantize_as_saved(const char *path, const json_object *config,
                                     bsm_weights *weights) {
     char beside[PATH_MAX];
     snprintf(beside, sizeof beside, "%.*shf_quant_config.json", (int)(basename(path) - path), path);
-    const json_object *quantization = bsm_json_field(config, "quantization_config");
     json_object *own_file = NULL;
     if (access(beside, F_OK) == 0) BSM_TRY(bsm_json_read_object(beside, &own_file));
-    if (own_file) quantization = own_file;
-    const bsm_status status = quantization ? bsm_apply_quantization(quantization, plain, weights) : BSM_OK;
+    const bsm_saved_quantization saved = {field_of_either(config, "quantization_config"), own_file,
+                                          .has_fp4_experts = !strcmp(bsm_json_text(config, "expert_dtype"), "fp4")};
+    const bsm_status status = bsm_apply_quantization(&saved, plain, weights);
     json_object_put(own_file);
     if (status == BSM_OK) return BSM_OK;
     return BSM_FAIL(status, "its quantization config: %s; --dtype overrides it", bsm_last_error());
@@ -152,7 +158,7 @@ static void quantize_as_asked(const bsm_problem *fields, bsm_weights *weights) {
 static bsm_status list_layers(const char *path, const json_object *config, const bsm_deployment *deployment,
                               bsm_weights *weights, bsm_model *model) {
     const bsm_format plain = plain_format(config, &deployment->fields);
-    BSM_TRY(bsm_list_weights(config, weights));
+    BSM_TRY(bsm_list_weights(config, deployment->architecture, weights));
     if (deployment->fields.a)
         quantize_as_asked(&deployment->fields, weights);
     else
@@ -162,7 +168,7 @@ static bsm_status list_layers(const char *path, const json_object *config, const
     for (const bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++) {
         const bsm_status status = add_layers_of(weight, deployment, plain, model);
         if (status != BSM_OK) return BSM_FAIL(status, "%s: %s", weight->name, bsm_last_error());
-        has_experts |= weight->kind == BSM_EXPERTS;
+        has_experts |= weight->experts > 0;
     }
     if (has_experts || (deployment->ep == 1 && !deployment->fields.op)) return BSM_OK;
     return BSM_FAIL(BSM_ERROR_ARGUMENT, "it has no experts, so %s does not apply",

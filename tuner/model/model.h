@@ -10,9 +10,9 @@ enum { BSM_LAYERS_MAX = 128 };
 typedef struct {
     char name[48];
     int count;
-    bsm_problem problem;            // all but its M
-    int experts, experts_per_token; // of the whole model; 0 unless the layer is grouped
-    bsm_line warning;               // why the problem differs from the rank's share, with the remedy
+    bsm_problem problem;                // all but its M
+    int64_t experts, experts_per_token; // of the whole model; 0 unless the layer is grouped
+    bsm_line warning;                   // why the problem differs from the rank's share, with the remedy
 } bsm_layer;
 
 typedef struct {
@@ -21,10 +21,11 @@ typedef struct {
 } bsm_model;
 
 typedef struct {
-    int tp;             // ranks
-    int ep;             // divides tp: the experts fall into this many sets, each cut over tp / ep ranks
-    bool has_a_scales;  // whether `fields` says how the activations' scales lie
-    bsm_problem fields; // each goes to the layers that can have it. A dtype overrides the quantization config.
+    int tp;                   // ranks
+    int ep;                   // divides tp: the experts fall into this many sets, each cut over tp / ep ranks
+    bool has_a_scales;        // whether `fields` says how the activations' scales lie
+    bsm_problem fields;       // each goes to the layers that can have it. A dtype overrides the quantization config.
+    const char *architecture; // the path of a script, or NULL for the built-in ones
 } bsm_deployment;
 
 // `path` is whatever bsm_find_config() takes.

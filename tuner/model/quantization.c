@@ -54,20 +54,23 @@ static const scheme SCHEMES[] = {
     {"W4A16_NVFP4", .format = BSM_FORMAT_NVFP4},
 };
 
+static bsm_status find_scheme(const json_object *quantization, const char *field, const scheme **found) {
+    for (*found = SCHEMES; *found < SCHEMES + BSM_COUNT(SCHEMES); (*found)++)
+        if (is(quantization, field, (*found)->name)) return BSM_OK;
+    return REFUSE("there are no kernels for the %s '%.64s'", field, bsm_json_text(quantization, field));
+}
+
 static bsm_status apply_scheme(const json_object *quantization, const char *field, bsm_format plain,
                                bsm_weights *weights) {
-    const scheme *chosen = SCHEMES;
-    while (chosen < SCHEMES + BSM_COUNT(SCHEMES) && !is(quantization, field, chosen->name)) chosen++;
-    if (chosen == SCHEMES + BSM_COUNT(SCHEMES))
-        return REFUSE("there are no kernels for the %s '%.64s'", field, bsm_json_text(quantization, field));
-
+    const scheme *chosen = NULL;
+    BSM_TRY(find_scheme(quantization, field, &chosen));
     const json_object *block = bsm_json_field(quantization, "weight_block_size");
     const bool has_blocks = block && chosen->format == BSM_FORMAT_FP8_TENSOR;
     if (has_blocks && !is_128x128(block)) return REFUSE("there are no kernels for a weight_block_size but [128, 128]");
     const bsm_format format = has_blocks ? BSM_FORMAT_FP8_BLOCK : chosen->format;
     const bool has_input_scale = chosen->has_input_scale || is(quantization, "activation_scheme", "static");
     for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++)
-        if (bsm_may_be_quantized(weight) && (!chosen->experts_only || weight->kind == BSM_EXPERTS))
+        if (bsm_may_be_quantized(weight) && (!chosen->experts_only || weight->experts))
             weight->formats = as_served(format, format, has_input_scale, plain);
     return BSM_OK;
 }
@@ -116,15 +119,57 @@ static bsm_status apply_groups(const json_object *quantization, bsm_format plain
     return BSM_OK;
 }
 
-bsm_status bsm_apply_quantization(const json_object *quantization, bsm_format plain, bsm_weights *weights) {
+// ---- ModelOpt's MIXED_PRECISION, which names a scheme for each module or for one that holds it
+
+static const json_object *entry_for(const json_object *modules, const bsm_weight *weight) {
+    bsm_line name = {0};
+    bsm_line_add(&name, "%s", weight->module);
+    for (char *dot = name.text + strlen(name.text); dot; dot = strrchr(name.text, '.')) {
+        *dot = '\0';
+        if (bsm_json_field(modules, name.text)) return bsm_json_field(modules, name.text);
+    }
+    return NULL;
+}
+
+static bsm_status apply_mixed(const json_object *quantization, bsm_format plain, bsm_weights *weights) {
+    const json_object *modules = bsm_json_field(quantization, "quantized_layers");
+    if (!modules) return REFUSE("MIXED_PRECISION needs quantized_layers, which hf_quant_config.json should hold");
+    for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++) {
+        const json_object *entry = weight->is_unquantized ? NULL : entry_for(modules, weight);
+        const scheme *chosen = NULL;
+        if (!entry) continue;
+        BSM_TRY(find_scheme(entry, "quant_algo", &chosen));
+        weight->formats = as_served(chosen->format, chosen->format, chosen->has_input_scale, plain);
+    }
+    return BSM_OK;
+}
+
+// ---- The whole
+
+static bsm_status apply_uniform(const json_object *quantization, const char *field, bsm_format plain,
+                                bsm_weights *weights) {
     static const char *const exclusions[] = {"ignore", "ignored_layers", "exclude_modules", "modules_to_not_convert"};
-    const json_object *nested = bsm_json_field(quantization, "quantization"); // as in hf_quant_config.json
-    if (nested) quantization = nested;
-    const char *field = bsm_json_field(quantization, "quant_algo") ? "quant_algo" : "quant_method";
     BSM_TRY(is(quantization, field, "compressed-tensors") ? apply_groups(quantization, plain, weights)
                                                           : apply_scheme(quantization, field, plain, weights));
     for (int i = 0; i < BSM_COUNT(exclusions); i++)
         BSM_TRY(bsm_format_modules(bsm_json_field(quantization, exclusions[i]), (bsm_formats){0}, weights));
+    return BSM_OK;
+}
+
+bsm_status bsm_apply_quantization(const bsm_saved_quantization *saved, bsm_format plain, bsm_weights *weights) {
+    const json_object *quantization = saved->own_file ? saved->own_file : saved->in_config;
+    const json_object *nested = bsm_json_field(quantization, "quantization"); // as in hf_quant_config.json
+    if (nested) quantization = nested;
+    if (!quantization) return BSM_OK;
+    const char *field = bsm_json_field(quantization, "quant_algo") ? "quant_algo" : "quant_method";
+    const bool is_mixed = is(quantization, field, "MIXED_PRECISION");
+    if (!is_mixed) BSM_TRY(apply_uniform(quantization, field, plain, weights));
+    // The modules that ModelOpt left alone stay as they were in the FP8 checkpoint that it began with.
+    if (is_mixed && is(saved->in_config, "quant_method", "fp8"))
+        BSM_TRY(apply_scheme(saved->in_config, "quant_method", plain, weights));
+    for (bsm_weight *weight = weights->all; saved->has_fp4_experts && weight < weights->all + weights->count; weight++)
+        if (weight->experts) weight->formats = as_served(BSM_FORMAT_MXFP4, BSM_FORMAT_MXFP4, false, plain);
+    if (is_mixed) BSM_TRY(apply_mixed(quantization, plain, weights));
     spread_tensor_scales(weights);
     return BSM_OK;
 }

@@ -10,7 +10,7 @@ enum { MICROSCALED_K_UNIT = 32, VOCABULARY_UNIT = 64 };
 // one is cut where the K of the other can be.
 static int block_of(const bsm_weight *weight, bsm_format format) {
     const bsm_format_info *info = bsm_format_of(format);
-    const bool follows_k = weight->sharding == BSM_SHARDS_K || weight->kind == BSM_EXPERTS;
+    const bool follows_k = weight->sharding == BSM_SHARDS_K || weight->experts;
     return BSM_MAX(follows_k ? info->block_k : info->block_rows[BSM_SIDE_B], 1);
 }
 
@@ -34,8 +34,8 @@ static bool cuts_no_block(const bsm_weight *weight, int ranks, int block) {
 }
 
 static void add_remedy(const bsm_weight *weight, const bsm_deployment *d, int block, bsm_line *warning) {
-    const int ep = weight->kind == BSM_EXPERTS ? d->ep : 1;
-    for (int more = ep + 1; weight->kind == BSM_EXPERTS && more <= d->tp; more++) {
+    const int ep = weight->experts ? d->ep : 1;
+    for (int more = ep + 1; weight->experts && more <= d->tp; more++) {
         if (d->tp % more || weight->experts % more || !cuts_no_block(weight, d->tp / more, block)) continue;
         bsm_line_add(warning, ", or use --ep %d", more);
         return;
@@ -61,8 +61,18 @@ static void warn_of_cut(const bsm_weight *weight, int64_t share, int64_t whole, 
         bsm_line_add(warning, "Repeat its scale for each row, which makes the fp8-1x128 that is used here");
 }
 
+// A kernel takes a last block that is cut short, so long as nothing is fused behind it.
+static bool may_be_ragged(const bsm_weight *weight, int part, int ranks) {
+    const bool is_last = part + 1 == BSM_PARTS_MAX || !weight->parts[part + 1].units;
+    return ranks == 1 && is_last && !weight->experts;
+}
+
+static int ranks_sharing(const bsm_weight *weight, const bsm_deployment *d) {
+    return weight->sharding == BSM_REPLICATED ? 1 : weight->experts ? d->tp / d->ep : d->tp;
+}
+
 static bsm_status sum_shares(const bsm_weight *weight, const bsm_deployment *d, bsm_layer *layer, int64_t *sum) {
-    const int ranks = weight->sharding == BSM_REPLICATED ? 1 : weight->kind == BSM_EXPERTS ? d->tp / d->ep : d->tp;
+    const int ranks = ranks_sharing(weight, d);
     const int block = block_of(weight, layer->problem.b);
     const int unit = block > 1 && bsm_is_microscaled(layer->problem.b) ? MICROSCALED_K_UNIT : block;
     for (int i = 0; i < BSM_PARTS_MAX && weight->parts[i].units; i++) {
@@ -71,11 +81,9 @@ static bsm_status sum_shares(const bsm_weight *weight, const bsm_deployment *d, 
         if (share == 0)
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "%d ranks cannot share its %s of %" PRId64 " evenly; change --tp",
                             ranks, part->field, part->units);
-        // A kernel takes a last block that is cut short, so long as nothing is fused behind it.
-        const bool is_last = i + 1 == BSM_PARTS_MAX || !part[1].units;
-        const bool may_be_ragged = ranks == 1 && is_last && weight->kind != BSM_EXPERTS && block == unit;
-        const int64_t padded = may_be_ragged ? share : bsm_round_up(widened(share, whole, block), unit);
-        const bool scales_each_row = padded != share && weight->sharding != BSM_SHARDS_K && weight->kind != BSM_EXPERTS;
+        const bool is_ragged = block == unit && may_be_ragged(weight, i, ranks);
+        const int64_t padded = is_ragged ? share : bsm_round_up(widened(share, whole, block), unit);
+        const bool scales_each_row = padded != share && weight->sharding != BSM_SHARDS_K && !weight->experts;
         *sum += scales_each_row ? share : padded;
         if (scales_each_row) layer->problem.a = layer->problem.b = BSM_FORMAT_FP8_1X128;
         if (padded == share || layer->warning.text[0] || (scales_each_row && ranks == 1)) continue;
@@ -87,9 +95,10 @@ static bsm_status sum_shares(const bsm_weight *weight, const bsm_deployment *d, 
 
 bsm_status bsm_take_share(const bsm_weight *weight, const bsm_deployment *deployment, bsm_layer *layer) {
     if (weight->experts % deployment->ep)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "--ep %d does not divide its %d experts", deployment->ep, weight->experts);
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "--ep %d does not divide its %" PRId64 " experts", deployment->ep,
+                        weight->experts);
     int64_t share = 0;
-    if (weight->kind == BSM_HEAD) // servers pad the vocabulary
+    if (weight->is_head) // servers pad the vocabulary
         share = bsm_ceil_div(bsm_round_up(weight->parts[0].units, VOCABULARY_UNIT), deployment->tp);
     else
         BSM_TRY(sum_shares(weight, deployment, layer, &share));

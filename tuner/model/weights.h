@@ -3,9 +3,8 @@
 #define BSM_WEIGHTS_H
 
 #include "json.h"
+#include "lua/script.h"
 #include "problem/problem.h"
-
-typedef enum { BSM_ATTENTION, BSM_MLP, BSM_EXPERTS, BSM_ROUTER, BSM_HEAD } bsm_weight_kind;
 
 // Which side tensor parallelism cuts.
 typedef enum { BSM_REPLICATED, BSM_SHARDS_N, BSM_SHARDS_K } bsm_sharding;
@@ -13,8 +12,8 @@ typedef enum { BSM_REPLICATED, BSM_SHARDS_N, BSM_SHARDS_K } bsm_sharding;
 // One of the matrices in a fused weight, by its extent along the side that may be cut. No rank takes part of a unit.
 typedef struct {
     int64_t units, unit_size;
-    const char *field; // of the config, which gives the units
-    bool repeats;      // with fewer units than ranks, several ranks hold each
+    char field[40]; // of the config, which gives the units
+    bool repeats;   // with fewer units than ranks, several ranks hold each
 } bsm_weight_part;
 
 typedef struct {
@@ -25,17 +24,17 @@ typedef struct {
 // What comes just before a weight, where the vLLM plug-in does it in the quantizer.
 typedef enum { BSM_NOTHING_FUSED, BSM_FIRST_NORM, BSM_RESIDUAL_NORM, BSM_SWIGLU } bsm_fused_input;
 
-enum { BSM_PARTS_MAX = 3 };
+enum { BSM_PARTS_MAX = 6 };
 
 typedef struct {
-    const char *name;
-    char module[80]; // its first part's name in the checkpoint
-    bsm_weight_kind kind;
+    char name[40];
+    char module[120]; // its first part's name in the checkpoint
     bsm_sharding sharding;
     bsm_weight_part parts[BSM_PARTS_MAX]; // along K if that is cut, else along N
     int64_t other_side;
-    bool has_bias, fp32_out;
-    int experts, experts_per_token;
+    bool has_bias, fp32_out, is_head;
+    bool is_unquantized; // whatever the checkpoint's scheme, as a router is
+    int64_t experts, experts_per_token;
     bsm_formats formats;
     bsm_fused_input fused_input;
 } bsm_weight;
@@ -45,13 +44,26 @@ typedef struct {
     int count;
 } bsm_weights;
 
-// Lists the weights of every block. The caller frees the list either way.
-bsm_status bsm_list_weights(const json_object *config, bsm_weights *weights);
+// The part of a config that describes the language model.
+const json_object *bsm_text_config(const json_object *whole_config);
 
-// Routers and the head stay in 16 bits.
-static inline bool bsm_may_be_quantized(const bsm_weight *weight) { return weight->kind < BSM_ROUTER; }
+// Lists the weights of every block, by this script or, if that is NULL, by the built-in one for the config. The caller
+// frees the list either way.
+bsm_status bsm_list_weights(const json_object *whole_config, const char *script_path, bsm_weights *weights);
+bsm_status bsm_script_architecture(const bsm_script *script, const char *library, const json_object *whole_config,
+                                   bsm_weights *weights);
 
-// Sets the formats from a quantization config. `plain` is the format of activations that are not quantized.
-bsm_status bsm_apply_quantization(const json_object *quantization, bsm_format plain, bsm_weights *weights);
+// By a scheme for the whole model. The head is quantized only where a config names it.
+static inline bool bsm_may_be_quantized(const bsm_weight *weight) {
+    return !weight->is_unquantized && !weight->is_head;
+}
+
+typedef struct {
+    const json_object *in_config, *own_file; // each may be NULL
+    bool has_fp4_experts;                    // beside FP8, as DeepSeek-V4 has
+} bsm_saved_quantization;
+
+// Sets the formats as a checkpoint has them. `plain` is the format of activations that are not quantized.
+bsm_status bsm_apply_quantization(const bsm_saved_quantization *saved, bsm_format plain, bsm_weights *weights);
 
 #endif
