@@ -4,9 +4,10 @@ from . import _native, compat
 from ._cache import record, use_cache
 from ._dense import addmm, bmm, mm
 from ._grouped import grouped_mm, scaled_grouped_mm
-from ._linear import Linear, swap_linears
+from ._linear import Linear
 from ._quantize import Quantized, dequantize, quantize
 from ._scaled import gemm, scaled_mm
+from ._swap import swap_linears
 from ._tune import tune
 
 __version__ = _native.version()

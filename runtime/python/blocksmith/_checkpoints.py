@@ -1,4 +1,4 @@
-"""Reads one layer's tensors from a quantized checkpoint, whose kind its names and types tell."""
+"""Reads one layer's tensors from a quantized checkpoint. Their types and shapes tell the format."""
 
 from __future__ import annotations
 
@@ -8,60 +8,119 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ._formats import E4M3, E8M0, FORMATS
+from ._formats import E2M1_PAIR, E4M3, E5M2, E8M0, FORMATS
 from ._views import check_dimensions, check_dtype, check_shape, check_stored_as
 
-_SCALE_NAMES = ("weight_scale", "weight_scale_inv")
+_WEIGHTS = "weight_packed", "weight"
+_SCALES = "weight_scale", "weight_scale_inv", "scale", "scale_weight", "scales"
+_GLOBAL_SCALES = "weight_global_scale", "weight_scale_2", "global_scale"
+_INPUT_SCALES = "input_global_scale", "input_scale", "activation_scale", "scale_input"
+_DIVISORS = "weight_global_scale", "input_global_scale"  # compressed-tensors' divide, and the others multiply
+_ZERO_POINTS = "weight_zero_point", "input_zero_point"
+_IDLE = "weight_shape", "q_scale", "k_scale", "v_scale", "output_scale"  # the last four are for the attention's cache
+_KNOWN = {*_WEIGHTS, *_SCALES, *_GLOBAL_SCALES, *_INPUT_SCALES, *_ZERO_POINTS, *_IDLE, "bias"}
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A scale for a whole tensor, as a multiplier."""
+
+    name: str
+    value: Tensor
+
+    def checked(self) -> Tensor:
+        if not self.value.is_meta and not (self.value.isfinite() & (self.value > 0)).all():
+            raise ValueError(f"{self.name} must be positive and finite")
+        return self.value
 
 
 @dataclass(frozen=True)
 class StoredLayer:
-    """Every scale multiplies, whichever way the checkpoint has it."""
-
     format: str  # of the weight
     weight: Tensor
     scales: Tensor
     global_scale: Tensor | None
-    input_scale: Tensor | None
+    input_scale: Factor | None  # which some formats leave unused
     bias: Tensor | None
 
 
-def has_layer(tensors: Mapping[str, Tensor], prefix: str) -> bool:
-    return any(prefix + name in tensors for name in _SCALE_NAMES)
+def is_quantized(name: str, tensor: Tensor) -> bool:
+    """Whether it is a weight's codes or scales, which mean nothing if they are loaded as values."""
+    leaf = name.rpartition(".")[2]
+    if leaf in ("weight_packed", "qweight", "weight_scale", "weight_scale_inv"):
+        return True
+    if tensor.dtype in (torch.uint8, torch.int8):
+        return leaf == "weight" or leaf.endswith("_blocks")
+    return tensor.dtype in (E4M3, E5M2, E2M1_PAIR)
 
 
-def read_layer(tensors: Mapping[str, Tensor], prefix: str) -> StoredLayer:
-    def first_of(*names: str) -> str:
-        for name in names:
-            if prefix + name in tensors:
-                return prefix + name
-        raise KeyError(f"the checkpoint has no {' or '.join(prefix + name for name in names)}")
+def read_layer(checkpoint: Mapping[str, Tensor], prefix: str) -> StoredLayer:
+    tensors = {name.removeprefix(prefix): checkpoint[name] for name in checkpoint if name.startswith(prefix)}
 
-    def factor(multiplying: str, dividing: str) -> Tensor | None:
-        """ModelOpt's global scales multiply, and those of compressed-tensors divide."""
-        if prefix + dividing in tensors:
-            return tensors[prefix + dividing].float().flatten().reciprocal()
-        return tensors[prefix + multiplying].float().flatten() if prefix + multiplying in tensors else None
+    def first_of(names: tuple[str, ...]) -> str | None:
+        found = [name for name in names if name in tensors]
+        if len(found) > 1:
+            raise ValueError(f"the checkpoint has both {prefix}{found[0]} and {prefix}{found[1]}")
+        return found[0] if found else None
 
-    if prefix + "pre_quant_scale" in tensors:
-        raise NotImplementedError(f"{prefix}pre_quant_scale scales the input, as in AWQ, which Linear does not do")
-    weight_name, scales_name = first_of("weight_packed", "weight"), first_of(*_SCALE_NAMES)
-    weight, scales = tensors[weight_name], tensors[scales_name]
-    check_dtype(weight_name, weight, E4M3, torch.uint8)
-    check_dimensions(weight_name, weight, 2)
-    global_scale = factor("weight_scale_2", "weight_global_scale")
-    if weight.dtype == torch.uint8:
-        name = "mxfp4" if global_scale is None and scales.dtype != E4M3 else "nvfp4"
-    elif scales.dtype in (torch.uint8, E8M0) and not scales_name.endswith("_inv"):
-        name = "mxfp8"
-    elif scales_name.endswith("_inv") or scales.numel() not in (1, weight.size(0)) or scales.shape[1:].numel() > 1:
-        name, scales = "fp8-block", (scales.view(E8M0) if scales.dtype == torch.uint8 else scales).float()
+    def required(names: tuple[str, ...]) -> str:
+        if name := first_of(names):
+            return name
+        raise KeyError(f"the checkpoint has no {' or '.join(prefix + name for name in names[:2])}")
+
+    def factor(names: tuple[str, ...]) -> Factor | None:
+        if not (name := first_of(names)):
+            return None
+        value = tensors[name].float().flatten()
+        return Factor(prefix + name, value.reciprocal() if name in _DIVISORS else value)
+
+    weight_name, scales_name = required(_WEIGHTS), required(_SCALES)
+    _check_nothing_else(tensors, prefix)
+    weight, global_scale = tensors[weight_name], factor(_GLOBAL_SCALES)
+    check_dtype(prefix + weight_name, weight, E4M3, torch.uint8, torch.int8, E2M1_PAIR)
+    check_dimensions(prefix + weight_name, weight, 2)
+    if weight.dtype == E4M3:
+        name, scales = _fp8_scales(weight, tensors[scales_name], scales_name)
     else:
-        name, scales = "fp8-tensor" if scales.numel() == 1 else "fp8-row", scales.float().reshape(-1, 1)
+        weight, scales = weight.view(torch.uint8), tensors[scales_name]
+        name = "mxfp4" if global_scale is None and scales.dtype != E4M3 else "nvfp4"
+    if name == "nvfp4" and scales_name != "scales":  # only a Linear of our own may have none
+        required(_GLOBAL_SCALES)
 
     format = FORMATS[name]
     assert format.scale
-    check_stored_as(scales_name, scales, format.scale)
-    check_shape(scales_name, scales, format.scale_shape(weight.size(0), weight.size(1) * format.per_item))
-    input_scale = factor("input_scale", "input_global_scale")
-    return StoredLayer(name, weight, scales.view(format.scale), global_scale, input_scale, tensors.get(prefix + "bias"))
+    check_stored_as(prefix + scales_name, scales, format.scale)
+    check_shape(prefix + scales_name, scales, format.scale_shape(weight.size(0), weight.size(1) * format.per_item))
+    multiplier = global_scale.checked() if global_scale else None
+    return StoredLayer(name, weight, scales.view(format.scale), multiplier, factor(_INPUT_SCALES), tensors.get("bias"))
+
+
+def _check_nothing_else(tensors: Mapping[str, Tensor], prefix: str) -> None:
+    for name, tensor in tensors.items():
+        if name == "pre_quant_scale":
+            raise NotImplementedError(f"{prefix}{name} scales the input, as in AWQ, which Linear does not do")
+        if name not in _KNOWN:
+            raise ValueError(f"{prefix}{name} belongs to the layer, but Linear does not know how to apply it")
+        if name in _ZERO_POINTS and tensor.float().any():
+            raise ValueError(f"{prefix}{name} is not zero, and Linear has no zero points")
+
+
+def _fp8_scales(weight: Tensor, scales: Tensor, scales_name: str) -> tuple[str, Tensor]:
+    """Gives the format that the scales' shape fits or, for the sake of the error, the likeliest."""
+    rows, columns = weight.shape
+    if scales.dim() == 4:  # as ModelOpt stores blocks
+        scales = scales.squeeze((1, 3))
+
+    def fits(format: str) -> bool:
+        return scales.shape == FORMATS[format].scale_shape(rows, columns)
+
+    if scales.dtype in (torch.uint8, E8M0):
+        if fits("mxfp8") or not (fits("fp8-block") or fits("fp8-1x128") or scales_name.endswith("_inv")):
+            return "mxfp8", scales
+        scales = scales.view(E8M0)
+    # A weight of one block fits fp8-tensor too. DeepSeek's name then tells how to scale the input.
+    if fits("fp8-block") and (scales.numel() > 1 or scales_name.endswith("_inv")):
+        return "fp8-block", scales.float()
+    if scales.numel() in (1, rows) and scales.shape[1:].numel() == 1:
+        return "fp8-tensor" if scales.numel() == 1 else "fp8-row", scales.float().reshape(-1, 1)
+    return "fp8-1x128" if fits("fp8-1x128") else "fp8-block", scales.float()

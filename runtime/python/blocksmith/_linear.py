@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Mapping
 from operator import itemgetter
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from . import _cache
-from ._checkpoints import has_layer, read_layer
+from ._checkpoints import read_layer
 from ._formats import FLOAT_NAMES, WHOLE, check_choice, operand_formats
 from ._layer import rounding_for
 from ._linear_op import linear as linear_op
@@ -115,12 +115,13 @@ class Linear(nn.Module):
         input_format, weight_format = operand_formats(format or stored.format)
         if weight_format.name != stored.format:
             raise ValueError(f"format is {format}, but the checkpoint's weight is {stored.format}")
+        input_scale = stored.input_scale if input_format.name in ("fp8-tensor", "nvfp4") else None
         layer = cls(
             stored.weight,
             stored.scales,
             format or stored.format,
             global_scale=stored.global_scale,
-            input_scale=stored.input_scale if input_format.name in ("fp8-tensor", "nvfp4") else None,
+            input_scale=input_scale.checked() if input_scale else None,
             bias=stored.bias,
         )
         return layer.to(device=device, dtype=dtype)
@@ -163,6 +164,18 @@ class Linear(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, format={self.format}, bias={self.bias is not None}"
 
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+        """Codes go only with their scales, though load_state_dict would take either alone, and convert it."""
+        own = {prefix + name: getattr(self, name) for name in ("weight", "scales", "global_scale")}
+        if any(name in state for name in own):
+            for name, tensor in own.items():
+                if _layout_of(state.get(name)) != _layout_of(tensor):
+                    raise RuntimeError(
+                        f"{name} is {_layout_of(state.get(name))} in the state, but {_layout_of(tensor)} in this "
+                        f"{self.format} layer; load a checkpoint with swap_linears or Linear.from_checkpoint"
+                    )
+        super()._load_from_state_dict(state, prefix, *args, **kwargs)
+
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Linear:
         """Module.to and half() cast every float, but must only move the codes and scales."""
 
@@ -175,50 +188,7 @@ class Linear(nn.Module):
         return self
 
 
-def swap_linears(
-    model: nn.Module,
-    format: str | None = None,
-    *,
-    checkpoint: Mapping[str, Tensor] | None = None,
-    skip: Iterable[str] = (),
-) -> list[str]:
-    """Replaces a model's nn.Linear layers, and gives their names. If one cannot be replaced, none is.
-
-    Args:
-        format: What to quantize them to. With a checkpoint it is optional, as in Linear.from_checkpoint.
-        checkpoint: Take the layers from it, and leave alone those that it does not hold quantized.
-        skip: Patterns for the names of layers to leave alone, such as "lm_head" or "*.gate".
-    """
-    if format is None and checkpoint is None:
-        raise ValueError("give a format or a checkpoint")
-    if type(model) is nn.Linear:
-        raise ValueError("model is itself an nn.Linear; use Linear.from_linear")
-    patterns = [skip] if isinstance(skip, str) else list(skip)
-    replacements: dict[nn.Module, Linear] = {}  # a layer may go by several names
-    chosen: dict[str, nn.Module] = {}
-    for name, layer in model.named_modules(remove_duplicate=False):
-        # A subclass has a forward of its own, or an owner that reads its weight.
-        if type(layer) is not nn.Linear or any(fnmatchcase(name, pattern) for pattern in patterns):
-            continue
-        if checkpoint is not None and not has_layer(checkpoint, f"{name}."):
-            continue
-        try:
-            if layer not in replacements:
-                replacements[layer] = _replacement(layer, name, format, checkpoint)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{name}: {error}") from None
-        chosen[name] = layer
-    for name, layer in chosen.items():
-        model.set_submodule(name, replacements[layer])
-    return list(chosen)
-
-
-def _replacement(layer: nn.Linear, name: str, format: str | None, checkpoint: Mapping[str, Tensor] | None) -> Linear:
-    if checkpoint is None:
-        return Linear.from_linear(layer, format or "")
-    device = None if layer.weight.is_meta else layer.weight.device
-    loaded = Linear.from_checkpoint(checkpoint, name, format, dtype=layer.weight.dtype, device=device)
-    shape = [loaded.out_features, loaded.in_features]
-    if shape != list(layer.weight.shape):
-        raise ValueError(f"the checkpoint's weight stands for {shape}, but the layer's is {list(layer.weight.shape)}")
-    return loaded
+def _layout_of(tensor: Tensor | None) -> str:
+    if tensor is None:
+        return "absent"
+    return f"{tensor.dtype} {list(tensor.shape) if tensor.numel() > 1 else [1]}"
