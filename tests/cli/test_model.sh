@@ -63,6 +63,19 @@ test_experts_follow_ep_and_the_op() {
     has layers '^experts_down_proj 32 grouped_contiguous bf16 1024x4096x14336'
 }
 
+test_data_parallel_ranks_have_whole_dense_layers_and_share_the_experts() {
+    layers deepseek-v3 --dp 8 --ep 8
+    has layers '^o_proj 61 scaled_mm fp8-block 16x7168x16384'
+    has layers '^experts_gate_up_proj 58 grouped_offsets fp8-block 128x4096x7168'
+    equal "$(column groups | xargs)" "32 32"
+    layers deepseek-v3 --tp 2 --dp 4 --ep 2
+    has layers '^o_proj 61 scaled_mm fp8-block 16x7168x8192'
+    has layers '^experts_down_proj 58 grouped_offsets fp8-block 256x7168x512'
+    layers qwen3-30b-a3b --dp 4
+    has err 'experts_down_proj.*or use --ep 2'
+    refused 'must divide --tp 2 times --dp 2' shapes --model "$models/deepseek-v3.json" --tp 2 --dp 2 --ep 8
+}
+
 test_ranks_repeat_scarce_key_heads_and_never_cut_one() {
     layers llama-3-70b --tp 16
     has layers '^qkv_proj 80 mm bf16 16x768x8192'

@@ -162,7 +162,7 @@ static bool parse_model(const char *text, size_t length) {
     unlink("config.json");
     write_file("config.json", text, length);
     const int ranks = 1 << length % 3;
-    if (bsm_read_model("config.json", &(bsm_deployment){.tp = ranks, .ep = 1}, &model) != BSM_OK) return false;
+    if (bsm_read_model("config.json", &(bsm_deployment){.tp = ranks, .dp = 1, .ep = 1}, &model) != BSM_OK) return false;
     for (int i = 0; i < model.count; i++) {
         bsm_problem problem;
         if (bsm_layer_problem(&model.layers[i], 16384, &problem) == BSM_OK) expect_reads_back(&problem);

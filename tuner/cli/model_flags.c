@@ -9,11 +9,13 @@ static const char USUAL_TOKENS[] = "1,8..128,192,256,384,512,768,1024,1536,2048,
 enum { TOKENS_MAX = 1 << 24 };
 
 void bsm_add_model_flags(bsm_flags *flags, bsm_model_flags *given) {
-    given->tp = given->ep = 1;
+    given->tp = given->dp = given->ep = 1;
     bsm_flags_heading(flags, "With --model");
     bsm_flags_add(flags,
                   (bsm_flag){"tp", "N", "tensor-parallel ranks (default: 1)", bsm_set_count, .target = &given->tp});
-    bsm_flags_add(flags, (bsm_flag){"ep", "N", "sets into which those ranks divide the experts (default: 1)",
+    bsm_flags_add(flags, (bsm_flag){"dp", "N", "groups of such ranks, which share only the experts (default: 1)",
+                                    bsm_set_count, .target = &given->dp});
+    bsm_flags_add(flags, (bsm_flag){"ep", "N", "sets into which all the ranks divide the experts (default: 1)",
                                     bsm_set_count, .target = &given->ep});
     bsm_flags_add(flags, (bsm_flag){"tokens", "LIST", "batch sizes, where A..B doubles (default: 18 from 1 to 16384)",
                                     bsm_set_text, .target = (void *)&given->tokens_text});
@@ -65,9 +67,10 @@ static void note_idle_flags(const bsm_problem *fields, const bsm_model *model) {
 bsm_status bsm_read_model_problems(const char *path, const bsm_draft *defaults, bsm_model_flags *given,
                                    bsm_problem_list *list) {
     BSM_TRY(bsm_parse_batches(given->tokens_text, &given->batches));
-    BSM_TRY(bsm_read_model(
-        path, &(bsm_deployment){given->tp, given->ep, defaults->has_a_scales, defaults->problem, given->architecture},
-        &given->model));
+    BSM_TRY(bsm_read_model(path,
+                           &(bsm_deployment){given->tp, given->dp, given->ep, defaults->has_a_scales, defaults->problem,
+                                             given->architecture},
+                           &given->model));
     note_idle_flags(&defaults->problem, &given->model);
     for (const bsm_layer *layer = given->model.layers; layer < given->model.layers + given->model.count; layer++) {
         if (layer->warning.text[0]) bsm_note("warning: %s: %s", layer->name, layer->warning.text);
@@ -81,7 +84,8 @@ bsm_status bsm_read_model_problems(const char *path, const bsm_draft *defaults, 
 }
 
 bsm_status bsm_check_model_flags(const bsm_model_flags *given) {
-    if (given->model.count > 0 || (given->tp == 1 && given->ep == 1 && !given->tokens_text && !given->architecture))
+    if (given->model.count > 0 ||
+        (given->tp == 1 && given->dp == 1 && given->ep == 1 && !given->tokens_text && !given->architecture))
         return BSM_OK;
-    return BSM_FAIL(BSM_ERROR_ARGUMENT, "--tp, --ep, --tokens and --architecture apply only to --model");
+    return BSM_FAIL(BSM_ERROR_ARGUMENT, "--tp, --dp, --ep, --tokens and --architecture apply only to --model");
 }

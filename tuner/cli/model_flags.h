@@ -18,7 +18,7 @@ bsm_status bsm_parse_batches(const char *text, bsm_batches *batches);
 
 // A zeroed one has no layers.
 typedef struct {
-    int tp, ep;
+    int tp, dp, ep;
     const char *tokens_text, *architecture; // NULL if not given
     bsm_model model;
     bsm_batches batches;

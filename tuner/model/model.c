@@ -10,7 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { ALIGNMENT_BYTES = 16 };
+enum { ALIGNMENT_BYTES = 16, RANKS_MAX = 4096 };
 
 // ---- From a weight to a layer
 
@@ -37,6 +37,7 @@ static bsm_status make_layer(const bsm_weight *weight, const bsm_deployment *dep
                              bsm_layer *layer) {
     *layer =
         (bsm_layer){.count = 1, deployment->fields, weight->experts, .experts_per_token = weight->experts_per_token};
+    layer->batches = deployment->dp;
     snprintf(layer->name, sizeof layer->name, "%s", weight->name);
     bsm_problem *p = &layer->problem;
     p->a = weight->formats.a ? weight->formats.a : plain;
@@ -176,9 +177,11 @@ static bsm_status list_layers(const char *path, const json_object *config, const
 }
 
 static bsm_status check_deployment(const bsm_deployment *d) {
-    if (d->tp < 1 || d->ep < 1) return BSM_FAIL(BSM_ERROR_ARGUMENT, "--tp and --ep count ranks, from 1");
-    if (d->tp % d->ep)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "--ep %d must divide --tp %d, which counts all the ranks", d->ep, d->tp);
+    if (d->tp < 1 || d->dp < 1 || d->ep < 1 || (int64_t)d->tp * d->dp > RANKS_MAX)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "--tp, --dp and --ep count ranks, from 1 to %d in all", RANKS_MAX);
+    if (d->tp * d->dp % d->ep)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "--ep %d must divide --tp %d times --dp %d, which counts all the ranks",
+                        d->ep, d->tp, d->dp);
     if (d->fields.groups || d->fields.cut)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "--groups and --cut do not apply to --model");
     if (d->fields.op && !bsm_is_grouped(&d->fields))
@@ -205,7 +208,7 @@ bsm_status bsm_read_model(const char *path, const bsm_deployment *deployment, bs
 // Tokens are taken to spread evenly over the experts, and so over the ranks.
 static int64_t expert_rows(const bsm_layer *layer, int64_t tokens) {
     const bsm_problem *p = &layer->problem;
-    const int64_t choices = tokens * BSM_MIN(layer->experts_per_token, layer->experts);
+    const int64_t choices = tokens * layer->batches * BSM_MIN(layer->experts_per_token, layer->experts);
     const int64_t rows = bsm_ceil_div(choices, layer->experts / p->groups), each = bsm_ceil_div(rows, p->groups);
     if (p->op == BSM_OP_GROUPED_MASKED) return BSM_MIN(each, p->capacity);
     if (p->op == BSM_OP_GROUPED_CONTIGUOUS) return BSM_MIN(rows, p->groups) * bsm_round_up(each, p->alignment);

@@ -12,6 +12,7 @@ typedef struct {
     int count;
     bsm_problem problem;                // all but its M
     int64_t experts, experts_per_token; // of the whole model; 0 unless the layer is grouped
+    int batches;                        // that the experts serve at once
     bsm_line warning;                   // why the problem differs from the rank's share, with the remedy
 } bsm_layer;
 
@@ -21,8 +22,9 @@ typedef struct {
 } bsm_model;
 
 typedef struct {
-    int tp;                   // ranks
-    int ep;                   // divides tp: the experts fall into this many sets, each cut over tp / ep ranks
+    int tp;                   // ranks that share a batch
+    int dp;                   // such groups, which each have a batch of their own but share the experts
+    int ep;                   // the experts fall into this many sets, each cut over tp * dp / ep ranks
     bool has_a_scales;        // whether `fields` says how the activations' scales lie
     bsm_problem fields;       // each goes to the layers that can have it. A dtype overrides the quantization config.
     const char *architecture; // the path of a script, or NULL for the built-in ones

@@ -34,14 +34,14 @@ static bool cuts_no_block(const bsm_weight *weight, int ranks, int block) {
 }
 
 static void add_remedy(const bsm_weight *weight, const bsm_deployment *d, int block, bsm_line *warning) {
-    const int ep = weight->experts ? d->ep : 1;
-    for (int more = ep + 1; weight->experts && more <= d->tp; more++) {
-        if (d->tp % more || weight->experts % more || !cuts_no_block(weight, d->tp / more, block)) continue;
+    const int ep = weight->experts ? d->ep : 1, dp = weight->experts ? d->dp : 1, ranks = d->tp * dp;
+    for (int more = ep + 1; weight->experts && more <= ranks; more++) {
+        if (ranks % more || weight->experts % more || !cuts_no_block(weight, ranks / more, block)) continue;
         bsm_line_add(warning, ", or use --ep %d", more);
         return;
     }
-    for (int fewer = d->tp - 1; weight->sharding != BSM_REPLICATED && fewer >= ep; fewer--) {
-        if (d->tp % fewer || fewer % ep || !cuts_no_block(weight, fewer / ep, block)) continue;
+    for (int fewer = d->tp - 1; weight->sharding != BSM_REPLICATED && fewer >= 1; fewer--) {
+        if (d->tp % fewer || fewer * dp % ep || !cuts_no_block(weight, fewer * dp / ep, block)) continue;
         bsm_line_add(warning, ", or use --tp %d", fewer);
         return;
     }
@@ -68,7 +68,7 @@ static bool may_be_ragged(const bsm_weight *weight, int part, int ranks) {
 }
 
 static int ranks_sharing(const bsm_weight *weight, const bsm_deployment *d) {
-    return weight->sharding == BSM_REPLICATED ? 1 : weight->experts ? d->tp / d->ep : d->tp;
+    return weight->sharding == BSM_REPLICATED ? 1 : weight->experts ? d->tp * d->dp / d->ep : d->tp;
 }
 
 static bsm_status sum_shares(const bsm_weight *weight, const bsm_deployment *d, bsm_layer *layer, int64_t *sum) {
