@@ -283,6 +283,28 @@ test_each_module_of_a_mixed_checkpoint_has_its_format() {
     has layers '^o_proj 79 mm bf16'
 }
 
+test_choosing_the_inputs_of_4_bit_weights_keeps_the_exemptions() {
+    quantized llama-3-70b '"quant_method": "modelopt", "quant_algo": "NVFP4", "ignore": ["*self_attn*"]'
+    layers config.json --dtype nvfp4
+    equal "$(dtypes)" "bf16 bf16 nvfp4 nvfp4 bf16"
+    layers config.json --dtype bf16:nvfp4
+    equal "$(dtypes)" "bf16 bf16 bf16:nvfp4 bf16:nvfp4 bf16"
+    layers config.json --dtype mxfp4
+    equal "$(dtypes)" "mxfp4 mxfp4 mxfp4 mxfp4 bf16"
+}
+
+test_a_head_is_quantized_where_a_group_names_it() {
+    local groups
+    groups="\"quant_method\": \"compressed-tensors\", \"config_groups\": {\"a\":
+        $(group 're:.*lm_head' "$(float 8 channel)" "$(float 8 token)")}"
+    quantized llama-3-70b "$groups"
+    layers config.json
+    equal "$(dtypes)" "bf16 bf16 bf16 bf16 fp8-row"
+    quantized llama-3-70b "$groups, \"ignore\": [\"lm_head\"]"
+    layers config.json
+    equal "$(dtypes)" "bf16 bf16 bf16 bf16 bf16"
+}
+
 test_fp4_experts_beside_fp8_layers() {
     variant deepseek-v3 '"expert_dtype": "fp4"'
     layers config.json --tp 8

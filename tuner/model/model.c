@@ -147,10 +147,18 @@ static bsm_status quantize_as_saved(const char *path, const json_object *config,
     return BSM_FAIL(status, "its quantization config: %s; --dtype overrides it", bsm_last_error());
 }
 
-static void quantize_as_asked(const bsm_problem *fields, bsm_weights *weights) {
-    for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++) {
-        if (bsm_may_be_quantized(weight))
-            weight->formats = (bsm_formats){fields->a, .b = fields->b ? fields->b : fields->a};
+// Where the checkpoint has the 4-bit weights that are asked for, only their inputs are left to choose.
+static void quantize_as_asked(const bsm_problem *fields, bool is_saved_known, bsm_weights *weights) {
+    const bsm_formats asked = {fields->a, .b = fields->b ? fields->b : fields->a};
+    bsm_weight *const end = weights->all + weights->count;
+    bool keeps_saved = false;
+    for (const bsm_weight *weight = weights->all; is_saved_known && weight < end; weight++)
+        keeps_saved |= weight->formats.b == asked.b && bsm_format_of(asked.b)->element == BSM_E2M1;
+    for (bsm_weight *weight = weights->all; weight < end; weight++) {
+        if (!keeps_saved)
+            weight->formats = bsm_may_be_quantized(weight) ? asked : (bsm_formats){0};
+        else if (weight->formats.b == asked.b)
+            weight->formats = asked;
     }
 }
 
@@ -160,10 +168,11 @@ static bsm_status list_layers(const char *path, const json_object *config, const
                               bsm_weights *weights, bsm_model *model) {
     const bsm_format plain = plain_format(config, &deployment->fields);
     BSM_TRY(bsm_list_weights(config, deployment->architecture, weights));
+    const bsm_status saved = quantize_as_saved(path, config, plain, weights);
     if (deployment->fields.a)
-        quantize_as_asked(&deployment->fields, weights);
+        quantize_as_asked(&deployment->fields, saved == BSM_OK, weights);
     else
-        BSM_TRY(quantize_as_saved(path, config, plain, weights));
+        BSM_TRY(saved);
 
     bool has_experts = false;
     for (const bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++) {

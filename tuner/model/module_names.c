@@ -13,6 +13,7 @@ static bool names(const char *pattern, const bsm_weight *weight) {
     bsm_line wanted = {0}, dotted = {0}; // between dots, so that "mlp.gate" does not name "mlp.gate_proj"
     bsm_line_add(&wanted, is_glob ? "*.%s.*" : ".%s.", pattern);
     bsm_line_add(&dotted, ".%s.", weight->module);
+    if (!strcmp(pattern, "Linear")) return !weight->is_head; // which the engines give a class of its own
     return is_glob ? fnmatch(wanted.text, dotted.text, 0) == 0 : strstr(dotted.text, wanted.text) != NULL;
 }
 
@@ -29,8 +30,8 @@ static bsm_status format_matches(const char *pattern, bsm_formats formats, bsm_w
     for (bsm_weight *weight = weights->all; understood && weight < weights->all + weights->count; weight++) {
         if (is_regex) result = pcre2_match(regex, (PCRE2_SPTR)weight->module, PCRE2_ZERO_TERMINATED, 0, 0, match, NULL);
         understood = result >= PCRE2_ERROR_NOMATCH;
-        const bool named = is_regex ? result >= 0 : !strcmp(pattern, "Linear") || names(pattern, weight);
-        if (named && bsm_may_be_quantized(weight)) weight->formats = formats;
+        const bool named = is_regex ? result >= 0 : names(pattern, weight);
+        if (named && !weight->is_unquantized) weight->formats = formats;
     }
     pcre2_match_data_free(match);
     pcre2_code_free(regex);
