@@ -36,6 +36,7 @@ tuner_sources = files(
   'cli/retune_command.c',
   'cli/shapes_command.c',
   'cli/space_command.c',
+  'cli/step_summary.c',
   'cli/tune_command.c',
   'cli/upkeep_command.c',
   'harness/exact.c',

@@ -235,6 +235,26 @@ test_what_is_wrong_is_named() {
     refused 'only to --model' shapes --dtype bf16 --shape 8x8x8 --tp 2
 }
 
+test_tuning_ends_with_the_time_of_a_step() {
+    export BSM_EMULATOR_EARLY_READS=1 # which constant_b allows
+    variant llama-3-70b '"hidden_size": 128, "intermediate_size": 256, "num_attention_heads": 1,
+        "num_key_value_heads": 1, "num_hidden_layers": 300, "vocab_size": 64'
+    echo 'return { level(0)[1] }' >best.lua
+    expect 0 tune --model config.json --dtype fp8-row --tokens 8 --space best.lua --cache c.db --format csv
+    # The norms and the gate stand in for the plain quantizers of their layers, so only o_proj has one.
+    local sum
+    sum=$(awk -F, 'NR > 1 { calls = 300 }
+        /8x64x128/ || /norm=rms/ { calls = 1 }
+        /residual=1/ { calls = 599 }
+        /^quantize.*x256/ && !/gate=/ { calls = 0 }
+        { sum += calls * $2 } END { print sum / 1000 }' out)
+    has err '^ *tokens +step_ms +gain +memory_% +longest'
+    tail -1 err | awk -v sum="$sum" '{ exit !($1 == 8 && ($2 - sum) ^ 2 < (sum / 500) ^ 2 && $3 == 1) }' ||
+        fail "the step is not $sum ms with no gain: $(tail -1 err)"
+    expect 0 tune --model config.json --dtype fp8-row --tokens 8 --space best.lua --cache c.db --shard 0/2
+    lacks err step_ms
+}
+
 test_the_manuals_architecture_script() {
     sed -n '/^-- mine.lua/,/^end)/p' "$models/../../../docs/architectures.md" >mine.lua
     variant llama-3-70b '"model_type": "unheard_of", "architectures": []'

@@ -3,6 +3,7 @@
 #include "budget.h"
 #include "device_workers.h"
 #include "shard.h"
+#include "step_summary.h"
 
 #define PASS_ARCH "pass --arch " BSM_DEFAULT_ARCH
 
@@ -15,10 +16,10 @@ static bool skip_if_empty(const bsm_problem *problem) {
 
 // ---- tune
 
-// What --budget cost, in problems.
 typedef struct {
-    int cut_short, not_reached;
-} shortfall;
+    int cut_short, not_reached; // the problems that --budget cost
+    bsm_step_summary steps;
+} tally;
 
 static const char *const winner_columns[] = {"problem",    "time_us", "spread_us", "tflops",   "gb_per_s",
                                              "candidates", "failed",  "resumed",   "compiled", "seconds",
@@ -43,12 +44,13 @@ static bsm_status search(bsm_device_worker *worker, const bsm_problem *problem, 
 static bsm_status tune_problem(bsm_device_worker *worker, const bsm_problem *problem) {
     bsm_outcome outcome;
     if (skip_if_empty(problem)) return BSM_OK;
-    shortfall *lost = worker->context;
+    tally *run = worker->context;
     const double seconds = bsm_device_time_limit(worker);
-    lost->not_reached += seconds < 0;
+    run->not_reached += seconds < 0;
     if (seconds < 0) return BSM_OK;
     BSM_TRY(search(worker, problem, seconds, &outcome));
-    lost->cut_short += outcome.cut_short;
+    run->cut_short += outcome.cut_short;
+    BSM_TRY(bsm_add_to_steps(&run->steps, worker, problem, outcome.timing));
 
     bsm_table *listing = worker->listing;
     bsm_table_text(listing, bsm_problem_text(problem).text);
@@ -66,29 +68,30 @@ static bsm_status tune_problem(bsm_device_worker *worker, const bsm_problem *pro
     return BSM_OK;
 }
 
-static int tune_within_budget(const bsm_request *request, const char *cache, bsm_table *listing) {
+static int tune_within_budget(const bsm_request *request, const char *cache, bsm_table *listing, tally *run) {
     bsm_request plan = *request;
     bsm_problem_list ordered = {0};
-    shortfall lost = {0};
     int exit_status = request->budget_s > 0 ? bsm_report(bsm_order_coarse_to_fine(&request->problems, &ordered)) : 0;
     if (request->budget_s > 0) plan.problems = ordered;
     if (exit_status == 0)
-        exit_status = bsm_run_on_devices(&(bsm_job){&plan, cache, tune_problem, listing, &lost, PASS_ARCH});
+        exit_status = bsm_run_on_devices(&(bsm_job){&plan, cache, tune_problem, listing, run, PASS_ARCH});
     bsm_problem_list_free(&ordered);
-    if (lost.cut_short + lost.not_reached > 0)
-        bsm_note("--budget cut %d searches short, and left %d problems out; run this again to go on", lost.cut_short,
-                 lost.not_reached);
-    return BSM_MAX(exit_status, lost.not_reached > 0);
+    if (run->cut_short + run->not_reached > 0)
+        bsm_note("--budget cut %d searches short, and left %d problems out; run this again to go on", run->cut_short,
+                 run->not_reached);
+    return BSM_MAX(exit_status, run->not_reached > 0);
 }
 
 static int tune_into(const bsm_request *request, const char *cache) {
     bsm_table listing = {.columns = winner_columns};
-    const int exit_status = tune_within_budget(request, cache, &listing);
+    tally run = {0};
+    int exit_status = tune_within_budget(request, cache, &listing, &run);
     if (listing.count > 0 && request->arch)
         bsm_note("with --arch nothing was run or timed: %s holds the cost model's choices", cache);
     else if (listing.count > 0)
         bsm_note("the winners are in %s", cache);
-    return bsm_finish_listing(request, &listing, exit_status);
+    exit_status = bsm_finish_listing(request, &listing, exit_status);
+    return exit_status ? exit_status : bsm_report(bsm_show_steps(&run.steps, request->model_flags));
 }
 
 static int tune_shard(const bsm_request *request, bsm_shard shard, bsm_path *cache) {

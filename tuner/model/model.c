@@ -35,8 +35,8 @@ static void keep_fields_of_op(const bsm_weight *weight, bsm_problem *p) {
 
 static bsm_status make_layer(const bsm_weight *weight, const bsm_deployment *deployment, bsm_format plain,
                              bsm_layer *layer) {
-    *layer =
-        (bsm_layer){.count = 1, deployment->fields, weight->experts, .experts_per_token = weight->experts_per_token};
+    *layer = (bsm_layer){
+        .count = 1, .calls = 1, deployment->fields, weight->experts, .experts_per_token = weight->experts_per_token};
     layer->batches = deployment->dp;
     snprintf(layer->name, sizeof layer->name, "%s", weight->name);
     bsm_problem *p = &layer->problem;
@@ -61,7 +61,7 @@ static bsm_status make_quantizer(const bsm_weight *weight, const bsm_problem *pr
                                  bsm_layer *layer) {
     const bsm_format_info *a = bsm_format_of(product->a);
     const bsm_rounding unclipped = a->element == BSM_E2M1 ? BSM_ROUND_EVEN : BSM_ROUND_RCEIL;
-    *layer = (bsm_layer){.count = 1};
+    *layer = (bsm_layer){.count = 1, .calls = 1};
     snprintf(layer->name, sizeof layer->name, "%s_input", weight->name);
     layer->problem = (bsm_problem){
         .size = sizeof layer->problem,
@@ -95,6 +95,7 @@ static bsm_status add_layer(const bsm_layer *layer, bsm_model *model) {
     for (bsm_layer *known = model->layers; known < model->layers + model->count; known++) {
         if (strcmp(known->name, layer->name) != 0 || !bsm_layer_has(known, &layer->problem)) continue;
         known->count++;
+        known->calls += layer->calls;
         return BSM_OK;
     }
     if (model->count == BSM_LAYERS_MAX)
@@ -109,10 +110,11 @@ static bsm_status add_layers_of(const bsm_weight *weight, const bsm_deployment *
     BSM_TRY(make_layer(weight, deployment, plain, &product));
     if (!weight->experts && bsm_format_of(product.problem.a)->scaled) {
         BSM_TRY(make_quantizer(weight, &product.problem, plain, &quantizer));
-        BSM_TRY(add_layer(&quantizer, model));
+        bsm_layer fused = quantizer;
         const bool is_padded = weight->sharding == BSM_SHARDS_K && product.warning.text[0];
-        if (weight->fused_input && !is_padded && fuse_into_quantizer(weight, &quantizer))
-            BSM_TRY(add_layer(&quantizer, model));
+        if (weight->fused_input && !is_padded && fuse_into_quantizer(weight, &fused)) quantizer.calls = 0;
+        BSM_TRY(add_layer(&quantizer, model));
+        if (quantizer.calls == 0) BSM_TRY(add_layer(&fused, model));
     }
     return add_layer(&product, model);
 }

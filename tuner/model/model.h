@@ -10,6 +10,7 @@ enum { BSM_LAYERS_MAX = 128 };
 typedef struct {
     char name[48];
     int count;
+    int calls;                          // in one step. A plain quantizer has none where a fused one does its work.
     bsm_problem problem;                // all but its M
     int64_t experts, experts_per_token; // of the whole model; 0 unless the layer is grouped
     int batches;                        // that the experts serve at once

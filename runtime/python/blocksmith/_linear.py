@@ -164,8 +164,9 @@ class Linear(nn.Module):
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, format={self.format}, bias={self.bias is not None}"
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any, **kwargs: Any) -> None:
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         """Codes go only with their scales, though load_state_dict would take either alone, and convert it."""
+        state, prefix = args[:2]
         own = {prefix + name: getattr(self, name) for name in ("weight", "scales", "global_scale")}
         if any(name in state for name in own):
             for name, tensor in own.items():
@@ -174,7 +175,7 @@ class Linear(nn.Module):
                         f"{name} is {_layout_of(state.get(name))} in the state, but {_layout_of(tensor)} in this "
                         f"{self.format} layer; load a checkpoint with swap_linears or Linear.from_checkpoint"
                     )
-        super()._load_from_state_dict(state, prefix, *args, **kwargs)
+        super()._load_from_state_dict(*args, **kwargs)
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Linear:
         """Module.to and half() cast every float, but must only move the codes and scales."""
