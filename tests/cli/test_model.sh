@@ -109,21 +109,23 @@ test_a_cut_block_is_flagged_and_each_remedy_works() {
     has layers '^experts_down_proj 36 grouped_offsets bf16:mxfp4 64x2880x384'
 }
 
+# After a comma comes the format that the checkpoint states, where the plug-ins serve another.
 test_formats_come_from_the_quantization_config() {
     local fused single config tensors='"quant_method": "compressed-tensors", "config_groups": {"g":'
     while read -r fused single config; do
         quantized llama-3-70b "$config"
         layers config.json
-        equal "$(dtypes)" "$fused $single $fused $single bf16"
+        equal "$(dtypes)" "$(tr , ' ' <<<"$fused,$single,$fused,$single,bf16")"
     done <<EOF
-fp8-row fp8-row:fp8-tensor "quant_method": "fp8"
-fp8-tensor:fp8-row fp8-tensor "quant_method": "fp8", "activation_scheme": "static"
+fp8-row,fp8-tensor fp8-row:fp8-tensor,fp8-tensor "quant_method": "fp8"
+fp8-tensor:fp8-row,fp8-tensor fp8-tensor "quant_method": "fp8", "activation_scheme": "static"
 fp8-row fp8-row "quant_method": "fbgemm_fp8"
-bf16:nvfp4 bf16:nvfp4 "quant_method": "modelopt", "quant_algo": "NVFP4"
+bf16:nvfp4,nvfp4 bf16:nvfp4,nvfp4 "quant_method": "modelopt", "quant_algo": "NVFP4"
+bf16:nvfp4 bf16:nvfp4 "quant_method": "modelopt", "quant_algo": "W4A16_NVFP4"
 fp8-row fp8-row $tensors $(group Linear "$(float 8 channel)" "$(float 8 token)")}
 fp8-block fp8-block $tensors $(group Linear "$(float 8 block '"block_structure": [128, 128]')" "$(float 8 group '"group_size": 128')")}
 bf16:nvfp4 bf16:nvfp4 $tensors $(group Linear "$(float 4 tensor_group '"group_size": 16')" null)}
-bf16:mxfp4 bf16:mxfp4 $tensors $(group Linear "$(float 4 group '"group_size": 32')" "$(float 4 group '"group_size": 32')")}
+bf16:mxfp4,mxfp4 bf16:mxfp4,mxfp4 $tensors $(group Linear "$(float 4 group '"group_size": 32')" "$(float 4 group '"group_size": 32')")}
 EOF
     variant llama-3-70b '"torch_dtype": "float16"'
     echo '{"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["model.layers.7.self_attn*"]}}' >hf_quant_config.json
@@ -144,7 +146,7 @@ test_modules_are_named_by_whole_words_or_patterns() {
         \"a\": $(group 're:.*mlp' "$(float 4 group '"group_size": 32')" null),
         \"b\": $(group Linear "$(float 8 tensor)" "$(float 8 tensor)")}"
     layers config.json
-    equal "$(dtypes)" "fp8-tensor:fp8-row fp8-tensor bf16:mxfp4 bf16:mxfp4 bf16"
+    equal "$(dtypes)" "fp8-tensor:fp8-row fp8-tensor fp8-tensor bf16:mxfp4 bf16:mxfp4 bf16"
 }
 
 test_a_listing_reads_back_as_the_same_problems() {
@@ -255,6 +257,22 @@ test_tuning_ends_with_the_time_of_a_step() {
     lacks err step_ms
 }
 
+test_tuned_problems_go_by_their_layers_names() {
+    variant mixtral-8x7b '"hidden_size": 64, "num_attention_heads": 8, "intermediate_size": 64, "vocab_size": 128'
+    local tune=(tune --model config.json --tokens 2 --config "sm90_swap tile=8x64 stages=2" --arch sm_90a)
+    expect 0 "${tune[@]}"
+    has out '^experts_down_proj +4 +bf16$'
+    lacks out '.{80}'
+    expect 0 "${tune[@]}" --format csv
+    equal "$(column layer | xargs)" "qkv_proj o_proj router experts_gate_up_proj experts_down_proj lm_head"
+}
+
+test_a_head_is_planned_for_the_sampled_rows() {
+    expect 0 shapes --model "$models/llama-3-70b.json" --tokens 512,1024,16384 --format csv
+    equal "$(grep ^lm_head, out | cut -d, -f6 | xargs)" "512 1024 1024"
+    equal "$(grep ^o_proj, out | cut -d, -f6 | xargs)" "512 1024 16384"
+}
+
 test_the_manuals_architecture_script() {
     sed -n '/^-- mine.lua/,/^end)/p' "$models/../../../docs/architectures.md" >mine.lua
     variant llama-3-70b '"model_type": "unheard_of", "architectures": []'
@@ -295,11 +313,11 @@ test_a_text_config_is_planned_as_the_model_itself() {
 
 test_each_module_of_a_mixed_checkpoint_has_its_format() {
     quantized llama-3-70b '"quant_method": "modelopt", "quant_algo": "MIXED_PRECISION", "quantized_layers": {
-        "model.layers.1.self_attn.o_proj": {"quant_algo": "FP8"}, "model.layers.1.mlp": {"quant_algo": "NVFP4"},
+        "model.layers.1.self_attn.o_proj": {"quant_algo": "FP8"}, "model.layers.1.mlp": {"quant_algo": "W4A16_NVFP4"},
         "lm_head": {"quant_algo": "NVFP4"}}'
     layers config.json
     equal "$(grep -v ' bf16 ' layers | cut -d' ' -f1,2,4 | xargs)" \
-        "o_proj 1 fp8-tensor gate_up_proj 1 bf16:nvfp4 down_proj 1 bf16:nvfp4 lm_head 1 bf16:nvfp4"
+        "o_proj 1 fp8-tensor gate_up_proj 1 bf16:nvfp4 down_proj 1 bf16:nvfp4 lm_head 1 bf16:nvfp4 lm_head 1 nvfp4"
     has layers '^o_proj 79 mm bf16'
 }
 

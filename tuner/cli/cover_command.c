@@ -111,9 +111,8 @@ static bsm_status look_up(survey *run, const bsm_problem *problem, int64_t last_
 
 // For a model's layer the range counts tokens, of which each gives the experts several rows.
 static bsm_status at_end_of_range(const survey *run, int64_t end, bsm_problem *problem) {
-    const bsm_model *model = &run->request->model_flags->model;
-    for (const bsm_layer *layer = model->layers; layer < model->layers + model->count; layer++)
-        if (bsm_layer_has(layer, problem)) return bsm_layer_problem(layer, end, problem);
+    const bsm_layer *layer = bsm_find_layer(&run->request->model_flags->model, problem);
+    if (layer) return bsm_layer_problem(layer, end, problem);
     problem->m = end;
     return bsm_problem_finish(problem);
 }

@@ -21,9 +21,12 @@ typedef struct {
     bsm_step_summary steps;
 } tally;
 
-static const char *const winner_columns[] = {"problem",    "time_us", "spread_us", "tflops",   "gb_per_s",
-                                             "candidates", "failed",  "resumed",   "compiled", "seconds",
-                                             "gpu",        "result",  "config",    "timing",   NULL};
+static const char *const winner_columns[] = {"problem", "time_us", "spread_us", "tflops",  "gb_per_s", "candidates",
+                                             "failed",  "resumed", "compiled",  "seconds", "gpu",      "result",
+                                             "config",  "timing",  "layer",     NULL};
+
+// A model has hundreds of problems with long texts, so a person gets them by their layers' names.
+static const char *const brief_columns[] = {"layer", "m", "dtype", "time_us", "spread_us", "tflops", "gb_per_s", NULL};
 
 static const char *result_name(const bsm_outcome *outcome) {
     if (outcome->timing.time_us <= 0) return "unmeasured";
@@ -41,6 +44,38 @@ static bsm_status search(bsm_device_worker *worker, const bsm_problem *problem, 
     return status;
 }
 
+static const char *layer_name(const bsm_request *request, const bsm_problem *problem) {
+    const bsm_layer *layer = bsm_find_layer(&request->model_flags->model, problem);
+    return layer ? layer->name : NULL;
+}
+
+static void list_briefly(const bsm_device_worker *worker, const bsm_problem *problem, const bsm_outcome *outcome) {
+    bsm_table *listing = worker->listing;
+    const char *name = layer_name(worker->request, problem);
+    bsm_table_text(listing, name ? name : bsm_problem_text(problem).text);
+    bsm_table_integer(listing, problem->m);
+    bsm_table_text(listing, bsm_problem_dtype(problem).text);
+    bsm_table_time(listing, outcome->timing.time_us, outcome->timing.spread_us);
+    bsm_table_rates(listing, problem, outcome->timing.time_us);
+}
+
+static void list_winner(const bsm_device_worker *worker, const bsm_problem *problem, const bsm_outcome *outcome) {
+    bsm_table *listing = worker->listing;
+    bsm_table_text(listing, bsm_problem_text(problem).text);
+    bsm_table_time(listing, outcome->timing.time_us, outcome->timing.spread_us);
+    bsm_table_rates(listing, problem, outcome->timing.time_us);
+    bsm_table_integer(listing, outcome->passed + outcome->failed);
+    bsm_table_integer(listing, outcome->failed);
+    bsm_table_integer(listing, outcome->resumed);
+    bsm_table_integer(listing, outcome->compiled);
+    bsm_table_number(listing, outcome->seconds, 1);
+    bsm_table_gpu(worker);
+    bsm_table_text(listing, result_name(outcome));
+    bsm_table_text(listing, bsm_config_text(&outcome->winner).text);
+    bsm_table_method(listing, outcome->timing);
+    bsm_table_text(listing, layer_name(worker->request, problem));
+}
+
 static bsm_status tune_problem(bsm_device_worker *worker, const bsm_problem *problem) {
     bsm_outcome outcome;
     if (skip_if_empty(problem)) return BSM_OK;
@@ -51,20 +86,7 @@ static bsm_status tune_problem(bsm_device_worker *worker, const bsm_problem *pro
     BSM_TRY(search(worker, problem, seconds, &outcome));
     run->cut_short += outcome.cut_short;
     BSM_TRY(bsm_add_to_steps(&run->steps, worker, problem, outcome.timing));
-
-    bsm_table *listing = worker->listing;
-    bsm_table_text(listing, bsm_problem_text(problem).text);
-    bsm_table_time(listing, outcome.timing.time_us, outcome.timing.spread_us);
-    bsm_table_rates(listing, problem, outcome.timing.time_us);
-    bsm_table_integer(listing, outcome.passed + outcome.failed);
-    bsm_table_integer(listing, outcome.failed);
-    bsm_table_integer(listing, outcome.resumed);
-    bsm_table_integer(listing, outcome.compiled);
-    bsm_table_number(listing, outcome.seconds, 1);
-    bsm_table_gpu(worker);
-    bsm_table_text(listing, result_name(&outcome));
-    bsm_table_text(listing, bsm_config_text(&outcome.winner).text);
-    bsm_table_method(listing, outcome.timing);
+    (worker->listing->columns == brief_columns ? list_briefly : list_winner)(worker, problem, &outcome);
     return BSM_OK;
 }
 
@@ -83,7 +105,8 @@ static int tune_within_budget(const bsm_request *request, const char *cache, bsm
 }
 
 static int tune_into(const bsm_request *request, const char *cache) {
-    bsm_table listing = {.columns = winner_columns};
+    const bool is_brief = request->model_flags->model.count > 0 && request->format == BSM_AS_TABLE;
+    bsm_table listing = {.columns = is_brief ? brief_columns : winner_columns};
     tally run = {0};
     int exit_status = tune_within_budget(request, cache, &listing, &run);
     if (listing.count > 0 && request->arch)

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 enum { ALIGNMENT_BYTES = 16, RANKS_MAX = 4096 };
+enum { SAMPLED_ROWS_MAX = 1024 }; // a head sees one token of each request, and this is vLLM's most by default
 
 // ---- From a weight to a layer
 
@@ -38,6 +39,7 @@ static bsm_status make_layer(const bsm_weight *weight, const bsm_deployment *dep
     *layer = (bsm_layer){
         .count = 1, .calls = 1, deployment->fields, weight->experts, .experts_per_token = weight->experts_per_token};
     layer->batches = deployment->dp;
+    layer->is_head = weight->is_head;
     snprintf(layer->name, sizeof layer->name, "%s", weight->name);
     bsm_problem *p = &layer->problem;
     p->a = weight->formats.a ? weight->formats.a : plain;
@@ -61,7 +63,7 @@ static bsm_status make_quantizer(const bsm_weight *weight, const bsm_problem *pr
                                  bsm_layer *layer) {
     const bsm_format_info *a = bsm_format_of(product->a);
     const bsm_rounding unclipped = a->element == BSM_E2M1 ? BSM_ROUND_EVEN : BSM_ROUND_RCEIL;
-    *layer = (bsm_layer){.count = 1, .calls = 1};
+    *layer = (bsm_layer){.count = 1, .calls = 1, .is_head = weight->is_head};
     snprintf(layer->name, sizeof layer->name, "%s_input", weight->name);
     layer->problem = (bsm_problem){
         .size = sizeof layer->problem,
@@ -104,8 +106,8 @@ static bsm_status add_layer(const bsm_layer *layer, bsm_model *model) {
     return BSM_OK;
 }
 
-static bsm_status add_layers_of(const bsm_weight *weight, const bsm_deployment *deployment, bsm_format plain,
-                                bsm_model *model) {
+static bsm_status add_served_layers(const bsm_weight *weight, const bsm_deployment *deployment, bsm_format plain,
+                                    bsm_model *model) {
     bsm_layer product, quantizer;
     BSM_TRY(make_layer(weight, deployment, plain, &product));
     if (!weight->experts && bsm_format_of(product.problem.a)->scaled) {
@@ -117,6 +119,21 @@ static bsm_status add_layers_of(const bsm_weight *weight, const bsm_deployment *
         if (quantizer.calls == 0) BSM_TRY(add_layer(&fused, model));
     }
     return add_layer(&product, model);
+}
+
+// A server other than the plug-ins may follow the checkpoint to the letter, so that GEMM is listed too.
+static bsm_status add_layers_of(const bsm_weight *weight, const bsm_deployment *deployment, bsm_format plain,
+                                bsm_model *model) {
+    bsm_weight served = *weight;
+    served.formats = bsm_served_formats(weight, plain);
+    BSM_TRY(add_served_layers(&served, deployment, plain, model));
+    if (served.formats.a == weight->formats.a && served.formats.b == weight->formats.b) return BSM_OK;
+
+    bsm_layer as_saved;
+    BSM_TRY(make_layer(weight, deployment, plain, &as_saved));
+    as_saved.calls = 0;
+    as_saved.warning = (bsm_line){0}; // the served layer has given it
+    return add_layer(&as_saved, model);
 }
 
 // ---- Formats
@@ -151,7 +168,7 @@ static bsm_status quantize_as_saved(const char *path, const json_object *config,
 
 // Where the checkpoint has the 4-bit weights that are asked for, only their inputs are left to choose.
 static void quantize_as_asked(const bsm_problem *fields, bool is_saved_known, bsm_weights *weights) {
-    const bsm_formats asked = {fields->a, .b = fields->b ? fields->b : fields->a};
+    const bsm_formats asked = {fields->a, .b = fields->b ? fields->b : fields->a, .is_asked = true};
     bsm_weight *const end = weights->all + weights->count;
     bool keeps_saved = false;
     for (const bsm_weight *weight = weights->all; is_saved_known && weight < end; weight++)
@@ -228,10 +245,17 @@ static int64_t expert_rows(const bsm_layer *layer, int64_t tokens) {
 
 bsm_status bsm_layer_problem(const bsm_layer *layer, int64_t tokens, bsm_problem *problem) {
     *problem = layer->problem;
+    if (layer->is_head) tokens = BSM_MIN(tokens, SAMPLED_ROWS_MAX);
     problem->m = layer->experts ? expert_rows(layer, tokens) : tokens;
     return bsm_problem_finish(problem);
 }
 
 bool bsm_layer_has(const bsm_layer *layer, const bsm_problem *problem) {
     return strcmp(bsm_problem_key(&layer->problem).text, bsm_problem_key(problem).text) == 0;
+}
+
+const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem) {
+    for (const bsm_layer *layer = model->layers; layer < model->layers + model->count; layer++)
+        if (bsm_layer_has(layer, problem)) return layer;
+    return NULL;
 }

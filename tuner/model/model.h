@@ -10,10 +10,11 @@ enum { BSM_LAYERS_MAX = 128 };
 typedef struct {
     char name[48];
     int count;
-    int calls;                          // in one step. A plain quantizer has none where a fused one does its work.
+    int calls;                          // in one step of the vLLM plug-in; 0 where only other servers run it
     bsm_problem problem;                // all but its M
     int64_t experts, experts_per_token; // of the whole model; 0 unless the layer is grouped
     int batches;                        // that the experts serve at once
+    bool is_head;                       // which gets only the tokens that are sampled
     bsm_line warning;                   // why the problem differs from the rank's share, with the remedy
 } bsm_layer;
 
@@ -39,5 +40,8 @@ bsm_status bsm_layer_problem(const bsm_layer *layer, int64_t tokens, bsm_problem
 
 // Whether the problem is this layer's, at any M.
 bool bsm_layer_has(const bsm_layer *layer, const bsm_problem *problem);
+
+// The first layer that has the problem, or NULL.
+const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem);
 
 #endif

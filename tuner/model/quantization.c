@@ -18,41 +18,31 @@ static bool is_128x128(const json_object *block) {
     return bsm_json_number(bsm_json_item(block, 0)) == 128 && bsm_json_number(bsm_json_item(block, 1)) == 128;
 }
 
-// As the plug-ins serve a checkpoint on Hopper. Beside FP4 weights, 16-bit inputs are both faster and closer than FP4
-// ones. An FP8 input with no stored scale gets one for each token, which needs no second pass.
-static bsm_formats as_served(bsm_format a, bsm_format b, bool has_input_scale, bsm_format plain) {
-    if (bsm_format_of(a)->element == BSM_E2M1) a = plain;
-    if (a == BSM_FORMAT_FP8_TENSOR && !has_input_scale) a = BSM_FORMAT_FP8_ROW;
-    return (bsm_formats){a, b, .static_scale = a == BSM_FORMAT_FP8_TENSOR};
-}
-
-// Each part of a fused weight has a tensor scale of its own, which is given to its rows.
-static void spread_tensor_scales(bsm_weights *weights) {
-    for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++)
-        if (weight->formats.b == BSM_FORMAT_FP8_TENSOR && weight->parts[1].units)
-            weight->formats.b = BSM_FORMAT_FP8_ROW;
-}
-
 // ---- Configs that name one scheme for the whole model
 
 typedef struct {
     const char *name; // a quant_method, or ModelOpt's quant_algo
     bsm_format format;
-    bool has_input_scale, experts_only;
+    bool has_input_scale, has_plain_inputs, experts_only;
 } scheme;
 
 static const scheme SCHEMES[] = {
     {"fp8", .format = BSM_FORMAT_FP8_TENSOR},
     {"fbgemm_fp8", .format = BSM_FORMAT_FP8_ROW},
-    {"mxfp4", BSM_FORMAT_MXFP4, .experts_only = true},
+    {"mxfp4", BSM_FORMAT_MXFP4, .has_plain_inputs = true, .experts_only = true},
     {"mxfp8", .format = BSM_FORMAT_MXFP8},
     {"FP8", BSM_FORMAT_FP8_TENSOR, .has_input_scale = true},
     {"FP8_PER_CHANNEL_PER_TOKEN", .format = BSM_FORMAT_FP8_ROW},
     {"FP8_PB_WO", .format = BSM_FORMAT_FP8_BLOCK},
     {"MXFP8", .format = BSM_FORMAT_MXFP8},
     {"NVFP4", .format = BSM_FORMAT_NVFP4},
-    {"W4A16_NVFP4", .format = BSM_FORMAT_NVFP4},
+    {"W4A16_NVFP4", BSM_FORMAT_NVFP4, .has_plain_inputs = true},
 };
+
+static bsm_formats formats_of(const scheme *chosen, bsm_format plain) {
+    return (bsm_formats){chosen->has_plain_inputs ? plain : chosen->format, chosen->format,
+                         .static_scale = chosen->has_input_scale};
+}
 
 static bsm_status find_scheme(const json_object *quantization, const char *field, const scheme **found) {
     for (*found = SCHEMES; *found < SCHEMES + BSM_COUNT(SCHEMES); (*found)++)
@@ -67,11 +57,11 @@ static bsm_status apply_scheme(const json_object *quantization, const char *fiel
     const json_object *block = bsm_json_field(quantization, "weight_block_size");
     const bool has_blocks = block && chosen->format == BSM_FORMAT_FP8_TENSOR;
     if (has_blocks && !is_128x128(block)) return REFUSE("there are no kernels for a weight_block_size but [128, 128]");
-    const bsm_format format = has_blocks ? BSM_FORMAT_FP8_BLOCK : chosen->format;
-    const bool has_input_scale = chosen->has_input_scale || is(quantization, "activation_scheme", "static");
+    bsm_formats formats = formats_of(chosen, plain);
+    if (has_blocks) formats.a = formats.b = BSM_FORMAT_FP8_BLOCK;
+    formats.static_scale |= is(quantization, "activation_scheme", "static");
     for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++)
-        if (bsm_may_be_quantized(weight) && (!chosen->experts_only || weight->experts))
-            weight->formats = as_served(format, format, has_input_scale, plain);
+        if (bsm_may_be_quantized(weight) && (!chosen->experts_only || weight->experts)) weight->formats = formats;
     return BSM_OK;
 }
 
@@ -97,7 +87,8 @@ static bsm_status apply_group(const char *name, const json_object *group, bsm_fo
     if (!pair.a || !pair.b || bsm_problem_finish(&pair) != BSM_OK)
         return REFUSE("there are no kernels for the weights and input_activations of '%.64s'", name);
     const bool is_dynamic = json_object_get_boolean(bsm_json_field(inputs, "dynamic"));
-    return bsm_format_modules(bsm_json_field(group, "targets"), as_served(pair.a, pair.b, !is_dynamic, plain), weights);
+    const bsm_formats formats = {pair.a, pair.b, .static_scale = !is_dynamic};
+    return bsm_format_modules(bsm_json_field(group, "targets"), formats, weights);
 }
 
 static bool targets_all(const json_object *group) {
@@ -139,7 +130,7 @@ static bsm_status apply_mixed(const json_object *quantization, bsm_format plain,
         const scheme *chosen = NULL;
         if (!entry) continue;
         BSM_TRY(find_scheme(entry, "quant_algo", &chosen));
-        weight->formats = as_served(chosen->format, chosen->format, chosen->has_input_scale, plain);
+        weight->formats = formats_of(chosen, plain);
     }
     return BSM_OK;
 }
@@ -168,8 +159,20 @@ bsm_status bsm_apply_quantization(const bsm_saved_quantization *saved, bsm_forma
     if (is_mixed && is(saved->in_config, "quant_method", "fp8"))
         BSM_TRY(apply_scheme(saved->in_config, "quant_method", plain, weights));
     for (bsm_weight *weight = weights->all; saved->has_fp4_experts && weight < weights->all + weights->count; weight++)
-        if (weight->experts) weight->formats = as_served(BSM_FORMAT_MXFP4, BSM_FORMAT_MXFP4, false, plain);
+        if (weight->experts) weight->formats = (bsm_formats){plain, .b = BSM_FORMAT_MXFP4};
     if (is_mixed) BSM_TRY(apply_mixed(quantization, plain, weights));
-    spread_tensor_scales(weights);
     return BSM_OK;
+}
+
+// Beside FP4 weights, 16-bit inputs are both faster and closer than FP4 ones on Hopper. An FP8 input with no stored
+// scale gets one for each token, which needs no second pass. Each part of a fused weight has a tensor scale of its own,
+// which is given to its rows.
+bsm_formats bsm_served_formats(const bsm_weight *weight, bsm_format plain) {
+    bsm_formats served = weight->formats;
+    if (!served.a || served.is_asked) return served;
+    if (bsm_format_of(served.a)->element == BSM_E2M1) served.a = plain;
+    if (served.a == BSM_FORMAT_FP8_TENSOR && !served.static_scale) served.a = BSM_FORMAT_FP8_ROW;
+    if (served.b == BSM_FORMAT_FP8_TENSOR && weight->parts[1].units) served.b = BSM_FORMAT_FP8_ROW;
+    served.static_scale = served.a == BSM_FORMAT_FP8_TENSOR;
+    return served;
 }

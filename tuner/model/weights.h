@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     bsm_format a, b;   // 0 where it is not quantized
     bool static_scale; // the checkpoint holds the input's scale
+    bool is_asked;     // by the user, in place of the checkpoint's
 } bsm_formats;
 
 // What comes just before a weight, where the vLLM plug-in does it in the quantizer.
@@ -65,5 +66,8 @@ typedef struct {
 
 // Sets the formats as a checkpoint has them. `plain` is the format of activations that are not quantized.
 bsm_status bsm_apply_quantization(const bsm_saved_quantization *saved, bsm_format plain, bsm_weights *weights);
+
+// The formats in which the plug-ins and the Python loader run a weight.
+bsm_formats bsm_served_formats(const bsm_weight *weight, bsm_format plain);
 
 #endif

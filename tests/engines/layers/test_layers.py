@@ -11,7 +11,7 @@ import _blocksmith_cli
 import blocksmith
 import checkpoints
 from blocksmith import _cache, _native
-from blocksmith._plugins import hooks
+from blocksmith._plugins import hooks, kernels
 from checkpoints import KINDS, STATIC_INPUT_SCALE
 from reference import assert_product, decode, normal, same_bits, scalar
 
@@ -167,6 +167,15 @@ def test_a_batch_beyond_what_was_loaded(engine, name, expected, tmp_path, launch
     assert_product(result, input_values(x, checkpoint.kind), weight, fp8=name != "bf16")
 
 
+def test_a_head_loads_kernels_for_the_sampled_rows_alone(engine, tmp_path, monkeypatch):
+    monkeypatch.setattr(kernels, "HEAD_ROWS_MAX", 8)
+    checkpoint = write(engine, tmp_path, "bf16")
+    model, x = engine.load(tmp_path, max_tokens=16), normal(11, 256)
+    assert model.lm_head.quant_method.call.max_rows == 8
+    assert model.model.layers[0].mlp.down_proj.quant_method.call.max_rows == 16
+    assert_product(engine.logits(model, x), x.double(), checkpoint.values["lm_head.weight"])
+
+
 @pytest.mark.parametrize("name", ["fp8-block", "bf16"])
 def test_the_engines_batch_invariant_mode_gets_ours(engine, name, tmp_path, monkeypatch):
     write(engine, tmp_path, name)
@@ -192,7 +201,16 @@ def test_a_tuned_model_is_served_with_no_compiler_and_no_miss(engine, name, tp, 
     assert log[0].endswith("took 5 layers, of which 0 are untuned, and left 0")
     assert (tmp_path / "misses.csv").read_text() == "problem\n"
     unasked = [row for row in winners if not engine.FUSED_FAMILY and re.search(" (norm|gate)=", row["problem"])]
-    assert len(_cache._cache.loaded) == len(winners) - len(unasked) and not _cache.settings().compile
+    assert len(_cache._cache.loaded) == len(winners) - len(unasked) - len(AS_STATED.get(name, []))
+    assert not _cache.settings().compile
+
+
+# The GEMMs that are also listed as the checkpoint states them: all four of a block, or the two fused ones.
+AS_STATED = {
+    "fp8-tensor": ["fp8-tensor"] * 4,
+    **dict.fromkeys(["fp8-static", "ct-static", "modelopt-static"], ["fp8-tensor"] * 2),
+    **dict.fromkeys(["ct-nvfp4", "modelopt-nvfp4"], ["nvfp4"] * 4),
+}
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -207,7 +225,10 @@ def test_the_planner_lists_what_the_plug_in_asks_for(engine, name, tmp_path):
 
     planned = listed("--model", tmp_path, "--tp=2", "--tokens=8")
     fused = {row for row in planned if json.loads(row)["norm"] or json.loads(row)["gate"]}
-    assert listed(*(f"--problem={text}" for text in asked)) == (planned if engine.FUSED_FAMILY else planned - fused)
+    served = listed(*(f"--problem={text}" for text in asked))
+    unasked = planned - served - (set() if engine.FUSED_FAMILY else fused)
+    assert served <= planned
+    assert [json.loads(row)["dtype"] for row in unasked] == AS_STATED.get(name, [])
 
 
 @pytest.mark.parametrize("name", ["fp8-block", "bf16"])

@@ -17,6 +17,7 @@ from .._op import Op, Run
 from .parameters import Unservable
 
 _ROWS_MAX = 16384  # a larger batch goes in pieces
+HEAD_ROWS_MAX = 1024  # a head sees one token of each request, and `--model` plans for this many
 _UNQUANTIZED_ROWS_MAX = 64  # beyond it, cuBLAS is about as fast in 16 bits
 _ALIGNMENT = 16  # bytes
 _HOPPER = 9, 0

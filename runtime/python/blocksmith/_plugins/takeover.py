@@ -145,7 +145,8 @@ class Takeover(ABC):
         device = getattr(layer, layout.weight).device
         if not self.force:
             kernels.check_card(device)
-        max_rows = kernels.rows_to_load(layout.format, self.max_rows, self.batch_invariant)
+        batch_limit = self.max_rows if self.is_linear(layer) else min(self.max_rows, kernels.HEAD_ROWS_MAX)
+        max_rows = kernels.rows_to_load(layout.format, batch_limit, self.batch_invariant)
         call = Call(layout, self.adds_bias(layer), self.batch_invariant, max_rows)
         self._loaded[layer] = Layer(
             *(layout.format, n, k, dtype, dtype, call.has_bias),
