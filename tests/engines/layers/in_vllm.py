@@ -41,21 +41,29 @@ def _start_group():
     return group
 
 
-def load(folder, *, tp=1, rank=0, max_tokens=8, **options):
-    config = EngineArgs(
+def become_rank(rank, tp):
+    group = _start_group()
+    group.world_size, group.rank_in_group = tp, rank
+
+
+def configure(folder, *, max_tokens=8, attention_backend="TRITON_ATTN", **options):
+    return EngineArgs(
         str(folder),
         skip_tokenizer_init=True,
         max_model_len=max_tokens,
         max_num_seqs=max_tokens,
         max_num_batched_tokens=max_tokens,
         enforce_eager=True,
-        attention_backend="TRITON_ATTN",
+        attention_backend=attention_backend,
         **options,
     ).create_engine_config()
+
+
+def load(folder, *, tp=1, rank=0, **options):
+    config = configure(folder, **options)
     config.load_config.device = "cpu"
     with set_current_vllm_config(config):
-        group = _start_group()
-        group.world_size, group.rank_in_group = tp, rank
+        become_rank(rank, tp)
         model = get_model(vllm_config=config)
     model.test_config = config
     return model
