@@ -142,6 +142,11 @@ test_modules_are_named_by_whole_words_or_patterns() {
     has layers '^down_proj 69 scaled_mm'
     has layers '^down_proj 11 mm'
 
+    quantized llama-3-70b '"quant_method": "fp8", "ignored_layers": ["model.layers.?.mlp", "layers.7[!0-7].self_attn"]'
+    layers config.json
+    has layers '^down_proj 10 mm'
+    has layers '^o_proj 2 mm'
+
     quantized llama-3-70b "\"quant_method\": \"compressed-tensors\", \"config_groups\": {
         \"a\": $(group 're:.*mlp' "$(float 4 group '"group_size": 32')" null),
         \"b\": $(group Linear "$(float 8 tensor)" "$(float 8 tensor)")}"

@@ -9,7 +9,7 @@
 enum { PATTERN_MAX = 200, COMPARISONS_MAX = 100000000 };
 
 static bool names(const char *pattern, const bsm_weight *weight) {
-    const bool is_glob = strchr(pattern, '*') != NULL;
+    const bool is_glob = strpbrk(pattern, "*?[") != NULL;
     bsm_line wanted = {0}, dotted = {0}; // between dots, so that "mlp.gate" does not name "mlp.gate_proj"
     bsm_line_add(&wanted, is_glob ? "*.%s.*" : ".%s.", pattern);
     bsm_line_add(&dotted, ".%s.", weight->module);
