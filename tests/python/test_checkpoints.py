@@ -101,6 +101,13 @@ def test_a_swapped_models_state_loads_again(format):
     assert same_bits(again.up(x), model.up(x))
 
 
+@pytest.mark.parametrize("shape", [(128, 128), (1, 128), (1, 256), (256, 64)])
+@pytest.mark.parametrize("format", ["fp8-tensor", "fp8-row", "fp8-1x128", "fp8-block"])
+def test_scales_that_fit_several_formats_load_in_the_one_asked_for(format, shape):
+    w = operand(format, *shape)
+    assert Linear.from_checkpoint({"weight": w.data, "scales": w.scales}, format=format).format == format
+
+
 def test_load_state_dict_never_parts_codes_from_their_scales():
     model, other = model_of("up"), operand("fp8-block", N, K)
     blocksmith.swap_linears(model, checkpoint=fp8_layer("up"))

@@ -17,7 +17,8 @@ _GLOBAL_SCALES = "weight_global_scale", "weight_scale_2", "global_scale"
 _INPUT_SCALES = "input_global_scale", "input_scale", "activation_scale", "scale_input"
 _DIVISORS = "weight_global_scale", "input_global_scale"  # compressed-tensors' divide, and the others multiply
 _ZERO_POINTS = "weight_zero_point", "input_zero_point"
-_IDLE = "weight_shape", "q_scale", "k_scale", "v_scale", "output_scale"  # the last four are for the attention's cache
+CACHE_SCALES = "q_scale", "k_scale", "v_scale"  # for an engine that quantizes the attention's cache
+_IDLE = "weight_shape", "output_scale", *CACHE_SCALES
 _KNOWN = {*_WEIGHTS, *_SCALES, *_GLOBAL_SCALES, *_INPUT_SCALES, *_ZERO_POINTS, *_IDLE, "bias"}
 
 
@@ -54,7 +55,8 @@ def is_quantized(name: str, tensor: Tensor) -> bool:
     return tensor.dtype in (E4M3, E5M2, E2M1_PAIR)
 
 
-def read_layer(checkpoint: Mapping[str, Tensor], prefix: str) -> StoredLayer:
+def read_layer(checkpoint: Mapping[str, Tensor], prefix: str, asked: str | None) -> StoredLayer:
+    """`asked` is the format that the caller expects of the weight."""
     tensors = {name.removeprefix(prefix): checkpoint[name] for name in checkpoint if name.startswith(prefix)}
 
     def first_of(names: tuple[str, ...]) -> str | None:
@@ -80,7 +82,7 @@ def read_layer(checkpoint: Mapping[str, Tensor], prefix: str) -> StoredLayer:
     check_dtype(prefix + weight_name, weight, E4M3, torch.uint8, torch.int8, E2M1_PAIR)
     check_dimensions(prefix + weight_name, weight, 2)
     if weight.dtype == E4M3:
-        name, scales = _fp8_scales(weight, tensors[scales_name], scales_name)
+        name, scales = _fp8_scales(weight, tensors[scales_name], scales_name, asked)
     else:
         weight, scales = weight.view(torch.uint8), tensors[scales_name]
         name = "mxfp4" if global_scale is None and scales.dtype != E4M3 else "nvfp4"
@@ -105,7 +107,7 @@ def _check_nothing_else(tensors: Mapping[str, Tensor], prefix: str) -> None:
             raise ValueError(f"{prefix}{name} is not zero, and Linear has no zero points")
 
 
-def _fp8_scales(weight: Tensor, scales: Tensor, scales_name: str) -> tuple[str, Tensor]:
+def _fp8_scales(weight: Tensor, scales: Tensor, scales_name: str, asked: str | None) -> tuple[str, Tensor]:
     """Gives the format that the scales' shape fits or, for the sake of the error, the likeliest."""
     rows, columns = weight.shape
     if scales.dim() == 4:  # as ModelOpt stores blocks
@@ -118,6 +120,9 @@ def _fp8_scales(weight: Tensor, scales: Tensor, scales_name: str) -> tuple[str, 
         if fits("mxfp8") or not (fits("fp8-block") or fits("fp8-1x128") or scales_name.endswith("_inv")):
             return "mxfp8", scales
         scales = scales.view(E8M0)
+    # A small weight's scales may fit several formats, and then mean the same in each.
+    if asked and (FORMATS[asked].element, FORMATS[asked].scale) == (E4M3, torch.float32) and fits(asked):
+        return asked, scales.float()
     # A weight of one block fits fp8-tensor too. DeepSeek's name then tells how to scale the input.
     if fits("fp8-block") and (scales.numel() > 1 or scales_name.endswith("_inv")):
         return "fp8-block", scales.float()

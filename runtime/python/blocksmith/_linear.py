@@ -106,7 +106,7 @@ class Linear(nn.Module):
             dtype: Of the inputs to come.
         """
         check_choice("dtype", dtype, FLOAT_NAMES)
-        stored = read_layer(checkpoint, name and f"{name}.")
+        stored = read_layer(checkpoint, name and f"{name}.", format and operand_formats(format)[1].name)
         if format is None and stored.format.endswith("fp4"):
             check_choice("dtype", dtype, [torch.bfloat16, torch.float16])
             format = f"{FLOAT_NAMES[dtype]}:{stored.format}"
