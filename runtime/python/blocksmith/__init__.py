@@ -5,6 +5,7 @@ from ._cache import record, use_cache
 from ._dense import addmm, bmm, mm
 from ._grouped import grouped_mm, scaled_grouped_mm
 from ._linear import Linear
+from ._load import load_checkpoint
 from ._quantize import Quantized, dequantize, quantize
 from ._scaled import gemm, scaled_mm
 from ._swap import swap_linears
@@ -20,6 +21,7 @@ __all__ = [
     "dequantize",
     "gemm",
     "grouped_mm",
+    "load_checkpoint",
     "mm",
     "quantize",
     "record",

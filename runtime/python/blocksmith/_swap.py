@@ -30,11 +30,20 @@ def swap_linears(
     """
     if format is None and checkpoint is None:
         raise ValueError("give a format or a checkpoint")
+    skipped = matching(skip, {*_linears_of(model), *map(parent_of, checkpoint or ())})
+    replacements = plan_swap(model, format, checkpoint, skipped)
+    for name, layer in replacements.items():
+        model.set_submodule(name, layer)
+    return list(replacements)
+
+
+def plan_swap(
+    model: nn.Module, format: str | None, checkpoint: Mapping[str, Tensor] | None, skipped: Container[str]
+) -> dict[str, Linear]:
+    """Makes the new layers, and leaves the model as it is."""
     if type(model) is nn.Linear:
         raise ValueError("model is itself an nn.Linear; use Linear.from_linear")
-    # A subclass has a forward of its own, or an owner that reads its weight.
-    layers = {name: layer for name, layer in model.named_modules(remove_duplicate=False) if type(layer) is nn.Linear}
-    skipped = _matching([skip] if isinstance(skip, str) else skip, {*layers, *map(_parent, checkpoint or ())})
+    layers = _linears_of(model)
     stored = None if checkpoint is None else _quantized_layers(checkpoint, layers, skipped)
     chosen = [name for name in layers if name not in skipped and (stored is None or name in stored)]
 
@@ -45,18 +54,29 @@ def swap_linears(
                 replacements[layers[name]] = _replacement(layers[name], name, format, stored[name] if stored else None)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name}: {error}") from None
-    for name in chosen:
-        model.set_submodule(name, replacements[layers[name]])
-    return chosen
+    return {name: replacements[layers[name]] for name in chosen}
 
 
-def _parent(name: str) -> str:
+def _linears_of(model: nn.Module) -> dict[str, nn.Linear]:
+    """A subclass has a forward of its own, or an owner that reads its weight."""
+    return {name: layer for name, layer in model.named_modules(remove_duplicate=False) if type(layer) is nn.Linear}
+
+
+def parent_of(name: str) -> str:
     return name.rpartition(".")[0]
 
 
-def _matching(patterns: Iterable[str], names: set[str]) -> set[str]:
+def owner_of(name: str, layers: Container[str]) -> str:
+    """The layer under which a tensor lies, or "" if there is none."""
+    owner = parent_of(name)
+    while owner and owner not in layers:
+        owner = parent_of(owner)
+    return owner
+
+
+def matching(patterns: Iterable[str], names: set[str]) -> set[str]:
     matches: set[str] = set()
-    for pattern in patterns:
+    for pattern in [patterns] if isinstance(patterns, str) else patterns:
         found = {name for name in names if fnmatchcase(name, pattern)}
         if not found:
             warnings.warn(f"the skip pattern {pattern!r} matches no layer", stacklevel=3)
@@ -70,15 +90,13 @@ def _quantized_layers(
     """Gives each quantized layer all the tensors that lie under its name."""
     names_under, quantized = defaultdict(list), set()
     for name, tensor in checkpoint.items():
-        owner = _parent(name)
-        while owner and owner not in layers:
-            owner = _parent(owner)
+        owner = owner_of(name, layers)
         names_under[owner].append(name)
-        if _parent(name) in skipped or not is_quantized(name, tensor):
+        if parent_of(name) in skipped or not is_quantized(name, tensor):
             continue
         if not owner:
             raise ValueError(
-                f"{name} is quantized, but the model has no nn.Linear named {_parent(name)!r}; "
+                f"{name} is quantized, but the model has no nn.Linear named {parent_of(name)!r}; "
                 "rename the tensor, or skip that name if you load it yourself"
             )
         quantized.add(owner)

@@ -66,7 +66,7 @@ def built_by_vllm(family, folder):
     shapes = collections.Counter()
     for layer in model.modules():
         if isinstance(layer, LinearBase | ParallelLMHead | torch.nn.Linear) and layer.weight.dim() == 2:
-            shapes[1, *layer.weight.shape] += 1
+            shapes[(1, *layer.weight.shape)] += 1
         weights = dict(layer.named_parameters(recurse=False))
         shapes.update(tuple(weights[name].shape) for name in ("w13_weight", "w2_weight") if name in weights)
     return shapes
