@@ -226,9 +226,9 @@ def test_the_planner_lists_what_the_plug_in_asks_for(engine, name, tmp_path):
     planned = listed("--model", tmp_path, "--tp=2", "--tokens=8")
     fused = {row for row in planned if json.loads(row)["norm"] or json.loads(row)["gate"]}
     served = listed(*(f"--problem={text}" for text in asked))
-    unasked = planned - served - (set() if engine.FUSED_FAMILY else fused)
-    assert served <= planned
-    assert [json.loads(row)["dtype"] for row in unasked] == AS_STATED.get(name, [])
+    expected = planned if engine.FUSED_FAMILY else planned - fused
+    assert served <= expected
+    assert [json.loads(row)["dtype"] for row in expected - served] == AS_STATED.get(name, [])
 
 
 @pytest.mark.parametrize("name", ["fp8-block", "bf16"])
