@@ -45,13 +45,17 @@ typedef enum bsm_op {
     BSM_OP_GROUPED_OFFSETS = 7,    /* routing[groups]: where each group ends along the side that is `cut` */
 
     /* The conversions. The problem's `a` is the quantized format, in which FP8_BLOCK means 128x128. */
-    BSM_OP_QUANTIZE = 8,       /* a -> d, d_scales and, for NVFP4, global_scale */
-    BSM_OP_DEQUANTIZE = 9,     /* a, a_scales and, for NVFP4, global_scale -> d */
-    BSM_OP_CONVERT_SCALES = 10 /* a_scales -> d_scales, in another layout; m and k are those of the elements */
+    BSM_OP_QUANTIZE = 8,        /* a -> d, d_scales and any global_scale or zero_points */
+    BSM_OP_DEQUANTIZE = 9,      /* a, a_scales and any global_scale or zero_points -> d */
+    BSM_OP_CONVERT_SCALES = 10, /* a_scales -> d_scales, in another layout; m and k are those of the elements */
+
+    /* Weights of [m, k] to and from BSM_PACKED. The problem's `a` and `b` are those of the GEMM that takes them. */
+    BSM_OP_PACK = 11,  /* a, a_scales and any zero_points -> d */
+    BSM_OP_UNPACK = 12 /* a -> d, d_scales and any zero_points */
 } bsm_op;
 
 /* An operand's element type and the block of elements that shares a scale. FP8 is e4m3 unless named. Scales
- * are fp32, except in the last four, which are microscaled. */
+ * are fp32, except in the microscaled formats and in INT4. */
 typedef enum bsm_format {
     BSM_FORMAT_BF16 = 1,
     BSM_FORMAT_FP16 = 2,
@@ -64,7 +68,14 @@ typedef enum bsm_format {
     BSM_FORMAT_MXFP8 = 9, /* an e8m0 scale for each 32 */
     BSM_FORMAT_MXFP8_E5M2 = 10,
     BSM_FORMAT_MXFP4 = 11, /* e2m1, the even element in a byte's low half; an e8m0 scale for each 32 */
-    BSM_FORMAT_NVFP4 = 12  /* e2m1 likewise; an e4m3 scale for each 16, and a global scale */
+    BSM_FORMAT_NVFP4 = 12, /* e2m1 likewise; an e4m3 scale for each 16, and a global scale */
+
+    /* Weights only. A value is (code - zero point) * scale, with codes from 0 to 15 that lie like MXFP4's. The scales
+     * have the problem's 16-bit type: that of A, or else of D, or else bf16. */
+    BSM_FORMAT_INT4_G128 = 13,
+    BSM_FORMAT_INT4_G64 = 14,
+    BSM_FORMAT_INT4_G32 = 15,
+    BSM_FORMAT_INT4_ROW = 16
 } bsm_format;
 
 /* The type of elements that are not quantized. */
@@ -81,8 +92,12 @@ typedef enum bsm_layout {
     BSM_COLUMN_MAJOR = 1, /* 16-bit operands, and fp32 block scales */
     BSM_SHUFFLED = 2,     /* microscaled weights, whose rows and scales lie in TensorRT-LLM's order */
     BSM_TILED_128X4 = 3,  /* microscales in tiles of 128 rows by 4, as CUTLASS and cuBLASLt take them */
-    BSM_TILED_8X4 = 4     /* microscales in tiles of 8 rows by 4 */
+    BSM_TILED_8X4 = 4,    /* microscales in tiles of 8 rows by 4 */
+    BSM_PACKED = 5        /* B with its zero points and all but fp32 scales, as BSM_OP_PACK wrote them */
 } bsm_layout;
+
+/* Of BSM_PACKED. A later release may pack otherwise, so pack when loading and save only unpacked weights. */
+#define BSM_PACKED_VERSION 1
 
 /* What C is. It has D's type. */
 typedef enum bsm_bias {
@@ -191,10 +206,12 @@ typedef struct bsm_problem {
     bsm_gate gate;
     bsm_norm norm;
     int32_t residual; /* 1: the norm is of A + residual, and that sum is written to new_residual */
+
+    int64_t zero_points; /* 1: each INT4 scale has a zero point of its own; else all are 8 */
 } bsm_problem;
 
-/* A matrix in device memory. Strides count elements, also where two share a byte. Tiled scales and those of whole rows
- * are contiguous, and need no stride. */
+/* A matrix in device memory. Strides count elements, also where two share a byte. Tiled scales, those of whole rows
+ * and packed weights are contiguous, and need no stride. The group_stride of packed weights counts bytes. */
 typedef struct bsm_matrix {
     const void *data;     /* const so that inputs need no cast; outputs are written through it */
     int64_t stride;       /* from row to row, or from column to column if it is column-major */
@@ -220,6 +237,7 @@ typedef struct bsm_operands {
     /* Of a norm, in A's type: [k], [m, k] and [m, k]. The last two may be one matrix. */
     bsm_matrix norm_weight, residual, new_residual;
     double epsilon; /* of a norm, where it must be positive */
+    bsm_matrix zero_points; /* of a conversion: a byte from 0 to 15 for each INT4 scale */
 } bsm_operands;
 
 #ifdef __cplusplus

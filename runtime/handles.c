@@ -1,6 +1,7 @@
 #include "handles.h"
 
 #include "base/numbers.h"
+#include "problem/packing.h"
 
 #include <string.h>
 
@@ -13,6 +14,17 @@ bsm_status bsm_parse_problem(const char *text, bsm_problem *problem) {
     bsm_problem parsed;
     BSM_TRY(bsm_problem_parse(text, &parsed));
     return bsm_hand_back("problem", &parsed, sizeof parsed, problem, BSM_FIRST_PROBLEM_BYTES, BSM_KEEP_ALL);
+}
+
+bsm_status bsm_packed_bytes(const bsm_problem *problem, size_t *bytes) {
+    BSM_REQUIRE(bytes);
+    bsm_problem own;
+    BSM_TRY(BSM_ADOPT(problem, &own, BSM_FIRST_PROBLEM_BYTES));
+    BSM_TRY(bsm_problem_finish(&own));
+    if (!bsm_is_packed(&own) && !bsm_is_repacking(&own))
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s has no packed weights", bsm_problem_text(&own).text);
+    *bytes = (size_t)(bsm_ceil_div(bsm_is_packed(&own) ? own.n : own.m, BSM_STRIP_ROWS) * bsm_packing_of(&own).strip);
+    return BSM_OK;
 }
 
 static inline bsm_status read_size(const char *name, const void *theirs, size_t first_size, size_t *size) {

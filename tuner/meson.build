@@ -42,6 +42,7 @@ tuner_sources = files(
   'harness/exact.c',
   'harness/harness.c',
   'harness/verify.c',
+  'harness/packing.c',
   'harness/race.c',
   'harness/statistics.c',
   'harness/workload.c',

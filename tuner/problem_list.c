@@ -1,6 +1,7 @@
 #include "problem_list.h"
 
 #include "base/numbers.h"
+#include "problem/packing.h"
 
 #include <search.h>
 #include <stdlib.h>
@@ -77,6 +78,8 @@ bsm_status bsm_draft_finish(const bsm_draft *draft, bsm_problem *problem) {
     if (!draft->problem.a)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "the dtype is missing: pass one, as in --dtype fp8-block");
     *problem = draft->problem;
+    const bool has_one_layout = !bsm_is_conversion(problem) && bsm_needs_packing(problem->a, problem->b);
+    if (has_one_layout && !problem->b_layout) problem->b_layout = BSM_PACKED;
     return bsm_problem_finish(problem);
 }
 

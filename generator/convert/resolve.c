@@ -133,6 +133,7 @@ static bsm_status resolve_single_launch(bsm_kernel *kernel, const bsm_device *de
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *problem = &kernel->problem;
+    if (bsm_is_int4(problem->a)) return BSM_REFUSE("INT4 needs the family int4_%s", bsm_op_name(problem->op));
     const bool moves_scales = problem->op == BSM_OP_CONVERT_SCALES,
                is_small = bsm_problem_bytes(problem) <= SMALL_L1_MAX_BYTES;
     kernel->threads = bsm_settle(kernel, CONVERT_THREADS, 256);

@@ -49,17 +49,12 @@ void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
 
 // ---- The plan
 
-void bsm_portable_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
-                       bsm_plan *plan) {
-    const bsm_problem *problem = &kernel->problem;
-    const int *tile = kernel->portable.tile, m = problem->capacity ? problem->capacity : (int)operands->given->m;
-    bsm_launch_plan *launch = &plan->main;
-    bsm_portable_args *args = &launch->args.portable;
-    *args = (bsm_portable_args){
+bsm_portable_args bsm_portable_args_of(const bsm_problem *problem, const bsm_checked_operands *operands, const int tile[2]) {
+    const int m = problem->capacity ? problem->capacity : (int)operands->given->m;
+    return (bsm_portable_args){
         .sides = {m, (int)problem->n, (int)problem->k},
         .groups = (int)problem->groups,
         .tiles = {(unsigned)bsm_ceil_div(m, tile[0]), (unsigned)bsm_ceil_div(problem->n, tile[1])},
-        .band = (unsigned)kernel->config.values[PORTABLE_BAND][0],
         .alpha = operands->alpha,
         .beta = operands->beta,
         .operands = {operands->views[BSM_A], operands->views[BSM_B]},
@@ -71,6 +66,15 @@ void bsm_portable_plan(const bsm_kernel *kernel, const bsm_checked_operands *ope
         .routing = operands->given->routing,
         .residual = operands->views[BSM_C],
     };
+}
+
+void bsm_portable_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
+                       bsm_plan *plan) {
+    const bsm_problem *problem = &kernel->problem;
+    bsm_launch_plan *launch = &plan->main;
+    bsm_portable_args *args = &launch->args.portable;
+    *args = bsm_portable_args_of(problem, operands, kernel->portable.tile);
+    args->band = (unsigned)kernel->config.values[PORTABLE_BAND][0];
     if (kernel->portable.route == PORTABLE_DECODED) args->alpha *= bsm_decoding_factor(problem);
     const int most = problem->sm_limit ? BSM_MIN(problem->sm_limit, resident_blocks) : resident_blocks;
     launch->blocks = (unsigned)BSM_MIN(bsm_count_tiles(problem, args->tiles[0], args->tiles[1]), most);

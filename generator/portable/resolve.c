@@ -1,6 +1,7 @@
 // The portable families' rules: from a config to its warps and shared memory, or to the reason against it.
 #include "base/numbers.h"
 #include "portable/portable.h"
+#include "problem/packing.h"
 #include "search/isa.h"
 
 enum {
@@ -150,6 +151,7 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
 
 // The part that the families share, once each has chosen its route.
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
+    if (bsm_is_packed(&kernel->problem)) return BSM_REFUSE("packed weights need the family streaming");
     kernel->template_name = kernel->portable.route == PORTABLE_TENSOR_MEMORY ? "sm100/gemm.cu" : "portable/gemm.cu";
     kernel->cluster_size = 1;
     bsm_settle(kernel, PORTABLE_BAND, 8);

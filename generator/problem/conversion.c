@@ -1,6 +1,7 @@
 #include "problem/conversion.h"
 
 #include "base/numbers.h"
+#include "problem/packing.h"
 
 // Whether one scale serves the whole tensor: FP8's only one, or a global one above the blocks' scales.
 static bool has_tensor_scale(const bsm_problem *p) {
@@ -8,13 +9,13 @@ static bool has_tensor_scale(const bsm_problem *p) {
     return format->scaling == BSM_PER_TENSOR || format->has_global_scale;
 }
 
-static bool has_scales_along_k(const bsm_problem *p) { return bsm_format_of(p->a)->block_k != BSM_WHOLE; }
+static bool has_scales_along_k(const bsm_problem *p) { return bsm_format_of(p->b)->block_k != BSM_WHOLE; }
 
 bsm_type bsm_unquantized_type(const bsm_problem *problem) {
     return bsm_wide_type(problem->op == BSM_OP_QUANTIZE ? problem->input : problem->out);
 }
 
-int bsm_block_rows(const bsm_problem *problem) { return bsm_format_of(problem->a)->block_rows[BSM_SIDE_B]; }
+int bsm_block_rows(const bsm_problem *problem) { return bsm_format_of(problem->b)->block_rows[BSM_SIDE_B]; }
 
 bool bsm_takes_two_passes(const bsm_problem *problem) {
     return problem->op == BSM_OP_QUANTIZE && !problem->static_scale && has_tensor_scale(problem);
@@ -41,9 +42,10 @@ static void fill_defaults(bsm_problem *p) {
 // ---- Each of these gives the rule that a problem breaks, or NULL.
 
 static const char *against_shape(const bsm_problem *p) {
-    if (p->b != p->a || !bsm_format_of(p->a)->scaled) return "the dtype of a conversion is one format with scales";
+    if (!bsm_is_repacking(p) && (p->b != p->a || !bsm_format_of(p->a)->scaled))
+        return "the dtype of a conversion is one format with scales";
     if (p->n) return "a conversion has no N; its shape is Mx0xK";
-    if (bsm_is_microscaled(p->a) && p->k % bsm_format_of(p->a)->block_k)
+    if (!bsm_is_repacking(p) && bsm_is_microscaled(p->a) && p->k % bsm_format_of(p->a)->block_k)
         return "K must be a multiple of the block: 16 for nvfp4, and 32 for MX";
     if (p->m * bsm_round_up(p->k, 128) > (int64_t)1 << 38)
         return "a tensor, with K padded to 128, may have 2^38 elements";
@@ -55,7 +57,8 @@ static const char *against_shape(const bsm_problem *p) {
 
 static const char *against_layout(const bsm_problem *p, bsm_layout rows, bsm_layout scales) {
     if (rows == BSM_COLUMN_MAJOR) return "a conversion's input is row-major (a_layout)";
-    if (bsm_is_microscaled(p->a))
+    if (bsm_is_int4(p->b)) return rows || scales ? "INT4's codes and scales lie by row" : NULL;
+    if (bsm_is_microscaled(p->b))
         return scales == BSM_COLUMN_MAJOR ? "microscales lie by row, 128x4 or 8x4 (a_scales, d_scales)" : NULL;
     if (rows == BSM_SHUFFLED) return "only microscaled rows can be shuffled";
     return bsm_is_tiled(scales) ? "fp32 scales lie by row or by column (a_scales, d_scales)" : NULL;
@@ -84,7 +87,28 @@ static const char *against_prologue(const bsm_problem *p) {
     return p->norm && p->k > BSM_NORM_K_MAX ? "a norm's K may be at most 16384" : NULL;
 }
 
+static const char *against_repacking(const bsm_problem *p) {
+    if (p->input || p->out || p->rounding || p->static_scale || p->pow2_scales || p->inverse_global || p->unaligned_ab ||
+        p->unaligned_d)
+        return "pack and unpack only move aligned bits: they take layouts, zero_points and sm_limit";
+    if (p->d_layout || p->d_scales || (p->op == BSM_OP_UNPACK && (p->a_layout || p->a_scales)))
+        return "a_layout and a_scales say what pack reads; unpack writes plain rows";
+    if (!bsm_packs_scales(p->b) && p->a_scales) return "fp32 scales are not packed, so there is no a_scales";
+    return bsm_against_packing(p);
+}
+
+static const char *against_int4(const bsm_problem *p) {
+    if (p->op == BSM_OP_CONVERT_SCALES) return "INT4's scales lie only by row";
+    if (p->k % BSM_MAX(bsm_format_of(p->a)->block_k, 32)) return "INT4 needs a K that is a multiple of its group, and of 32";
+    if (p->input == BSM_TYPE_FP32 || p->out == BSM_TYPE_FP32) return "INT4 converts to and from the type of its scales, bf16 or fp16";
+    if (p->pow2_scales || p->unaligned_ab || p->unaligned_d || bsm_has_prologue(p))
+        return "INT4 is for weights: it takes no pow2_scales, unaligned rows, norm or gate";
+    return NULL;
+}
+
 static const char *against_op(const bsm_problem *p) {
+    if (bsm_is_repacking(p)) return against_repacking(p);
+    if (bsm_is_int4(p->a) && against_int4(p)) return against_int4(p);
     if (p->inverse_global && (!bsm_format_of(p->a)->has_global_scale || p->op == BSM_OP_CONVERT_SCALES))
         return "inverse_global is for quantize and dequantize in nvfp4";
     if (p->op == BSM_OP_QUANTIZE) return against_quantize(p);

@@ -17,6 +17,8 @@ typedef enum {
     BSM_E2M1,
     BSM_E8M0,
     BSM_INT32,
+    BSM_INT4,
+    BSM_BYTE,
     BSM_TYPE_COUNT
 } bsm_type;
 
@@ -42,6 +44,7 @@ typedef enum {
     BSM_PER_ROW,     // in the epilogue
     BSM_PER_BLOCK,   // to the partial sum of each K step
     BSM_MICROSCALED, // to the elements, before or inside the MMA
+    BSM_PER_GROUP,   // INT4's: to the elements, or to the partial sum of each group
     BSM_SCALING_COUNT
 } bsm_scaling;
 
@@ -51,7 +54,7 @@ typedef struct {
     bsm_type element;
     bsm_scaling scaling;
     bool scaled; // at all
-    bsm_type scale;
+    bsm_type scale; // bf16 stands for either 16-bit type: see bsm_scale_type()
     int block_rows[2]; // by side
     int block_k;
     bool has_global_scale; // an fp32 factor for the whole tensor, beside the blocks' scales
@@ -62,12 +65,13 @@ typedef struct {
     unsigned roundings; // a bit for each bsm_rounding that has a formula for it
 } bsm_format_info;
 
-enum { BSM_FORMAT_END = BSM_FORMAT_NVFP4 + 1 };
+enum { BSM_FORMAT_END = BSM_FORMAT_INT4_ROW + 1 };
 extern const char *const bsm_format_names[BSM_FORMAT_END];
 
 const bsm_format_info *bsm_format_of(bsm_format format);
 
 static inline bool bsm_is_microscaled(bsm_format format) { return bsm_format_of(format)->scaling == BSM_MICROSCALED; }
+static inline bool bsm_is_int4(bsm_format format) { return bsm_format_of(format)->element == BSM_INT4; }
 
 // How many blocks of `block` cover `extent`.
 int64_t bsm_block_count(int64_t extent, int block);
@@ -79,7 +83,7 @@ typedef struct {
     int tile_rows, tile_columns; // 1 by 1 unless it is tiled
 } bsm_layout_info;
 
-enum { BSM_LAYOUT_END = BSM_TILED_8X4 + 1 };
+enum { BSM_LAYOUT_END = BSM_PACKED + 1 };
 
 const bsm_layout_info *bsm_layout_of(bsm_layout layout);
 

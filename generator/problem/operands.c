@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "problem/conversion.h"
+#include "problem/packing.h"
 
 #include <float.h>
 #include <inttypes.h>
@@ -28,6 +29,7 @@ static const struct {
     [BSM_NORM_WEIGHT] = ROLE(norm_weight, BSM_SIDE_A),
     [BSM_RESIDUAL] = ROLE(residual, BSM_SIDE_A),
     [BSM_NEW_RESIDUAL] = ROLE(new_residual, BSM_SIDE_A),
+    [BSM_ZERO_POINTS] = ROLE(zero_points, BSM_SIDE_A),
 };
 
 // ---- Shapes
@@ -49,16 +51,31 @@ static void align_for_tma(bsm_matrix_shape *shape, const char *remedy) {
     shape->remedy = remedy;
 }
 
+// A line of bytes for each strip.
+static void shape_packed(const bsm_problem *problem, int64_t rows, bsm_matrix_shape *shape) {
+    *shape = (bsm_matrix_shape){.rows = bsm_ceil_div(rows, BSM_STRIP_ROWS),
+                                .columns = bsm_packing_of(problem).strip,
+                                .type = BSM_BYTE,
+                                .layout = BSM_PACKED,
+                                .is_contiguous = true};
+    align_for_tma(shape, NULL);
+}
+
 static void shape_elements(const bsm_problem *problem, bsm_side side, int64_t rows, bsm_matrix_shape *shape) {
     const bsm_operand_info x = bsm_operand_of(problem, side);
+    if (x.layout == BSM_PACKED) {
+        shape_packed(problem, rows, shape);
+        return;
+    }
     *shape = (bsm_matrix_shape){.rows = rows, .columns = problem->k, .type = x.element, .layout = x.layout};
-    if (!problem->unaligned_ab) align_for_tma(shape, bsm_is_microscaled(problem->b) ? NULL : "unaligned_ab");
+    if (!problem->unaligned_ab) align_for_tma(shape, bsm_is_microscaled(problem->b) || bsm_is_packed(problem) ? NULL : "unaligned_ab");
 }
 
 static void shape_scales(const bsm_problem *problem, bsm_side side, int64_t rows, bsm_matrix_shape *shape) {
     const bsm_operand_info x = bsm_operand_of(problem, side);
     const bool tiled = bsm_is_tiled(x.scale_layout);
-    *shape = (bsm_matrix_shape){.rows = x.scaled ? bsm_block_count(rows, x.block_rows) : 0,
+    const bool are_packed = x.layout == BSM_PACKED && bsm_packs_scales(problem->b);
+    *shape = (bsm_matrix_shape){.rows = x.scaled && !are_packed ? bsm_block_count(rows, x.block_rows) : 0,
                                 .columns = bsm_block_count(problem->k, x.block_k),
                                 .type = x.scale,
                                 .layout = x.scale_layout,
@@ -103,22 +120,29 @@ static void shape_for_gemm(const bsm_problem *p, int64_t m, bsm_role role, bsm_m
 }
 
 static void shape_converted_elements(const bsm_problem *p, int64_t m, bool is_input, bsm_matrix_shape *shape) {
-    const bool is_wide = is_input == (p->op == BSM_OP_QUANTIZE);
+    const bool is_wide = is_input == (p->op == BSM_OP_QUANTIZE) && !bsm_is_repacking(p);
+    if (p->op == (is_input ? BSM_OP_UNPACK : BSM_OP_PACK)) {
+        shape_packed(p, m, shape);
+        return;
+    }
     *shape = (bsm_matrix_shape){.rows = p->op == BSM_OP_CONVERT_SCALES ? 0 : m,
                                 .columns = is_input && p->gate ? 2 * p->k : p->k,
-                                .type = is_wide ? bsm_unquantized_type(p) : bsm_format_of(p->a)->element,
+                                .type = is_wide ? bsm_unquantized_type(p) : bsm_format_of(p->b)->element,
                                 .layout = is_input ? p->a_layout : p->d_layout};
     if (bsm_type_of(shape->type)->bits == 4) shape->stride_unit = 2;
-    if (!(is_input ? p->unaligned_ab : p->unaligned_d)) align_for_tma(shape, is_input ? "unaligned_ab" : "unaligned_d");
+    const char *remedy = bsm_is_repacking(p) || bsm_is_int4(p->b) ? NULL : is_input ? "unaligned_ab" : "unaligned_d";
+    if (!(is_input ? p->unaligned_ab : p->unaligned_d)) align_for_tma(shape, remedy);
 }
 
 static void shape_converted_scales(const bsm_problem *p, int64_t m, bool is_input, bsm_matrix_shape *shape) {
-    const bsm_format_info *format = bsm_format_of(p->a);
+    const bsm_format_info *format = bsm_format_of(p->b);
     const bsm_layout layout = is_input ? p->a_scales : p->d_scales;
-    const bool unused = p->op == (is_input ? BSM_OP_QUANTIZE : BSM_OP_DEQUANTIZE), tiled = bsm_is_tiled(layout);
+    const bool unused = bsm_is_repacking(p) ? is_input != (p->op == BSM_OP_PACK) || !bsm_packs_scales(p->b)
+                                            : p->op == (is_input ? BSM_OP_QUANTIZE : BSM_OP_DEQUANTIZE);
+    const bool tiled = bsm_is_tiled(layout);
     *shape = (bsm_matrix_shape){.rows = unused ? 0 : bsm_block_count(m, bsm_block_rows(p)),
                                 .columns = bsm_block_count(p->k, format->block_k),
-                                .type = format->scale,
+                                .type = bsm_scale_type(p, p->b),
                                 .layout = layout,
                                 .is_contiguous = format->block_k == BSM_WHOLE || tiled,
                                 .alignment = tiled ? 4 : 0};
@@ -136,10 +160,16 @@ static void shape_for_norm(const bsm_problem *p, int64_t m, bsm_role role, bsm_m
 static void shape_for_conversion(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
     const bool is_used =
         role == BSM_GLOBAL_SCALE && bsm_format_of(p->a)->has_global_scale && p->op != BSM_OP_CONVERT_SCALES;
+    const int group = bsm_format_of(p->b)->block_k;
     if (role == BSM_A || role == BSM_D)
         shape_converted_elements(p, m, role == BSM_A, shape);
     else if (role == BSM_A_SCALES || role == BSM_D_SCALES)
         shape_converted_scales(p, m, role == BSM_A_SCALES, shape);
+    else if (role == BSM_ZERO_POINTS)
+        *shape = (bsm_matrix_shape){.rows = p->zero_points * m,
+                                    .columns = bsm_block_count(p->k, group),
+                                    .type = BSM_BYTE,
+                                    .is_contiguous = group == BSM_WHOLE};
     else if (p->norm && (role == BSM_NORM_WEIGHT || role == BSM_RESIDUAL || role == BSM_NEW_RESIDUAL))
         shape_for_norm(p, m, role, shape);
     else
@@ -150,6 +180,7 @@ static void shape_for_conversion(const bsm_problem *p, int64_t m, bsm_role role,
 bool bsm_is_written(const bsm_problem *problem, bsm_role role) {
     if (role == BSM_GLOBAL_SCALE) return problem->op == BSM_OP_QUANTIZE && !problem->static_scale;
     if (role == BSM_D_SCALES) return !problem->static_scale || bsm_format_of(problem->a)->has_global_scale;
+    if (role == BSM_ZERO_POINTS) return problem->op == BSM_OP_QUANTIZE || problem->op == BSM_OP_UNPACK;
     return role == BSM_D || role == BSM_NEW_RESIDUAL;
 }
 
@@ -259,7 +290,8 @@ static bsm_status check_matrix(const bsm_problem *problem, const bsm_matrix_shap
     const bsm_lines lines = bsm_lines_of(shape);
     if (lines.count > 1 && !shape->is_contiguous)
         BSM_TRY(check_stride(shape, "stride", matrix->stride, shape->is_optional ? 0 : lines.length, lines.count));
-    if (lines.count > 1 && shape->is_contiguous && !bsm_is_tiled(shape->layout) && (uint64_t)matrix->stride > 1)
+    const bool is_vector = shape->is_contiguous && !bsm_is_tiled(shape->layout) && shape->layout != BSM_PACKED;
+    if (lines.count > 1 && is_vector && (uint64_t)matrix->stride > 1)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.stride is %" PRId64 ", but a vector of scales must be contiguous",
                         shape->name, matrix->stride);
     if (shape->groups == 1) return BSM_OK;

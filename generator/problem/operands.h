@@ -18,6 +18,7 @@ typedef enum {
     BSM_NORM_WEIGHT,
     BSM_RESIDUAL,
     BSM_NEW_RESIDUAL,
+    BSM_ZERO_POINTS,
     BSM_ROLE_COUNT
 } bsm_role;
 

@@ -16,6 +16,8 @@ static const bsm_op_info ops[BSM_OP_END] = {
     [BSM_OP_QUANTIZE] = {"quantize", .is_conversion = true},
     [BSM_OP_DEQUANTIZE] = {"dequantize", .is_conversion = true},
     [BSM_OP_CONVERT_SCALES] = {"convert_scales", .is_conversion = true},
+    [BSM_OP_PACK] = {"pack", .is_conversion = true},
+    [BSM_OP_UNPACK] = {"unpack", .is_conversion = true},
 };
 
 static const char *const output_names[] = {
@@ -23,6 +25,8 @@ static const char *const output_names[] = {
 static const char *const d_layout_names[] = {[BSM_ROW_MAJOR] = "row", [BSM_SHUFFLED] = "shuffled"};
 static const char *const layout_names[] = {
     [BSM_ROW_MAJOR] = "row", [BSM_COLUMN_MAJOR] = "column", [BSM_SHUFFLED] = "shuffled"};
+static const char *const b_layout_names[] = {
+    [BSM_ROW_MAJOR] = "row", [BSM_COLUMN_MAJOR] = "column", [BSM_SHUFFLED] = "shuffled", [BSM_PACKED] = "packed"};
 static const char *const scale_layout_names[] = {
     [BSM_ROW_MAJOR] = "row", [BSM_COLUMN_MAJOR] = "column", [BSM_TILED_128X4] = "128x4", [BSM_TILED_8X4] = "8x4"};
 static const char *const bias_names[] = {
@@ -63,7 +67,7 @@ const bsm_problem_option bsm_problem_options[] = {
     CHOICE(out, "the type of D and C (default: fp16 for fp16 operands, else bf16)", output_names),
     OPTION(groups, "the batch size of bmm, or the groups of a grouped op", BSM_DIMENSION_MAX, NULL),
     CHOICE(a_layout, "how A[M, K] lies in memory", layout_names),
-    CHOICE(b_layout, "how B[N, K] lies in memory", layout_names),
+    CHOICE(b_layout, "how B[N, K] lies in memory", b_layout_names),
     CHOICE(a_scales, "how A's block scales lie in memory", scale_layout_names),
     CHOICE(b_scales, "how B's block scales lie in memory", scale_layout_names),
     CHOICE(bias, "what is added to the product (default: a vector for addmm)", bias_names),
@@ -90,6 +94,7 @@ const bsm_problem_option bsm_problem_options[] = {
     CHOICE(gate, "quantize: its input is activation(gate) * up, which lie so in A[M, 2K]", gate_names),
     CHOICE(norm, "quantize: first normalize each row", norm_names),
     FLAG(residual, "quantize: add a residual before the norm, and write out the sum"),
+    FLAG(zero_points, "each INT4 scale has a zero point"),
 };
 const int bsm_problem_option_count = BSM_COUNT(bsm_problem_options);
 
@@ -259,6 +264,12 @@ bsm_type bsm_output_type(const bsm_problem *problem) { return bsm_wide_type(prob
 
 int64_t bsm_output_columns(const bsm_problem *problem) { return bsm_is_conversion(problem) ? problem->k : problem->n; }
 
+bsm_type bsm_scale_type(const bsm_problem *problem, bsm_format format) {
+    if (!bsm_is_int4(format)) return bsm_format_of(format)->scale;
+    if (!bsm_format_of(problem->a)->scaled) return bsm_format_of(problem->a)->element;
+    return problem->input == BSM_TYPE_FP16 || problem->out == BSM_TYPE_FP16 ? BSM_FP16 : BSM_BF16;
+}
+
 // fp16 decodes faster, so it is chosen where the values fit and A is not bf16 already.
 bsm_type bsm_decoded_type(const bsm_problem *problem) {
     return bsm_format_of(problem->b)->needs_bf16_range || problem->a == BSM_FORMAT_BF16 ? BSM_BF16 : BSM_FP16;
@@ -283,7 +294,7 @@ bsm_operand_info bsm_operand_of(const bsm_problem *problem, bsm_side side) {
         .scaled = format->scaled,
         .microscaled = format->scaling == BSM_MICROSCALED,
         .scaling = format->scaling,
-        .scale = format->scale,
+        .scale = bsm_scale_type(problem, is_a ? problem->a : problem->b),
         .block_rows = format->block_rows[side],
         .block_k = format->block_k,
     };

@@ -52,7 +52,7 @@ typedef struct {
     bool is_conversion; // not a GEMM
 } bsm_op_info;
 
-enum { BSM_OP_END = BSM_OP_CONVERT_SCALES + 1, BSM_ROUNDING_END = BSM_ROUND_TORCHAO_CUDA + 1 };
+enum { BSM_OP_END = BSM_OP_UNPACK + 1, BSM_ROUNDING_END = BSM_ROUND_TORCHAO_CUDA + 1 };
 enum { BSM_ACTIVATION_END = BSM_ACTIVATION_GELU_TANH + 1 };
 const bsm_op_info *bsm_op_of(bsm_op op);
 const char *bsm_op_name(bsm_op op);
@@ -70,6 +70,9 @@ double bsm_problem_bytes(const bsm_problem *problem); // with each operand read 
 bsm_type bsm_wide_type(bsm_data_type name);
 bsm_type bsm_output_type(const bsm_problem *problem);
 int64_t bsm_output_columns(const bsm_problem *problem);
+
+// The type of a format's scales in this problem.
+bsm_type bsm_scale_type(const bsm_problem *problem, bsm_format format);
 
 // The 16-bit type to which a kernel decodes operands that its tensor cores do not take, and what it must then multiply
 // alpha by.

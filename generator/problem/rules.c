@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "problem/conversion.h"
+#include "problem/packing.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -68,6 +69,16 @@ static const char *against_microscales(const bsm_problem *p) {
     return p->fast_accum ? "fast_accum is for FP8 with tensor or row scales" : NULL;
 }
 
+static const char *against_packed_b(const bsm_problem *p) {
+    if (p->op != BSM_OP_SCALED_MM && p->op != BSM_OP_MM && p->op != BSM_OP_ADDMM && (!bsm_is_grouped(p) || p->cut))
+        return "packed weights are not for bmm, and their groups must be cut along M";
+    if (p->a_layout || p->unaligned_ab) return "beside packed weights, A must be row-major and aligned";
+    if (bsm_packs_scales(p->b) && p->b_scales) return "these scales lie among the packed weights, so there is no b_scales";
+    if (bsm_is_tiled(p->a_scales) || bsm_is_tiled(p->b_scales))
+        return "fp32 scales lie by row or by column (a_scales, b_scales)";
+    return p->fast_accum ? "packed weights have no fast_accum" : bsm_against_packing(p);
+}
+
 static const char *against_dtype(const bsm_problem *p) {
     const bsm_format_info *a = bsm_format_of(p->a), *b = bsm_format_of(p->b);
     if (p->a_layout == BSM_SHUFFLED) return "only a microscaled B can be shuffled";
@@ -75,6 +86,9 @@ static const char *against_dtype(const bsm_problem *p) {
     if (p->op == BSM_OP_SCALED_MM && !b->scaled) return "scaled_mm needs a dtype with scales on B's side";
     if (p->op != BSM_OP_SCALED_MM && !bsm_is_grouped(p) && (a->scaled || b->scaled))
         return "a dtype with scales needs the op scaled_mm, or a grouped one";
+    if (bsm_is_packed(p)) return against_packed_b(p);
+    if (bsm_needs_packing(p->a, p->b)) return "this dtype needs b_layout=packed";
+    if (bsm_is_int4(p->a) || bsm_is_int4(p->b)) return "INT4 is for B, beside 16 bits or e4m3, as in bf16:int4-g128";
     if (bsm_is_microscaled(p->a) || bsm_is_microscaled(p->b)) return against_microscales(p);
     if (a->scaled != b->scaled) return "FP8 on one side of the dtype needs FP8 on the other";
     if (!a->scaled && p->a != p->b) return "16-bit operands must have the same dtype";
@@ -134,6 +148,8 @@ static bsm_status check_size(const bsm_problem *p) {
 bsm_status bsm_problem_finish(bsm_problem *problem) {
     BSM_TRY(check_ranges(problem));
     fill_defaults(problem);
+    if (problem->zero_points && !bsm_is_int4(problem->b))
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: only INT4 has zero_points", bsm_problem_text(problem).text);
     if (bsm_is_conversion(problem)) return bsm_conversion_finish(problem);
     const char *rule = bsm_has_conversion_options(problem) ? "a GEMM takes none of a conversion's options" : NULL;
     if (!rule) rule = against_dtype(problem);

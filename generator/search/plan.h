@@ -5,6 +5,7 @@
 #include "convert/args.h"
 #include "portable/args.h"
 #include "sm90/args.h"
+#include "weights/args.h"
 
 #include <stdbool.h>
 #include <stddef.h>
@@ -35,6 +36,7 @@ typedef struct {
         bsm_prepass_args prepass;
         bsm_convert_args convert;
         bsm_portable_args portable;
+        bsm_weights_args weights;
     } args;
     bsm_map_plan maps[BSM_MAPS_MAX];
     int map_count;

@@ -1,6 +1,7 @@
 #include "search/prelude.h"
 
 #include "base/numbers.h"
+#include "problem/packing.h"
 
 #include <ctype.h>
 
@@ -10,7 +11,7 @@ static const char *const scalings[BSM_SCALING_COUNT] = {[BSM_UNSCALED] = "UNSCAL
                                                         [BSM_PER_TENSOR] = "PER_TENSOR",
                                                         [BSM_PER_ROW] = "PER_ROW",
                                                         [BSM_PER_BLOCK] = "PER_BLOCK",
-                                                        [BSM_MICROSCALED] = "PER_MICROBLOCK"};
+                                                        [BSM_MICROSCALED] = "PER_MICROBLOCK", [BSM_PER_GROUP] = "PER_GROUP"};
 static const char *const groupings[BSM_GROUPING_COUNT] = {[BSM_UNGROUPED] = "UNGROUPED",
                                                           [BSM_BATCH] = "BATCH",
                                                           [BSM_CONTIGUOUS] = "CONTIGUOUS",
@@ -124,4 +125,39 @@ void bsm_write_microscales(const bsm_problem *problem, bsm_buffer *source) {
                     bsm_layout_name(b.microscaled ? b.scale_layout : BSM_ROW_MAJOR));
     bsm_write_bool(source, "B_IS_SHUFFLED", b.layout == BSM_SHUFFLED);
     bsm_write_named(source, "Type WIDE_TYPE", bsm_type_name(bsm_decoded_type(problem)));
+}
+
+void bsm_write_block_scales(const bsm_problem *problem, bsm_buffer *source) {
+    const bsm_operand_info a = bsm_operand_of(problem, BSM_SIDE_A), b = bsm_operand_of(problem, BSM_SIDE_B);
+    const bool has[] = {a.scaling == BSM_PER_BLOCK, b.scaling == BSM_PER_BLOCK};
+    bsm_write_bools(source, "HAS_BLOCK_SCALES", has);
+    bsm_write_ints(source, "SCALE_ROWS", (int[]){has[0] ? a.block_rows : 1, has[1] ? b.block_rows : 1});
+}
+
+// ---- Packed weights
+
+void bsm_write_weight_format(const bsm_problem *problem, bsm_buffer *source) {
+    const bsm_operand_info b = bsm_operand_of(problem, BSM_SIDE_B);
+    const bool has_scales = bsm_packs_scales(problem->b);
+    bsm_buffer_add(source, "\n// The weights\n");
+    bsm_write_named(source, "Type WEIGHT_TYPE", bsm_type_name(b.element));
+    bsm_write_named(source, "Type WEIGHT_SCALE_TYPE", bsm_type_name(has_scales ? b.scale : BSM_FP32));
+    bsm_write_int(source, "GROUP_SIZE", has_scales ? b.block_k : 0);
+    bsm_write_bool(source, "HAS_ZERO_POINTS", problem->zero_points);
+}
+
+static const char *decoder_of(const bsm_problem *problem) {
+    const bsm_format_info *b = bsm_format_of(problem->b);
+    const bool to_fp8 = bsm_format_of(problem->a)->scaled;
+    if (b->element == BSM_INT4) return to_fp8 ? "Int4ToE4m3" : "Int4To16<FRAGMENT_TYPE>";
+    if (b->element != BSM_E2M1) return b->element == bsm_fragment_type(problem) ? "AsStored" : "Fp8To16<FRAGMENT_TYPE>";
+    return to_fp8 ? "Mxfp4ToE5m2" : b->scale == BSM_E8M0 ? "Mxfp4To16<FRAGMENT_TYPE>" : "Nvfp4To16<FRAGMENT_TYPE>";
+}
+
+void bsm_write_decoder(const bsm_problem *problem, bsm_buffer *source) {
+    bsm_write_weight_format(problem, source);
+    bsm_write_named(source, "Type FRAGMENT_TYPE", bsm_type_name(bsm_fragment_type(problem)));
+    bsm_write_int(source, "PROMOTION_K", bsm_promotion_interval(problem));
+    bsm_write_include(source, "packed/decoders.cuh");
+    bsm_buffer_add(source, "using Decoder = packed::%s;\n", decoder_of(problem));
 }

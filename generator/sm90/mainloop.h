@@ -41,7 +41,7 @@ struct bsm_sm90_mainloop {
     void (*plan)(const bsm_kernel *kernel, bsm_launch_args *args);
 };
 
-extern const bsm_sm90_mainloop bsm_sm90_direct, bsm_sm90_promote, bsm_sm90_decode, bsm_sm90_fold;
+extern const bsm_sm90_mainloop bsm_sm90_direct, bsm_sm90_promote, bsm_sm90_decode, bsm_sm90_fold, bsm_sm90_packed;
 extern const bsm_sm90_mainloop *const bsm_sm90_mainloops[]; // ends with NULL
 
 // Offers a config with each number of stages and each refinement that the level holds. The second also varies `tiles`.
@@ -62,9 +62,22 @@ void bsm_sm90_set_types(bsm_sm90_layout *layout, bsm_type a, bsm_type b);
 
 void bsm_sm90_declare_mmas(bsm_buffer *source);
 void bsm_sm90_write_mma(const bsm_sm90_layout *layout, bsm_type row_type, bsm_type column_type, bsm_buffer *source);
-void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *layout, bsm_type type, bsm_buffer *source);
+void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *layout, bsm_type row_type, bsm_type column_type, bsm_buffer *source);
+
+// ---- block_scales.c: fp32 scales that change along K
+
+void bsm_sm90_resolve_block_scales(bsm_kernel *kernel);
+int bsm_sm90_block_scale_registers(const bsm_kernel *kernel);
+bool bsm_sm90_scales_each_column(const bsm_kernel *kernel);
+void bsm_sm90_write_block_scales(const bsm_kernel *kernel, bsm_buffer *source);
+void bsm_sm90_plan_block_scales(const bsm_kernel *kernel, bsm_launch_args *args);
 
 // ---- prepass.c: the kernel that rewrites microscaled operands in the workspace
+
+// Whether the operands are microscaled and lie as their format has them.
+static inline bool bsm_sm90_has_plain_microscales(const bsm_problem *problem) {
+    return bsm_is_microscaled(problem->b) && !bsm_is_packed(problem);
+}
 
 // Settles `expand`, and so which operands the prepass takes.
 bsm_status bsm_sm90_resolve_expansion(bsm_kernel *kernel);
@@ -79,7 +92,7 @@ static inline bool bsm_sm90_folds(const bsm_kernel *kernel) {
 // Whether the operand that gives wgmma's rows is still microscaled when it reaches shared memory.
 static inline bool bsm_sm90_leaves_rows_coded(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
-    return bsm_is_microscaled(l->swap ? kernel->problem.b : kernel->problem.a) && !l->expands[l->swap];
+    return !bsm_is_packed(&kernel->problem) && bsm_is_microscaled(l->swap ? kernel->problem.b : kernel->problem.a) && !l->expands[l->swap];
 }
 
 // Beside MX, which needs bf16's range, each fp16 value of A becomes the sum of two bf16 ones.

@@ -11,7 +11,7 @@ static void write_operands(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_write_bools(source, "K_MAJOR", l->k_major);
     bsm_write_bools(source, "LOADED_BY_TMA", l->by_tma);
     bsm_write_grouping(problem, source);
-    if (!bsm_is_microscaled(problem->b)) return;
+    if (!bsm_sm90_has_plain_microscales(problem)) return;
 
     bsm_buffer_add(source, "\n// The operands as the caller holds them\n");
     bsm_write_names(source, "Type SOURCE_TYPE", bsm_type_name(bsm_format_of(problem->a)->element),
@@ -69,7 +69,7 @@ static void write_mainloop(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "\n// The main loop\n");
     bsm_sm90_declare_mmas(source);
     if (l->mainloop->rows_from_registers)
-        bsm_sm90_write_mma_from_registers(l, l->type[!l->swap], source);
+        bsm_sm90_write_mma_from_registers(l, l->type[bsm_is_packed(&kernel->problem) ? l->swap : !l->swap], l->type[!l->swap], source);
     else
         bsm_sm90_write_mma(l, l->type[l->swap], l->type[!l->swap], source);
     if (l->mainloop->write_prelude) l->mainloop->write_prelude(kernel, source);

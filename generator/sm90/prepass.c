@@ -34,9 +34,9 @@ static const char *against_expansion(const bsm_kernel *kernel, int expand) {
 
 bsm_status bsm_sm90_resolve_expansion(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
-    if (!bsm_is_microscaled(kernel->problem.b))
+    if (!bsm_sm90_has_plain_microscales(&kernel->problem))
         return kernel->config.values[SM90_EXPAND][0] == BSM_AUTO ? BSM_OK
-                                                                 : BSM_REFUSE("expand is for microscaled formats");
+                                                                 : BSM_REFUSE("expand is for microscaled formats that are not packed");
     const int expand = bsm_settle(kernel, SM90_EXPAND, usual_expansion(kernel));
     l->expands[0] = expand != SM90_EXPAND_NONE && expand != SM90_EXPAND_B;
     l->expands[1] = expand != SM90_EXPAND_NONE && expand != SM90_EXPAND_A;
@@ -74,7 +74,7 @@ static workspace workspace_of(const bsm_kernel *kernel, int64_t m) {
 }
 
 size_t bsm_sm90_workspace_limit(const bsm_problem *problem) {
-    if (!bsm_is_microscaled(problem->b)) return 0;
+    if (!bsm_sm90_has_plain_microscales(problem)) return 0;
     return (size_t)(lay_out(problem, problem->m, (bool[]){true, !bsm_is_grouped(problem)}, true).bytes + ALIGNMENT);
 }
 

@@ -41,7 +41,8 @@ const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
 };
 
 static bool has_epilogue_vectors(const bsm_kernel *kernel) {
-    return kernel->sm90.epilogue_scaling[1] != BSM_UNSCALED || kernel->problem.bias == BSM_BIAS_VECTOR;
+    const bsm_scaling *scaling = kernel->sm90.epilogue_scaling;
+    return scaling[0] != BSM_UNSCALED || scaling[1] != BSM_UNSCALED || kernel->problem.bias == BSM_BIAS_VECTOR;
 }
 
 static int math_warps(const bsm_sm90_layout *l) { return 4 * l->consumers * l->warpgroups; }
@@ -60,7 +61,7 @@ static bsm_status resolve_tile(bsm_kernel *kernel) {
         return BSM_REFUSE("tile %dx%d: its M must be a multiple of %d and its N of %d", tile[0], tile[1],
                           l->swap ? 8 : SM90_MMA_M, l->swap ? SM90_MMA_M : 8);
     const int row_blocks = l->rows / SM90_MMA_M;
-    const bool wants_warps = bsm_is_microscaled(kernel->problem.b) && l->swap && l->columns <= 64; // to decode with
+    const bool wants_warps = bsm_sm90_decodes_b(&kernel->problem) && l->swap && l->columns <= 64; // to decode with
     l->warpgroups = bsm_settle(kernel, SM90_WARPGROUPS,
                                l->consumers > 1                  ? 1
                                : row_blocks == 4 && !wants_warps ? 2
@@ -208,7 +209,7 @@ static void lay_out_up_to_stages(bsm_sm90_layout *l) {
     l->vectors_at = take(&used, l->consumers * l->vector_bytes, 16);
     l->stages_at = take(&used, 0, SWIZZLE_ALIGNMENT);
     if (l->reduction_in_stages) l->reduction_at = l->stages_at;
-    l->stage_bytes = l->tile[0] * l->step_bytes[0] + l->tile[1] * l->step_bytes[1];
+    l->stage_bytes = (int)bsm_round_up(l->tile[0] * l->step_bytes[0] + l->tile[1] * l->step_bytes[1], SWIZZLE_ALIGNMENT);
 }
 
 int bsm_sm90_stages_that_fit(const bsm_sm90_layout *l, const bsm_device *device, int blocks) {
@@ -285,12 +286,12 @@ int bsm_sm90_usual_band(const bsm_kernel *kernel, const bsm_device *device) {
     return 1 << (int)fmax(0, round(log2(side / (l->tile[0] * l->cluster[0]))));
 }
 
-// B need not stay in L2 if one tile covers M. But a step takes only half a line of FP4, whose other half must stay.
+// B need not stay in L2 if one tile covers M. But a step takes only half a line of plain FP4, whose other half must stay.
 int bsm_sm90_usual_evict(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
     const bool is_read_once =
         bsm_work_summary_of(&kernel->problem)->largest[BSM_ALONG_M] <= BSM_MIN(SM90_MMA_M, l->tile[0]);
-    const bool pays = l->step_bytes[1] >= SM90_LINE_BYTES && !bsm_is_grouped(&kernel->problem);
+    const bool pays = (l->step_bytes[1] >= SM90_LINE_BYTES || bsm_is_packed(&kernel->problem)) && !bsm_is_grouped(&kernel->problem);
     return is_read_once && pays ? SM90_EVICT_B : SM90_EVICT_NONE;
 }
 

@@ -2,6 +2,7 @@
 #ifndef BSM_SM90_H
 #define BSM_SM90_H
 
+#include "problem/packing.h"
 #include "problem/work.h"
 #include "search/family.h"
 
@@ -62,6 +63,9 @@ static inline bool bsm_sm90_is_ragged(const bsm_problem *problem) {
 static inline bool bsm_sm90_is_off_the_grid(const bsm_problem *problem, bsm_side side) {
     return problem->op == BSM_OP_GROUPED_OFFSETS && problem->cut == (side == BSM_SIDE_A ? BSM_CUT_M : BSM_CUT_N);
 }
+
+// Whether sm90_swap takes B through registers.
+static inline bool bsm_sm90_decodes_b(const bsm_problem *problem) { return bsm_is_microscaled(problem->b) || bsm_is_packed(problem); }
 
 // A family sets kernel->sm90's `swap` and `consumers`, then calls this.
 bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device);

@@ -12,16 +12,17 @@ static const bsm_param *const params[] = {
 
 // Decoded rows need so little room and bandwidth that four row blocks are a usual choice.
 static void offer_height(bsm_enumeration *enumeration, const bsm_device *device, int64_t tile_m, int digit) {
-    const int highest = bsm_is_microscaled(bsm_enumerated_problem(enumeration)->b) && tile_m > SM90_MMA_M ? 2 : 3;
+    const bsm_problem *problem = bsm_enumerated_problem(enumeration);
+    const int highest = bsm_is_packed(problem) || (bsm_is_microscaled(problem->b) && tile_m > SM90_MMA_M) ? 2 : 3;
     for (int row_blocks = 1; row_blocks <= 4; row_blocks++)
         bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_swap, (int)tile_m, row_blocks * SM90_MMA_M,
                             (bsm_level){0, 0, BSM_MIN(row_blocks - 1, highest), digit});
 }
 
-// Only here can a microscaled B be decoded in registers, which pays at any M.
+// Only here can a microscaled or packed B be decoded in registers, which pays at any M.
 static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
     const int64_t tallest = BSM_MAX(bsm_work_summary_of(problem)->largest[BSM_ALONG_M], 1);
-    const bool decodes = bsm_is_microscaled(problem->b), is_grouped = bsm_is_grouped(problem);
+    const bool decodes = bsm_sm90_decodes_b(problem), is_grouped = bsm_is_grouped(problem);
     const int64_t most = decodes ? 256 : 128;
     for (int parts = 1; parts <= (tallest > 16 ? 2 : 1); parts++) {
         const int64_t part = bsm_ceil_div(tallest, parts), tile_m = bsm_round_up(part, part > 32 ? 16 : 8);

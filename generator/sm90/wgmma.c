@@ -10,7 +10,7 @@ void bsm_sm90_declare_mmas(bsm_buffer *source) {
         source,
         "[[maybe_unused]] constexpr bool ROW_K_MAJOR = K_MAJOR[SWAP], COLUMN_K_MAJOR = K_MAJOR[!SWAP];\n" UNLESS_EMULATED
         "template <Type, Type> DEVICE void mma(float (&d)[MMA_N / 2], u64 a, u64 b, bool accumulate);\n"
-        "template <Type> DEVICE void mma(float (&d)[MMA_N / 2], const u32 (&a)[4], u64 b);\n"
+        "template <Type, Type> DEVICE void mma(float (&d)[MMA_N / 2], const u32 (&a)[4], u64 b, bool accumulate);\n"
         "#endif\n");
 }
 
@@ -45,14 +45,15 @@ void bsm_sm90_write_mma(const bsm_sm90_layout *l, bsm_type row_type, bsm_type co
     write_constraints(source, l->mma_n, "\"l\"(a), \"l\"(b), \"r\"(int(accumulate))");
 }
 
-void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *l, bsm_type type, bsm_buffer *source) {
+void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *l, bsm_type row_type, bsm_type column_type, bsm_buffer *source) {
     const int count = l->mma_n / 2;
     bsm_buffer_add(source,
-                   UNLESS_EMULATED "template <> DEVICE void mma<%s>(float (&d)[%d], const u32 (&a)[4], u64 b) {\n"
-                                   "    asm volatile(\"{\"",
-                   bsm_type_name(type), count);
-    write_instruction(source, l->mma_n, type, type);
-    bsm_buffer_add(source, "{%%%d, %%%d, %%%d, %%%d}, %%%d, 1, 1, 1, 0", count, count + 1, count + 2, count + 3,
-                   count + 4);
-    write_constraints(source, l->mma_n, "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b)");
+                   UNLESS_EMULATED
+                   "template <> DEVICE void mma<%s, %s>(float (&d)[%d], const u32 (&a)[4], u64 b, bool accumulate) {\n"
+                   "    asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\"",
+                   bsm_type_name(row_type), bsm_type_name(column_type), count, count + 5);
+    write_instruction(source, l->mma_n, row_type, column_type);
+    bsm_buffer_add(source, "{%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1%s", count, count + 1, count + 2, count + 3, count + 4,
+                   bsm_type_of(row_type)->bits == 16 ? ", 0" : "");
+    write_constraints(source, l->mma_n, "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b), \"r\"(int(accumulate))");
 }

@@ -85,6 +85,14 @@ DEVICE void copy_unit_async(u32 to, const void *from, bool exists) {
                  : "memory");
 }
 
+// The same through L1, if `wanted`.
+DEVICE void copy_cached_unit_if(bool wanted, u32 to, const void *from, bool exists) {
+    asm volatile("{.reg .pred p; setp.ne.b32 p, %3, 0; @p cp.async.ca.shared.global [%0], [%1], 16, %2;}"
+                 :
+                 : "r"(to), "l"(from), "r"(exists ? 16 : 0), "r"(int(wanted))
+                 : "memory");
+}
+
 DEVICE void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 
 template <int PENDING> DEVICE void wait_for_copy_groups() {
@@ -94,6 +102,24 @@ template <int PENDING> DEVICE void wait_for_copy_groups() {
 DEVICE void wait_for_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 DEVICE void prefetch_into_l2(const void *at) { asm volatile("prefetch.global.L2 [%0];" ::"l"(at) : "memory"); }
+
+// ---- Loads from global memory that pass L1 by, under an L2 eviction policy
+
+#define LOAD_ONCE "ld.global.L1::no_allocate.L2::cache_hint"
+
+template <int BYTES> DEVICE u32 load_once(const void *from, u64 policy) {
+    u32 v;
+    if constexpr (BYTES == 1) asm volatile(LOAD_ONCE ".u8 %0, [%1], %2;" : "=r"(v) : "l"(from), "l"(policy));
+    if constexpr (BYTES == 2) asm volatile(LOAD_ONCE ".u16 %0, [%1], %2;" : "=r"(v) : "l"(from), "l"(policy));
+    if constexpr (BYTES == 4) asm volatile(LOAD_ONCE ".u32 %0, [%1], %2;" : "=r"(v) : "l"(from), "l"(policy));
+    return v;
+}
+
+DEVICE void load_unit_once(u32 *v, const void *from, u64 policy) {
+    asm volatile(LOAD_ONCE ".v4.b32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
+                 : "l"(from), "l"(policy));
+}
 
 // ---- Conversions. All round to nearest even, and in a pair the first value lies in the low half.
 
@@ -159,7 +185,18 @@ DEVICE u32 pair_of(u16 low, u16 high) {
     return pair;
 }
 
-// ---- Products of pairs. Both keep subnormals.
+// ---- Sums and products of pairs. All keep subnormals.
+
+DEVICE u32 add_fp16(u32 a, u32 b) {
+    asm("add.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+
+// Ampere has this only as an FMA.
+DEVICE u32 add_bf16(u32 a, u32 b) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(0x3F803F80), "r"(b));
+    return a;
+}
 
 DEVICE u32 multiply_fp16(u32 a, u32 b) {
     asm("mul.rn.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));

@@ -1,7 +1,7 @@
 // Hopper's instructions, one function each. The wgmma itself depends on the config, so the generator writes it:
 //     mma<ROW_TYPE, COLUMN_TYPE>(float (&d)[MMA_N / 2], u64 a, u64 b, bool accumulate)
 // multiplies 64 rows by MMA_N columns over 32 bytes of K, both through descriptors, and
-//     mma<TYPE>(float (&d)[MMA_N / 2], const u32 (&a)[4], u64 b)
+//     mma<ROW_TYPE, COLUMN_TYPE>(float (&d)[MMA_N / 2], const u32 (&a)[4], u64 b, bool accumulate)
 // takes the rows from registers. ROW_K_MAJOR and COLUMN_K_MAJOR are false for a transposed operand.
 #ifndef BSM_ARCH_SM90_CUH
 #define BSM_ARCH_SM90_CUH
@@ -115,6 +115,17 @@ DEVICE void copy_bulk(u32 to, const void *from, u32 bytes, u32 barrier) {
                  :
                  : "r"(to), "l"(from), "r"(bytes), "r"(barrier)
                  : "memory");
+}
+
+DEVICE void copy_bulk(u32 to, const void *from, u32 bytes, u32 barrier, u64 policy) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
+                 :
+                 : "r"(to), "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
+                 : "memory");
+}
+
+DEVICE void prefetch_bulk(const void *from, u32 bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
 // ---- TMA, on tensor maps of rank 3. `x` is the contiguous coordinate, `policy` an L2 eviction policy.

@@ -7,6 +7,7 @@
 #define BSM_FORMATS_CHUNKS_CUH
 
 #include "args.h"
+#include "formats/pairs.cuh"
 #include "formats/scale_layouts.cuh"
 
 constexpr int CHUNK_SIZE = 32;
@@ -26,18 +27,8 @@ template <Type WIDE> DEVICE void place_e2m1(u32 codes, u32 (&pairs)[4]) {
     }
 }
 
-template <Type TYPE> DEVICE u32 fp8_to_fp16(u16 pair) {
-    return TYPE == E4M3 ? e4m3_to_fp16(pair) : __byte_perm(pair, 0, 0x1404);
-}
-
 // Code 0 is a subnormal, and code 255 a NaN.
 DEVICE u32 e8m0_to_bf16(u32 code) { return code << 7 | (code - 1 < 254 ? 0 : 0x40); }
-
-DEVICE u32 twice(u32 half) { return half * 0x10001; }
-
-template <Type TYPE> DEVICE u32 multiply_pairs(u32 a, u32 b) {
-    return TYPE == BF16 ? multiply_bf16(a, b) : multiply_fp16(a, b);
-}
 
 // SCALE is E4M3 for NVFP4 and E8M0 for MX. A 16-bit operand has none, and is only put in order.
 template <Type TYPE, Type SCALE, Type WIDE> struct Chunk {

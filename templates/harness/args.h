@@ -30,9 +30,21 @@ typedef struct {
     int tilt;     // scales also differ from column to column, by up to this many binades either way
 } bsm_fill_args;
 
+// The last two are unused if their data is null.
 typedef struct {
-    bsm_array values, scales; // no scales if their data is null
+    bsm_array codes, scales, zero_points;
+} bsm_weights;
+
+typedef struct {
+    bsm_weights from;
+    bsm_array to;
+    int block_k, beside_fp8;
+} bsm_packing_args;
+
+typedef struct {
+    bsm_array values, scales, zero_points; // as bsm_weights
     long long block_rows, block_k;
+    int is_rounded; // to the type of its scales, once they are applied
 } bsm_reference_operand;
 
 // For each output, the float64 result and how far off a right kernel may be before it rounds.
@@ -72,7 +84,7 @@ typedef struct {
 
 // `d` and `d_scales` are images of the outputs, and so is `global_scale`. Each is null if it is not written.
 typedef struct {
-    bsm_array a, a_scales, d, d_scales;
+    bsm_array a, a_scales, d, d_scales, zero_points;
     const float *given_scale; // of the tensor, or null
     float *global_scale;
     unsigned *peaks, *tensor_peak; // the bits of magnitudes, which start as zero

@@ -24,6 +24,10 @@ DEVICE Encoding encoding_of(int type) {
         return {4, 1, 1, 7};
     case E8M0:
         return {8, 0, 127, 0xFE};
+    case INT4: // of the integers, only the bits count
+        return {4, 0, 0, 15};
+    case BYTE:
+        return {8, 0, 0, 255};
     default:
         return {32, 23, 127, 0x7F7FFFFF};
     }
@@ -33,6 +37,7 @@ DEVICE float power_of_two(int exponent) { return __uint_as_float(u32(exponent + 
 
 // Infinities decode to NaN.
 DEVICE float decode(u32 bits, const Encoding &e) {
+    if (e.bias == 0) return bits;
     const u32 sign = 1u << (e.mantissa_bits ? e.bits - 1 : e.bits), magnitude = bits & (sign - 1);
     if (magnitude > e.largest) return __uint_as_float(0x7FFFFFFF);
     if (e.mantissa_bits == 0 && bits == 0) return 0x1p-127f;
@@ -63,6 +68,10 @@ DEVICE u32 read_bits(const bsm_array &array, i64 group, i64 row, i64 column) {
 
 DEVICE float read(const bsm_array &array, i64 group, i64 row, i64 column) {
     return decode(read_bits(array, group, row, column), encoding_of(array.type));
+}
+
+DEVICE int zero_point_of(const bsm_array &zero_points, i64 group, i64 row, i64 column) {
+    return zero_points.data ? read_bits(zero_points, group, row, column) & 15 : 8;
 }
 
 // Elements of four bits are written two at a time.

@@ -149,6 +149,29 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void expect_quantiz
     });
 }
 
+// A thread takes a group.
+extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void expect_int4(const __grid_constant__ Args args) {
+    const i64 length = args.a.columns / args.d_scales.columns;
+    for_each_element(1, args.a.rows, args.d_scales.columns, [&](i64, i64 row, i64 group) {
+        float low = 0, high = 0;
+        bool is_finite = true;
+        for (i64 k = group * length; k < (group + 1) * length; k++) {
+            const float x = value_at(args.a, row, k);
+            low = fminf(low, x), high = fmaxf(high, x), is_finite &= fabsf(x) < infinity();
+        }
+        const float wanted = fabsf(args.zero_points.data ? high / 2 - low / 2 : fmaxf(high, -low)) / 7.5f;
+        const u32 bits = nearest(is_finite ? wanted : __uint_as_float(0x7FFFFFFF), args.d_scales.type);
+        const float scale = value_of(bits, args.d_scales.type);
+        const float zero_point = !args.zero_points.data ? 8 : scale > 0 ? fminf(rintf(-low / scale), 15) : 0;
+        const auto code = [&](i64 k) {
+            return u32(fminf(fmaxf((scale > 0 ? rintf(value_at(args.a, row, k) / scale) : 0) + zero_point, 0), 15));
+        };
+        for (i64 k = group * length; k < (group + 1) * length; k += 2) write_bits(args.d, 0, row, k, code(k) | code(k + 1) << 4);
+        write_bits(args.d_scales, 0, row, group, bits);
+        if (args.zero_points.data) write_bits(args.zero_points, 0, row, group, u32(zero_point));
+    });
+}
+
 #include "harness/prologue.cuh"
 
 extern "C" __global__
@@ -157,7 +180,8 @@ __launch_bounds__(BSM_HARNESS_THREADS) void expect_dequantized(const __grid_cons
     for_each_element(1, args.d.rows, args.d.columns, [&](i64, i64 row, i64 column) {
         const i64 from = stored_row(args.a.layout, row);
         const float scale = global * value_at(args.a_scales, u32(from) / args.block_rows, u32(column) / args.block_k);
-        write_bits(args.d, 0, row, column, nearest(value_at(args.a, from, column) * scale, args.d.type));
+        const int zero_point = args.a.type == INT4 ? zero_point_of(args.zero_points, 0, row, u32(column) / args.block_k) : 0;
+        write_bits(args.d, 0, row, column, nearest((value_at(args.a, from, column) - zero_point) * scale, args.d.type));
     });
 }
 
@@ -181,7 +205,7 @@ __launch_bounds__(BSM_HARNESS_THREADS) void compare_images(const __grid_constant
         for (int shift = 0; found != expected && shift < 32; shift += bits) {
             const u32 x = found >> shift & poison, y = expected >> shift & poison;
             if (x == y ||
-                (type != E2M1 && x != poison && y != poison && isnan(value_of(x, type)) && isnan(value_of(y, type))))
+                (encoding_of(type).bits > 4 && x != poison && y != poison && isnan(value_of(x, type)) && isnan(value_of(y, type))))
                 continue;
             if (wrong++ == 0) first_wrong = 4 * at + shift / 8;
         }

@@ -20,7 +20,10 @@ DEVICE u32 make_up(const bsm_fill_args &args, i64 group, i64 row, i64 column) {
     const u64 bits = scramble(scramble(args.seed + group) + (u64(row) << 32 | column));
     const float u = float((bits >> 40) + 1) * 0x1p-24f, v = float(bits & 0xFFFFFF) * 0x1p-24f;
     const Encoding e = encoding_of(args.array.type);
-    if (!args.is_scale) return encode(args.mean + args.deviation * sqrtf(-2 * logf(u)) * cosf(6.2831853f * v), e);
+    const float normal = args.mean + args.deviation * sqrtf(-2 * logf(u)) * cosf(6.2831853f * v);
+    if (args.array.type == BYTE) return bits & 15; // a zero point
+    if (args.array.type == INT4) return max(0, min(int(rintf(normal)) + 8, 15));
+    if (!args.is_scale) return encode(normal, e);
     return encode(args.mean * exp2f(2 * v - 1) * power_of_two(args.tilt * int(column * 5 % 9 - 4) / 4), e);
 }
 
@@ -36,9 +39,14 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void fill(const __g
 
 DEVICE double dequantize(const bsm_reference_operand &operand, i64 group, i64 row, i64 k) {
     if (operand.values.layout == SHUFFLED) row = shuffled_row(row);
-    const double value = read(operand.values, group, row, k);
+    double value = read(operand.values, group, row, k);
     if (!operand.scales.data) return value;
-    return value * read(operand.scales, group, u32(row) / u32(operand.block_rows), u32(k) / u32(operand.block_k));
+    const u32 block[] = {u32(row) / u32(operand.block_rows), u32(k) / u32(operand.block_k)};
+    if (operand.values.type == INT4) value -= zero_point_of(operand.zero_points, group, block[0], block[1]);
+    value *= read(operand.scales, group, block[0], block[1]);
+    if (!operand.is_rounded) return value;
+    const u32 rounded = operand.scales.type == BF16 ? pack_bf16(value, 0) : pack_fp16(value, 0);
+    return decode(rounded, encoding_of(operand.scales.type));
 }
 
 constexpr int TILE = BSM_REFERENCE_TILE, DEPTH = BSM_REFERENCE_DEPTH, SPREAD = 16, EACH = TILE / SPREAD;

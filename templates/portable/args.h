@@ -1,4 +1,4 @@
-// The one argument of a portable GEMM kernel. The host's C and the kernels' C++ both include this.
+// The one argument of a portable or a streaming GEMM. The host's C and the kernels' C++ both include this.
 #ifndef BSM_PORTABLE_ARGS_H
 #define BSM_PORTABLE_ARGS_H
 
@@ -15,6 +15,11 @@ typedef struct {
     bsm_view epilogue_scales[2];
     const int *routing;
     bsm_view residual;
+
+    // Of the streaming kernel
+    unsigned long long weight_policy;
+    int constant_b;    // whether B may be read before the previous kernel has ended
+    int release_early; // let the next kernel start at once, not as blocks exit
 } bsm_portable_args;
 
 #endif

@@ -3,8 +3,8 @@
 #ifndef BSM_PORTABLE_EPILOGUE_CUH
 #define BSM_PORTABLE_EPILOGUE_CUH
 
-#include "epilogue/steps.cuh"
-#include "portable/scheduler.cuh"
+#include "portable/columns.cuh"
+#include "portable/operands.cuh"
 
 DEVICE u32 sum_at(u32 slice, u32 m, u32 n) { return shared_base() + 4 * ((slice * A::EXTENT + m) * SUMS_PITCH + n); }
 
@@ -16,74 +16,6 @@ DEVICE void share_sums(const Accumulator &sum) {
     });
     __syncthreads();
 }
-
-// A thread's four columns of D, one row at a time, as epilogue/steps.cuh takes them.
-class Columns {
-    const Args &args;
-    const Tile &tile;
-    const int first;
-    float scales[4], biases[4];
-
-    DEVICE bool has(int i) const { return first + i >= tile.begin_along(1) && first + i < tile.end_along(args, 1); }
-    DEVICE i64 start_of(const bsm_view &matrix, int row) const {
-        return tile.group * matrix.group_stride + row * matrix.row_stride;
-    }
-    template <int SIDE> DEVICE float scale_of(int row) const {
-        const bsm_view &view = args.epilogue_scales[SIDE];
-        const bool is_empty = RAGGED_DIM == DIM_K && tile.begin == tile.end; // and then its scales may be anything
-        const bool exists = EPILOGUE_SCALING[SIDE] != UNSCALED && (!SCALES_ARE_OPTIONAL || view.data);
-        return exists && !is_empty ? read_element<FP32>(view.data, start_of(view, row)) : 1;
-    }
-    template <Type TYPE> DEVICE float element_of(const bsm_view &matrix, int row, int i) const {
-        return has(i) ? read_element<TYPE>(matrix.data, start_of(matrix, row) + first + i) : 0;
-    }
-    template <class Step, class Operand> DEVICE void with(Step step, Operand operand) {
-#pragma unroll
-        for (int i = 0; i < 4; i++) step(values[i], operand(i));
-    }
-
-  public:
-    int m;
-    float values[4];
-
-    DEVICE Columns(const Args &args, const Tile &tile, u32 column)
-        : args(args), tile(tile), first(tile.first[1] + column) {
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            scales[i] = has(i) ? scale_of<1>(first + i) : 1;
-            biases[i] = HAS_BIAS && args.beta != 0 ? args.beta * element_of<BIAS_TYPE>(args.bias, 0, i) : 0;
-        }
-    }
-
-    template <class Step> DEVICE void each(Step step) {
-#pragma unroll
-        for (float &value : values) step(value);
-    }
-    template <int SIDE, class Step> DEVICE void with_scales(Step step) {
-        const float of_row = SIDE == 0 ? scale_of<0>(m) : 0;
-        with(step, [&](int i) { return SIDE == 0 ? of_row : scales[i]; });
-    }
-    template <class Step> DEVICE void with_bias(Step step) {
-        with(step, [&](int i) { return biases[i]; });
-    }
-    template <class Step> DEVICE void with_residual(Step step) {
-        with(step, [&](int i) { return element_of<RESIDUAL_TYPE>(args.residual, m, i); });
-    }
-
-    template <Type TYPE> DEVICE void store() const {
-        const auto &v = values;
-        const i64 index = start_of(args.d, m) + first;
-        if (!D_IS_ALIGNED || !has(0) || !has(3)) {
-#pragma unroll
-            for (int i = 0; i < 4; i++)
-                if (has(i)) write_element<TYPE>(args.d.data, index + i, v[i]);
-        } else if constexpr (TYPE == FP32) {
-            static_cast<float4 *>(args.d.data)[index >> 2] = {v[0], v[1], v[2], v[3]};
-        } else {
-            static_cast<uint2 *>(args.d.data)[index >> 2] = {pack<TYPE>(v[0], v[1]), pack<TYPE>(v[2], v[3])};
-        }
-    }
-};
 
 DEVICE void store_sums(const Args &args, const Tile &tile) {
     constexpr int ACROSS = B::EXTENT / 4;
@@ -100,11 +32,7 @@ DEVICE void store_sums(const Args &args, const Tile &tile) {
             const float4 part = load_shared4(sum_at(slice, row, column));
             total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
         }
-        columns.m = m;
-        columns.values[0] = total.x, columns.values[1] = total.y, columns.values[2] = total.z,
-        columns.values[3] = total.w;
-        apply_epilogue(columns, args.alpha, args.beta);
-        columns.store<D_TYPE>();
+        columns.finish(m, total);
     }
     __syncthreads();
 }

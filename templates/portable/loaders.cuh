@@ -2,7 +2,7 @@
 #ifndef BSM_PORTABLE_LOADERS_CUH
 #define BSM_PORTABLE_LOADERS_CUH
 
-#include "portable/scheduler.cuh"
+#include "portable/operands.cuh"
 
 // A thread takes the same unit of every PASS-th line.
 template <class X> class Elements {

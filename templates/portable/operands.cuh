@@ -10,9 +10,7 @@
 #include "arch/mma_sync.cuh"
 #include "arch/sm120.cuh"
 #include "formats/chunks.cuh"
-#include "portable/args.h"
-
-using Args = bsm_portable_args;
+#include "portable/scheduler.cuh"
 
 constexpr int THREADS = 32 * WARPS[0] * WARPS[1] * SLICES;
 constexpr int K_BLOCKS = 4, K_BLOCK_SIZE = STEP_K / K_BLOCKS, STAGE_K = STEP_K * SLICES;
@@ -46,8 +44,6 @@ template <int WHICH> struct Operand {
 
 using A = Operand<0>;
 using B = Operand<1>;
-
-DEVICE u32 lane() { return threadIdx.x % 32; }
 
 // This warp's place in the tile.
 template <class X> DEVICE u32 first_row_of_warp() {

@@ -5,21 +5,10 @@
 #ifndef BSM_PORTABLE_SCHEDULER_CUH
 #define BSM_PORTABLE_SCHEDULER_CUH
 
-#include "portable/operands.cuh"
+#include "portable/tile.cuh"
 #include "routing.cuh"
 
 constexpr bool TILES_VARY = RAGGED && RAGGED_DIM != DIM_K; // with the routing
-
-struct Tile {
-    int group;
-    int first[3];   // along M, N and K
-    int begin, end; // of a ragged group, along RAGGED_DIM
-
-    DEVICE int begin_along(int side) const { return GROUPING == OFFSETS && side == RAGGED_DIM ? begin : 0; }
-    DEVICE int end_along(const Args &args, int side) const {
-        return RAGGED && side == RAGGED_DIM ? end : args.sides[side];
-    }
-};
 
 // Reads the routing 32 groups at a time. A strip is a line of tiles across the ragged dimension; if that is K, it
 // is a whole group.
@@ -59,21 +48,24 @@ class GroupScan {
 class Scheduler {
     const Args &args;
     GroupScan groups;
-    u32 turn = blockIdx.x;
+    u32 turn, turns_at_once;
 
     // `number` counts within a group of `down` by `across` tiles.
     DEVICE void place(u32 number, u32 down, u32 across, Tile &tile) const {
+        tile.first[0] = tile.first[2] = 0;
+        tile.first[1] = number * TILE_N;
+        if (down == 1) return; // with few rows, the divisions would delay the first load
         const u32 band = min(args.band, down), top = number / (band * across) * band;
         const u32 within = number - top * across, height = min(band, down - top);
-        tile.first[0] = (top + within % height) * A::EXTENT;
-        tile.first[1] = within / height * B::EXTENT;
-        tile.first[2] = 0;
+        tile.first[0] = (top + within % height) * TILE_M;
+        tile.first[1] = within / height * TILE_N;
     }
 
     // False past the last tile.
     DEVICE bool locate(u32 number, Tile &tile) {
         u32 tiles[2] = {args.tiles[0], args.tiles[1]};
-        const u32 per_strip = TILES_VARY ? tiles[1 - RAGGED_DIM % 2] : tiles[0] * tiles[1], strip = number / per_strip;
+        const u32 per_strip = TILES_VARY ? tiles[1 - RAGGED_DIM % 2] : tiles[0] * tiles[1];
+        const u32 strip = RAGGED || GROUPING == BATCH ? number / per_strip : number >= per_strip;
         GroupScan::Strips strips = {strip, strip < (GROUPING == BATCH ? args.groups : 1)};
         tile.group = GROUPING == BATCH ? strip : 0;
         if constexpr (RAGGED) strips = groups.find(args, strip, tile);
@@ -86,12 +78,13 @@ class Scheduler {
     }
 
   public:
-    DEVICE explicit Scheduler(const Args &args) : args(args) {}
+    // The `split` blocks of a cluster get the same tiles.
+    DEVICE explicit Scheduler(const Args &args, u32 split = 1) : args(args), turn(blockIdx.x / split), turns_at_once(gridDim.x / split) {}
 
     DEVICE bool next(Tile &tile) {
         do {
             if (!locate(turn, tile)) return false;
-            turn += gridDim.x;
+            turn += turns_at_once;
         } while (GROUPING == CONTIGUOUS && u32(tile.group) >= u32(args.groups)); // padding
         return true;
     }

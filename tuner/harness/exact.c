@@ -1,7 +1,9 @@
 #include "exact.h"
 
 #include "base/numbers.h"
+#include "packing.h"
 #include "problem/conversion.h"
+#include "problem/packing.h"
 
 #include <inttypes.h>
 
@@ -38,6 +40,7 @@ static bsm_conversion_reference_args reference_args_of(const bsm_workload *w) {
                                            .a_scales = w->parts[BSM_A_SCALES].array,
                                            .d = image_of(w, BSM_D),
                                            .d_scales = image_of(w, BSM_D_SCALES),
+                                           .zero_points = p->op == BSM_OP_QUANTIZE ? image_of(w, BSM_ZERO_POINTS) : w->parts[BSM_ZERO_POINTS].array,
                                            .given_scale = w->parts[given].array.data,
                                            .global_scale = image_of(w, BSM_GLOBAL_SCALE).data,
                                            .peaks = bsm_pointer_to(w->check_memory + image_at(w, BSM_ROLE_COUNT)),
@@ -98,21 +101,38 @@ static bsm_status prepare_images(bsm_workload *w) {
                   stream);
 }
 
-bsm_status bsm_exact_compute_reference(bsm_workload *w) {
+// For unpack, the images are made up first, and the input is packed from them.
+static bsm_status compute_repacked(const bsm_workload *w) {
+    const bsm_workload_part *parts = w->parts;
+    if (w->problem.op == BSM_OP_PACK) {
+        const bsm_array image = image_of(w, BSM_D);
+        return bsm_pack_weights(w, &(bsm_weights){parts[BSM_A].array, parts[BSM_A_SCALES].array, parts[BSM_ZERO_POINTS].array}, &image);
+    }
+    const bsm_weights images = {image_of(w, BSM_D), image_of(w, BSM_D_SCALES), image_of(w, BSM_ZERO_POINTS)};
+    BSM_TRY(bsm_workload_fill_weights(w, &images, 0));
+    return bsm_pack_weights(w, &images, &parts[BSM_A].array);
+}
+
+static bsm_status compute_images(const bsm_workload *w) {
     const bsm_op op = w->problem.op;
-    BSM_TRY(prepare_images(w));
+    const bool is_int4 = bsm_is_int4(w->problem.b);
     bsm_conversion_reference_args args = reference_args_of(w);
     if (bsm_has_prologue(&w->problem)) {
         bsm_prologue_reference_args prologue = prologue_args_of(w);
         BSM_TRY(run(w, "bound_input", w->problem.m, &prologue));
         args = prologue.bounds[0];
-    } else if (op == BSM_OP_QUANTIZE) {
+    } else if (op == BSM_OP_QUANTIZE && !is_int4) {
         BSM_TRY(run(w, "find_peaks", w->problem.m, &args));
     }
-    const char *name = op == BSM_OP_QUANTIZE     ? "expect_quantized"
+    const char *name = op == BSM_OP_QUANTIZE     ? is_int4 ? "expect_int4" : "expect_quantized"
                        : op == BSM_OP_DEQUANTIZE ? "expect_dequantized"
                                                  : "expect_moved_scales";
-    if (!bsm_is_empty(&w->problem)) BSM_TRY(run(w, name, w->problem.m, &args));
+    return bsm_is_empty(&w->problem) ? BSM_OK : run(w, name, w->problem.m, &args);
+}
+
+bsm_status bsm_exact_compute_reference(bsm_workload *w) {
+    BSM_TRY(prepare_images(w));
+    BSM_TRY(bsm_is_repacking(&w->problem) ? compute_repacked(w) : compute_images(w));
     return BSM_CU(StreamSynchronize, w->harness->stream);
 }
 

@@ -32,7 +32,7 @@ void bsm_harness_close(bsm_harness *harness) {
 }
 
 static bsm_status load_own_module(bsm_harness *harness, bsm_own_module module) {
-    static const char *const templates[] = {"harness/gemm.cu", "harness/conversions.cu"};
+    static const char *const templates[] = {"harness/gemm.cu", "harness/conversions.cu", "harness/packing.cu"};
     char *source = NULL;
     bsm_cubin cubin;
     BSM_TRY(bsm_emit_template(templates[module], &source));

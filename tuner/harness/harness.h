@@ -11,7 +11,7 @@ typedef struct {
 } bsm_known_module;
 
 // The harness's own sources, each compiled on first use.
-typedef enum { BSM_COMMON_KERNELS, BSM_CONVERSION_KERNELS, BSM_OWN_MODULE_COUNT } bsm_own_module;
+typedef enum { BSM_COMMON_KERNELS, BSM_CONVERSION_KERNELS, BSM_PACKING_KERNELS, BSM_OWN_MODULE_COUNT } bsm_own_module;
 
 typedef struct {
     bsm_device device;

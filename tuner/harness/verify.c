@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "exact.h"
+#include "problem/packing.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -38,6 +39,14 @@ static bsm_status compute_box(const bsm_workload *w, bsm_reference_args *args, c
     return blocks ? bsm_harness_run(w->harness, "reference", blocks, BSM_REFERENCE_SHARED_BYTES, args) : BSM_OK;
 }
 
+static void refer_to_unpacked(const bsm_workload *w, bsm_reference_operand *b) {
+    b->values = w->weights.codes;
+    b->values.rows = w->problem.n; // also if K is empty
+    if (w->weights.scales.data) b->scales = w->weights.scales;
+    b->zero_points = w->weights.zero_points;
+    b->is_rounded = bsm_is_int4(w->problem.b) && !bsm_may_sum_in_fp8(&w->problem);
+}
+
 static bsm_reference_args reference_args_of(const bsm_workload *w) {
     const bsm_problem *p = &w->problem;
     const bsm_array *d = &w->parts[BSM_D].array;
@@ -55,11 +64,12 @@ static bsm_reference_args reference_args_of(const bsm_workload *w) {
                                .c_is_residual = p->bias == BSM_BIAS_MATRIX};
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
         const bsm_operand_info x = bsm_operand_of(p, side);
-        args.operands[side] = (bsm_reference_operand){w->parts[side ? BSM_B : BSM_A].array,
-                                                      w->parts[side ? BSM_B_SCALES : BSM_A_SCALES].array,
-                                                      x.block_rows == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_rows,
-                                                      x.block_k == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_k};
+        args.operands[side] = (bsm_reference_operand){.values = w->parts[side ? BSM_B : BSM_A].array,
+                                                      .scales = w->parts[side ? BSM_B_SCALES : BSM_A_SCALES].array,
+                                                      .block_rows = x.block_rows == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_rows,
+                                                      .block_k = x.block_k == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_k};
     }
+    if (bsm_is_packed(p)) refer_to_unpacked(w, &args.operands[BSM_SIDE_B]);
     allow_for_accumulation(w, &args);
     return args;
 }
@@ -138,6 +148,7 @@ bsm_status bsm_workload_poison(const bsm_workload *workload) {
 
 bsm_status bsm_workload_check(bsm_workload *workload, const bsm_launcher *launcher, bsm_check_result *check) {
     const bsm_operands operands = bsm_workload_operands(workload, 0);
+    if (workload->problem.op == BSM_OP_UNPACK) BSM_TRY(bsm_workload_compute_reference(workload)); // which makes its input
     BSM_TRY(bsm_workload_poison(workload));
     BSM_TRY(bsm_launcher_run(launcher, &operands, workload->harness->stream));
     return verify(workload, bsm_workspace_of(&launcher->kernel, operands.m), check);

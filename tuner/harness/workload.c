@@ -1,6 +1,8 @@
 #include "workload.h"
 
 #include "base/numbers.h"
+#include "packing.h"
+#include "problem/packing.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -76,13 +78,19 @@ static bsm_status allocate_part(bsm_workload *w, bsm_role role) {
 
 static const float NVFP4_SCALE = 128;
 
+// Of the elements, also where they are packed.
+static bsm_type type_of(const bsm_workload *w, bsm_role role) {
+    const bool is_packed = w->parts[role].array.layout == BSM_PACKED || (role == BSM_B && bsm_is_repacking(&w->problem));
+    return is_packed ? bsm_format_of(w->problem.b)->element : (bsm_type)w->parts[role].array.type;
+}
+
 static float deviation_of(const bsm_workload *w, bsm_role role) {
-    const int type = w->parts[role].array.type;
-    return type == BSM_E4M3 ? 140 : type == BSM_E5M2 ? 17920 : type == BSM_E2M1 ? 2.5f : 1;
+    const bsm_type type = type_of(w, role);
+    return type == BSM_E4M3 ? 140 : type == BSM_E5M2 ? 17920 : bsm_type_of(type)->bits == 4 ? 2.5f : 1;
 }
 
 static float size_without_global_scale(const bsm_workload *w, bsm_role role) {
-    return w->parts[role].array.type == BSM_E2M1 ? NVFP4_SCALE * deviation_of(w, role) : 1;
+    return type_of(w, role) == BSM_E2M1 ? NVFP4_SCALE * deviation_of(w, role) : 1;
 }
 
 static bsm_fill_args distribution_of(const bsm_workload *w, bsm_role role) {
@@ -95,8 +103,9 @@ static bsm_fill_args distribution_of(const bsm_workload *w, bsm_role role) {
                                .mean = 1 / size_without_global_scale(w, BSM_A) / size_without_global_scale(w, BSM_B)};
     if (role == BSM_A_SCALES || role == BSM_B_SCALES) {
         const float inverse = 1 / deviation_of(w, role == BSM_A_SCALES ? BSM_A : BSM_B);
+        const bsm_format format = role == BSM_A_SCALES && !bsm_is_conversion(&w->problem) ? w->problem.a : w->problem.b;
         return (bsm_fill_args){.is_scale = true,
-                               .mean = w->parts[role].array.type == BSM_E4M3 ? NVFP4_SCALE : inverse,
+                               .mean = bsm_format_of(format)->scale == BSM_E4M3 ? NVFP4_SCALE : inverse,
                                .tilt = role == BSM_A_SCALES ? w->options.tilt : -w->options.tilt};
     }
     const float deviation = deviation_of(w, role);
@@ -124,16 +133,32 @@ static bsm_status round_to_powers_of_two(const bsm_workload *w, const bsm_worklo
     return status;
 }
 
+static uint64_t seed_of(const bsm_workload *w, bsm_role role) { return (w->options.seed * BSM_ROLE_COUNT + role) << 32; }
+
 static bsm_status fill_part(const bsm_workload *w, bsm_role role) {
     bsm_fill_args args = distribution_of(w, role);
     args.array = w->parts[role].array;
-    args.seed = (w->options.seed * BSM_ROLE_COUNT + role) << 32;
+    args.seed = seed_of(w, role);
     for (int set = 0; set < w->options.sets; set++, args.seed += (uint64_t)args.array.groups) {
         args.array.data = in_set(&w->parts[role], set);
         BSM_TRY(fill(w, &args));
     }
     const bool is_promised = w->problem.pow2_scales && (role == BSM_A_SCALES || role == BSM_B_SCALES);
     return is_promised && w->parts[role].memory ? round_to_powers_of_two(w, &w->parts[role]) : BSM_OK;
+}
+
+bsm_status bsm_workload_fill_weights(const bsm_workload *w, const bsm_weights *weights, int set) {
+    const struct {
+        const bsm_array *array;
+        bsm_role role;
+    } parts[] = {{&weights->codes, BSM_B}, {&weights->scales, BSM_B_SCALES}, {&weights->zero_points, BSM_ZERO_POINTS}};
+    for (int i = 0; i < BSM_COUNT(parts); i++) {
+        bsm_fill_args args = distribution_of(w, parts[i].role);
+        args.array = *parts[i].array;
+        args.seed = seed_of(w, parts[i].role) + (uint64_t)(set * args.array.groups);
+        if (args.array.data) BSM_TRY(fill(w, &args));
+    }
+    return BSM_OK;
 }
 
 // ---- Routing
@@ -202,7 +227,8 @@ bsm_status bsm_workload_route(bsm_workload *w, const int64_t *counts) {
 static bsm_status create_parts(bsm_workload *w) {
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         BSM_TRY(allocate_part(w, role));
-        if (w->parts[role].memory && role != BSM_ROUTING && !bsm_workload_writes(w, role)) BSM_TRY(fill_part(w, role));
+        if (!w->parts[role].memory || role == BSM_ROUTING || bsm_workload_writes(w, role)) continue;
+        BSM_TRY(role == BSM_B && bsm_is_packed(&w->problem) ? bsm_make_packed_b(w) : fill_part(w, role));
     }
     BSM_TRY(allocate(&w->workspace, bsm_workspace_limit(&w->problem) + BSM_WORKSPACE_GUARD_BYTES, "workspace"));
     if (bsm_is_grouped(&w->problem)) BSM_TRY(route_by_load(w));
@@ -221,6 +247,10 @@ bsm_status bsm_workload_create(bsm_harness *harness, const bsm_problem *problem,
 void bsm_workload_destroy(bsm_workload *workload) {
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++)
         if (workload->parts[role].memory) bsm_cu.MemFree(workload->parts[role].memory);
+    const bsm_weights *weights = &workload->weights;
+    const void *unpacked[] = {weights->codes.data, weights->scales.data, weights->zero_points.data};
+    for (int i = 0; i < BSM_COUNT(unpacked); i++)
+        if (unpacked[i]) bsm_cu.MemFree((CUdeviceptr)unpacked[i]);
     if (workload->workspace) bsm_cu.MemFree(workload->workspace);
     if (workload->check_memory) bsm_cu.MemFree(workload->check_memory);
     free(workload->boxes);

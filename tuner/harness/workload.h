@@ -35,6 +35,7 @@ typedef struct {
     bsm_problem problem;
     bsm_workload_options options;
     bsm_workload_part parts[BSM_ROLE_COUNT];
+    bsm_weights weights;      // of a packed B: those of set 0, unpacked
     CUdeviceptr workspace;    // enough for any kernel, and a guard; all sets share it
     bsm_box *boxes;           // of a grouped op: what the routing gives each group
     CUdeviceptr check_memory; // the mismatches, then the reference of set 0
@@ -50,6 +51,9 @@ void bsm_workload_destroy(bsm_workload *workload);
 
 // Gives each group this share of the side that is cut, as far as there is room. The buffers stay where they are.
 bsm_status bsm_workload_route(bsm_workload *w, const int64_t *counts);
+
+// Makes up the unpacked weights of one set.
+bsm_status bsm_workload_fill_weights(const bsm_workload *w, const bsm_weights *weights, int set);
 
 bsm_operands bsm_workload_operands(const bsm_workload *workload, int set);
 

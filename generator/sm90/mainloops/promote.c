@@ -4,22 +4,8 @@
 #include "sm90/fit.h"
 #include "sm90/mainloop.h"
 
-static bool is_block_scaled(const bsm_kernel *kernel) {
-    return bsm_format_of(kernel->problem.b)->scaling == BSM_PER_BLOCK;
-}
-
-// The rows that share a scale.
-static int scale_rows(const bsm_kernel *kernel, int side) {
-    return is_block_scaled(kernel) ? bsm_operand_of(&kernel->problem, (bsm_side)side).block_rows : 1;
-}
-
-// The most rows of a tile that never straddle two scale blocks.
-static int granule(const bsm_kernel *kernel, int side) {
-    return bsm_power_of_two_in(kernel->sm90.tile[side], scale_rows(kernel, side));
-}
-
 static bool takes(const bsm_problem *problem) {
-    return bsm_format_of(problem->b)->scaled && !bsm_is_microscaled(problem->b) && !problem->fast_accum;
+    return bsm_format_of(problem->b)->scaled && !bsm_is_microscaled(problem->b) && !problem->fast_accum && !bsm_is_packed(problem);
 }
 
 static bool applies(const bsm_kernel *kernel) { return takes(&kernel->problem); }
@@ -37,21 +23,14 @@ void bsm_sm90_offer_chains(bsm_enumeration *e, const bsm_device *device, bsm_con
 }
 
 static bsm_status resolve(bsm_kernel *kernel) {
-    bsm_sm90_layout *l = &kernel->sm90;
-    l->chain = bsm_settle(kernel, SM90_CHAIN, 1);
-    l->scale_warps = is_block_scaled(kernel);
-    for (int side = 0; side < 2 && l->scale_warps; side++)
-        l->step_scale_bytes[side] = 4 * l->tile[side] / granule(kernel, side);
+    kernel->sm90.chain = bsm_settle(kernel, SM90_CHAIN, 1);
+    bsm_sm90_resolve_block_scales(kernel);
     return BSM_OK;
 }
 
 // A chain keeps two partial sums.
 static int registers(const bsm_kernel *kernel, int mma_n) {
-    const bsm_sm90_layout *l = &kernel->sm90;
-    const int column_granule = granule(kernel, !l->swap);
-    const int column_scales = l->columns / (column_granule == 1 ? 4 : column_granule);
-    const int scales = is_block_scaled(kernel) ? 2 * bsm_sm90_row_blocks(l) + column_scales : 0;
-    return (l->chain > 1 ? 2 : 1) * mma_n / 2 + scales;
+    return (kernel->sm90.chain > 1 ? 2 : 1) * mma_n / 2 + bsm_sm90_block_scale_registers(kernel);
 }
 
 static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
@@ -62,7 +41,7 @@ static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
         costs->tensor += costs->passes * costs->pass * FITTED(unchained);
         costs->waits += costs->passes / l->warpgroups * (FITTED(pass_wait) + FITTED(promotion_per_column) * l->mma_n);
     }
-    if (is_block_scaled(kernel) && granule(kernel, !l->swap) == 1) { // each sum needs a product of scales of its own
+    if (bsm_sm90_scales_each_column(kernel)) { // each sum needs a product of scales of its own
         const double products = FITTED(column_scale) * l->rows / SM90_MMA_M * l->columns;
         costs->tensor += products;
         costs->waits += products / l->warpgroups;
@@ -71,33 +50,7 @@ static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
 
 static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_write_int(source, "CHAIN", kernel->sm90.chain);
-    bsm_write_bool(source, "BLOCK_SCALED", is_block_scaled(kernel));
-    bsm_write_ints(source, "SCALE_ROWS", (int[]){scale_rows(kernel, 0), scale_rows(kernel, 1)});
-    bsm_write_ints(source, "SCALE_GRANULE", (int[]){granule(kernel, 0), granule(kernel, 1)});
-    bsm_write_ints(source, "STEP_SCALES_AT", kernel->sm90.step_scales_at);
-}
-
-static bool is_aligned_column(const bsm_kernel *kernel, const bsm_launch_args *args, bsm_side side) {
-    const bsm_view *scales = &args->scales[side];
-    const int64_t strides = scales->group_stride | (args->steps > 1 ? scales->column_stride : 0);
-    return scales->row_stride == 1 && (uintptr_t)scales->data % 16 == 0 && strides % 4 == 0 &&
-           !bsm_sm90_is_off_the_grid(&kernel->problem, side);
-}
-
-// Decides which scales come by TMA, and how many lanes copy the others.
-static void plan(const bsm_kernel *kernel, bsm_launch_args *args) {
-    const bsm_sm90_layout *l = &kernel->sm90;
-    if (!is_block_scaled(kernel)) return;
-    args->bulk_scales = l->tile[0] * l->tile[1] >= 128 * 128; // measured: smaller tiles lose by it
-    for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++)
-        args->bulk_scales &= scale_rows(kernel, side) > 1 || is_aligned_column(kernel, args, side);
-    args->scale_lanes = 1;
-    for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
-        const bool in_bulk = args->bulk_scales && scale_rows(kernel, side) == 1;
-        const int rows = BSM_MIN(args->sides[side], l->tile[side]);
-        const int lanes = in_bulk ? args->sides[side] % 4 : (int)bsm_ceil_div(rows, granule(kernel, side));
-        args->scale_lanes = BSM_MAX(args->scale_lanes, BSM_MIN(lanes, 32));
-    }
+    bsm_sm90_write_block_scales(kernel, source);
 }
 
 const bsm_sm90_mainloop bsm_sm90_promote = {
@@ -109,5 +62,5 @@ const bsm_sm90_mainloop bsm_sm90_promote = {
     .resolve = resolve,
     .registers = registers,
     .write_prelude = write_prelude,
-    .plan = plan,
+    .plan = bsm_sm90_plan_block_scales,
 };

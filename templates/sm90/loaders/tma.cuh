@@ -79,10 +79,12 @@ template <class X> class TmaSlice {
     }
 };
 
+using LoaderOfB = Mainloop::LoaderOfB<TmaSlice<B>>;
+
 // Starts on B while the previous kernel still runs, and returns how many steps of it are already in the pipeline.
 // L2 is where that kernel's writes land, so fetching into it is always safe.
 DEVICE int start_on_b(const Args &args, const Tile &tile) {
-    const TmaSlice<B> b(args, tile);
+    const LoaderOfB b(args, tile);
     const int steps = min(args.prefetch_steps, tile.steps);
 #pragma unroll 1
     for (int step = 0; step < steps; step++) {
@@ -114,7 +116,7 @@ template <class Scheduler> DEVICE void load_operands(const Args &args, Scheduler
     if (args.release_early) let_next_kernel_start();
     for (; scheduler.has_tile; scheduler.advance(), started = 0) {
         const TmaSlice<A> a(args, tile);
-        const TmaSlice<B> b(args, tile);
+        const LoaderOfB b(args, tile);
 #pragma unroll 1
         for (int step = 0; step < tile.steps; step++, pipeline.advance()) {
             pipeline.wait_until_empty();
@@ -137,7 +139,7 @@ struct Loader {
     static constexpr u32 ARRIVALS = 1;
 
     static DEVICE void prefetch_maps(const Args &args) {
-        if (args.steps > 0) TmaSlice<B>::prefetch_maps(args), TmaSlice<A>::prefetch_maps(args);
+        if (args.steps > 0) LoaderOfB::prefetch_maps(args), TmaSlice<A>::prefetch_maps(args);
     }
 
     template <class Scheduler> static DEVICE void load(const Args &args, Scheduler &scheduler, int) {

@@ -363,9 +363,9 @@ struct DecodeMainloop : MainloopDefaults {
                 for (int i = 0; i < MMA_BATCH * COLUMN_BLOCKS * ChunkOf<Columns>::TERMS; i++) {
                     const int number = batch * MMA_BATCH + i % MMA_BATCH, column_block = i / MMA_BATCH % COLUMN_BLOCKS;
                     const int box = i / MMA_BATCH / COLUMN_BLOCKS * 2 + number / 4;
-                    mma<WIDE_TYPE>(
+                    mma<WIDE_TYPE, WIDE_TYPE>(
                         sum.blocks[block][column_block], own[i % MMA_BATCH],
-                        descriptor<Columns>(stage, box * Columns::EXTENT + column_block * MMA_N, number % 4));
+                        descriptor<Columns>(stage, box * Columns::EXTENT + column_block * MMA_N, number % 4), true);
                 }
                 mma_commit();
                 // The wait frees the other fragments. Several row blocks may have to drain, or ptxas serialises the

@@ -14,6 +14,9 @@
 struct MainloopDefaults {
     static constexpr bool KNOWS_STEPS_AT_LAUNCH = true;
 
+    // What brings B, given the loader's own way.
+    template <class Usual> using LoaderOfB = Usual;
+
     // What the main loop's own producers add to the arrivals at a stage's full barrier.
     static DEVICE u32 arrivals(const Args &) { return 0; }
     static DEVICE void init_barriers(const Args &, int) {}

@@ -63,8 +63,8 @@ extern const bool ROW_K_MAJOR, COLUMN_K_MAJOR;
 template <auto A, auto B, int COUNT> void mma(float (&d)[COUNT], u64 a, u64 b, bool accumulate) {
     emulator::wgmma<2 * COUNT, A, ROW_K_MAJOR, B, COLUMN_K_MAJOR>(d, nullptr, a, b, accumulate);
 }
-template <auto TYPE, int COUNT> void mma(float (&d)[COUNT], const u32 (&a)[4], u64 b) {
-    emulator::wgmma<2 * COUNT, TYPE, true, TYPE, COLUMN_K_MAJOR>(d, a, 0, b, true);
+template <auto A, auto B, int COUNT> void mma(float (&d)[COUNT], const u32 (&a)[4], u64 b, bool accumulate) {
+    emulator::wgmma<2 * COUNT, A, true, B, COLUMN_K_MAJOR>(d, a, 0, b, accumulate);
 }
 
 template <auto A, auto B> void warp_mma(float (&d)[4], const u32 (&a)[4], const u32 (&b)[2]) {
@@ -112,6 +112,15 @@ template <int WORDS> void store_global(void *to, const u32 *v, u64) {
     for (int i = 0; i < WORDS; i++) static_cast<emulator::Aligned<WORDS> *>(to)->words[i] = v[i];
 }
 
+template <int BYTES> u32 load_once(const void *from, u64) {
+    return BYTES == 1 ? *static_cast<const u8 *>(from) : BYTES == 2 ? *static_cast<const u16 *>(from) : *static_cast<const u32 *>(from);
+}
+inline void load_unit_once(u32 *v, const void *from, u64 policy) { load_global<4>(v, from, policy); }
+
+inline void copy_cached_unit_if(bool wanted, u32 to, const void *from, bool exists) {
+    if (wanted) copy_unit_async(to, from, exists);
+}
+inline void copy_bulk(u32 to, const void *from, u32 bytes, u32 barrier, u64) { copy_bulk(to, from, bytes, barrier); }
 inline void copy_unit_async(u32 to, const void *from, bool exists, u64) { copy_unit_async(to, from, exists); }
 
 template <int COUNT> void grow_registers() { emulator::set_registers(COUNT, true); }
@@ -128,6 +137,7 @@ inline void copy_async_if(bool wanted, u32 to, const void *from, u32 bytes = 4) 
     if (wanted) copy_async(to, from, bytes);
 }
 inline void prefetch_into_l2(const void *) {}
+inline void prefetch_bulk(const void *, u32) {}
 inline void tensor_fence_before_sync() {}
 inline void tensor_fence_after_sync() {}
 inline void barrier_wait_cluster(u32 barrier, u32 parity) { barrier_wait(barrier, parity); }

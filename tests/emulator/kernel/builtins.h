@@ -77,6 +77,12 @@ inline u32 __byte_perm(u32 low, u32 high, u32 selector) {
     for (int i = 0; i < 4; i++) result |= u32((u64(high) << 32 | low) >> (selector >> 4 * i & 7) * 8 & 0xff) << 8 * i;
     return result;
 }
+inline u32 __vmaxu2(u32 a, u32 b) { return max(a & 0xFFFF, b & 0xFFFF) | max(a >> 16, b >> 16) << 16; }
+inline u32 __vabsdiffu4(u32 a, u32 b) {
+    u32 result = 0;
+    for (int at = 0; at < 32; at += 8) result |= u32(__builtin_abs(int(a >> at & 0xFF) - int(b >> at & 0xFF))) << at;
+    return result;
+}
 template <class T> T __ldg(const T *from) { return *from; }
 
 // One thread runs at a time, so plain operations are atomic.
@@ -93,10 +99,10 @@ inline void __syncthreads() { emulator::sync_threads(); }
 inline bool __syncthreads_or(bool own) { return emulator::sync_threads_or(own); }
 inline void __syncwarp(u32 lanes = ~0U) { emulator::sync_warp(lanes); }
 
-template <class T> T __shfl_sync(u32 lanes, T value, u32 from_lane) {
+template <class T> T __shfl_sync(u32 lanes, T value, u32 from_lane, u32 width = 32) {
     u64 bits = 0;
     __builtin_memcpy(&bits, &value, sizeof value);
-    bits = emulator::shuffle(lanes, bits, from_lane % 32);
+    bits = emulator::shuffle(lanes, bits, threadIdx.x % 32 / width * width + from_lane % width);
     __builtin_memcpy(&value, &bits, sizeof value);
     return value;
 }

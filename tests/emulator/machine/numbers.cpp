@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 #include <vector>
 
 namespace emulator {
@@ -44,10 +45,11 @@ u32 encode_saturating(float value, Element element) {
     return encode(std::isnan(value) ? value : std::clamp(value, -largest, largest), format);
 }
 
-u32 multiply_pairs(u32 a, u32 b, Element element) {
+// fp32 has over twice the bits of these types, so rounding to it first changes nothing.
+template <class Operation> u32 combine_pairs(u32 a, u32 b, Element element, Operation combine) {
     const float *values = values_of(element);
     const Format format = FORMATS[int(element)];
-    return encode(values[u16(a)] * values[u16(b)], format) | encode(values[a >> 16] * values[b >> 16], format) << 16;
+    return encode(combine(values[u16(a)], values[u16(b)]), format) | encode(combine(values[a >> 16], values[b >> 16]), format) << 16;
 }
 
 u16 narrow_pair(float low, float high, Element to) {
@@ -84,8 +86,10 @@ u32 arch::e4m3_to_fp16(u16 pair) {
 }
 u16 arch::fp16_to_e4m3(u32 pair) { return pack_e4m3(widen_fp16(pair), widen_fp16(pair >> 16)); }
 u16 arch::fp16_to_e5m2(u32 pair) { return pack_e5m2(widen_fp16(pair), widen_fp16(pair >> 16)); }
-u32 arch::multiply_fp16(u32 a, u32 b) { return multiply_pairs(a, b, Element::FP16); }
-u32 arch::multiply_bf16(u32 a, u32 b) { return multiply_pairs(a, b, Element::BF16); }
+u32 arch::add_fp16(u32 a, u32 b) { return combine_pairs(a, b, Element::FP16, std::plus()); }
+u32 arch::add_bf16(u32 a, u32 b) { return combine_pairs(a, b, Element::BF16, std::plus()); }
+u32 arch::multiply_fp16(u32 a, u32 b) { return combine_pairs(a, b, Element::FP16, std::multiplies()); }
+u32 arch::multiply_bf16(u32 a, u32 b) { return combine_pairs(a, b, Element::BF16, std::multiplies()); }
 u16 arch::pack_e4m3(float low, float high) { return narrow_pair(low, high, Element::E4M3); }
 u16 arch::pack_e5m2(float low, float high) { return narrow_pair(low, high, Element::E5M2); }
 

@@ -1,0 +1,86 @@
+// The streaming family's levels, and its cost model. docs/levels.md lists what each digit adds.
+#include "base/numbers.h"
+#include "problem/packing.h"
+#include "problem/work.h"
+#include "search/isa.h"
+#include "streaming/streaming.h"
+
+#include <math.h>
+
+// ---- Levels
+
+static void offer_with_refinements(bsm_enumeration *e, bsm_config config, bsm_level level) {
+    bsm_kernel kernel;
+    if (!bsm_offer(e, &config, level, &kernel)) return;
+    const struct {
+        bsm_streaming_slot slot;
+        int value, digit;
+    } changes[] = {{STREAMING_PDL, STREAMING_PDL_LATE, 3},
+                   {STREAMING_EVICT, !bsm_streaming_value(&kernel, STREAMING_EVICT), 3},
+                   {STREAMING_PDL, STREAMING_PDL_OFF, 4}};
+    for (int i = 0; i < BSM_COUNT(changes); i++) {
+        bsm_config changed = config;
+        changed.values[changes[i].slot][0] = changes[i].value;
+        level.schedules = changes[i].digit;
+        bsm_offer(e, &changed, level, &kernel);
+    }
+}
+
+static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level level) {
+    static const struct {
+        int value, digit;
+    } warps[] = {{1, 1}, {2, 1}, {4, 0}, {8, 0}, {16, 0}, {3, 2}, {6, 2}, {7, 2}, {12, 2}, {14, 2}, {32, 2}, {5, 3}, {10, 3}, {20, 3}, {24, 3}},
+      splits[] = {{1, 0}, {2, 1}, {4, 1}, {8, 2}, {3, 2}, {6, 3}, {5, 3}, {7, 3}};
+    bsm_config config = bsm_config_of(&bsm_streaming);
+    config.values[STREAMING_TILE][0] = tile_m;
+    config.values[STREAMING_TILE][1] = tile_n;
+    for (int i = 0; i < BSM_COUNT(warps); i++) {
+        for (int j = 0; j < BSM_COUNT(splits); j++) {
+            config.values[STREAMING_WARPS][0] = warps[i].value;
+            config.values[STREAMING_SPLIT][0] = splits[j].value;
+            level.schedules = warps[i].digit;
+            level.clusters = splits[j].digit;
+            offer_with_refinements(e, config, level);
+        }
+    }
+}
+
+// Hopper's wgmma is faster for many rows. Other cards have nothing else for packed weights.
+void bsm_streaming_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
+    const int64_t tallest = BSM_MAX(bsm_work_summary_of(problem)->largest[BSM_ALONG_M], 1);
+    if (!bsm_is_packed(problem) || (bsm_has_own_families(device) && tallest > 64)) return;
+    for (int tile_m = 8; tile_m <= 64 && tile_m < tallest + 8; tile_m += tile_m < 32 ? 8 : 16)
+        for (int tile_n = 64, digit = 0; tile_n >= 16; tile_n /= 2, digit++)
+            offer_tile(enumeration, tile_m, tile_n, (bsm_level){.multiples = digit, .instructions = !bsm_is_power_of_two(tile_m)});
+}
+
+static int64_t steps_of(const bsm_problem *problem) { return bsm_ceil_div(problem->k, BSM_PACKED_STEP_K); }
+
+bool bsm_streaming_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
+    (void)device;
+    return (int64_t)kernel->threads / 32 * kernel->cluster_size > BSM_MAX(steps_of(&kernel->problem), 1);
+}
+
+// ---- Cost
+
+// Under the expected load.
+static double count_tiles(const bsm_kernel *kernel) {
+    const int *tile = kernel->config.values[STREAMING_TILE];
+    const bsm_work_summary *summary = bsm_work_summary_of(&kernel->problem);
+    int64_t down = summary->class_count ? 0 : bsm_ceil_div(summary->largest[BSM_ALONG_M], tile[0]);
+    for (int i = 0; i < summary->class_count; i++) down += summary->classes[i].groups * bsm_ceil_div(summary->classes[i].length, tile[0]);
+    return (double)down * (double)bsm_ceil_div(kernel->problem.n, tile[1]);
+}
+
+double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_problem *p = &kernel->problem;
+    const int *tile = kernel->config.values[STREAMING_TILE], warps = kernel->threads / 32, split = kernel->cluster_size;
+    const double blocks = count_tiles(kernel) * split, per_sm = ceil(blocks / device->sm_count);
+    const double waves = ceil(per_sm / kernel->blocks_per_sm);
+    const double turns = (double)bsm_ceil_div(steps_of(p), (int64_t)warps * split);
+    const double step = (tile[1] / 16 * 8 * (18 + tile[0] / 4.0) + 40 + 2 * tile[0]) / device->clock_ghz;
+    const double issue = per_sm * (double)steps_of(p) / split * step / 4 / 0.7;
+    const double latency = waves * turns * (700 + 2 * step);
+    const double memory = 1e3 * bsm_problem_bytes(p) / (0.92 * device->memory_bytes_per_us);
+    return (1500 + (split > 1) * 400 + pow(pow(issue, 4) + pow(latency, 4) + pow(memory, 4), 0.25)) / 1e3;
+}

@@ -1,0 +1,160 @@
+// The streaming family's rules, its prelude and its launches.
+#include "streaming/streaming.h"
+
+#include "base/numbers.h"
+#include "portable/portable.h"
+#include "problem/packing.h"
+#include "problem/work.h"
+#include "search/isa.h"
+#include "search/prelude.h"
+
+enum { LANE_REGISTERS = 512, RESERVED_SHARED_BYTES = 1024, BLOCKS_MAX = 16, BAND = 32 };
+
+static const char *const pdl_names[] = {"off", "early", "late"};
+static const char *const evict_names[] = {"none", "b"};
+
+static const bsm_param each[] = {
+    {"tile", "the rows of A and of B that one block takes", STREAMING_TILE, 2, 8, 64, NULL},
+    {"warps", "of a block, which share the tile's K", STREAMING_WARPS, 1, 1, 32, NULL},
+    {"split", "blocks of a cluster that share it further", STREAMING_SPLIT, 1, 1, 8, NULL},
+    BSM_ISA_PARAM(STREAMING_ISA),
+    {"pdl", "dependent launch, and when the next kernel may start", STREAMING_PDL, 1, 0, STREAMING_PDL_LATE, pdl_names},
+    {"evict", "what L2 should evict first", STREAMING_EVICT, 1, 0, STREAMING_EVICT_B, evict_names},
+};
+static const bsm_param *const params[] = {&each[0], &each[1], &each[2], &each[3], &each[4], &each[5], NULL};
+
+// ---- Resolving
+
+static int sums_pitch(const int tile[2]) { return tile[1] + 4; } // which puts a warp's stores in different banks
+
+static int warp_bytes(const bsm_kernel *kernel) {
+    const int *tile = kernel->config.values[STREAMING_TILE];
+    const int line = (int)bsm_bytes_of(bsm_format_of(kernel->problem.a)->element, BSM_PACKED_STEP_K);
+    return tile[0] * BSM_MAX(line, 4 * sums_pitch(tile));
+}
+
+static int registers_needed(const bsm_kernel *kernel) {
+    const bsm_problem *p = &kernel->problem;
+    const int *tile = kernel->config.values[STREAMING_TILE], row_groups = tile[0] / 8, slabs = tile[1] / 16;
+    const int codes = 2 * bsm_type_of(bsm_format_of(p->b)->element)->bits, scales = 3 + 3 * (int)p->zero_points;
+    const int sums = 4 * row_groups * (bsm_promotion_interval(p) ? 2 : 1);
+    const int of_a = row_groups * (bsm_format_of(p->a)->scaled ? 10 : 5);
+    return (int)bsm_round_up(slabs * (codes + scales + sums) + of_a + 44 + 8 * bsm_is_grouped(p), 8);
+}
+
+int bsm_streaming_usual_evict(const bsm_kernel *kernel) {
+    const int64_t tallest = bsm_work_summary_of(&kernel->problem)->largest[BSM_ALONG_M];
+    return tallest <= kernel->config.values[STREAMING_TILE][0] ? STREAMING_EVICT_B : STREAMING_EVICT_NONE;
+}
+
+static bsm_status resolve_schedule(bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_problem *problem = &kernel->problem;
+    int *isa = kernel->config.values[STREAMING_ISA];
+    BSM_TRY(bsm_settle_isa(isa, device));
+    const bool has_clusters = *isa == BSM_ISA_SM90 && bsm_own_isa(device) == BSM_ISA_SM90;
+    const int warps = bsm_settle(kernel, STREAMING_WARPS, problem->batch_invariant ? 1 : 4);
+    kernel->threads = 32 * warps;
+    kernel->cluster_size = bsm_settle(kernel, STREAMING_SPLIT, 1);
+    const int pdl = bsm_settle(kernel, STREAMING_PDL, has_clusters ? STREAMING_PDL_EARLY : STREAMING_PDL_OFF);
+    bsm_settle(kernel, STREAMING_EVICT, bsm_streaming_usual_evict(kernel));
+    if (!has_clusters && (kernel->cluster_size > 1 || pdl != STREAMING_PDL_OFF))
+        return BSM_REFUSE("split and pdl need isa=sm90, on a card whose own it is");
+    if (problem->sm_limit && kernel->cluster_size > problem->sm_limit)
+        return BSM_REFUSE("a cluster of %d blocks exceeds sm_limit", kernel->cluster_size);
+    if (problem->batch_invariant && (bsm_has_own_families(device) || *isa != bsm_own_isa(device)))
+        return BSM_REFUSE("batch_invariant needs the bits of this card's usual family and isa");
+    if (problem->batch_invariant && warps * kernel->cluster_size > 1)
+        return BSM_REFUSE("batch_invariant allows only one warp, and no split");
+    return BSM_OK;
+}
+
+static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
+    const int *tile = kernel->config.values[STREAMING_TILE];
+    if (!bsm_is_packed(&kernel->problem)) return BSM_REFUSE("streaming needs b_layout=packed");
+    if (tile[0] == BSM_AUTO) return BSM_REFUSE("a config needs a tile");
+    if (tile[0] % 8 || tile[1] < 16 || !bsm_is_power_of_two(tile[1]))
+        return BSM_REFUSE("tile %dx%d: its M must be a multiple of 8, and its N 16, 32 or 64", tile[0], tile[1]);
+    if (kernel->problem.alignment % tile[0])
+        return BSM_REFUSE("%d rows of A could straddle two groups that start on multiples of %d", tile[0],
+                          kernel->problem.alignment);
+    BSM_TRY(resolve_schedule(kernel, device));
+
+    const int warps = kernel->threads / 32, split = kernel->cluster_size, needed = registers_needed(kernel);
+    const int by_registers = needed > 256 ? 0 : 4 * (LANE_REGISTERS / needed) / warps;
+    if (by_registers == 0) return BSM_REFUSE("the tile needs about %d registers for each thread, too many for %d warps", needed, warps);
+    const int slots = split > 1 ? 16 + (int)bsm_round_up(tile[0], split) * 4 * tile[1] : 0;
+    kernel->shared_bytes = warps * warp_bytes(kernel) + slots;
+    if (kernel->shared_bytes > device->shared_bytes) return BSM_REFUSE("the rows of %d warps do not fit in shared memory", warps);
+    const int by_memory = (device->shared_bytes + RESERVED_SHARED_BYTES) / (kernel->shared_bytes + RESERVED_SHARED_BYTES);
+    kernel->blocks_per_sm = BSM_MIN(BSM_MIN(by_registers, by_memory), BLOCKS_MAX);
+    kernel->registers = BSM_MIN(255, LANE_REGISTERS / (int)bsm_ceil_div((int64_t)warps * kernel->blocks_per_sm, 4) / 8 * 8);
+    kernel->template_name = "streaming/gemm.cu";
+    kernel->prefers_l1 = true; // which holds A, and the loads in flight
+    kernel->mainloop = "streaming";
+    return BSM_OK;
+}
+
+// ---- The prelude and the plan
+
+static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
+    const bsm_problem *p = &kernel->problem;
+    const bsm_operand_info a = bsm_operand_of(p, BSM_SIDE_A), b = bsm_operand_of(p, BSM_SIDE_B);
+    const int *tile = kernel->config.values[STREAMING_TILE], isa = bsm_streaming_value(kernel, STREAMING_ISA);
+    bsm_write_include(source, "types.cuh");
+    if (isa == BSM_ISA_SM90)
+        bsm_write_include(source, "arch/sm90.cuh");
+    else
+        bsm_write_isa(isa, source);
+    bsm_buffer_add(source, "\n// The problem. Pairs are for A and B.\n");
+    bsm_write_names(source, "Type TYPE", bsm_type_name(a.element), bsm_type_name(b.element));
+    bsm_write_bools(source, "K_MAJOR", (bool[]){true, true});
+    bsm_write_block_scales(p, source);
+    bsm_write_bool(source, "D_IS_ALIGNED", !p->unaligned_d);
+    bsm_write_grouping(p, source);
+    bsm_write_epilogue(p, (bsm_scaling[]){bsm_epilogue_scaling(p, BSM_SIDE_A), bsm_epilogue_scaling(p, BSM_SIDE_B)}, source);
+
+    bsm_buffer_add(source, "\n// The config\n");
+    bsm_write_ints(source, "TILE", tile);
+    bsm_write_int(source, "WARPS", kernel->threads / 32);
+    bsm_write_int(source, "SPLIT", kernel->cluster_size);
+    bsm_write_int(source, "BLOCKS_PER_SM", kernel->blocks_per_sm);
+    bsm_write_bool(source, "HAS_FP8_MMA", isa == BSM_ISA_SM89);
+    bsm_write_int(source, "WARP_BYTES", warp_bytes(kernel));
+    bsm_write_int(source, "SUMS_PITCH", sums_pitch(tile));
+    bsm_write_decoder(p, source);
+    bsm_write_include(source, kernel->cluster_size > 1 ? "streaming/split_k.cuh" : "streaming/reduction.cuh");
+    bsm_buffer_add(source, "using Reduction = %sReduction;\n", kernel->cluster_size > 1 ? "Cluster" : "Block");
+}
+
+// A block for each tile lets the card balance the load. Where the routing decides, most of those could be idle.
+static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters, bsm_plan *plan) {
+    const bsm_problem *problem = &kernel->problem;
+    const int pdl = bsm_streaming_value(kernel, STREAMING_PDL);
+    bsm_launch_plan *launch = &plan->main;
+    bsm_portable_args *args = &launch->args.portable;
+    *args = bsm_portable_args_of(problem, operands, kernel->config.values[STREAMING_TILE]);
+    args->band = BAND;
+    args->alpha *= bsm_decoding_factor(problem);
+    args->weight_policy = bsm_streaming_value(kernel, STREAMING_EVICT) == STREAMING_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL;
+    args->constant_b = problem->constant_b;
+    args->release_early = pdl == STREAMING_PDL_EARLY;
+    const int64_t most = problem->sm_limit         ? problem->sm_limit / kernel->cluster_size
+                         : bsm_is_grouped(problem) ? resident_clusters
+                                                   : INT32_MAX / kernel->cluster_size;
+    launch->blocks = (unsigned)(BSM_MIN(bsm_count_tiles(problem, args->tiles[0], args->tiles[1]), most) * kernel->cluster_size);
+    launch->map_count = 0;
+    launch->dependent = pdl != STREAMING_PDL_OFF;
+}
+
+const bsm_family bsm_streaming = {
+    .name = "streaming",
+    .summary = "packed weights go straight to registers and mma.sync, for few rows on any card from sm_80 on",
+    .function_name = "blocksmith_gemm",
+    .params = params,
+    .enumerate = bsm_streaming_enumerate,
+    .resolve = resolve,
+    .is_pointless = bsm_streaming_is_pointless,
+    .estimate_us = bsm_streaming_estimate_us,
+    .write_prelude = write_prelude,
+    .plan = plan,
+};

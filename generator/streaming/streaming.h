@@ -1,0 +1,32 @@
+// The family that streams packed weights through registers, templates/streaming/gemm.cu.
+#ifndef BSM_STREAMING_H
+#define BSM_STREAMING_H
+
+#include "search/family.h"
+
+extern const bsm_family bsm_streaming;
+
+typedef enum {
+    STREAMING_TILE,
+    STREAMING_WARPS,
+    STREAMING_SPLIT,
+    STREAMING_ISA,
+    // The rest are launch arguments, so configs that differ only in them share a cubin.
+    STREAMING_PDL,
+    STREAMING_EVICT,
+    STREAMING_PARAM_COUNT
+} bsm_streaming_slot;
+
+enum { STREAMING_PDL_OFF, STREAMING_PDL_EARLY, STREAMING_PDL_LATE };
+enum { STREAMING_EVICT_NONE, STREAMING_EVICT_B };
+
+static inline int bsm_streaming_value(const bsm_kernel *kernel, bsm_streaming_slot slot) {
+    return kernel->config.values[slot][0];
+}
+
+void bsm_streaming_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+bool bsm_streaming_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
+double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
+int bsm_streaming_usual_evict(const bsm_kernel *kernel);
+
+#endif

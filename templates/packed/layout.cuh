@@ -1,0 +1,65 @@
+// Packed weights lie in the order in which an MMA takes its rows from registers, so a thread loads 16 bytes and needs
+// no shuffle. mma.sync and wgmma agree on that order. docs/packing.md defines it to the bit.
+//
+//     strip (64 rows):  [scales of whole rows] step step ...
+//     step (128 of K):  [scales, zero points] half half         the last step may have one half
+//     half (64 of K):   slab slab slab slab
+//     slab (16 rows):   a warp's loads of 512 bytes, which hold its fragments in the order of K
+#ifndef BSM_PACKED_LAYOUT_CUH
+#define BSM_PACKED_LAYOUT_CUH
+
+#include "prelude.cuh"
+
+namespace packed {
+
+constexpr int STRIP_ROWS = 64, SLAB_ROWS = 16, STEP_K = 128, HALF_K = 64;
+
+// ---- Codes. A fragment is a thread's share of one MMA's rows: the upper is lane / 4, and the lower lies 8 further on.
+
+constexpr int BITS = BITS_OF<WEIGHT_TYPE>, FRAGMENT_K = 256 / BITS_OF<FRAGMENT_TYPE>;
+constexpr int HALF_FRAGMENTS = HALF_K / FRAGMENT_K, HALF_WORDS = BITS, FRAGMENT_WORDS = HALF_WORDS / HALF_FRAGMENTS;
+constexpr int LOAD_BYTES = 32 * 16, SLAB_BYTES = HALF_WORDS / 4 * LOAD_BYTES;
+constexpr int HALF_BYTES = STRIP_ROWS / SLAB_ROWS * SLAB_BYTES;
+
+// ---- Scales come in pairs, for an upper row and its lower one. So do zero points, whose pair is a byte.
+
+constexpr bool HAS_SCALES = WEIGHT_SCALE_TYPE != FP32, HAS_STEP_SCALES = HAS_SCALES && GROUP_SIZE > 0;
+constexpr int GROUPS = HAS_STEP_SCALES ? STEP_K / GROUP_SIZE : 1; // in a step
+constexpr int PAIR_BYTES = HAS_SCALES ? BITS_OF<WEIGHT_SCALE_TYPE> / 4 : 0, PAIRS = STRIP_ROWS / 2 * GROUPS;
+constexpr int ZERO_POINTS_AT = PAIRS * PAIR_BYTES, SCALE_BYTES = ZERO_POINTS_AT + HAS_ZERO_POINTS * PAIRS;
+
+constexpr int FIRST_STEP_AT = HAS_STEP_SCALES ? 0 : SCALE_BYTES;
+constexpr int CODES_AT = HAS_STEP_SCALES ? SCALE_BYTES : 0, STEP_BYTES = CODES_AT + 2 * HALF_BYTES;
+
+// The four lanes of a row all need every scale of it. Each takes a quarter of them, and passes them on once decoded.
+constexpr int OWN_GROUPS = GROUPS > 4 ? GROUPS / 4 : 1;
+
+DEVICE u32 first_pair_of(u32 slab, u32 lane) { return (slab * 8 + lane / 4) * GROUPS + lane % 4 * OWN_GROUPS % GROUPS; }
+
+struct Scales {
+    u32 pairs, zero_points;
+
+    // A lane's share of a slab's scales. The source is one of the two below.
+    template <class Source> static DEVICE Scales of(const Source &source, u32 slab, u32 lane) {
+        const u32 pair = first_pair_of(slab, lane);
+        Scales scales = {0, 0x88};
+        if constexpr (HAS_SCALES) scales.pairs = source.template read<OWN_GROUPS * PAIR_BYTES>(pair * PAIR_BYTES);
+        if constexpr (HAS_ZERO_POINTS) scales.zero_points = source.template read<1>(ZERO_POINTS_AT + pair);
+        return scales;
+    }
+};
+
+struct InGlobalMemory {
+    const u8 *first;
+    u64 policy;
+    template <int BYTES> DEVICE u32 read(u32 offset) const { return load_once<BYTES>(first + offset, policy); }
+};
+
+struct InSharedMemory {
+    u32 first;
+    template <int BYTES> DEVICE u32 read(u32 offset) const { return load_shared_bytes<BYTES>(first + offset); }
+};
+
+} // namespace packed
+
+#endif
