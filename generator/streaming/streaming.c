@@ -38,8 +38,8 @@ static int registers_needed(const bsm_kernel *kernel) {
     const int *tile = kernel->config.values[STREAMING_TILE], row_groups = tile[0] / 8, slabs = tile[1] / 16;
     const int codes = 2 * bsm_type_of(bsm_format_of(p->b)->element)->bits, scales = 3 + 3 * (int)p->zero_points;
     const int sums = 4 * row_groups * (bsm_promotion_interval(p) ? 2 : 1);
-    const int of_a = row_groups * (bsm_format_of(p->a)->scaled ? 10 : 5);
-    return (int)bsm_round_up(slabs * (codes + scales + sums) + of_a + 44 + 8 * bsm_is_grouped(p), 8);
+    const int of_a = row_groups * (bsm_format_of(p->a)->scaled ? 9 : 5);
+    return (int)bsm_round_up(slabs * (codes + scales + sums) + of_a + 28 + 8 * bsm_is_grouped(p), 8);
 }
 
 int bsm_streaming_usual_evict(const bsm_kernel *kernel) {
@@ -110,6 +110,7 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_write_bools(source, "K_MAJOR", (bool[]){true, true});
     bsm_write_block_scales(p, source);
     bsm_write_bool(source, "D_IS_ALIGNED", !p->unaligned_d);
+    bsm_write_bool(source, "CONSTANT_B", p->constant_b);
     bsm_write_grouping(p, source);
     bsm_write_epilogue(p, (bsm_scaling[]){bsm_epilogue_scaling(p, BSM_SIDE_A), bsm_epilogue_scaling(p, BSM_SIDE_B)}, source);
 
@@ -136,7 +137,6 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
     args->band = BAND;
     args->alpha *= bsm_decoding_factor(problem);
     args->weight_policy = bsm_streaming_value(kernel, STREAMING_EVICT) == STREAMING_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL;
-    args->constant_b = problem->constant_b;
     args->release_early = pdl == STREAMING_PDL_EARLY;
     const int64_t most = problem->sm_limit         ? problem->sm_limit / kernel->cluster_size
                          : bsm_is_grouped(problem) ? resident_clusters

@@ -41,10 +41,10 @@ struct Scales {
 
     // A lane's share of a slab's scales. The source is one of the two below.
     template <class Source> static DEVICE Scales of(const Source &source, u32 slab, u32 lane) {
-        const u32 pair = first_pair_of(slab, lane);
+        const u32 own = first_pair_of(0, lane), before = first_pair_of(slab, 0); // apart, so that slabs share an address
         Scales scales = {0, 0x88};
-        if constexpr (HAS_SCALES) scales.pairs = source.template read<OWN_GROUPS * PAIR_BYTES>(pair * PAIR_BYTES);
-        if constexpr (HAS_ZERO_POINTS) scales.zero_points = source.template read<1>(ZERO_POINTS_AT + pair);
+        if constexpr (HAS_SCALES) scales.pairs = source.template read<OWN_GROUPS * PAIR_BYTES>(own * PAIR_BYTES, before * PAIR_BYTES);
+        if constexpr (HAS_ZERO_POINTS) scales.zero_points = source.template read<1>(own, ZERO_POINTS_AT + before);
         return scales;
     }
 };
@@ -52,12 +52,12 @@ struct Scales {
 struct InGlobalMemory {
     const u8 *first;
     u64 policy;
-    template <int BYTES> DEVICE u32 read(u32 offset) const { return load_once<BYTES>(first + offset, policy); }
+    template <int BYTES> DEVICE u32 read(u32 at, u32 further) const { return load_once<BYTES>(first + at + further, policy); }
 };
 
 struct InSharedMemory {
     u32 first;
-    template <int BYTES> DEVICE u32 read(u32 offset) const { return load_shared_bytes<BYTES>(first + offset); }
+    template <int BYTES> DEVICE u32 read(u32 at, u32 further) const { return load_shared_bytes<BYTES>(first + at + further); }
 };
 
 } // namespace packed

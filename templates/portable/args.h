@@ -18,7 +18,6 @@ typedef struct {
 
     // Of the streaming kernel
     unsigned long long weight_policy;
-    int constant_b;    // whether B may be read before the previous kernel has ended
     int release_early; // let the next kernel start at once, not as blocks exit
 } bsm_portable_args;
 

@@ -70,9 +70,15 @@ class Columns {
         }
     }
 
-    DEVICE void prefetch_row_scale(int row) const {
-        const bsm_view &view = args.epilogue_scales[0];
-        if constexpr (EPILOGUE_SCALING[0] != UNSCALED) prefetch_into_l2(static_cast<const float *>(view.data) + start_of(view, row));
+    // Starts to bring into L2 what one row's four columns will need. It is safe before the previous kernel has ended.
+    static DEVICE void prefetch(const Args &args, const Tile &tile, int m, u32 column) {
+        const int n = min(tile.first[1] + int(column), args.sides[1] - 1);
+        const auto fetch = [&](const bsm_view &view, i64 index, int bits) {
+            if (view.data) prefetch_into_l2(static_cast<const u8 *>(view.data) + (tile.group * view.group_stride + index) * (bits / 8));
+        };
+        if constexpr (EPILOGUE_SCALING[0] != UNSCALED) fetch(args.epilogue_scales[0], m * args.epilogue_scales[0].row_stride, 32);
+        if constexpr (EPILOGUE_SCALING[1] != UNSCALED) fetch(args.epilogue_scales[1], n * args.epilogue_scales[1].row_stride, 32);
+        if (HAS_BIAS && args.beta != 0) fetch(args.bias, n, BITS_OF<BIAS_TYPE>);
     }
 
     // Takes one row's sums through the epilogue's steps, and stores them.

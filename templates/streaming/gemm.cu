@@ -85,16 +85,16 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void blocksmith_
     Reduction reduction;
     for (Tile tile; scheduler.next(tile);) {
         Weights weights(args, tile);
-        if (exists(first_step) && args.constant_b) weights.fetch(first_step, exists(first_step, 1), true);
-        if (exists(first_step) && !args.constant_b) weights.prefetch(first_step, exists(first_step, 1));
+        const bool has_steps = exists(first_step);
+        if (has_steps && CONSTANT_B) weights.fetch(first_step, exists(first_step, 1), true);
+        if (has_steps && !CONSTANT_B) weights.prefetch(first_step, exists(first_step, 1));
+        const int rows = min(TILE_M, tile.end_along(args, 0) - tile.first[0]);
+        Columns::prefetch(args, tile, tile.first[0] + min(own_row(), rows - 1), own_column());
         wait_for_previous_kernel();
         if (args.release_early) let_next_kernel_start();
-        if (exists(first_step) && !args.constant_b) weights.fetch(first_step, exists(first_step, 1), true);
+        if (has_steps && !CONSTANT_B) weights.fetch(first_step, exists(first_step, 1), true);
 
-        const int rows = min(TILE_M, tile.end_along(args, 0) - tile.first[0]);
         const Activations activations(args, tile, rows);
-        Columns columns(args, tile, own_column());
-        columns.prefetch_row_scale(tile.first[0] + min(own_row(), rows - 1));
         Sums sums = {};
 #pragma unroll 1
         for (int step = first_step; exists(step);) {
@@ -107,6 +107,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void blocksmith_
             if (exists(step)) weights.fetch(step, exists(step, 1), false);
             __syncwarp();
         }
+        Columns columns(args, tile, own_column());
         share_sums(sums, rows);
         reduction.add_up(rows, [&](int row, float4 total) { columns.finish(tile.first[0] + row, total); });
         __syncthreads();

@@ -50,7 +50,10 @@ class Weights {
         constexpr int LINE_BYTES = 128;
         if (GROUPING != UNGROUPED || first_slab > 0) return;
         const int bytes = packed::STEP_BYTES - (has_both_halves ? 0 : packed::HALF_BYTES);
-        for (int at = LINE_BYTES * lane(); at < bytes; at += 32 * LINE_BYTES) prefetch_into_l2(start_of(step) + at);
+        const u8 *own = start_of(step) + LINE_BYTES * lane();
+#pragma unroll
+        for (int at = 0; at < packed::STEP_BYTES; at += 32 * LINE_BYTES)
+            if (at + LINE_BYTES * int(lane()) < bytes) prefetch_into_l2(own + at);
     }
 };
 

@@ -138,12 +138,12 @@ DEVICE void sum_directly(const Tile &tile, SlabReader &reader, Accumulator &sum,
         for (int pass = 0; pass < PASSES; pass++) {
             const int block = pass / 2, batch = pass % 2;
             reader.decode(step, batch * BATCH, fragments[batch]);
+            if (pass == PASSES - 1) pipeline.advance();
+            if (batch == 1 && (pass < PASSES - 1 || step + 1 < tile.steps)) reader.read(pipeline, (block + 1) % ROW_BLOCKS);
             mma_fence();
 #pragma unroll
             for (int i = 0; i < COLUMN_BLOCKS; i++) issue_batch(sum.blocks[block][i], fragments[batch], stage, batch * BATCH, i, true);
             mma_commit();
-            if (pass == PASSES - 1) pipeline.advance();
-            if (batch == 1 && (pass < PASSES - 1 || step + 1 < tile.steps)) reader.read(pipeline, (block + 1) % ROW_BLOCKS);
             mma_wait<1>(); // which frees the other fragments
             if (pass == 0 && step > 0) {
                 oldest.release();
