@@ -1,6 +1,7 @@
 #include "peers.h"
 
 #include "base/numbers.h"
+#include "problem/packing.h"
 
 const char *const bsm_peer_names[BSM_PEER_COUNT] = {"torch_scaled_mm", "cublas_16", "copy"};
 
@@ -29,11 +30,19 @@ static bsm_problem in_bf16(const bsm_problem *scaled) {
                          .bias = scaled->bias};
 }
 
+// cuBLAS gets its weights in rows, and in A's format if they had 4 bits.
+static void unpack(bsm_problem *problem) {
+    problem->b_layout = BSM_ROW_MAJOR;
+    problem->zero_points = 0;
+    if (bsm_packs_scales(problem->b)) problem->b = problem->a;
+}
+
 bool bsm_peer_task(bsm_peer peer, const bsm_problem *problem, bsm_task *task) {
     *task = (bsm_task){.problem = *problem};
     if (bsm_is_conversion(problem) || peer == BSM_COPY) return peer == bsm_rival_for(problem);
     if (bsm_is_grouped(problem)) return false; // cuBLAS cannot read the routing on the device
     if (peer != BSM_CUBLAS_16 && bsm_rival_for(problem) == BSM_CUBLAS_16) return false;
+    if (bsm_is_packed(problem)) unpack(&task->problem);
     if (problem->op != BSM_OP_SCALED_MM) return true;
     if (peer == BSM_CUBLAS_16)
         task->problem = in_bf16(problem);
@@ -44,5 +53,5 @@ bool bsm_peer_task(bsm_peer peer, const bsm_problem *problem, bsm_task *task) {
 
 bsm_peer bsm_rival_for(const bsm_problem *problem) {
     if (bsm_is_conversion(problem)) return BSM_COPY;
-    return problem->op == BSM_OP_SCALED_MM && !bsm_is_microscaled(problem->b) ? BSM_TORCH_SCALED_MM : BSM_CUBLAS_16;
+    return bsm_format_of(problem->a)->scaled && !bsm_is_microscaled(problem->a) ? BSM_TORCH_SCALED_MM : BSM_CUBLAS_16;
 }

@@ -11,6 +11,8 @@ DEVICE void wait_for_previous_kernel() {}
 DEVICE void let_next_kernel_start() {}
 DEVICE void let_main_kernel_start() {}
 
+DEVICE void prefetch_bulk(const void *, u32) {}
+
 // Adding minus zero changes no product.
 DEVICE u32 multiply_bf16(u32 a, u32 b) {
     asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(0x80008000));
@@ -44,6 +46,7 @@ DEVICE float larger_fp32(float a, float b, bool nan_wins) {
 #define wait_for_previous_kernel ampere::wait_for_previous_kernel
 #define let_next_kernel_start ampere::let_next_kernel_start
 #define let_main_kernel_start ampere::let_main_kernel_start
+#define prefetch_bulk ampere::prefetch_bulk
 #define multiply_bf16 ampere::multiply_bf16
 #define larger_bf16 ampere::larger_bf16
 #define larger_fp16 ampere::larger_fp16

@@ -78,6 +78,7 @@ DEVICE void share_sums(const Sums &sums, int rows) {
 }
 
 extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void blocksmith_gemm(const __grid_constant__ Args args) {
+    constexpr int TEAM = SPLIT * WARPS; // the warps that take turns at a tile's steps
     const int first_step = blockIdx.x % SPLIT * WARPS + warp(), k = args.sides[2];
     const auto exists = [&](int step, int half = 0) { return step * packed::STEP_K + half * packed::HALF_K < k; };
     if (GROUPING != UNGROUPED) wait_for_previous_kernel();
@@ -87,7 +88,9 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void blocksmith_
         Weights weights(args, tile);
         const bool has_steps = exists(first_step);
         if (has_steps && CONSTANT_B) weights.fetch(first_step, exists(first_step, 1), true);
-        if (has_steps && !CONSTANT_B) weights.prefetch(first_step, exists(first_step, 1));
+#pragma unroll 1
+        for (int ahead = CONSTANT_B, step = first_step + ahead * TEAM; ahead <= args.prefetch_turns && exists(step); ahead++, step += TEAM)
+            weights.prefetch(step, exists(step, 1));
         const int rows = min(TILE_M, tile.end_along(args, 0) - tile.first[0]);
         Columns::prefetch(args, tile, tile.first[0] + min(own_row(), rows - 1), own_column());
         wait_for_previous_kernel();
@@ -103,8 +106,9 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void blocksmith_
             wait_for_copies();
             __syncwarp();
             sum_step(sums, weights, activations, block_scales, exists(step, 1));
-            step += SPLIT * WARPS;
+            step += TEAM;
             if (exists(step)) weights.fetch(step, exists(step, 1), false);
+            if (const int later = step + args.prefetch_turns * TEAM; later > step && exists(later)) weights.prefetch(later, exists(later, 1));
             __syncwarp();
         }
         Columns columns(args, tile, own_column());

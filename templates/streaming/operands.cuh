@@ -45,15 +45,9 @@ class Weights {
         }
     }
 
-    // L2 is where the previous kernel's writes land, so fetching into it is always safe.
+    // Starts to bring a step into L2. That is where the previous kernel's writes land, so it is always safe.
     DEVICE void prefetch(int step, bool has_both_halves) const {
-        constexpr int LINE_BYTES = 128;
-        if (GROUPING != UNGROUPED || first_slab > 0) return;
-        const int bytes = packed::STEP_BYTES - (has_both_halves ? 0 : packed::HALF_BYTES);
-        const u8 *own = start_of(step) + LINE_BYTES * lane();
-#pragma unroll
-        for (int at = 0; at < packed::STEP_BYTES; at += 32 * LINE_BYTES)
-            if (at + LINE_BYTES * int(lane()) < bytes) prefetch_into_l2(own + at);
+        if (first_slab == 0 && lane() == 0) prefetch_bulk(start_of(step), packed::STEP_BYTES - (has_both_halves ? 0 : packed::HALF_BYTES));
     }
 };
 

@@ -68,13 +68,24 @@ class StripLoader {
 
 // ---- The consumer
 
-// A thread's codes and scales of one stage, for one row block at a time.
+// A thread's codes and scales of one stage, for one row block at a time. They are read ahead, while wgmmas run.
+//
+// ptxas keeps a running wgmma's registers from being written only if they were computed for it, not if they were
+// copied. So codes that need no decoding are not read ahead, and fragments are never assigned.
 class SlabReader {
+    static constexpr bool IS_DECODED = WEIGHT_TYPE != FRAGMENT_TYPE;
+
     const Tile &tile;
-    u32 slab, strip_at;
+    u32 slab, strip_at, codes_at;
     packed::Scales scales, of_rows[ROW_BLOCKS];
     u32 codes[STAGE_HALVES][packed::HALF_WORDS];
     Decoder decoder;
+
+    DEVICE void read_unit(int first_word, u32 *to) const {
+        const int half = first_word / packed::HALF_WORDS, word = first_word % packed::HALF_WORDS;
+        const uint4 unit = load_shared_words(codes_at + half * packed::HALF_BYTES + word / 4 * packed::LOAD_BYTES);
+        to[0] = unit.x, to[1] = unit.y, to[2] = unit.z, to[3] = unit.w;
+    }
 
   public:
     DEVICE SlabReader(const Args &args, const Tile &tile, const MathWarp &warp)
@@ -89,15 +100,11 @@ class SlabReader {
     DEVICE void read(const Pipeline &stage, int block) {
         if (block == 0) stage.wait_until_full();
         const u32 strip = stage.tiles() + strip_at + block * STRIP_PITCH;
-        const u32 own = strip + packed::CODES_AT + slab * packed::SLAB_BYTES + 16 * lane();
+        codes_at = strip + packed::CODES_AT + slab * packed::SLAB_BYTES + 16 * lane();
         scales = packed::HAS_STEP_SCALES ? packed::Scales::of(packed::InSharedMemory{strip}, slab, lane()) : of_rows[block];
 #pragma unroll
-        for (int i = 0; i < STAGE_HALVES * packed::HALF_WORDS; i += 4) {
-            const int half = i / packed::HALF_WORDS, word = i % packed::HALF_WORDS;
-            const uint4 four = load_shared_words(own + half * packed::HALF_BYTES + word / 4 * packed::LOAD_BYTES);
-            u32 *to = codes[half] + word;
-            to[0] = four.x, to[1] = four.y, to[2] = four.z, to[3] = four.w;
-        }
+        for (int word = 0; word < STAGE_HALVES * packed::HALF_WORDS && IS_DECODED; word += 4)
+            read_unit(word, &codes[word / packed::HALF_WORDS][word % packed::HALF_WORDS]);
     }
 
     template <int COUNT> DEVICE void decode(int step, int first, packed::Fragment (&fragments)[COUNT]) {
@@ -105,7 +112,10 @@ class SlabReader {
 #pragma unroll
         for (int i = 0, number = first; i < COUNT; i++, number++) {
             const int own = number / packed::HALF_FRAGMENTS, half = STAGE_HALVES == 1 ? (tile.first_step + step) & 1 : own;
-            packed::decode(decoder, codes[own], half, number % packed::HALF_FRAGMENTS, fragments[i]);
+            if (IS_DECODED)
+                packed::decode(decoder, codes[own], half, number % packed::HALF_FRAGMENTS, fragments[i]);
+            else
+                read_unit(4 * number, fragments[i]);
         }
 #pragma unroll
         for (int i = 0; i < COUNT; i++) pin_registers(fragments[i]);
@@ -158,48 +168,49 @@ DEVICE void sum_directly(const Tile &tile, SlabReader &reader, Accumulator &sum,
 // cores meanwhile. With CHAIN above 1, the next batch is decoded while this one multiplies.
 template <int BATCH> DEVICE void sum_with_promotion(const Tile &tile, SlabReader &reader, Accumulator &sum, Pipeline &pipeline, const MathWarp &warp) {
     constexpr int BATCHES = STAGE_FRAGMENTS / BATCH, PASSES = BATCHES * ROW_BLOCKS;
-    struct {
-        packed::Fragment fragments[BATCH];
-        float2 scales;
-    } now, next;
-    const auto decode = [&](int pass) {
-        reader.decode(0, pass % BATCHES * BATCH, next.fragments);
-        next.scales = reader.row_scales();
+    constexpr int UNROLL = PASSES % CHAIN ? CHAIN : 1; // so that the batches' turns at the registers repeat
+    packed::Fragment fragments[CHAIN][BATCH];
+    float2 row_scales[CHAIN];
+    const auto decode = [&](int turn) {
+        reader.decode(0, turn % BATCHES * BATCH, fragments[turn % CHAIN]);
+        row_scales[turn % CHAIN] = reader.row_scales();
     };
-    StepScales block_scales;
-    if (tile.steps > 0) reader.read(pipeline, 0);
-    if (tile.steps > 0 && CHAIN > 1) decode(0);
-#pragma unroll 2
-    for (int step = 0; step < tile.steps; step++) {
+    const auto sum_step = [&](int first_turn, bool is_last) {
         const Pipeline stage = pipeline;
+        StepScales block_scales;
         block_scales.load(stage.metadata(), warp);
         pipeline.advance();
 #pragma unroll
         for (int i = 0; i < PASSES * COLUMN_BLOCKS; i++) {
-            const int pass = i / COLUMN_BLOCKS, column_block = i % COLUMN_BLOCKS, block = pass / BATCHES;
+            const int pass = i / COLUMN_BLOCKS, column_block = i % COLUMN_BLOCKS, block = pass / BATCHES, turn = first_turn + pass;
             const bool ends_pass = column_block == COLUMN_BLOCKS - 1, ends_step = pass == PASSES - 1;
-            if (column_block == 0 && CHAIN == 1) decode(pass);
-            if (column_block == 0) now = next;
+            if (column_block == 0 && CHAIN == 1) decode(turn);
+            if (ends_pass && (pass + 1) % BATCHES == 0 && !(ends_step && is_last))
+                reader.read(ends_step ? pipeline : stage, (block + 1) % ROW_BLOCKS);
             float partial[MMA_N / 2];
-#pragma unroll
-            for (int j = 0; j < BATCH; j++) pin_registers(now.fragments[j]);
             mma_fence();
-            issue_batch(partial, now.fragments, stage, pass % BATCHES * BATCH, column_block, false);
+            issue_batch(partial, fragments[turn % CHAIN], stage, pass % BATCHES * BATCH, column_block, false);
             mma_commit();
-            if (ends_pass && (!ends_step || step + 1 < tile.steps)) {
-                if ((pass + 1) % BATCHES == 0) reader.read(ends_step ? pipeline : stage, (block + 1) % ROW_BLOCKS);
-                if (CHAIN > 1) decode(pass + 1);
-            }
+            if (ends_pass && CHAIN > 1) decode(turn + 1);
             mma_wait<0>();
             pin_registers(partial);
             if (ends_pass && ends_step) stage.release();
+            const float2 own = row_scales[turn % CHAIN];
 #pragma unroll
-            for (int j = 0, at = column_block * (MMA_N / 2); j < MMA_N / 2; j++, at++) {
-                const float scale = (j / 2 % 2 ? now.scales.y : now.scales.x) * block_scales.of(block, at);
-                sum.at(block, at) = fmaf(scale, partial[j], sum.at(block, at));
-            }
+            for (int j = 0, at = column_block * (MMA_N / 2); j < MMA_N / 2; j++, at++)
+                sum.at(block, at) = fmaf((j / 2 % 2 ? own.y : own.x) * block_scales.of(block, at), partial[j], sum.at(block, at));
             pin_registers(sum.blocks[block][column_block]);
         }
+    };
+    if (tile.steps == 0) return;
+    reader.read(pipeline, 0);
+    if (CHAIN > 1) decode(0);
+#pragma unroll 1
+    for (int left = tile.steps; left > 0; left -= UNROLL) {
+        sum_step(0, left == 1);
+        if (UNROLL == 1) continue;
+        if (left == 1) break;
+        sum_step(PASSES, left == 2);
     }
 }
 
