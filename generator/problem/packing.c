@@ -20,6 +20,7 @@ static bool can_pack(bsm_format a, bsm_format b) {
 }
 
 bool bsm_needs_packing(bsm_format a, bsm_format b) {
+    if (!a || !b) return false;
     const bool has_plain_kernels = has_16_bits(a) ? a == b || bsm_is_microscaled(b) : !has_4_bits(b);
     return can_pack(a, b) && !has_plain_kernels;
 }
@@ -41,8 +42,7 @@ bsm_packing bsm_packing_of(const bsm_problem *problem) {
     bsm_packing packing = {.row_scales = format->block_k == BSM_WHOLE && problem->k > 0 ? of_group : 0,
                            .step_scales = format->block_k == BSM_WHOLE ? 0 : BSM_PACKED_STEP_K / format->block_k * of_group,
                            .half_codes = BSM_STRIP_ROWS * BSM_PACKED_HALF_K * bsm_type_of(format->element)->bits / 8};
-    packing.strip = packing.row_scales + bsm_ceil_div(problem->k, BSM_PACKED_STEP_K) * packing.step_scales +
-                    bsm_ceil_div(problem->k, BSM_PACKED_HALF_K) * packing.half_codes;
+    packing.strip = packing.row_scales + bsm_ceil_div(problem->k, BSM_PACKED_HALF_K) * (packing.half_codes + packing.step_scales / 2);
     return packing;
 }
 

@@ -10,7 +10,7 @@ enum { BSM_STRIP_ROWS = 64, BSM_PACKED_STEP_K = 128, BSM_PACKED_HALF_K = 64 };
 // In bytes, for one strip. Scales count with their zero points.
 typedef struct {
     int row_scales;  // at the strip's start
-    int step_scales; // at each step's start
+    int step_scales; // in each step's middle
     int half_codes;
     int64_t strip;
 } bsm_packing;

@@ -69,6 +69,16 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
     return Py_BuildValue("siL", choice.config, (int)choice.origin, (long long)choice.tuned_m);
 }
 
+static PyObject *packed_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
+    const char *text = NULL;
+    if (!PyArg_ParseTuple(args, "s", &text)) return NULL;
+    bsm_problem problem = {.size = sizeof problem};
+    size_t bytes = 0;
+    bsm_status status = bsm_parse_problem(text, &problem);
+    if (status == BSM_OK) status = bsm_packed_bytes(&problem, &bytes);
+    return status == BSM_OK ? PyLong_FromSize_t(bytes) : raise_status(status);
+}
+
 // ---- Launching
 
 #define ROLE(field)                                                                                                    \
@@ -88,7 +98,8 @@ static const struct {
              ROLE(workspace),
              ROLE(norm_weight),
              ROLE(residual),
-             ROLE(new_residual)};
+             ROLE(new_residual),
+ ROLE(zero_points)};
 enum { ROLE_COUNT = sizeof roles / sizeof roles[0] };
 
 static bool is_matrix(int role) {
@@ -184,6 +195,7 @@ static PyMethodDef functions[] = {
     {"open_cache", open_cache, METH_VARARGS, NULL},
     {"prepare", prepare, METH_VARARGS, NULL},
     {"describe", describe, METH_VARARGS, NULL},
+    {"packed_bytes", packed_bytes, METH_VARARGS, NULL},
     {"role_names", role_names, METH_NOARGS, NULL},
     {"bind", bind, METH_VARARGS, NULL},
     {"launch", (PyCFunction)(void (*)(void))launch, METH_FASTCALL, NULL},

@@ -48,15 +48,21 @@ DEVICE u32 byte_of_scales(const Args &args, i64 group, i64 first_row, i64 first_
 }
 
 DEVICE u32 packed_word(const Args &args, i64 group, i64 strip, i64 at) {
-    const int count = args.block_k ? 128 / args.block_k : 1, half_bytes = 512 * encoding_of(args.from.codes.type).bits;
-    const int scale_bytes = !args.from.scales.data ? 0 : count * (8 * encoding_of(args.from.scales.type).bits + (args.from.zero_points.data ? 32 : 0));
-    const int head = args.block_k ? 0 : scale_bytes, step_bytes = scale_bytes - head + 2 * half_bytes;
-    const i64 step = at < head ? 0 : (at - head) / step_bytes;
-    const int within = at - step * step_bytes, of_codes = within - (at < head ? head : scale_bytes);
-    if (of_codes >= 0) return word_of_codes(args, group, 64 * strip, 128 * step + of_codes / half_bytes * 64, of_codes % half_bytes / 4);
-    u32 word = 0;
-    for (int i = 0; i < 4; i++) word |= byte_of_scales(args, group, 64 * strip, step * count, count, within + i) << 8 * i;
-    return word;
+    const int count = args.block_k ? max(64 / args.block_k, 1) : 1, blocks = args.block_k ? 128 / args.block_k / count : 0;
+    const int half_bytes = 512 * encoding_of(args.from.codes.type).bits;
+    const int block_bytes = !args.from.scales.data ? 0 : count * (8 * encoding_of(args.from.scales.type).bits + (args.from.zero_points.data ? 32 : 0));
+    const auto word_of_scales = [&](i64 block, int within) {
+        u32 word = 0;
+        for (int i = 0; i < 4; i++) word |= byte_of_scales(args, group, 64 * strip, block * count, count, within + i) << 8 * i;
+        return word;
+    };
+    const int head = args.block_k ? 0 : block_bytes, second_half = half_bytes + blocks * block_bytes;
+    if (at < head) return word_of_scales(0, at);
+    const i64 step = (at - head) / (second_half + half_bytes);
+    const int within = (at - head) % (second_half + half_bytes);
+    if (within < half_bytes) return word_of_codes(args, group, 64 * strip, 128 * step, within / 4);
+    if (within >= second_half) return word_of_codes(args, group, 64 * strip, 128 * step + 64, (within - second_half) / 4);
+    return word_of_scales(step * blocks + (within - half_bytes) / block_bytes, (within - half_bytes) % block_bytes);
 }
 
 extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS, 1) void expect_packed(const __grid_constant__ Args args) {

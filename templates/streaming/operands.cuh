@@ -32,13 +32,13 @@ class Weights {
     }
 
     DEVICE void fetch(int step, bool has_both_halves, bool is_first) {
-        const packed::InGlobalMemory source = {packed::HAS_STEP_SCALES ? start_of(step) : strip, policy};
-        const u8 *own = start_of(step) + packed::CODES_AT + first_slab * packed::SLAB_BYTES + 16 * lane();
+        const packed::InGlobalMemory source = {packed::HAS_STEP_SCALES ? start_of(step) + packed::HALF_BYTES : strip, policy};
+        const u8 *own = start_of(step) + first_slab * packed::SLAB_BYTES + 16 * lane();
 #pragma unroll
         for (int slab = 0; slab < SLABS && (packed::HAS_STEP_SCALES || is_first); slab++)
-            scales[slab] = packed::Scales::of(source, first_slab + slab, lane());
+            scales[slab] = packed::Scales::of(source, first_slab + slab, lane(), has_both_halves);
 #pragma unroll
-        for (int half = 0; half < 2; half++, own += has_both_halves ? packed::HALF_BYTES : 0) {
+        for (int half = 0; half < 2; half++, own += has_both_halves ? packed::SECOND_HALF_AT : 0) {
 #pragma unroll
             for (int word = 0; word < SLABS * packed::HALF_WORDS; word += 4)
                 load_unit_once(&codes[half][word / packed::HALF_WORDS][word % packed::HALF_WORDS], own + word / 4 * packed::LOAD_BYTES, policy);
@@ -47,7 +47,7 @@ class Weights {
 
     // Starts to bring a step into L2. That is where the previous kernel's writes land, so it is always safe.
     DEVICE void prefetch(int step, bool has_both_halves) const {
-        if (first_slab == 0 && lane() == 0) prefetch_bulk(start_of(step), packed::STEP_BYTES - (has_both_halves ? 0 : packed::HALF_BYTES));
+        if (first_slab == 0 && lane() == 0) prefetch_bulk(start_of(step), packed::STEP_BYTES / (has_both_halves ? 1 : 2));
     }
 };
 

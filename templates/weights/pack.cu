@@ -41,7 +41,7 @@ struct Share {
     DEVICE u8 *step_start() const { return strip_start() + FIRST_STEP_AT + i64(half / 2) * STEP_BYTES; }
 
     DEVICE uint4 &unit(int number) const {
-        u8 *own = step_start() + CODES_AT + half % 2 * HALF_BYTES + slab * SLAB_BYTES + 16 * lane;
+        u8 *own = step_start() + half % 2 * SECOND_HALF_AT + slab * SLAB_BYTES + 16 * lane;
         return *reinterpret_cast<uint4 *>(own + number * LOAD_BYTES);
     }
 
@@ -57,11 +57,12 @@ struct Share {
 
     // Calls visit(the packed pair, its packed zero points, the group) for the pairs that this lane owns.
     template <class Visit> DEVICE void for_each_pair(Visit visit) const {
-        if (!HAS_SCALES || (HAS_STEP_SCALES ? half % 2 : half) || lane % 4 >= GROUPS) return;
-        u8 *start = HAS_STEP_SCALES ? step_start() : strip_start();
+        const u32 group = first_group_of(lane), block = group / BLOCK_GROUPS;
+        if (!HAS_SCALES || block != (HAS_STEP_SCALES ? half % 2 : half) || lane % 4 >= GROUPS) return;
+        u8 *start = HAS_STEP_SCALES ? step_start() + HALF_BYTES + block * BLOCK_BYTES : strip_start();
 #pragma unroll
         for (u32 i = 0, pair = first_pair_of(slab, lane); i < OWN_GROUPS; i++, pair++)
-            visit(reinterpret_cast<Scale *>(start) + 2 * pair, start + ZERO_POINTS_AT + pair, half / 2 * GROUPS + pair % GROUPS);
+            visit(reinterpret_cast<Scale *>(start) + 2 * pair, start + ZERO_POINTS_AT + pair, half / 2 * GROUPS + group + i);
     }
 
     DEVICE bool has_scale(int lower, u32 group) const { return row(lower) < args.rows && group * GROUP_SIZE < args.k; }

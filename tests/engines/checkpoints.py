@@ -19,6 +19,7 @@ class Kind:
     weights: str  # how they are scaled
     format: str  # in which we serve a layer that is neither fused nor cut
     static: bool = False
+    zero_points: bool = False
 
     @property
     def producer(self):
@@ -49,6 +50,16 @@ def _floats(bits, strategy, dynamic=False, **fields):
 
 def _compressed_fp8(weights, inputs):
     return _compressed("float-quantized", weights, inputs)
+
+
+def _compressed_int4(group, symmetric=True, inputs=None):
+    strategy = {"strategy": "group", "group_size": group} if group else {"strategy": "channel"}
+    weights = {"type": "int", "num_bits": 4, "symmetric": symmetric, "dynamic": False, **strategy}
+    return _compressed("pack-quantized", weights, inputs)
+
+
+def _gptq(**fields):
+    return {"quant_method": "gptq", "bits": 4, "group_size": 64, "sym": True, "desc_act": False, **fields}
 
 
 _MX = {"group_size": 32, "scale_dtype": "torch.uint8"}
@@ -83,6 +94,17 @@ KINDS = {
     "modelopt-mxfp8": Kind(_modelopt("MXFP8"), "mxfp8", "mxfp8"),
     "modelopt-nvfp4": Kind(_modelopt("NVFP4", group_size=16), "nvfp4", "bf16:nvfp4", static=True),
     "modelopt-nvfp4-a16": Kind(_modelopt("W4A16_NVFP4", group_size=16), "nvfp4", "bf16:nvfp4"),
+    "ct-row-a16": Kind(_compressed_fp8(_floats(8, "channel"), None), "row", "bf16:fp8-row"),
+    "ct-block-a16": Kind(_compressed_fp8(_floats(8, "block", block_structure=[128, 128]), None), "block", "bf16:fp8-block"),
+    "ct-int4": Kind(_compressed_int4(32), "int4", "bf16:int4-g32"),
+    "ct-int4-row": Kind(_compressed_int4(None), "int4", "bf16:int4-row"),
+    "ct-int4-zero-points": Kind(_compressed_int4(64, False), "int4", "bf16:int4-g64", zero_points=True),
+    "ct-int4-fp8": Kind(_compressed_int4(128, inputs=_floats(8, "token", True)), "int4", "fp8-row:int4-g128"),
+    "awq": Kind({"quant_method": "awq", "bits": 4, "group_size": 64, "zero_point": True, "version": "gemm"}, "int4", "bf16:int4-g64", zero_points=True),
+    "gptq": Kind(_gptq(), "int4", "bf16:int4-g64"),
+    "gptq-asymmetric": Kind(_gptq(sym=False), "int4", "bf16:int4-g64", zero_points=True),
+    "gptq-v2": Kind(_gptq(sym=False, checkpoint_format="gptq_v2"), "int4", "bf16:int4-g64", zero_points=True),
+    "w4afp8": Kind({"quant_method": "w4afp8"}, "block", "fp8-block"),  # as all its layers but the experts are
 }
 STATIC_INPUT_SCALE = 2**-4  # inputs up to 28 fit
 
@@ -106,12 +128,42 @@ def _encode(values, scales, bits):
     return nibbles[:, ::2] | nibbles[:, 1::2] << 4, E2M1_VALUES[magnitudes] * scaled.sign() * scales
 
 
+def _words(nibbles, order=range(8)):
+    """Eight along the last dimension go into each int32, from its low end."""
+    eights = nibbles.long().unflatten(-1, (-1, 8))
+    return sum(eights[..., column] << 4 * place for place, column in enumerate(order)).to(torch.int32)
+
+
+def _quantize_int4(kind, values):
+    n, k = values.shape
+    size = int(kind.format.partition("int4-g")[2] or k)
+    groups = values.view(n, -1, size)
+    low, high = groups.amin(-1), groups.amax(-1)
+    scales = ((high - low) / 15 if kind.zero_points else high.maximum(-low) / 7).bfloat16()
+    zeros = (-low / scales).round().clamp(0, 15) if kind.zero_points else torch.full_like(low, 8)
+    codes = ((groups / scales[..., None]).round() + zeros[..., None]).clamp(0, 15)
+    exact, codes = ((codes - zeros[..., None]) * scales[..., None]).view(n, k), codes.view(n, k)
+    if kind.producer == "awq":
+        order = 0, 2, 4, 6, 1, 3, 5, 7
+        tensors = {"qweight": _words(codes.t(), order), "qzeros": _words(zeros.t(), order), "scales": scales.t()}
+    elif kind.producer == "gptq":
+        stored = zeros if kind.config.get("checkpoint_format") == "gptq_v2" else (zeros - 1) % 16
+        tensors = {"qweight": _words(codes).t(), "qzeros": _words(stored.t()), "scales": scales.t()}
+        tensors["g_idx"] = torch.arange(k, dtype=torch.int32) // size
+    else:
+        tensors = {"weight_packed": _words(codes), "weight_scale": scales, "weight_shape": torch.tensor([n, k])}
+        tensors |= {"weight_zero_point": _words(zeros.t()).t()} if kind.zero_points else {}
+    return tensors, exact.bfloat16().double() if kind.format.startswith("bf16") else exact
+
+
 def quantize(kind, values):
     """A layer's tensors by their names, and the weight that they stand for."""
     n, k = values.shape
     is_compressed = kind.producer == "compressed-tensors"
     if kind.weights == "none":
         return {"weight": values.bfloat16()}, values.bfloat16().double()
+    if kind.weights == "int4":
+        return _quantize_int4(kind, values)
 
     tensors, bits = {}, 4 if kind.weights.endswith("fp4") else 8
     height, width = {"block": (128, 128), "tensor": (n, k), "row": (1, k), "nvfp4": (1, 16)}.get(kind.weights, (1, 32))
@@ -133,7 +185,7 @@ def quantize(kind, values):
 
     codes, exact = _encode(values, spread(scales, height, width, values), bits)
     tensors["weight_packed" if is_compressed and bits == 4 else "weight"] = codes
-    is_deepseek = kind.producer in ("fp8", "mxfp8") and kind.weights != "tensor"
+    is_deepseek = kind.producer in ("fp8", "mxfp8", "w4afp8") and kind.weights != "tensor"
     tensors["weight_scale_inv" if is_deepseek else "weight_scale"] = stored
     if kind.static:
         name = "input_global_scale" if is_compressed and bits == 4 else "input_scale"

@@ -9,10 +9,11 @@ portable_runs = {
   'microscaled': {'120': '*', '100': 'block_scales*', '90': 'each_row_of_b*'},
   'grouped': {'80': '*'},
   'conversions': {'80': '*'},
+  'packed': {'89': 'a_batch_invariant*'},
 }
 
 foreach name : ['properties', 'shapes', 'numerics', 'bounds', 'microscaled', 'grouped', 'runtime', 'tuner', 'ranks',
-                'conditions', 'preparing', 'conversions', 'quantized_values']
+                'conditions', 'preparing', 'conversions', 'quantized_values', 'packed']
   program = executable('test_' + name, 'test_' + name + '.c', link_with: rig, dependencies: test_deps)
   test('emulated_' + name, program, suite: 'kernels', env: emulator_env, depends: emulator_libs, timeout: 280,
        priority: name == 'properties' ? 2 : 1)

@@ -22,7 +22,7 @@ def test_both_know_the_same_formats():
     assert sorted(choices.split(", ")) == sorted(_formats.FORMATS)
 
 
-@pytest.mark.parametrize("format", [f for f in _formats.FORMATS.values() if f.scale], ids=lambda format: format.name)
+@pytest.mark.parametrize("format", [f for f in _formats.FORMATS.values() if f.scale and not f.is_int4], ids=lambda format: format.name)
 def test_both_describe_a_format_alike(format):
     constants = dict(re.findall(r"(\w+) = (\w+)[,;]", emit("--dtype", format.name).stdout)[::-1])
     assert (constants["CODE_TYPE"], constants["SCALE_TYPE"]) == (TYPES[format.element], TYPES.get(format.scale, "FP32"))
@@ -30,6 +30,11 @@ def test_both_describe_a_format_alike(format):
     assert (emit("--dtype", format.name, "--inverse-global").returncode == 0) == format.has_global_scale
 
 
+@pytest.mark.parametrize("format", [f for f in _formats.FORMATS.values() if f.is_int4], ids=lambda format: format.name)
+def test_both_give_int4_the_same_groups(format):
+    assert f"GROUP_SIZE = {format.block_columns};" in emit("--dtype", format.name).stdout
+
+
 def test_a_launch_takes_the_roles_in_the_librarys_order():
     parameters = list(inspect.signature(_kernel.Kernel.launch).parameters)
-    assert (*parameters[1:], "workspace") == _kernel.ROLES[: len(parameters)]
+    assert (*parameters[1:-1], "workspace", "norm_weight", "residual", "new_residual", parameters[-1]) == _kernel.ROLES

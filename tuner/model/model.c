@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "config_path.h"
+#include "problem/packing.h"
 #include "shares.h"
 
 #include <limits.h>
@@ -15,10 +16,14 @@ enum { SAMPLED_ROWS_MAX = 1024 }; // a head sees one token of each request, and 
 
 // ---- From a weight to a layer
 
-static void keep_fields_of_format(bsm_problem *p) {
+static void keep_fields_of_format(const bsm_formats *formats, bsm_problem *p) {
     const bsm_format_info *b = bsm_format_of(p->b);
-    if (!b->scaled || b->block_k != BSM_WHOLE) p->fast_accum = 0;
     if (!bsm_is_microscaled(p->b) && p->b_layout == BSM_SHUFFLED) p->b_layout = BSM_ROW_MAJOR;
+    if (!b->scaled && bsm_is_packed(p)) p->b_layout = BSM_ROW_MAJOR;
+    if (formats->is_packed || bsm_needs_packing(p->a, p->b)) p->b_layout = BSM_PACKED;
+    if (bsm_is_packed(p) && bsm_packs_scales(p->b)) p->b_scales = BSM_ROW_MAJOR;
+    if (!b->scaled || b->block_k != BSM_WHOLE || bsm_is_packed(p)) p->fast_accum = 0;
+    p->zero_points = bsm_is_int4(p->b) && (p->zero_points || formats->zero_points);
 }
 
 static void keep_fields_of_op(const bsm_weight *weight, bsm_problem *p) {
@@ -46,7 +51,7 @@ static bsm_status make_layer(const bsm_weight *weight, const bsm_deployment *dep
     p->b = weight->formats.b ? weight->formats.b : plain;
     if (!p->out) p->out = weight->fp32_out ? BSM_TYPE_FP32 : plain == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16;
     if (!p->bias && weight->has_bias) p->bias = BSM_BIAS_VECTOR;
-    keep_fields_of_format(p);
+    keep_fields_of_format(&weight->formats, p);
     keep_fields_of_op(weight, p);
     BSM_TRY(bsm_take_share(weight, deployment, layer));
     const bool has_block_scales = bsm_format_of(p->a)->scaling == BSM_PER_BLOCK && !weight->experts;
@@ -106,6 +111,19 @@ static bsm_status add_layer(const bsm_layer *layer, bsm_model *model) {
     return BSM_OK;
 }
 
+// A layer packs its weight as it loads, and unpacks it to save or to change it. No step calls either.
+static bsm_status add_repacking(const bsm_layer *product, bsm_model *model) {
+    static const bsm_op ops[] = {BSM_OP_PACK, BSM_OP_UNPACK};
+    const bsm_problem *p = &product->problem;
+    for (int i = 0; i < BSM_COUNT(ops); i++) {
+        bsm_layer layer = {.count = 1, .problem = {.op = ops[i], .a = p->a, .b = p->b, .m = p->n, .k = p->k, .zero_points = p->zero_points}};
+        snprintf(layer.name, sizeof layer.name, "%.40s_%s", product->name, bsm_op_name(ops[i]));
+        BSM_TRY(bsm_problem_finish(&layer.problem));
+        BSM_TRY(add_layer(&layer, model));
+    }
+    return BSM_OK;
+}
+
 static bsm_status add_served_layers(const bsm_weight *weight, const bsm_deployment *deployment, bsm_format plain,
                                     bsm_model *model) {
     bsm_layer product, quantizer;
@@ -118,7 +136,8 @@ static bsm_status add_served_layers(const bsm_weight *weight, const bsm_deployme
         BSM_TRY(add_layer(&quantizer, model));
         if (quantizer.calls == 0) BSM_TRY(add_layer(&fused, model));
     }
-    return add_layer(&product, model);
+    BSM_TRY(add_layer(&product, model));
+    return bsm_is_packed(&product.problem) ? add_repacking(&product, model) : BSM_OK;
 }
 
 // A server other than the plug-ins may follow the checkpoint to the letter, so that GEMM is listed too.
@@ -126,11 +145,14 @@ static bsm_status add_layers_of(const bsm_weight *weight, const bsm_deployment *
                                 bsm_model *model) {
     bsm_weight served = *weight;
     served.formats = bsm_served_formats(weight, plain);
+    served.formats.is_packed &= !deployment->fields.b_layout && !deployment->fields.b_scales;
     BSM_TRY(add_served_layers(&served, deployment, plain, model));
-    if (served.formats.a == weight->formats.a && served.formats.b == weight->formats.b) return BSM_OK;
+    if (served.formats.a == weight->formats.a && served.formats.b == weight->formats.b && !served.formats.is_packed) return BSM_OK;
 
     bsm_layer as_saved;
-    BSM_TRY(make_layer(weight, deployment, plain, &as_saved));
+    bsm_deployment unpacked = *deployment;
+    if (bsm_is_packed(&unpacked.fields)) unpacked.fields.b_layout = BSM_ROW_MAJOR;
+    BSM_TRY(make_layer(weight, &unpacked, plain, &as_saved));
     as_saved.calls = 0;
     as_saved.warning = (bsm_line){0}; // the served layer has given it
     return add_layer(&as_saved, model);
@@ -172,12 +194,12 @@ static void quantize_as_asked(const bsm_problem *fields, bool is_saved_known, bs
     bsm_weight *const end = weights->all + weights->count;
     bool keeps_saved = false;
     for (const bsm_weight *weight = weights->all; is_saved_known && weight < end; weight++)
-        keeps_saved |= weight->formats.b == asked.b && bsm_format_of(asked.b)->element == BSM_E2M1;
+        keeps_saved |= weight->formats.b == asked.b && bsm_type_of(bsm_format_of(asked.b)->element)->bits == 4;
     for (bsm_weight *weight = weights->all; weight < end; weight++) {
         if (!keeps_saved)
             weight->formats = bsm_may_be_quantized(weight) ? asked : (bsm_formats){0};
         else if (weight->formats.b == asked.b)
-            weight->formats = asked;
+            weight->formats = (bsm_formats){asked.a, asked.b, .zero_points = weight->formats.zero_points, .is_asked = true};
     }
 }
 
@@ -245,6 +267,7 @@ static int64_t expert_rows(const bsm_layer *layer, int64_t tokens) {
 
 bsm_status bsm_layer_problem(const bsm_layer *layer, int64_t tokens, bsm_problem *problem) {
     *problem = layer->problem;
+    if (bsm_is_repacking(problem)) return BSM_OK; // its rows are the weight's
     if (layer->is_head) tokens = BSM_MIN(tokens, SAMPLED_ROWS_MAX);
     problem->m = layer->experts ? expert_rows(layer, tokens) : tokens;
     return bsm_problem_finish(problem);

@@ -1,6 +1,7 @@
 // From a checkpoint's quantization config to each weight's formats.
 #include "base/numbers.h"
 #include "module_names.h"
+#include "problem/packing.h"
 
 #include <string.h>
 
@@ -65,11 +66,45 @@ static bsm_status apply_scheme(const json_object *quantization, const char *fiel
     return BSM_OK;
 }
 
+// ---- INT4
+
+// 0 if we have no such format. A group of -1 is the row.
+static bsm_format int4_format(double bits, double group) {
+    if (bits != 4) return 0;
+    return group == 128 ? BSM_FORMAT_INT4_G128 : group == 64 ? BSM_FORMAT_INT4_G64 : group == 32 ? BSM_FORMAT_INT4_G32 : group == -1 ? BSM_FORMAT_INT4_ROW : 0;
+}
+
+static bool is_set(const json_object *object, const char *field, bool usual) {
+    const json_object *value = bsm_json_field(object, field);
+    return value ? json_object_get_boolean(value) : usual;
+}
+
+static bsm_status apply_awq_or_gptq(const json_object *quantization, bsm_format plain, bsm_weights *weights) {
+    const bool is_awq = is(quantization, "quant_method", "awq");
+    const bsm_formats formats = {plain, int4_format(number(quantization, "bits"), number(quantization, "group_size")),
+                                 .zero_points = is_awq || !is_set(quantization, "sym", true)};
+    if (!formats.b) return REFUSE("integer weights need 4 bits, and a group_size of 32, 64, 128 or -1");
+    if (is_set(quantization, "desc_act", false) && formats.b != BSM_FORMAT_INT4_ROW)
+        return REFUSE("there are no kernels for groups in activation order (desc_act)");
+    for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++)
+        if (bsm_may_be_quantized(weight)) weight->formats = formats;
+    return BSM_OK;
+}
+
+// Only the routed experts are INT4.
+static void apply_w4afp8(bsm_weights *weights) {
+    const bsm_formats of_experts = {BSM_FORMAT_FP8_TENSOR, BSM_FORMAT_INT4_G128, .static_scale = true};
+    const bsm_formats of_others = {BSM_FORMAT_FP8_BLOCK, .b = BSM_FORMAT_FP8_BLOCK};
+    for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++)
+        if (bsm_may_be_quantized(weight)) weight->formats = weight->experts ? of_experts : of_others;
+}
+
 // ---- compressed-tensors, which describes the weights and inputs of each group of modules
 
 // 0 if we have no such format.
 static bsm_format format_of_tensor(const json_object *tensor) {
     const double bits = number(tensor, "num_bits"), group = number(tensor, "group_size");
+    if (is(tensor, "type", "int")) return int4_format(bits, is(tensor, "strategy", "channel") ? -1 : group);
     if (!is(tensor, "type", "float")) return 0;
     if (bits == 4) return group == 16 ? BSM_FORMAT_NVFP4 : group == 32 ? BSM_FORMAT_MXFP4 : 0;
     if (bits != 8) return 0;
@@ -81,13 +116,15 @@ static bsm_format format_of_tensor(const json_object *tensor) {
 }
 
 static bsm_status apply_group(const char *name, const json_object *group, bsm_format plain, bsm_weights *weights) {
-    const json_object *inputs = bsm_json_field(group, "input_activations");
-    bsm_problem pair = {.a = inputs ? format_of_tensor(inputs) : plain,
-                        .b = format_of_tensor(bsm_json_field(group, "weights"))};
+    const json_object *inputs = bsm_json_field(group, "input_activations"), *stored = bsm_json_field(group, "weights");
+    bsm_problem pair = {.a = inputs ? format_of_tensor(inputs) : plain, .b = format_of_tensor(stored)};
+    if (bsm_needs_packing(pair.a, pair.b)) pair.b_layout = BSM_PACKED;
     if (!pair.a || !pair.b || bsm_problem_finish(&pair) != BSM_OK)
         return REFUSE("there are no kernels for the weights and input_activations of '%.64s'", name);
-    const bool is_dynamic = json_object_get_boolean(bsm_json_field(inputs, "dynamic"));
-    const bsm_formats formats = {pair.a, pair.b, .static_scale = !is_dynamic};
+    if (is(stored, "actorder", "group") || is(stored, "actorder", "dynamic") || is(stored, "actorder", "true"))
+        return REFUSE("there are no kernels for the groups in activation order (actorder) of '%.64s'", name);
+    const bsm_formats formats = {pair.a, pair.b, .static_scale = !is_set(inputs, "dynamic", false),
+                                 .zero_points = bsm_is_int4(pair.b) && !is_set(stored, "symmetric", true)};
     return bsm_format_modules(bsm_json_field(group, "targets"), formats, weights);
 }
 
@@ -140,8 +177,14 @@ static bsm_status apply_mixed(const json_object *quantization, bsm_format plain,
 static bsm_status apply_uniform(const json_object *quantization, const char *field, bsm_format plain,
                                 bsm_weights *weights) {
     static const char *const exclusions[] = {"ignore", "ignored_layers", "exclude_modules", "modules_to_not_convert"};
-    BSM_TRY(is(quantization, field, "compressed-tensors") ? apply_groups(quantization, plain, weights)
-                                                          : apply_scheme(quantization, field, plain, weights));
+    if (is(quantization, field, "compressed-tensors"))
+        BSM_TRY(apply_groups(quantization, plain, weights));
+    else if (is(quantization, field, "awq") || is(quantization, field, "gptq"))
+        BSM_TRY(apply_awq_or_gptq(quantization, plain, weights));
+    else if (is(quantization, field, "w4afp8"))
+        apply_w4afp8(weights);
+    else
+        BSM_TRY(apply_scheme(quantization, field, plain, weights));
     for (int i = 0; i < BSM_COUNT(exclusions); i++)
         BSM_TRY(bsm_format_modules(bsm_json_field(quantization, exclusions[i]), (bsm_formats){0}, weights));
     return BSM_OK;
@@ -166,11 +209,13 @@ bsm_status bsm_apply_quantization(const bsm_saved_quantization *saved, bsm_forma
 
 // Beside FP4 weights, 16-bit inputs are both faster and closer than FP4 ones on Hopper. An FP8 input with no stored
 // scale gets one for each token, which needs no second pass. Each part of a fused weight has a tensor scale of its own,
-// which is given to its rows.
+// which is given to its rows. A linear layer packs FP4 weights whose inputs have 16 bits.
 bsm_formats bsm_served_formats(const bsm_weight *weight, bsm_format plain) {
     bsm_formats served = weight->formats;
-    if (!served.a || served.is_asked) return served;
-    if (bsm_format_of(served.a)->element == BSM_E2M1) served.a = plain;
+    if (!served.a) return served;
+    if (bsm_format_of(served.a)->element == BSM_E2M1 && !served.is_asked) served.a = plain;
+    served.is_packed = !weight->experts && !bsm_format_of(served.a)->scaled && bsm_format_of(served.b)->element == BSM_E2M1;
+    if (served.is_asked) return served;
     if (served.a == BSM_FORMAT_FP8_TENSOR && !served.static_scale) served.a = BSM_FORMAT_FP8_ROW;
     if (served.b == BSM_FORMAT_FP8_TENSOR && weight->parts[1].units) served.b = BSM_FORMAT_FP8_ROW;
     served.static_scale = served.a == BSM_FORMAT_FP8_TENSOR;

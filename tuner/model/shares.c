@@ -85,7 +85,7 @@ static bsm_status sum_shares(const bsm_weight *weight, const bsm_deployment *d, 
         const int64_t padded = is_ragged ? share : bsm_round_up(widened(share, whole, block), unit);
         const bool scales_each_row = padded != share && weight->sharding != BSM_SHARDS_K && !weight->experts;
         *sum += scales_each_row ? share : padded;
-        if (scales_each_row) layer->problem.a = layer->problem.b = BSM_FORMAT_FP8_1X128;
+        if (scales_each_row) layer->problem.b = BSM_FORMAT_FP8_1X128;
         if (padded == share || layer->warning.text[0] || (scales_each_row && ranks == 1)) continue;
         warn_of_cut(weight, share, whole, share % block ? block : unit, scales_each_row ? 0 : padded, &layer->warning);
         add_remedy(weight, d, unit, &layer->warning);

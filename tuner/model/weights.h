@@ -19,6 +19,8 @@ typedef struct {
 typedef struct {
     bsm_format a, b;   // 0 where it is not quantized
     bool static_scale; // the checkpoint holds the input's scale
+    bool zero_points;
+    bool is_packed;    // though the pair has other kernels too
     bool is_asked;     // by the user, in place of the checkpoint's
 } bsm_formats;
 

@@ -10,11 +10,14 @@ from ._quantize import Quantized, dequantize, quantize
 from ._scaled import gemm, scaled_mm
 from ._swap import swap_linears
 from ._tune import tune
+from ._weights import Packed, Weights, pack, unpack
 
 __version__ = _native.version()
 __all__ = [
     "Linear",
+    "Packed",
     "Quantized",
+    "Weights",
     "addmm",
     "bmm",
     "compat",
@@ -23,11 +26,13 @@ __all__ = [
     "grouped_mm",
     "load_checkpoint",
     "mm",
+    "pack",
     "quantize",
     "record",
     "scaled_grouped_mm",
     "scaled_mm",
     "swap_linears",
     "tune",
+    "unpack",
     "use_cache",
 ]

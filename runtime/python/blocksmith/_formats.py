@@ -8,6 +8,8 @@ from dataclasses import dataclass
 import torch
 
 E4M3, E5M2, E8M0, E2M1_PAIR = torch.float8_e4m3fn, torch.float8_e5m2, torch.float8_e8m0fnu, torch.float4_e2m1fn_x2
+HALF_TYPES = torch.bfloat16, torch.float16
+STRIP_ROWS = 64  # of packed weights
 WHOLE = 0  # a block that spans its side of the matrix
 
 
@@ -23,7 +25,20 @@ class Format:
     @property
     def per_item(self) -> int:
         """The elements in one item of a tensor."""
-        return 2 if self.element == E2M1_PAIR else 1
+        return 2 if self.element == E2M1_PAIR or self.is_int4 else 1
+
+    @property
+    def is_int4(self) -> bool:
+        """Its scales may have either 16-bit type."""
+        return self.element == torch.uint8
+
+    @property
+    def stored_as(self) -> torch.dtype:
+        return torch.uint8 if self.per_item > 1 else self.element
+
+    @property
+    def packs_scales(self) -> bool:
+        return self.scale not in (None, torch.float32)
 
     def scale_shape(self, rows: int, columns: int) -> tuple[int, int]:
         return (
@@ -47,6 +62,8 @@ FORMATS = {
         Format("mxfp8-e5m2", E5M2, E8M0, 1, 32),
         Format("mxfp4", E2M1_PAIR, E8M0, 1, 32),
         Format("nvfp4", E2M1_PAIR, E4M3, 1, 16, has_global_scale=True),
+        *(Format(f"int4-g{size}", torch.uint8, torch.bfloat16, 1, size) for size in (128, 64, 32)),
+        Format("int4-row", torch.uint8, torch.bfloat16),
     )
 }
 FLOAT_NAMES = {torch.bfloat16: "bf16", torch.float16: "fp16", torch.float32: "fp32"}
@@ -83,3 +100,14 @@ def operand_formats(name: str) -> tuple[Format, Format]:
 
 def dtype_name(a: Format, b: Format) -> str:
     return b.name if a is b or (a.name, b.name) == ("fp8-1x128", "fp8-block") else f"{a.name}:{b.name}"
+
+
+def needs_packing(name: str) -> bool:
+    """Whether a pair of formats has kernels for packed weights alone."""
+    a, b = operand_formats(name)
+    return b.is_int4 or (a.scale, b.scale) in ((None, torch.float32), (torch.float32, E8M0))
+
+
+def gains_by_packing(name: str) -> bool:
+    a, b = operand_formats(name)
+    return needs_packing(name) or (a.scale is None and b.per_item == 2)

@@ -56,6 +56,7 @@ class Kernel:
         global_scale: Tensor | None = None,
         routing: Tensor | None = None,
         d_scales: Tensor | None = None,
+        zero_points: Tensor | None = None,
     ) -> None:
         if self.call is None:  # a dry run
             (d.view(torch.uint8) if d.itemsize == 1 else d).zero_()
@@ -64,7 +65,9 @@ class Kernel:
         size = self.workspace_bytes
         workspace = _cuda.empty((size,), (1,), torch.uint8, self.device_index) if size else None
         try:
-            tensors = a, b, d, a_scales, b_scales, c, global_scale, routing, d_scales, workspace
+            tensors: tuple[Tensor | None, ...] = a, b, d, a_scales, b_scales, c, global_scale, routing, d_scales, workspace
+            if zero_points is not None:
+                tensors += None, None, None, zero_points  # past a norm's
             _cuda.launch((self.call,), self.m, tensors, self.device_index)
         except ValueError as error:
             raise renamed(error, self.names) from None

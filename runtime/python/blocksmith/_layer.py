@@ -58,6 +58,8 @@ class Layer:
     prefers_column_scales: bool  # which TMA can load; Linear keeps the rows that its problems have always had
     is_weight_aligned: bool = True
     prologue: Prologue = Prologue()
+    is_packed: bool = False
+    has_zero_points: bool = False
 
     @property
     def input_format(self) -> Format:
@@ -89,6 +91,8 @@ class Layer:
         has_aligned_rows = self.k * a.element.itemsize // a.per_item % ALIGNMENT == 0
         options: dict[str, str | int] = {
             "out": FLOAT_NAMES[self.out_dtype],
+            "b_layout": "packed" if self.is_packed else "",
+            "zero_points": int(self.has_zero_points),
             "a_scales": self.scale_layout,
             "unaligned_ab": int(not (has_aligned_rows and self.is_weight_aligned)),
             "unaligned_d": int(self.n * self.out_dtype.itemsize % ALIGNMENT != 0),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from operator import itemgetter
 from typing import Any
 
@@ -11,18 +11,20 @@ from torch import Tensor, nn
 
 from . import _cache
 from ._checkpoints import read_layer
-from ._formats import FLOAT_NAMES, WHOLE, check_choice, operand_formats
+from ._formats import FLOAT_NAMES, FORMATS, HALF_TYPES, WHOLE, check_choice, gains_by_packing, needs_packing, operand_formats
 from ._layer import rounding_for
 from ._linear_op import linear as linear_op
+from ._packed_module import PackedModule
 from ._quantize import quantize
 from ._views import check_dimensions, check_dtype, check_shape, check_stored_as
 
 _TENSORS = "weight", "scales", "bias", "global_scale", "input_scale"  # in the op's order
 _from_buffers = itemgetter(*_TENSORS)
+_beside_packed = itemgetter(*_TENSORS[2:])
 
 
-class Linear(nn.Module):
-    """nn.Linear for inference, in a format such as "fp8-block" or "bf16:nvfp4".
+class Linear(PackedModule):
+    """nn.Linear for inference, in a format such as "fp8-block", "bf16:nvfp4" or "bf16:int4-g128".
 
     Its result has the input's type, or under autocast that of autocast.
 
@@ -30,6 +32,9 @@ class Linear(nn.Module):
         weight, scales: As `quantize` gives them, with the scales in rows.
         global_scale: NVFP4's, which multiplies: one value, or one for each row of a fused weight.
         input_scale: A static scale for an fp8-tensor or nvfp4 input. Without one, each call computes its own.
+        zero_points: Of INT4, as `quantize` gives them.
+        pack: On a GPU, hold 4-bit weights packed, which is faster. `weight`, `scales` and the state_dict then give
+            unpacked copies. Only FP4 beside 16 bits can do without.
 
     Attributes:
         constant_weight: A promise that no running kernel writes the weight, which may then load early.
@@ -50,6 +55,8 @@ class Linear(nn.Module):
         global_scale: Tensor | None = None,
         input_scale: Tensor | None = None,
         bias: Tensor | None = None,
+        zero_points: Tensor | None = None,
+        pack: bool = True,
     ) -> None:
         super().__init__()
         input_format, weight_format = operand_formats(format)
@@ -59,7 +66,15 @@ class Linear(nn.Module):
             raise ValueError(f"input_scale is for an input in fp8-tensor or nvfp4, not {input_format.name}")
         check_dimensions("weight", weight, 2)
         check_stored_as("weight", weight, weight_format.element)
-        check_stored_as("scales", scales, weight_format.scale)
+        if weight_format.is_int4:
+            check_dtype("scales", scales, *(HALF_TYPES if input_format.scale else [input_format.element]))
+        else:
+            check_stored_as("scales", scales, weight_format.scale)
+        if zero_points is not None:
+            if not weight_format.is_int4:
+                raise ValueError(f"zero_points are for INT4, not {weight_format.name}")
+            check_dtype("zero_points", zero_points, torch.uint8)
+            check_shape("zero_points", zero_points, scales.shape)
         self.out_features, self.in_features = weight.size(0), weight.size(1) * weight_format.per_item
         if weight_format.block_columns != WHOLE:
             check_shape("scales", scales, weight_format.scale_shape(self.out_features, self.in_features))
@@ -68,21 +83,28 @@ class Linear(nn.Module):
         self.format, self.constant_weight = format, False
         self._input_dtype = None if input_format.scale else input_format.element
         # One type for each, since load_state_dict would convert between two by value.
-        weight = weight.view(torch.uint8 if weight_format.per_item > 1 else weight_format.element)
-        scales = scales.view(weight_format.scale)
+        weight = weight.view(weight_format.stored_as)
+        scales = scales if weight_format.is_int4 else scales.view(weight_format.scale)
         buffers = {"weight": weight, "scales": scales, "global_scale": global_scale, "input_scale": input_scale}
-        for name, tensor in {**buffers, "bias": bias}.items():
+        buffers |= {"bias": bias} | ({"zero_points": zero_points} if weight_format.is_int4 else {})
+        for name, tensor in buffers.items():
             self.register_buffer(name, None if tensor is None else tensor.detach().contiguous())
+        self._wants_packing = needs_packing(format) or (pack and gains_by_packing(format))
+        self._pack()
 
     @classmethod
-    def from_linear(cls, linear: nn.Linear, format: str) -> Linear:
-        """Quantizes a layer that is on a GPU."""
+    def from_linear(cls, linear: nn.Linear, format: str, *, zero_points: bool = False) -> Linear:
+        """Quantizes a layer that is on a GPU. INT4 may get zero points."""
         input_format, weight_format = operand_formats(format)
         if input_format.scale is None:
             check_dtype("weight", linear.weight, input_format.element)
         if weight_format.scale != torch.float32 and linear.in_features % 32:
             raise ValueError(f"in_features is {linear.in_features}; {format} needs a multiple of 32")
         with _cache.dry_run(False):  # the weight outlives any dry run
+            if zero_points:
+                codes, of_codes, zeros = quantize(linear.weight.detach(), weight_format.name, zero_points=True)
+                assert of_codes is not None
+                return cls(codes, of_codes, format, bias=linear.bias, zero_points=zeros)
             weight, scales, global_scale = quantize(
                 linear.weight.detach(), weight_format.name, rounding=rounding_for(weight_format.name)
             )
@@ -97,69 +119,91 @@ class Linear(nn.Module):
         *,
         dtype: torch.dtype = torch.bfloat16,
         device: torch.device | str | None = None,
+        gptq_format: str | None = None,
     ) -> Linear:
-        """Loads the layer `name` of a DeepSeek FP8, ModelOpt or compressed-tensors checkpoint.
+        """Loads the layer `name` of a DeepSeek FP8, ModelOpt, compressed-tensors, AWQ, GPTQ or W4AFP8 checkpoint.
 
         Args:
             format: By default an FP4 layer keeps its input in 16 bits, which on Hopper is both faster and closer.
                 "nvfp4" quantizes it, with the checkpoint's input scale.
-            dtype: Of the inputs to come.
+            dtype: Of the inputs to come. INT4's scales are cast to it.
+            gptq_format: "gptq" or "gptq_v2", as the config's checkpoint_format. Only asymmetric layers need it.
         """
         check_choice("dtype", dtype, FLOAT_NAMES)
-        stored = read_layer(checkpoint, name and f"{name}.", format and operand_formats(format)[1].name)
-        if format is None and stored.format.endswith("fp4"):
+        stored = read_layer(checkpoint, name and f"{name}.", format and operand_formats(format)[1].name, gptq_format)
+        if format is None and stored.has_fp8_inputs:
+            format = f"{'fp8-row' if stored.input_scale is None else 'fp8-tensor'}:{stored.format}"
+        elif format is None and FORMATS[stored.format].per_item == 2:
             check_choice("dtype", dtype, [torch.bfloat16, torch.float16])
             format = f"{FLOAT_NAMES[dtype]}:{stored.format}"
-        elif format is None and stored.format in ("fp8-tensor", "fp8-row"):
-            format = f"{'fp8-row' if stored.input_scale is None else 'fp8-tensor'}:{stored.format}"
         input_format, weight_format = operand_formats(format or stored.format)
         if weight_format.name != stored.format:
             raise ValueError(f"format is {format}, but the checkpoint's weight is {stored.format}")
         input_scale = stored.input_scale if input_format.name in ("fp8-tensor", "nvfp4") else None
+        scale_dtype = (input_format.element if not input_format.scale else dtype) if weight_format.is_int4 else None
         layer = cls(
-            stored.weight,
-            stored.scales,
+            stored.weight.to(device),
+            stored.scales.to(device, torch.bfloat16 if scale_dtype == torch.float32 else scale_dtype),
             format or stored.format,
             global_scale=stored.global_scale,
             input_scale=input_scale.checked() if input_scale else None,
             bias=stored.bias,
+            zero_points=None if stored.zero_points is None else stored.zero_points.to(device),
         )
         return layer.to(device=device, dtype=dtype)
 
     def forward(self, input: Tensor) -> Tensor:
         is_matrix, is_eager = input.dim() == 2, not torch.compiler.is_compiling()
         # Module.__getattr__ is slow, and needed only once a tool has made a buffer a parameter or a property.
-        if is_eager and len(self._buffers) == len(_TENSORS):
+        if self._packing:
+            buffers = self._buffers
+            tensors = buffers["packed"], buffers.get("scales"), *self._small_tensors(is_eager)
+        elif is_eager and len(self._buffers) == len(_TENSORS):
             tensors = _from_buffers(self._buffers)
         else:
             tensors = self.weight, self.scales, self.bias, self.global_scale, self.input_scale
         if not is_matrix:
             self._check_width(input)
         rows = input if is_matrix else torch.atleast_2d(input).flatten(0, -2)
-        shortcut = _cache.plans.get((id(self), self.format, self.constant_weight)) if is_eager else None
+        shortcut = _cache.plans.get(self._shortcut_key()) if is_eager else None
         output: Tensor | None = shortcut(rows, *tensors) if shortcut else None
         if output is None:
             output = self._multiply(rows, *tensors, is_eager=is_eager)
         return output if is_matrix else output.view(*input.shape[:-1], self.out_features)
+
+    def _small_tensors(self, is_eager: bool) -> tuple[Any, ...]:
+        try:
+            return _beside_packed(self._buffers) if is_eager else (self.bias, self.global_scale, self.input_scale)
+        except KeyError:
+            return self._small_tensors(False)
 
     def _check_width(self, input: Tensor) -> None:
         if input.dim() == 0 or input.shape[-1] != self.in_features:
             raise ValueError(f"input has the shape {list(input.shape)}; its last size must be {self.in_features}")
 
     def _multiply(
-        self, rows: Tensor, weight: Tensor, scales: Tensor, bias: Tensor | None, *rest: Tensor | None, is_eager: bool
+        self, rows: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor | None, *rest: Tensor | None, is_eager: bool
     ) -> Tensor:
         self._check_width(rows)
         dtype, is_cast = rows.dtype, torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(rows.device.type)
         if is_cast:
             dtype = torch.get_autocast_dtype(rows.device.type)
             rows, bias = rows.to(self._input_dtype or rows.dtype), None if bias is None else bias.to(dtype)
+        packing, result_dtype = self._packing, dtype
+        if packing and packing.scale_dtype in HALF_TYPES and self._input_dtype is None:  # which then go by the result's type
+            dtype = packing.scale_dtype if torch.float16 in (dtype, packing.scale_dtype) else dtype
+            bias = None if bias is None else bias.to(dtype)
         tensors = rows, weight, scales, bias, *rest
-        values = self.format, dtype, self.constant_weight, False, False, 0, None
+        layout = (packing.n, packing.has_zero_points) if packing else (None, False)
+        values = self.format, dtype, self.constant_weight, False, False, 0, *layout, None
         output: Tensor = linear_op(*tensors, *values)
-        if is_eager and not is_cast and (shortcut := linear_op.shortcut(tensors, values)):
-            _cache.keep_plan((id(self), self.format, self.constant_weight), shortcut)
-        return output
+        if is_eager and not is_cast and dtype == result_dtype and (shortcut := linear_op.shortcut(tensors, values)):
+            _cache.keep_plan(self._shortcut_key(), shortcut)
+        return output if dtype == result_dtype else output.to(result_dtype)
+
+    def _shortcut_key(self) -> Hashable:
+        """A later layer may get this one's id, and packed bytes do not tell their shape."""
+        return id(self), self.format, self.constant_weight, self._packing
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, format={self.format}, bias={self.bias is not None}"
@@ -167,9 +211,10 @@ class Linear(nn.Module):
     def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
         """Codes go only with their scales, though load_state_dict would take either alone, and convert it."""
         state, prefix = args[:2]
-        own = {prefix + name: getattr(self, name) for name in ("weight", "scales", "global_scale")}
-        if any(name in state for name in own):
-            for name, tensor in own.items():
+        names = "weight", "scales", "global_scale", "zero_points"
+        if any(prefix + name in state for name in names):
+            rows = self._as_rows()
+            for name, tensor in ((prefix + name, getattr(rows, name, None)) for name in names):
                 if _layout_of(state.get(name)) != _layout_of(tensor):
                     raise RuntimeError(
                         f"{name} is {_layout_of(state.get(name))} in the state, but {_layout_of(tensor)} in this "
@@ -183,9 +228,9 @@ class Linear(nn.Module):
         def keeping_bits(tensor: Tensor) -> Tensor:
             if tensor is self.bias:
                 return fn(tensor)
-            return fn(tensor.view(torch.int32 if tensor.itemsize == 4 else torch.uint8)).view(tensor.dtype)
+            return fn(tensor.view({4: torch.int32, 2: torch.int16, 1: torch.uint8}[tensor.itemsize])).view(tensor.dtype)
 
-        nn.Module._apply(self, keeping_bits, recurse)
+        super()._apply(keeping_bits, recurse)
         return self
 
 

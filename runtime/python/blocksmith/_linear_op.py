@@ -19,8 +19,8 @@ from ._formats import FLOAT_NAMES, check_choice, operand_formats
 from ._kernel import check_factors, renamed
 from ._layer import ALIGNMENT, Launches, Layer, Prologue, Views
 from ._op import Op, Run
-from ._scaled import bias_view, check_microscaled, global_scale_view
-from ._views import View, check_dimensions, check_dtype, check_shape, elements, matrix, scales, vectors, wrong_strides
+from ._scaled import bias_view, check_microscaled, global_scale_view, weight_scales_view, weight_view
+from ._views import View, check_dimensions, check_dtype, check_shape, matrix, vectors, wrong_strides
 
 _ARGUMENTS = {"a": "input", "b": "weight", "b_scales": "scales", "c": "bias"}  # by their roles
 
@@ -61,22 +61,27 @@ def _check_weights(
     input_scale: Tensor | None,
     format: str,
     out_dtype: torch.dtype,
+    *packing: Any,
 ) -> tuple[View, Views]:
-    """The view of the weight, and those of all its tensors by their roles."""
+    """The view of the weight, and those of all its tensors by their roles. `packing` is for weight_view."""
     b_format = operand_formats(format)[1]
     check_choice("out_dtype", out_dtype, FLOAT_NAMES)
     check_dimensions("weight", weight, 2)
-    b = elements("weight", weight, b_format)
+    b = weight_view("weight", weight, format, *packing)
     check_microscaled(b, b, b_format)
     if input_scale is not None:
         check_dtype("input_scale", input_scale, torch.float32)
         vectors("input_scale", input_scale, None, 1)
     return b, {
         "b": b,
-        "b_scales": scales("scales", weight_scales, b_format, b, "row"),
+        "b_scales": weight_scales_view("scales", weight_scales, b_format, b, "row"),
         "c": bias_view(bias, b, out_dtype),
         "global_scale": global_scale_view(global_scale, b, b_format),
     }
+
+
+def _new_output(input: Tensor, weight: Tensor, packed_rows: int | None, dtype: torch.dtype) -> Tensor:
+    return input.new_empty((input.size(0), weight.size(0) if packed_rows is None else packed_rows), dtype=dtype)
 
 
 # ---- linear
@@ -95,14 +100,17 @@ def _plan(
     batch_invariant: bool,
     prefers_column_scales: bool,
     max_rows: int,
+    packed_rows: int | None,
+    has_zero_points: bool,
     _: None,
 ) -> Run:
     a_format = operand_formats(format)[0]
     check_dtype("input", input, *(FLOAT_NAMES if a_format.scale else [a_format.element]))
     a = _rows("input", input)
-    b, weights = _check_weights(weight, weight_scales, bias, global_scale, input_scale, format, out_dtype)
+    packing = a.columns, packed_rows, has_zero_points
+    b, weights = _check_weights(weight, weight_scales, bias, global_scale, input_scale, format, out_dtype, *packing)
     check_factors(a, b)
-    if b.layout != "row":
+    if b.layout == "column":
         return lambda input, weight, *rest: linear.run(input, weight.contiguous(), *rest)
     if _needs_copy(a):
         return lambda input, *rest: linear.run(_row_major(input), *rest)
@@ -110,6 +118,7 @@ def _plan(
         return lambda input, weight, scales, *rest: linear.run(input, weight, _row_major(scales), *rest)
     n, k, options = b.rows, b.columns, (constant_weight, batch_invariant, prefers_column_scales, b.is_aligned)
     layer = Layer(format, n, k, input.dtype, out_dtype, bias is not None, input_scale is not None, *options)
+    layer = replace(layer, is_packed=packed_rows is not None, has_zero_points=has_zero_points)
     by_doubling = _ByDoubling(partial(_layer.load, layer, {"a": a}, weights, input.device))
     strides, index = (n, 1), input.device.index
 
@@ -138,9 +147,9 @@ linear: Op = Op(
     "linear",
     "Tensor input, Tensor weight, Tensor? scales, Tensor? bias, Tensor? global_scale, Tensor? input_scale, "
     "str format, ScalarType out_dtype, bool constant_weight, bool batch_invariant, bool prefers_column_scales, "
-    "SymInt max_rows",
+    "SymInt max_rows, SymInt? packed_rows, bool has_zero_points",
     _plan,
-    lambda input, weight, *rest: input.new_empty((input.size(0), weight.size(0)), dtype=rest[5]),
+    lambda input, weight, *rest: _new_output(input, weight, rest[-2], rest[5]),
     any_rows=1,
 )
 
@@ -153,7 +162,7 @@ def _plan_fused(
     residual: Tensor | None,
     norm_weight: Tensor | None,
     weight: Tensor,
-    weight_scales: Tensor,
+    weight_scales: Tensor | None,
     bias: Tensor | None,
     global_scale: Tensor | None,
     input_scale: Tensor | None,
@@ -162,14 +171,17 @@ def _plan_fused(
     activation: str,
     batch_invariant: bool,
     max_rows: int,
+    packed_rows: int | None,
+    has_zero_points: bool,
     *_: None,
 ) -> Run:
     dtype, index = input.dtype, input.device.index
     check_dtype("input", input, torch.bfloat16, torch.float16)
     a = _rows("input", input)
-    b, weights = _check_weights(weight, weight_scales, bias, global_scale, input_scale, format, dtype)
+    packing = a.columns // (2 if activation else 1), packed_rows, has_zero_points
+    b, weights = _check_weights(weight, weight_scales, bias, global_scale, input_scale, format, dtype, *packing)
     check_factors(a, replace(b, columns=2 * b.columns) if activation else b)
-    if not (b.rows and b.columns and weight.is_contiguous() and weight_scales.is_contiguous()):
+    if not (b.rows and b.columns and all(x is None or x.is_contiguous() for x in (weight, weight_scales))):
         raise wrong_strides("weight", weight, "contiguous, as must its scales, and not empty")
     if _needs_copy(a):
         return lambda input, *rest: fused_linear.run(_row_major(input), *rest)
@@ -185,7 +197,7 @@ def _plan_fused(
         inputs |= {"residual": added, "new_residual": View("new_residual", rows=2, columns=k, row_stride=k)}
     prologue = Prologue("" if norm_weight is None else "rms", residual is not None, activation)
     options = bias is not None, input_scale is not None, True, batch_invariant, True, b.is_aligned, prologue
-    layer = Layer(format, n, k, dtype, dtype, *options)
+    layer = Layer(format, n, k, dtype, dtype, *options, packed_rows is not None, has_zero_points)
     by_doubling = _ByDoubling(partial(_layer.load, layer, inputs, weights, input.device, epsilon=epsilon))
 
     def run(input: Tensor, residual: Tensor | None, norm_weight: Tensor | None, *rest: Any) -> list[Tensor]:
@@ -208,15 +220,15 @@ def _plan_fused(
 
 
 def _fake_fused(input: Tensor, residual: Tensor | None, _: Any, weight: Tensor, *rest: Any) -> list[Tensor]:
-    out = input.new_empty((input.size(0), weight.size(0)))
+    out = _new_output(input, weight, rest[-2], input.dtype)
     return [out] if residual is None else [out, input.new_empty(input.shape)]
 
 
 fused_linear: Op = Op(
     "fused_linear",
-    "Tensor input, Tensor? residual, Tensor? norm_weight, Tensor weight, Tensor scales, Tensor? bias, "
+    "Tensor input, Tensor? residual, Tensor? norm_weight, Tensor weight, Tensor? scales, Tensor? bias, "
     "Tensor? global_scale, Tensor? input_scale, str format, float epsilon, str activation, bool batch_invariant, "
-    "SymInt max_rows",
+    "SymInt max_rows, SymInt? packed_rows, bool has_zero_points",
     _plan_fused,
     _fake_fused,
     outputs=("out", "new_residual"),

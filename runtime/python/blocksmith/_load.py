@@ -30,7 +30,7 @@ def load_checkpoint(
     """
     checkpoint = _read_folder(Path(folder))
     skipped = matching(skip, {*map(parent_of, checkpoint), *dict(model.named_modules(remove_duplicate=False))})
-    layers = plan_swap(model, format, checkpoint, skipped)
+    layers = plan_swap(model, format, checkpoint, skipped, _gptq_format_of(Path(folder)))
     others = {
         name: tensor
         for name, tensor in checkpoint.items()
@@ -44,6 +44,15 @@ def load_checkpoint(
         owner, _, leaf = name.rpartition(".")
         setattr(model.get_submodule(owner), leaf, tensor)
     return list(layers)
+
+
+def _gptq_format_of(folder: Path) -> str | None:
+    for file in folder / "config.json", folder / "quantize_config.json":
+        config = json.loads(file.read_bytes()) if file.exists() else {}
+        config = config.get("quantization_config") or config
+        if config.get("quant_method") == "gptq" or "desc_act" in config:
+            return str(config.get("checkpoint_format", "gptq"))
+    return None
 
 
 def _read_folder(folder: Path) -> dict[str, Tensor]:

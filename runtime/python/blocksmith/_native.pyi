@@ -17,6 +17,7 @@ def prepare(cache: Cache, problem: str, min_m: int, max_m: int, may_compile: boo
 def describe(gemm: Gemm, m: int, /) -> tuple[str, int, int]:
     """The config, the bsm_origin, and the M that it was chosen for."""
 
+def packed_bytes(problem: str, /) -> int: ...
 def role_names() -> tuple[str, ...]:
     """The fields of bsm_operands that hold an address, in the order that `bind` takes them."""
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple, cast
+from typing import Any, Literal, NamedTuple, cast, overload
 
 import torch
 from torch import Tensor
@@ -15,6 +15,7 @@ from ._formats import FLOAT_NAMES, TILE_ROWS, WHOLE, Format, check_choice, forma
 from ._kernel import Kernel
 from ._op import Op, Run
 from ._views import View, check_dtype, check_shape, check_stored_as, elements, matrix, scales, vectors, wrong_strides
+from ._weights import Weights, dequantize_int4, quantize_int4
 
 
 class Quantized(NamedTuple):
@@ -23,7 +24,11 @@ class Quantized(NamedTuple):
     global_scale: Tensor | None  # of NVFP4
 
 
-def quantize(
+@overload
+def quantize(input: Tensor, format: str, *, zero_points: Literal[True]) -> Weights: ...
+@overload
+def quantize(input: Tensor, format: str, **options: Any) -> Quantized: ...
+def quantize(  # type: ignore[misc]
     input: Tensor,
     format: str,
     *,
@@ -33,8 +38,9 @@ def quantize(
     pow2_scales: bool = False,
     inverse_global: bool = False,
     shuffled: bool = False,
-) -> Quantized:
-    """Quantizes along the last dimension. FP4 codes come two to a uint8.
+    zero_points: bool = False,
+) -> Quantized | Weights:
+    """Quantizes along the last dimension. 4-bit codes come two to a uint8.
 
     Args:
         format: Here "fp8-block" has a scale for each 128x128, as weights do. Activations take "fp8-1x128".
@@ -46,7 +52,11 @@ def quantize(
         pow2_scales: Round float32 scales up to powers of two.
         inverse_global: The global scale divides (2688 / amax), as in SGLang. Otherwise it multiplies.
         shuffled: Write the rows and their scales in TensorRT-LLM's order.
+        zero_points: Give each INT4 scale a zero point. The result then has those in place of a global scale.
     """
+    if _is_int4(format, zero_points, scale is not None, scale_layout != "row", rounding not in (None, "divide"), pow2_scales, inverse_global, shuffled):
+        weights = quantize_int4(input, format, zero_points)
+        return weights if zero_points else Quantized(weights.data, cast(Tensor, weights.scales), None)
     rounding = "" if rounding is None else rounding
     options = format, scale_layout, rounding, scale is not None, pow2_scales, inverse_global, shuffled
     data, *computed = quantize_op(input, scale, *options, None, None)
@@ -64,17 +74,32 @@ def dequantize(
     inverse_global: bool = False,
     shuffled: bool = False,
     out_dtype: torch.dtype = torch.bfloat16,
+    zero_points: Tensor | None = None,
 ) -> Tensor:
-    """The values that the result of `quantize` stands for."""
+    """The values that the result of `quantize` stands for. Those of INT4 have the type of its scales at first."""
+    if _is_int4(format, zero_points is not None, global_scale is not None, scale_layout != "row", inverse_global, shuffled):
+        check_choice("out_dtype", out_dtype, FLOAT_NAMES)
+        return dequantize_int4(data, scales, zero_points, format).to(out_dtype)
     return cast(
         Tensor, _dequantize(data, scales, global_scale, format, scale_layout, inverse_global, shuffled, out_dtype, None)
     )
+
+
+def _is_int4(format: str, has_zero_points: bool, *other_options: bool) -> bool:
+    is_int4 = isinstance(format, str) and format_named(format).is_int4
+    if has_zero_points and not is_int4:
+        raise ValueError(f"zero_points are for INT4, not {format}")
+    if is_int4 and any(other_options):
+        raise ValueError(f"{format} lies in plain rows and has one rounding, so its only option is zero_points")
+    return is_int4
 
 
 def _scaled_format(name: str) -> Format:
     format = format_named(name)
     if format.scale is None:
         raise ValueError(f"format is {name}, which is not quantized")
+    if format.is_int4:
+        raise ValueError(f"format is {name}, which is only for weights")
     return format
 
 

@@ -7,10 +7,11 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from ._formats import E2M1_PAIR, E4M3, E5M2, E8M0, FORMATS, WHOLE, Format, dtype_name, operand_formats
+from ._formats import E2M1_PAIR, E4M3, E5M2, E8M0, FORMATS, WHOLE, Format, dtype_name, needs_packing, operand_formats
 from ._kernel import Product, check_factors
 from ._op import Op, Run
 from ._views import View, check_dimensions, check_dtype, elements, matrix, scales, vectors
+from ._weights import Packed, packed_view
 
 
 def scaled_mm(
@@ -32,7 +33,7 @@ def scaled_mm(
 
 def gemm(
     a: Tensor,
-    b: Tensor,
+    b: Tensor | Packed,
     a_scales: Tensor | None,
     b_scales: Tensor | None,
     format: str,
@@ -57,6 +58,7 @@ def gemm(
     """a[M, K] times the transpose of b[N, K], in any quantized format, for one b or for a stack of experts.
 
     Args:
+        b: A tensor, or what `pack` gave. Scales that were packed with it are None here.
         format: Such as "fp8-block", "nvfp4" or "bf16:mxfp4". A 16-bit operand's scales are None.
         a_scale_layout, b_scale_layout: The scale_layout that `quantize` was given. Float32 scales need none, as their
             strides tell.
@@ -74,9 +76,25 @@ def gemm(
         out_dtype: By default that of out, else float16 for a float16 a, else bfloat16.
         activation: "relu", "relu2", "silu", "gelu" or "gelu_tanh", applied in fp32 after the bias.
     """
+    packing: tuple[int | None, bool] = None, False
+    if isinstance(b, Packed):
+        _check_packed(a, b, format, _result_type(a, out_dtype, out))
+        b, packing = b.data, (b.n, b.has_zero_points)
     tensors = a, b, a_scales, b_scales, bias, global_scale, indices, counts, offsets
     options = format, a_scale_layout, b_scale_layout, expected_m, load, shuffled_b, constant_b, fast_accum
-    return cast(Tensor, _gemm(*tensors, *options, batch_invariant, activation, out_dtype, out))
+    return cast(Tensor, _gemm(*tensors, *options, batch_invariant, activation, *packing, out_dtype, out))
+
+
+def _check_packed(a: Tensor, b: Packed, format: str, out_dtype: torch.dtype) -> None:
+    """The op sees only the size of the packed bytes."""
+    (a_format, b_format), (packed_a, packed_b) = operand_formats(format), operand_formats(b.format)
+    if b_format is not packed_b or a_format.element.itemsize != packed_a.element.itemsize:
+        raise ValueError(f"b was packed for {b.format}, not for {format}")
+    if a.dim() and a.size(-1) != b.k:
+        raise ValueError(f"a has {a.size(-1)} elements along K, but b has {b.k}")
+    wanted = a_format.element if a_format.scale is None else torch.float16 if out_dtype == torch.float16 else torch.bfloat16
+    if b_format.is_int4 and b.scale_dtype != wanted:
+        raise TypeError(f"b was packed with {b.scale_dtype} scales, but this product needs {wanted} ones")
 
 
 def check_no_scale_result(scale_result: Tensor | None) -> None:
@@ -98,14 +116,31 @@ def bias_view(bias: Tensor | None, b: View, dtype: torch.dtype) -> View | None:
     return vectors("bias", bias, b.groups, b.rows)
 
 
+def weight_view(name: str, data: Tensor, format: str, k: int, packed_rows: int | None, has_zero_points: bool) -> View:
+    """`k` is that of A, by which packed bytes are read."""
+    if packed_rows is not None:
+        return packed_view(name, data, format, packed_rows, k, has_zero_points)
+    if needs_packing(format):
+        raise ValueError(f"{format} needs packed weights, which blocksmith.pack makes")
+    return elements(name, data, operand_formats(format)[1])
+
+
+def weight_scales_view(name: str, tensor: Tensor | None, format: Format, b: View, layout: str) -> View | None:
+    if b.layout != "packed" or not format.packs_scales:
+        return scales(name, tensor, format, b, layout)
+    if tensor is not None:
+        raise ValueError(f"{name} must be None, as they are packed into {b.name}")
+    return None
+
+
 def check_microscaled(a: View, b: View, format: Format) -> None:
     """These formats have no slow path for what is unaligned."""
-    if format.scale not in (E8M0, E4M3):
+    if format.scale not in (E8M0, E4M3) and b.layout != "packed":
         return
     for view in (a, b):
         if view.columns % 32:
             raise ValueError(f"{view.name} has {view.columns} elements along K; {format.name} needs a multiple of 32")
-        if view.layout != "row" or not view.is_aligned:
+        if view.layout not in ("row", "packed") or not view.is_aligned:
             raise ValueError(f"{view.name} must be contiguous along K, in lines that start on multiples of 16 bytes")
 
 
@@ -232,6 +267,8 @@ def _plan_gemm(
     fast_accum: bool,
     batch_invariant: bool,
     activation: str | None,
+    packed_rows: int | None,
+    has_zero_points: bool,
     out_dtype: torch.dtype | None,
     out: Tensor | None,
 ) -> Run:
@@ -251,7 +288,10 @@ def _plan_gemm(
     check_dimensions("a", a_data, 2 if counts is None else 3)
     check_dimensions("b", b_data, 3 if routings else 2)
     a_format, b_format = operand_formats(format)
-    a, b = elements("a", a_data, a_format), elements("b", b_data, b_format)
+    if shuffled_b and packed_rows is not None:
+        raise ValueError("a packed b is not shuffled; give that option to pack")
+    a = elements("a", a_data, a_format)
+    b = weight_view("b", b_data, format, a.columns, packed_rows, has_zero_points)
     check_factors(a, b)
     check_microscaled(a, b, b_format)
     dtype = _result_type(a_data, out_dtype, out)
@@ -259,11 +299,11 @@ def _plan_gemm(
         "a": a,
         "b": b,
         "a_scales": scales("a_scales", a_scales, a_format, a, a_scale_layout),
-        "b_scales": scales("b_scales", b_scales, b_format, b, b_scale_layout),
+        "b_scales": weight_scales_view("b_scales", b_scales, b_format, b, b_scale_layout),
         "c": bias_view(bias, b, dtype),
         "global_scale": global_scale_view(global_scale, b, b_format),
     }
-    op = "scaled_mm"
+    op = "scaled_mm" if b_format.scale or packed_rows is None else "mm" if bias is None else "addmm"
     if routings:
         op, name, routing = routings[0]
         views["routing"] = routing_view(name, routing, a.rows if routing is indices else b.groups or 0)
@@ -278,6 +318,7 @@ def _plan_gemm(
         capacity=0 if counts is None else a.rows,
         bias="" if bias is None else "vector",
         b_layout="shuffled" if shuffled_b else b.layout or "",
+        zero_points=int(has_zero_points),
         constant_b=int(constant_b),
         fast_accum=int(fast_accum),
         batch_invariant=int(batch_invariant),
@@ -296,7 +337,8 @@ def routing_view(name: str, routing: Tensor, length: int) -> View:
 
 
 def _fake_gemm(a: Tensor, b: Tensor, *rest: object) -> Tensor:
-    return a.new_empty((*a.shape[:-1], b.size(-2)), dtype=_result_type(a, cast("torch.dtype | None", rest[-1])))
+    n = b.size(-2) if rest[-3] is None else cast(int, rest[-3])
+    return a.new_empty((*a.shape[:-1], n), dtype=_result_type(a, cast("torch.dtype | None", rest[-1])))
 
 
 _scaled_mm: Op = Op(
@@ -311,7 +353,7 @@ _gemm = Op(
     "Tensor a, Tensor b, Tensor? a_scales, Tensor? b_scales, Tensor? bias, Tensor? global_scale, Tensor? indices, "
     "Tensor? counts, Tensor? offsets, str format, str a_scale_layout, str b_scale_layout, SymInt? expected_m, "
     "str? load, bool shuffled_b, bool constant_b, bool fast_accum, bool batch_invariant, str? activation, "
-    "ScalarType? out_dtype",
+    "SymInt? packed_rows, bool has_zero_points, ScalarType? out_dtype",
     _plan_gemm,
     _fake_gemm,
 )

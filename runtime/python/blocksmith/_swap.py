@@ -19,6 +19,7 @@ def swap_linears(
     *,
     checkpoint: Mapping[str, Tensor] | None = None,
     skip: Iterable[str] = (),
+    gptq_format: str | None = None,
 ) -> list[str]:
     """Replaces a model's nn.Linear layers, and gives their names. If one cannot be replaced, none is.
 
@@ -27,18 +28,19 @@ def swap_linears(
         checkpoint: Take the layers from it, and leave alone those that it does not hold quantized. Each of its
             quantized weights must find a layer, or be skipped.
         skip: Patterns for the names of layers to leave alone, such as "lm_head" or "*.gate".
+        gptq_format: As in Linear.from_checkpoint.
     """
     if format is None and checkpoint is None:
         raise ValueError("give a format or a checkpoint")
     skipped = matching(skip, {*_linears_of(model), *map(parent_of, checkpoint or ())})
-    replacements = plan_swap(model, format, checkpoint, skipped)
+    replacements = plan_swap(model, format, checkpoint, skipped, gptq_format)
     for name, layer in replacements.items():
         model.set_submodule(name, layer)
     return list(replacements)
 
 
 def plan_swap(
-    model: nn.Module, format: str | None, checkpoint: Mapping[str, Tensor] | None, skipped: Container[str]
+    model: nn.Module, format: str | None, checkpoint: Mapping[str, Tensor] | None, skipped: Container[str], gptq_format: str | None
 ) -> dict[str, Linear]:
     """Makes the new layers, and leaves the model as it is."""
     if type(model) is nn.Linear:
@@ -51,7 +53,7 @@ def plan_swap(
     for name in chosen:
         try:
             if layers[name] not in replacements:
-                replacements[layers[name]] = _replacement(layers[name], name, format, stored[name] if stored else None)
+                replacements[layers[name]] = _replacement(layers[name], name, format, stored[name] if stored else None, gptq_format)
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name}: {error}") from None
     return {name: replacements[layers[name]] for name in chosen}
@@ -103,13 +105,13 @@ def _quantized_layers(
     return {owner: {name: checkpoint[name] for name in names_under[owner]} for owner in quantized}
 
 
-def _replacement(layer: nn.Linear, name: str, format: str | None, tensors: Mapping[str, Tensor] | None) -> Linear:
+def _replacement(layer: nn.Linear, name: str, format: str | None, tensors: Mapping[str, Tensor] | None, gptq_format: str | None) -> Linear:
     if layer._forward_pre_hooks or layer._forward_hooks or "forward" in vars(layer):
         raise ValueError("the layer has hooks, which would be lost; add them after the swap, or skip it")
     if tensors is None:
         return Linear.from_linear(layer, format or "")
     device = None if layer.weight.is_meta else layer.weight.device
-    loaded = Linear.from_checkpoint(tensors, name, format, dtype=layer.weight.dtype, device=device)
+    loaded = Linear.from_checkpoint(tensors, name, format, dtype=layer.weight.dtype, device=device, gptq_format=gptq_format)
     shape = [loaded.out_features, loaded.in_features]
     if shape != list(layer.weight.shape):
         raise ValueError(f"the checkpoint's weight stands for {shape}, but the layer's is {list(layer.weight.shape)}")

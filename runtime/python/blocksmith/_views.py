@@ -128,8 +128,9 @@ def scales(
     if tensor is None:
         raise ValueError(f"{name} is missing; {of.name} is {format.name}")
     check_stored_as(name, tensor, format.scale)
-    is_micro = format.scale != torch.float32
-    check_choice(f"the layout of {name}", layout, ["row", *TILE_ROWS] if is_micro else ["row", "column"])
+    is_micro = format.packs_scales
+    layouts = ["row"] if format.is_int4 else ["row", *TILE_ROWS] if is_micro else ["row", "column"]
+    check_choice(f"the layout of {name}", layout, layouts)
     rows, columns = format.scale_shape(of.rows, of.columns)
     if layout in TILE_ROWS:
         rows, columns = tiled_shape(rows, columns, layout)

@@ -1,7 +1,7 @@
 // The main loop for packed weights. They come by plain bulk copies, and the math warps decode them in registers, from
 // which wgmma takes its rows. Their order of K is wgmma's own, so A comes by TMA as it is.
 //
-// A stage holds STAGE_HALVES halves of a packed step for each strip, behind that step's scales.
+// For each strip, a stage holds a packed step, or one half with its scales.
 #ifndef BSM_SM90_MAINLOOPS_PACKED_CUH
 #define BSM_SM90_MAINLOOPS_PACKED_CUH
 
@@ -10,6 +10,9 @@
 
 constexpr int STRIPS = B::EXTENT / packed::STRIP_ROWS, STRIP_PITCH = packed::STRIP_ROWS * B::ROW_BYTES;
 constexpr int STAGE_FRAGMENTS = STAGE_HALVES * packed::HALF_FRAGMENTS;
+
+// The bytes of a half with its scales.
+constexpr int HALF_RUN = packed::HALF_BYTES + packed::STEP_SCALE_BYTES / packed::BLOCKS;
 
 DEVICE const u8 *strip_of(const Args &args, const Tile &tile, u32 row) {
     const bsm_view &b = args.operands[1];
@@ -26,22 +29,22 @@ class StripLoader {
 
     // Calls copy(offset within the stage, address, bytes).
     template <class Copy> DEVICE void for_each_run(int step, Copy copy) const {
-        using packed::CODES_AT, packed::HALF_BYTES;
+        using packed::HALF_BYTES, packed::STEP_BYTES;
         const u32 half = first_half + step * STAGE_HALVES;
         const u8 *from = first + i64(half / 2) * packed::STEP_BYTES;
 #pragma unroll
         for (int strip = 0; strip < STRIPS; strip++, from += args.operands[1].row_stride) {
             const u32 to = B::AT + strip * STRIP_PITCH;
             if (strip >= strips) break;
-            if (STAGE_HALVES == 1 && half % 2) {
-                if (CODES_AT > 0) copy(to, from, CODES_AT);
-                copy(to + CODES_AT, from + CODES_AT + HALF_BYTES, HALF_BYTES);
-            } else if (STAGE_HALVES == 2 && (half + 1) * packed::HALF_K >= args.sides[2]) {
-                // A missing half meets zeros of A, but stale bytes could be NaN. The first half takes its place.
-                copy(to, from, CODES_AT + HALF_BYTES);
-                copy(to + CODES_AT + HALF_BYTES, from + CODES_AT, HALF_BYTES);
-            } else {
-                copy(to, from, CODES_AT + STAGE_HALVES * HALF_BYTES);
+            if (STAGE_HALVES == 1) { // a second half lands as it lies, less the first one's codes
+                const u32 skipped = half % 2 * (STEP_BYTES - HALF_RUN);
+                copy(to + skipped - half % 2 * HALF_BYTES, from + skipped, HALF_RUN);
+            } else if ((half + 1) * packed::HALF_K < args.sides[2]) {
+                copy(to, from, STEP_BYTES);
+            } else { // A missing half meets zeros of A, but stale bytes could be NaN. The first half takes its place.
+                copy(to, from, STEP_BYTES / 2);
+                if (packed::HAS_STEP_SCALES) copy(to + STEP_BYTES / 2, from + HALF_BYTES, packed::STEP_SCALE_BYTES / 2);
+                copy(to + packed::SECOND_HALF_AT, from, HALF_BYTES);
             }
         }
     }
@@ -53,7 +56,7 @@ class StripLoader {
 
     static DEVICE void prefetch_maps(const Args &) {}
 
-    DEVICE u32 bytes() const { return strips * (packed::CODES_AT + STAGE_HALVES * packed::HALF_BYTES); }
+    DEVICE u32 bytes() const { return strips * (STAGE_HALVES == 1 ? HALF_RUN : packed::STEP_BYTES); }
 
     DEVICE void load(int step, const Pipeline &stage) const {
         for_each_run(step, [&](u32 offset, const u8 *from, u32 bytes) {
@@ -75,21 +78,21 @@ class StripLoader {
 class SlabReader {
     static constexpr bool IS_DECODED = WEIGHT_TYPE != FRAGMENT_TYPE;
 
-    const Tile &tile;
     u32 slab, strip_at, codes_at;
+    u32 own_half; // of a stage that holds only one
     packed::Scales scales, of_rows[ROW_BLOCKS];
     u32 codes[STAGE_HALVES][packed::HALF_WORDS];
     Decoder decoder;
 
     DEVICE void read_unit(int first_word, u32 *to) const {
         const int half = first_word / packed::HALF_WORDS, word = first_word % packed::HALF_WORDS;
-        const uint4 unit = load_shared_words(codes_at + half * packed::HALF_BYTES + word / 4 * packed::LOAD_BYTES);
+        const uint4 unit = load_shared_words(codes_at + half * packed::SECOND_HALF_AT + word / 4 * packed::LOAD_BYTES);
         to[0] = unit.x, to[1] = unit.y, to[2] = unit.z, to[3] = unit.w;
     }
 
   public:
     DEVICE SlabReader(const Args &args, const Tile &tile, const MathWarp &warp)
-        : tile(tile), slab(warp.index % 4), strip_at(B::AT + warp.block_row(0) / packed::STRIP_ROWS * STRIP_PITCH) {
+        : slab(warp.index % 4), strip_at(B::AT + warp.block_row(0) / packed::STRIP_ROWS * STRIP_PITCH), own_half(~tile.first_step & 1) {
 #pragma unroll
         for (int block = 0; block < ROW_BLOCKS && !packed::HAS_STEP_SCALES && tile.steps > 0; block++) {
             const u8 *strip = strip_of(args, tile, min(tile.first[1] + int(warp.block_row(block)), args.sides[1] - 1));
@@ -98,20 +101,22 @@ class SlabReader {
     }
 
     DEVICE void read(const Pipeline &stage, int block) {
-        if (block == 0) stage.wait_until_full();
+        if (block == 0) stage.wait_until_full(), own_half ^= 1;
+        const bool starts_with_scales = STAGE_HALVES == 1 && own_half;
         const u32 strip = stage.tiles() + strip_at + block * STRIP_PITCH;
-        codes_at = strip + packed::CODES_AT + slab * packed::SLAB_BYTES + 16 * lane();
-        scales = packed::HAS_STEP_SCALES ? packed::Scales::of(packed::InSharedMemory{strip}, slab, lane()) : of_rows[block];
+        const packed::InSharedMemory of_step = {strip + (starts_with_scales ? 0 : packed::HALF_BYTES)};
+        codes_at = strip + starts_with_scales * packed::STEP_SCALE_BYTES + slab * packed::SLAB_BYTES + 16 * lane();
+        scales = packed::HAS_STEP_SCALES ? packed::Scales::of(of_step, slab, lane()) : of_rows[block];
 #pragma unroll
         for (int word = 0; word < STAGE_HALVES * packed::HALF_WORDS && IS_DECODED; word += 4)
             read_unit(word, &codes[word / packed::HALF_WORDS][word % packed::HALF_WORDS]);
     }
 
-    template <int COUNT> DEVICE void decode(int step, int first, packed::Fragment (&fragments)[COUNT]) {
+    template <int COUNT> DEVICE void decode(int first, packed::Fragment (&fragments)[COUNT]) {
         if (first == 0) decoder = Decoder(scales);
 #pragma unroll
         for (int i = 0, number = first; i < COUNT; i++, number++) {
-            const int own = number / packed::HALF_FRAGMENTS, half = STAGE_HALVES == 1 ? (tile.first_step + step) & 1 : own;
+            const int own = number / packed::HALF_FRAGMENTS, half = STAGE_HALVES == 1 ? own_half : own;
             if (IS_DECODED)
                 packed::decode(decoder, codes[own], half, number % packed::HALF_FRAGMENTS, fragments[i]);
             else
@@ -147,7 +152,7 @@ DEVICE void sum_directly(const Tile &tile, SlabReader &reader, Accumulator &sum,
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
             const int block = pass / 2, batch = pass % 2;
-            reader.decode(step, batch * BATCH, fragments[batch]);
+            reader.decode(batch * BATCH, fragments[batch]);
             if (pass == PASSES - 1) pipeline.advance();
             if (batch == 1 && (pass < PASSES - 1 || step + 1 < tile.steps)) reader.read(pipeline, (block + 1) % ROW_BLOCKS);
             mma_fence();
@@ -172,7 +177,7 @@ template <int BATCH> DEVICE void sum_with_promotion(const Tile &tile, SlabReader
     packed::Fragment fragments[CHAIN][BATCH];
     float2 row_scales[CHAIN];
     const auto decode = [&](int turn) {
-        reader.decode(0, turn % BATCHES * BATCH, fragments[turn % CHAIN]);
+        reader.decode(turn % BATCHES * BATCH, fragments[turn % CHAIN]);
         row_scales[turn % CHAIN] = reader.row_scales();
     };
     const auto sum_step = [&](int first_turn, bool is_last) {

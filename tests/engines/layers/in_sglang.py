@@ -30,7 +30,7 @@ LOGGER, PLUGIN_GROUP = "sglang.blocksmith", "sglang.srt.plugins"
 FUSED_FAMILY = None  # we leave its norms and gates alone
 FAMILY = "Qwen3"  # its Llama passes over block scales
 # It refuses these configs with or without us.
-UNKNOWN_KINDS = {"ct-mxfp8", "ct-mxfp4", "ct-nvfp4-a16"}
+UNKNOWN_KINDS = {"ct-mxfp8", "ct-mxfp4", "ct-nvfp4-a16", "ct-int4-fp8"}
 UNKNOWN_KINDS |= {f"modelopt-{name}" for name in ("row", "block", "mxfp8", "nvfp4-a16")}
 
 qwen3.get_rope = lambda *args, **kwargs: None  # which needs SGLang's own kernels

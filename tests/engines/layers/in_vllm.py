@@ -29,7 +29,8 @@ load_general_plugins()
 LOGGER, PLUGIN_GROUP = "vllm.blocksmith", "vllm.general_plugins"
 FUSED_FAMILY = "Mistral"  # 0.35 runs Llama on transformers' code, whose blocks we leave whole
 FAMILY = "Llama"  # its Qwen3 has no bias on a layer that is cut along K
-UNKNOWN_KINDS = ("mxfp8",)  # only its MiniMax models know these tensors' names
+# Only its MiniMax models know the names of the first one's tensors.
+UNKNOWN_KINDS = "mxfp8", "gptq-asymmetric", "gptq-v2", "w4afp8"
 
 
 @functools.cache

@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+from dataclasses import replace
 
 import pytest
 import torch
@@ -11,7 +12,7 @@ import _blocksmith_cli
 import blocksmith
 import checkpoints
 from blocksmith import _cache, _native
-from blocksmith._plugins import hooks, kernels
+from blocksmith._plugins import hooks, kernels, parameters, takeover
 from checkpoints import KINDS, STATIC_INPUT_SCALE
 from reference import assert_product, decode, normal, same_bits, scalar
 
@@ -85,7 +86,7 @@ def test_every_layer_of_a_checkpoint_is_ours_and_right(engine, name, tmp_path, l
 
 
 # With an inner size of 384, each rank's 192 cut a block: along N in gate and up, and along K in down.
-@pytest.mark.parametrize("name", ["fp8-block", "ct-block", "fp8-static", "ct-nvfp4", "modelopt-nvfp4", "bf16"])
+@pytest.mark.parametrize("name", ["fp8-block", "ct-block", "fp8-static", "ct-nvfp4", "modelopt-nvfp4", "bf16", "ct-block-a16", "ct-int4-row", "ct-int4-zero-points", "awq", "gptq"])
 def test_each_rank_multiplies_by_its_share(engine, name, tmp_path, log):
     checkpoint = write(engine, tmp_path, name, inner=384, attention_bias=True)
     for rank in range(2):
@@ -93,7 +94,7 @@ def test_each_rank_multiplies_by_its_share(engine, name, tmp_path, log):
     assert [line.endswith("and left 0") for line in log] == [True, True]
 
 
-@pytest.mark.parametrize("name", ["fp8-block", "fp8-tensor", "fp8-static", "ct-nvfp4", "bf16"])
+@pytest.mark.parametrize("name", ["fp8-block", "fp8-tensor", "fp8-static", "ct-nvfp4", "bf16", "awq", "ct-int4"])
 def test_reloaded_weights_are_served(engine, name, tmp_path):
     first = write(engine, tmp_path / "first", name, inner=384)
     second = write(engine, tmp_path / "second", name, inner=384, seed=1)
@@ -103,6 +104,31 @@ def test_reloaded_weights_are_served(engine, name, tmp_path):
     engine.reload(model, second.tensors.items())
     check_layers(model, second, 2, 1)
     assert {name: parameter.data_ptr() for name, parameter in model.named_parameters()} == addresses
+
+
+def test_a_packed_weight_is_held_once_and_follows_its_loaders(engine, tmp_path):
+    first, second = (write(engine, tmp_path / str(seed), "awq", seed=seed) for seed in (0, 1))
+    model = engine.load(first.folder)
+    held = sum(parameter.nbytes for parameter in model.model.layers[0].mlp.down_proj.parameters())
+    assert held <= sum(tensor.nbytes for name, tensor in first.tensors.items() if "down_proj" in name)
+    model.load_weights(second.tensors.items())  # with no processing after it
+    check_layers(model, second)
+
+
+def test_groups_in_activation_order_keep_the_engines_kernel(engine, tmp_path, monkeypatch):
+    kind = KINDS["gptq"]
+    checkpoints.write(tmp_path, replace(kind, config=kind.config | {"desc_act": True}), engine.FAMILY)
+    reasons, take = [], takeover.Takeover._take_quantized
+
+    def noting_refusals(*args):
+        with pytest.raises(parameters.Unservable) as refusal:
+            take(*args)
+        reasons.append(str(refusal.value))
+
+    monkeypatch.setattr(takeover.Takeover, "_take_quantized", noting_refusals)
+    with pytest.raises(Exception) as failure:  # the engine's own kernels need a GPU
+        engine.load(tmp_path)
+    assert reasons == ["its groups are in activation order"] * 4 or (not reasons and "desc_act" in str(failure.value))
 
 
 class WithoutAttention(torch.nn.Module):
@@ -135,7 +161,7 @@ def block_in_float64(checkpoint, index, x, residual):
     return linear("mlp.down_proj", torch.nn.functional.silu(gate) * up), residual
 
 
-@pytest.mark.parametrize("name", ["fp8-block", "fp8-static", "ct-row", "ct-mxfp8"])
+@pytest.mark.parametrize("name", ["fp8-block", "fp8-static", "ct-row", "ct-mxfp8", "ct-int4-fp8"])
 def test_a_blocks_norms_and_gate_run_in_its_quantizers(engine, name, tmp_path, launches, monkeypatch):
     if not engine.FUSED_FAMILY:
         pytest.skip("this engine keeps its own norms and gates")
@@ -187,7 +213,7 @@ def test_the_engines_batch_invariant_mode_gets_ours(engine, name, tmp_path, monk
     assert same_bits(output_of(layer, x)[9:10], output_of(layer, x[9:10]))
 
 
-@pytest.mark.parametrize(("name", "tp"), [("fp8-block", 2), ("fp8-static", 1)])
+@pytest.mark.parametrize(("name", "tp"), [("fp8-block", 2), ("fp8-static", 1), ("awq", 2)])
 def test_a_tuned_model_is_served_with_no_compiler_and_no_miss(engine, name, tp, tmp_path, log, monkeypatch):
     write(engine, tmp_path, name, engine.FUSED_FAMILY, inner=384)
     (tmp_path / "best.lua").write_text("return { level(0)[1] }")
@@ -210,12 +236,14 @@ AS_STATED = {
     "fp8-tensor": ["fp8-tensor"] * 4,
     **dict.fromkeys(["fp8-static", "ct-static", "modelopt-static"], ["fp8-tensor"] * 2),
     **dict.fromkeys(["ct-nvfp4", "modelopt-nvfp4"], ["nvfp4"] * 4),
+    **dict.fromkeys(["ct-nvfp4-a16", "modelopt-nvfp4-a16"], ["bf16:nvfp4"] * 4),  # not packed
+    "ct-mxfp4": ["bf16:mxfp4"] * 4,
 }
 
 
 @pytest.mark.parametrize("name", KINDS)
 def test_the_planner_lists_what_the_plug_in_asks_for(engine, name, tmp_path):
-    inner = 512 if name == "modelopt-block" else 384
+    inner = 512 if name in ("modelopt-block", "ct-int4-fp8") else 384
     write(engine, tmp_path, name, engine.FUSED_FAMILY, inner=inner, attention_bias=True)
     with blocksmith.record() as asked:
         engine.load(tmp_path, tp=2, rank=1)

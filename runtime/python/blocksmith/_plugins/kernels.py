@@ -14,6 +14,7 @@ from .._formats import FLOAT_NAMES
 from .._layer import Layer
 from .._linear_op import linear as linear_op
 from .._op import Op, Run
+from .._weights import repacking
 from .parameters import Unservable
 
 _ROWS_MAX = 16384  # a larger batch goes in pieces
@@ -52,6 +53,8 @@ def load(layer: Layer, max_rows: int, device: torch.device) -> bool:
 
     sizes = [1 << power for power in range(3, max_rows.bit_length())]
     problems = [problem for m in sizes for problem in (layer.product(m), layer.quantizer(m)) if problem]
+    if layer.is_packed:
+        problems += [repacking(op, layer.format, layer.n, layer.k, layer.has_zero_points) for op in ("pack", "unpack")]
     with ThreadPoolExecutor() as pool:
         is_tuned = list(pool.map(load_one, problems))
     return all(is_tuned)
@@ -62,7 +65,8 @@ def _plan_few_rows(*_: Any) -> Run:
         if input.size(0) > max_rows:
             return nn.functional.linear(input, weight, bias)  # as the engine would
         format = FLOAT_NAMES[weight.dtype]
-        return linear_op.run(input, weight, None, bias, None, None, format, input.dtype, True, False, False, 0, None)
+        options = format, input.dtype, True, False, False, 0, None, False
+        return linear_op.run(input, weight, None, bias, None, None, *options, None)
 
     return run
 
@@ -87,8 +91,11 @@ def linear(
     format: str,
     batch_invariant: bool,
     max_rows: int,
+    packed_rows: int | None,
+    has_zero_points: bool,
 ) -> Tensor:
     if _leaves_many_rows(format, batch_invariant):
         return cast(Tensor, _linear_for_few_rows(input, weight, bias, max_rows, None))
     tensors = input, weight, scales, bias, global_scale, input_scale
-    return cast(Tensor, linear_op(*tensors, format, input.dtype, True, batch_invariant, True, max_rows, None))
+    options = format, input.dtype, True, batch_invariant, True, max_rows, packed_rows, has_zero_points
+    return cast(Tensor, linear_op(*tensors, *options, None))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from .._linear_op import fused_linear
-from . import kernels
+from . import kernels, packing
 from .fusion import Deferred
 from .parameters import Layout
 
@@ -22,6 +22,20 @@ class Call:
     has_bias: bool
     batch_invariant: bool
     max_rows: int
+    rows: int
+    tensors: tuple[str | None, ...]  # the names of the op's weight, scales, global scale and input scale
+
+    @staticmethod
+    def tensors_of(layout: Layout) -> tuple[str | None, ...]:
+        if not layout.is_packed:
+            return layout.weight, layout.scales, layout.global_scale, layout.input_scale
+        return packing.NAME, None if layout.packed_parts[1] else layout.scales, layout.global_scale, layout.input_scale
+
+    @property
+    def options(self) -> tuple[bool, int, int | None, bool]:
+        """The last arguments of both ops."""
+        packed_rows = self.rows if self.layout.is_packed else None
+        return self.batch_invariant, self.max_rows, packed_rows, self.layout.zero_points is not None
 
 
 class Method:
@@ -34,34 +48,31 @@ class Method:
         if not isinstance(input, Tensor):
             raise TypeError(f"this model gives a linear layer a {type(x).__name__}; serve it without BLOCKSMITH_PLUGIN")
         call, layout = self.call, self.call.layout
-        weight, scales, global_scale, input_scale = [
-            None if name is None else getattr(layer, name)
-            for name in (layout.weight, layout.scales, layout.global_scale, layout.input_scale)
-        ]
+        weight, scales, global_scale, input_scale = [None if name is None else getattr(layer, name) for name in call.tensors]
         assert weight is not None
         if scales is not None and scales.dim() == 4:  # ModelOpt's blocks
             scales = scales.flatten(1)
         if input_scale is not None:
             input_scale = input_scale[:1]
         if call.has_bias and bias is None:  # under row parallelism, on all ranks but the first
-            bias = input.new_zeros(weight.size(0))
+            bias = input.new_zeros(call.rows)
         weights = weight, scales, bias if call.has_bias else None, global_scale, input_scale
         rows = input.reshape(-1, input.size(-1))
         if isinstance(x, Deferred):
             output = self._apply_fused(x, rows, weights)
         else:
-            if scales is None:  # SGLang leaves this cast to the head
+            if layout.scales is None:  # SGLang leaves this cast to the head
                 rows = rows.to(weight.dtype)
             if layout.padding != (0, 0):
                 rows = nn.functional.pad(rows, layout.padding)
-            output = kernels.linear(rows, *weights, layout.format, call.batch_invariant, call.max_rows)
+            output = kernels.linear(rows, *weights, layout.format, *call.options)
         if bias is not None and not call.has_bias:
             output = output + bias
-        return output.view(*input.shape[:-1], weight.size(0))
+        return output.view(*input.shape[:-1], call.rows)
 
     def _apply_fused(self, x: Deferred, rows: Tensor, weights: tuple[Tensor | None, ...]) -> Tensor:
         residual = None if x.residual is None else x.residual.reshape(rows.shape)
-        options = self.call.layout.format, x.epsilon, x.activation, self.call.batch_invariant, self.call.max_rows
+        options = self.call.layout.format, x.epsilon, x.activation, *self.call.options
         outputs: list[Tensor] = fused_linear(rows, residual, x.norm_weight, *weights, *options, None, None)
         if residual is not None:
             x.new_residual = outputs[1].view(x.input.shape)
@@ -69,7 +80,7 @@ class Method:
 
 
 class QuantizedMethod(Method):
-    """Leaves the weights as the checkpoint has them.
+    """Leaves the weights as the checkpoint has them, or packs them.
 
     It must not derive from the method that it replaces: the engines take such a method's layer to hold that method's
     repacked weights, and to accept inputs that are already quantized.
@@ -87,6 +98,8 @@ class QuantizedMethod(Method):
         if self.call.layout.input_scale:  # fused parts share one input, so their largest scale serves them all
             scales: Tensor = getattr(layer, self.call.layout.input_scale).data
             scales.copy_(scales.max())
+        if self.call.layout.is_packed and not packing.is_packed(layer, self.call.layout):
+            packing.pack(layer, self.call.layout)
 
 
 def is_unquantized(tensor: object) -> bool:

@@ -1,19 +1,20 @@
 """The parameters that an engine made for a quantized layer: their format, and the few that must load differently.
 
-The engine's loaders write every weight and scale in the form that our kernels read. So no copy goes stale when the
-engine reloads a weight, by whichever route.
+The engine's loaders write every weight and scale in rows, as our kernels read them or as `pack` does.
 """
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .._formats import E4M3, FLOAT_NAMES, FORMATS
+from .. import _int4_layouts as int4
+from .._formats import E4M3, FLOAT_NAMES, FORMATS, gains_by_packing, operand_formats
 from .shards import BLOCK, Shard
 
 _NAMES = {
@@ -49,10 +50,82 @@ class Layout:
     input_scale: str | None = None
     padding: tuple[int, int] = (0, 0)  # of the input, along K
     replacements: Mapping[str, Replacement] = field(default_factory=dict)
+    zero_points: str | None = None
+    packed_parts: tuple[str | None, ...] = (None, None, None)  # the weight, scales and zero points that are packed
+
+    @property
+    def is_packed(self) -> bool:
+        return self.packed_parts[0] is not None
 
 
-def read_layout(parameters: Mapping[str, Tensor], shard: Shard, dtype: torch.dtype, block: object) -> Layout:
-    """`block` is the shape of a scale block, if the engine's method names one."""
+@dataclass(frozen=True)
+class Scheme:
+    """What the engine's config says of a layer, and its parameters do not."""
+
+    block: object = None  # the shape of a scale block
+    inputs: str = ""  # "16-bit" or "fp8", where they differ from the usual ones for such weights
+    is_symmetric: bool = False  # of GPTQ, as are the next two
+    is_gptq_v2: bool = False
+    has_activation_order: bool = False
+
+
+def read_layout(parameters: Mapping[str, Tensor], shard: Shard, dtype: torch.dtype, scheme: Scheme) -> Layout:
+    if scheme.has_activation_order or "weight_g_idx" in parameters:
+        raise Unservable("its groups are in activation order")
+    if any(parameters[name].dtype == torch.int32 for name in parameters.keys() & {"qweight", "weight_packed"}):
+        layout = _int4_layout(parameters, shard, dtype, scheme)
+    else:
+        layout = _float_layout(parameters, shard, dtype, scheme.block)
+        if scheme.inputs == "16-bit":
+            layout = replace(layout, format=f"{FLOAT_NAMES[dtype]}:{operand_formats(layout.format)[1].name}", input_scale=None)
+    return _packed(layout, parameters, shard) if gains_by_packing(layout.format) else layout
+
+
+def _own_columns(shape: tuple[int, ...], dtype: torch.dtype, convert: Callable[[Tensor], Tensor], shard: Shard) -> Replacement:
+    """For a tensor that `convert` puts in rows. One that has a single column for all of K is not cut."""
+
+    def of_rank(tensor: Tensor) -> Tensor:
+        rows = convert(tensor)
+        return rows if rows.size(1) == shape[1] else rows.narrow(1, shard.rank * shape[1], shape[1])
+
+    return Replacement(shape, dtype, of_rank, True)
+
+
+def _packed(layout: Layout, parameters: Mapping[str, Tensor], shard: Shard) -> Layout:
+    """Every part that is packed needs a loader of ours."""
+    parts = layout.weight, layout.scales if operand_formats(layout.format)[1].packs_scales else None, layout.zero_points
+    as_stored = {name: _own_columns(parameters[name].shape, parameters[name].dtype, Tensor.detach, shard) for name in parts if name}
+    return replace(layout, replacements={**as_stored, **layout.replacements}, packed_parts=parts)
+
+
+def _int4_layout(parameters: Mapping[str, Tensor], shard: Shard, dtype: torch.dtype, scheme: Scheme) -> Layout:
+    n, k = shard.n, shard.k
+    converts: dict[str, Callable[[Tensor], Tensor]]
+    if "qweight" not in parameters:
+        wanted, groups = (n, k // 8), parameters["weight_scale"].size(1)
+        converts = {"weight_packed": int4.compressed_codes, "weight_scale": Tensor.detach}
+        if "weight_zero_point" in parameters:
+            converts["weight_zero_point"] = int4.compressed_zero_points
+    elif parameters["qweight"].size(0) == k:
+        wanted, groups = (k, n // 8), parameters["scales"].size(0)
+        converts = {"qweight": int4.awq_codes, "scales": Tensor.t, "qzeros": int4.awq_zero_points}
+    else:
+        wanted, groups = (k // 8, n), parameters["scales"].size(0)
+        converts = {"qweight": int4.gptq_codes, "scales": Tensor.t}
+        if not scheme.is_symmetric:
+            converts["qzeros"] = partial(int4.gptq_zero_points, is_v2=scheme.is_gptq_v2)
+    if unknown := parameters.keys() - {*converts, "weight_shape", "g_idx", "qzeros"}:
+        raise Unservable(f"no kernel takes its {', '.join(sorted(unknown))}")
+    names, format = [*converts, None], int4.format_of(k, groups)
+    if parameters[names[0] or ""].shape != wanted or format is None or k % 32:
+        raise Unservable("its integers do not have 4 bits, in groups of 32, 64, 128 or a row")
+    forms = ((n, k // 2), torch.uint8), ((n, groups), dtype), ((n, groups), torch.uint8)
+    replacements = {name: _own_columns(*form, convert, shard) for (name, convert), form in zip(converts.items(), forms, strict=False)}
+    inputs = "fp8-row" if scheme.inputs == "fp8" else FLOAT_NAMES[dtype]
+    return Layout(f"{inputs}:{format}", names[0] or "", names[1], replacements=replacements, zero_points=names[2])
+
+
+def _float_layout(parameters: Mapping[str, Tensor], shard: Shard, dtype: torch.dtype, block: object) -> Layout:
     weight, scales, global_scale, input_scale = found = [
         next((name for name in names if name in parameters), None) for names in _NAMES.values()
     ]

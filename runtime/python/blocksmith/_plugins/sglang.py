@@ -10,8 +10,10 @@ from typing import Any
 from sglang.srt.layers import linear
 from sglang.srt.layers.parameter import ChannelQuantScaleParameter
 from sglang.srt.layers.quantization import fp8, modelopt_quant, unquant
+from sglang.srt.layers.quantization.awq import awq
 from sglang.srt.layers.quantization.base_config import LinearMethodBase
 from sglang.srt.layers.quantization.compressed_tensors import compressed_tensors, schemes
+from sglang.srt.layers.quantization.gptq import gptq
 from sglang.srt.model_loader import loader as loaders
 from sglang.srt.runtime_context import get_exec, get_schedule
 from torch import Tensor, nn
@@ -28,8 +30,12 @@ _METHODS = (
     modelopt_quant.ModelOptFp8LinearMethod,
     modelopt_quant.ModelOptFp4LinearMethod,
     modelopt_quant.ModelOptNvFp4A16LinearMethod,
+    awq.AWQLinearMethod,
+    gptq.GPTQLinearMethod,
+    gptq.GPTQMarlinLinearMethod,
 )
-_SCHEMES = schemes.CompressedTensorsW8A8Fp8, schemes.CompressedTensorsW4A4Fp4
+_SCHEMES = {f"CompressedTensors{name}" for name in ("W8A8Fp8", "W4A4Fp4", "W8A16Fp8", "WNA16")}
+_SCHEMES |= {f"{name}LinearScheme" for name in ("AWQ", "AWQMarlin", "GPTQ", "GPTQMarlin")}
 _HOOKED_LOADERS = loaders.DefaultModelLoader, loaders.DummyModelLoader, loaders.RunaiModelStreamerLoader
 # The others quantize, or restore tensors that were already repacked for SGLang's kernels.
 _CHECKPOINT_LOADERS = *_HOOKED_LOADERS, loaders.ModelOptModelLoader
@@ -62,7 +68,7 @@ class _Takeover(Takeover):
         return isinstance(layer, linear.LinearBase)
 
     def knows_scheme(self, scheme: object) -> bool:
-        return type(scheme) in _SCHEMES
+        return type(scheme).__name__ in _SCHEMES
 
     def adds_bias(self, layer: nn.Module) -> bool:
         return self.is_linear(layer) and bool(layer.with_bias and not layer.skip_bias_add)

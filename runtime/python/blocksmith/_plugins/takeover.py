@@ -9,7 +9,7 @@ import weakref
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from typing import Any, ClassVar
 
@@ -19,10 +19,10 @@ from torch import Tensor, nn
 from .. import __version__
 from .._formats import FLOAT_NAMES
 from .._layer import Layer, Prologue
-from . import fusion, kernels
+from . import fusion, kernels, packing
 from .hooks import Hook, mixed
 from .methods import Call, Method, QuantizedMethod, is_unquantized
-from .parameters import Layout, Replacement, Unservable, is_128x128, read_layout
+from .parameters import Layout, Scheme, Unservable, is_128x128, read_layout
 from .shards import Shard
 
 Loader = Callable[..., Any]
@@ -59,7 +59,7 @@ class Takeover(ABC):
 
     @abstractmethod
     def knows_scheme(self, scheme: object) -> bool:
-        """Of a compressed-tensors layer."""
+        """Of a layer whose method leaves its work to one, as that of compressed-tensors does."""
 
     @abstractmethod
     def adds_bias(self, layer: nn.Module) -> bool:
@@ -147,13 +147,15 @@ class Takeover(ABC):
             kernels.check_card(device)
         batch_limit = self.max_rows if self.is_linear(layer) else min(self.max_rows, kernels.HEAD_ROWS_MAX)
         max_rows = kernels.rows_to_load(layout.format, batch_limit, self.batch_invariant)
-        call = Call(layout, self.adds_bias(layer), self.batch_invariant, max_rows)
+        call = Call(layout, self.adds_bias(layer), self.batch_invariant, max_rows, n, Call.tensors_of(layout))
         self._loaded[layer] = Layer(
             *(layout.format, n, k, dtype, dtype, call.has_bias),
             has_input_scale=layout.input_scale is not None,
             constant_weight=True,
             batch_invariant=call.batch_invariant,
             prefers_column_scales=True,
+            is_packed=layout.is_packed,
+            has_zero_points=layout.zero_points is not None,
         )
         if not kernels.load(self._loaded[layer], max_rows, device):
             self._untuned.add(layer)
@@ -250,12 +252,12 @@ class Takeover(ABC):
         if shard.k != shard.whole_k:
             shard = replace(shard, rank=self.rank_of(layer))
         parameters = dict(layer.named_parameters(recurse=False))
-        layout = read_layout(parameters, shard, dtype, _block_of(layer.quant_method, layer))
+        layout = read_layout(parameters, shard, dtype, _scheme_of(layer.quant_method, layer))
         if layout.replacements and getattr(layer, "use_presharded_weights", False):
             raise Unservable("its checkpoint is already sharded")
         call = self._load_kernels(layer, layout, shard.n, shard.k + sum(layout.padding), dtype)
         replaced = {
-            name: self.parameter(parameters[name].data.new_zeros(new.shape, dtype=new.dtype), _loader_of(new, loader))
+            name: self.parameter(parameters[name].data.new_zeros(new.shape, dtype=new.dtype), _loader_of(name, layout, layer, loader))
             for name, new in layout.replacements.items()
         }
         layer.quant_method = self.quantized_method(call, layer.quant_method)  # nothing can fail from here on
@@ -270,18 +272,33 @@ def _block_of(method: Any, layer: nn.Module) -> object:
     return next((block for block in blocks if block is not None), None)
 
 
-def _loader_of(replacement: Replacement, engine_loader: Loader) -> Loader:
-    weak_loader = weakref.WeakMethod(engine_loader)  # vLLM keeps loaders in a table that must not keep their layers
+def _scheme_of(method: Any, layer: nn.Module) -> Scheme:
+    """Both engines use these names."""
+    config, scheme = getattr(method, "quant_config", None), type(getattr(layer, "scheme", None)).__name__
+    return Scheme(
+        _block_of(method, layer),
+        {"CompressedTensorsW8A16Fp8": "16-bit", "CompressedTensorsW4A8Fp8": "fp8"}.get(scheme, ""),
+        is_symmetric=getattr(config, "is_sym", False),
+        is_gptq_v2=getattr(config, "checkpoint_format", "") == "gptq_v2",
+        has_activation_order=getattr(config, "desc_act", False) and getattr(config, "group_size", -1) != -1,
+    )
+
+
+def _loader_of(name: str, layout: Layout, layer: nn.Module, engine_loader: Loader) -> Loader:
+    # vLLM keeps loaders in a table that must not keep their layers.
+    replacement, weak_layer, weak_loader = layout.replacements[name], weakref.ref(layer), weakref.WeakMethod(engine_loader)
 
     def weight_loader(param: Tensor, loaded_weight: Tensor, *args: Any, **kwargs: Any) -> None:
-        converted = replacement.convert(loaded_weight)
-        if replacement.by_rows:
-            load = weak_loader()
-            assert load is not None
-            load(param, converted, *args, **kwargs)
-        elif converted.shape == param.shape:
-            param.data.copy_(converted)
-        else:
-            raise ValueError(f"a tensor of the shape {list(loaded_weight.shape)} does not fit {list(param.shape)}")
+        layer, load = weak_layer(), weak_loader()
+        assert layer and load
+        is_part = name in layout.packed_parts
+        converted = replacement.convert(loaded_weight.to(param.device) if is_part else loaded_weight)
+        with packing.unpacked(layer, layout) if is_part and param.numel() == 0 else nullcontext():
+            if replacement.by_rows:
+                load(param, converted, *args, **kwargs)
+            elif converted.shape == param.shape:
+                param.data.copy_(converted)
+            else:
+                raise ValueError(f"a tensor of the shape {list(loaded_weight.shape)} does not fit {list(param.shape)}")
 
     return weight_loader
