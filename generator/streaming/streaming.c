@@ -19,10 +19,9 @@ static const bsm_param each[] = {
     {"split", "blocks of a cluster that share it further", STREAMING_SPLIT, 1, 1, 8, NULL},
     BSM_ISA_PARAM(STREAMING_ISA),
     {"pdl", "dependent launch, and when the next kernel may start", STREAMING_PDL, 1, 0, STREAMING_PDL_LATE, pdl_names},
-    {"prefetch", "turns of each warp that are fetched into L2 ahead of its loads", STREAMING_PREFETCH, 1, 0, 16, NULL},
     {"evict", "what L2 should evict first", STREAMING_EVICT, 1, 0, STREAMING_EVICT_B, evict_names},
 };
-static const bsm_param *const params[] = {&each[0], &each[1], &each[2], &each[3], &each[4], &each[5], &each[6], NULL};
+static const bsm_param *const params[] = {&each[0], &each[1], &each[2], &each[3], &each[4], &each[5], NULL};
 
 // ---- Resolving
 
@@ -58,9 +57,8 @@ static bsm_status resolve_schedule(bsm_kernel *kernel, const bsm_device *device)
     kernel->cluster_size = bsm_settle(kernel, STREAMING_SPLIT, 1);
     const int pdl = bsm_settle(kernel, STREAMING_PDL, has_clusters ? STREAMING_PDL_EARLY : STREAMING_PDL_OFF);
     bsm_settle(kernel, STREAMING_EVICT, bsm_streaming_usual_evict(kernel));
-    const int prefetch = bsm_settle(kernel, STREAMING_PREFETCH, 0);
-    if (!has_clusters && (kernel->cluster_size > 1 || pdl != STREAMING_PDL_OFF || prefetch))
-        return BSM_REFUSE("split, pdl and prefetch need isa=sm90, on a card whose own it is");
+    if (!has_clusters && (kernel->cluster_size > 1 || pdl != STREAMING_PDL_OFF))
+        return BSM_REFUSE("split and pdl need isa=sm90, on a card whose own it is");
     if (problem->sm_limit && kernel->cluster_size > problem->sm_limit)
         return BSM_REFUSE("a cluster of %d blocks exceeds sm_limit", kernel->cluster_size);
     if (problem->batch_invariant && (bsm_has_own_families(device) || *isa != bsm_own_isa(device)))
@@ -139,7 +137,6 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
     args->band = BAND;
     args->alpha *= bsm_decoding_factor(problem);
     args->weight_policy = bsm_streaming_value(kernel, STREAMING_EVICT) == STREAMING_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL;
-    args->prefetch_turns = bsm_streaming_value(kernel, STREAMING_PREFETCH);
     args->release_early = pdl == STREAMING_PDL_EARLY;
     const int64_t most = problem->sm_limit         ? problem->sm_limit / kernel->cluster_size
                          : bsm_is_grouped(problem) ? resident_clusters

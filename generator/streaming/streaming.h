@@ -13,7 +13,6 @@ typedef enum {
     STREAMING_ISA,
     // The rest are launch arguments, so configs that differ only in them share a cubin.
     STREAMING_PDL,
-    STREAMING_PREFETCH,
     STREAMING_EVICT,
     STREAMING_PARAM_COUNT
 } bsm_streaming_slot;

@@ -18,7 +18,6 @@ typedef struct {
 
     // Of the streaming kernel
     unsigned long long weight_policy;
-    int prefetch_turns; // by which L2 is filled ahead of a warp's loads
     int release_early; // let the next kernel start at once, not as blocks exit
 } bsm_portable_args;
 

@@ -88,9 +88,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void blocksmith_
         Weights weights(args, tile);
         const bool has_steps = exists(first_step);
         if (has_steps && CONSTANT_B) weights.fetch(first_step, exists(first_step, 1), true);
-#pragma unroll 1
-        for (int ahead = CONSTANT_B, step = first_step + ahead * TEAM; ahead <= args.prefetch_turns && exists(step); ahead++, step += TEAM)
-            weights.prefetch(step, exists(step, 1));
+        if (has_steps && !CONSTANT_B && GROUPING == UNGROUPED) weights.prefetch(first_step, exists(first_step, 1));
         const int rows = min(TILE_M, tile.end_along(args, 0) - tile.first[0]);
         Columns::prefetch(args, tile, tile.first[0] + min(own_row(), rows - 1), own_column());
         wait_for_previous_kernel();
@@ -108,7 +106,6 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void blocksmith_
             sum_step(sums, weights, activations, block_scales, exists(step, 1));
             step += TEAM;
             if (exists(step)) weights.fetch(step, exists(step, 1), false);
-            if (const int later = step + args.prefetch_turns * TEAM; later > step && exists(later)) weights.prefetch(later, exists(later, 1));
             __syncwarp();
         }
         Columns columns(args, tile, own_column());

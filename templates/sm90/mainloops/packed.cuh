@@ -169,13 +169,44 @@ DEVICE void sum_directly(const Tile &tile, SlabReader &reader, Accumulator &sum,
     drain(sum, oldest, tile.steps);
 }
 
-// Otherwise each PROMOTION_K of K is summed apart, then scaled and added in fp32. Other warpgroups have the tensor
-// cores meanwhile. With CHAIN above 1, the next batch is decoded while this one multiplies.
-template <int BATCH> DEVICE void sum_with_promotion(const Tile &tile, SlabReader &reader, Accumulator &sum, Pipeline &pipeline, const MathWarp &warp) {
+// A warp is held up while it issues wgmmas whose rows are in registers. Two warpgroups that issue together would so
+// finish together, and leave the tensor cores idle while both promote. They take turns instead.
+class MmaOrder {
+    static constexpr bool IS_KEPT = CONSUMER_WARPGROUPS == 2 && Columns::EXTENT >= 64;
+
+    const Args &args;
+    const u32 own;
+    u32 phase = 0;
+
+  public:
+    static DEVICE void init_barriers(const Args &args) {
+        for (int i = 0; i < 2 && IS_KEPT; i++) barrier_init(barrier_of(args, MATH_ORDER, i), 4);
+    }
+
+    DEVICE MmaOrder(const Args &args, const MathWarp &warp) : args(args), own(warp.index / 4) {}
+
+    DEVICE void wait() const {
+        if (IS_KEPT) barrier_wait(barrier_of(args, MATH_ORDER, own), phase ^ (own == 0));
+    }
+
+    DEVICE void pass_on() {
+        if (IS_KEPT && lane() == 0) barrier_arrive(barrier_of(args, MATH_ORDER, 1 - own));
+        phase ^= 1;
+    }
+
+    // Leaves the barriers as the next tile expects them.
+    DEVICE void even_out() {
+        if (phase) wait(), pass_on();
+    }
+};
+
+// Otherwise each PROMOTION_K of K is summed apart, then scaled and added in fp32. With CHAIN above 1, the next batch is decoded while this one multiplies.
+template <int BATCH> DEVICE void sum_with_promotion(const Args &args, const Tile &tile, SlabReader &reader, Accumulator &sum, Pipeline &pipeline, const MathWarp &warp) {
     constexpr int BATCHES = STAGE_FRAGMENTS / BATCH, PASSES = BATCHES * ROW_BLOCKS;
     constexpr int UNROLL = PASSES % CHAIN ? CHAIN : 1; // so that the batches' turns at the registers repeat
     packed::Fragment fragments[CHAIN][BATCH];
     float2 row_scales[CHAIN];
+    MmaOrder order(args, warp);
     const auto decode = [&](int turn) {
         reader.decode(turn % BATCHES * BATCH, fragments[turn % CHAIN]);
         row_scales[turn % CHAIN] = reader.row_scales();
@@ -190,12 +221,14 @@ template <int BATCH> DEVICE void sum_with_promotion(const Tile &tile, SlabReader
             const int pass = i / COLUMN_BLOCKS, column_block = i % COLUMN_BLOCKS, block = pass / BATCHES, turn = first_turn + pass;
             const bool ends_pass = column_block == COLUMN_BLOCKS - 1, ends_step = pass == PASSES - 1;
             if (column_block == 0 && CHAIN == 1) decode(turn);
-            if (ends_pass && (pass + 1) % BATCHES == 0 && !(ends_step && is_last))
-                reader.read(ends_step ? pipeline : stage, (block + 1) % ROW_BLOCKS);
             float partial[MMA_N / 2];
+            order.wait();
             mma_fence();
             issue_batch(partial, fragments[turn % CHAIN], stage, pass % BATCHES * BATCH, column_block, false);
             mma_commit();
+            order.pass_on();
+            if (ends_pass && (pass + 1) % BATCHES == 0 && !(ends_step && is_last))
+                reader.read(ends_step ? pipeline : stage, (block + 1) % ROW_BLOCKS);
             if (ends_pass && CHAIN > 1) decode(turn + 1);
             mma_wait<0>();
             pin_registers(partial);
@@ -217,6 +250,7 @@ template <int BATCH> DEVICE void sum_with_promotion(const Tile &tile, SlabReader
         if (left == 1) break;
         sum_step(PASSES, left == 2);
     }
+    order.even_out();
 }
 
 struct PackedMainloop : BlockScaledDefaults {
@@ -224,12 +258,14 @@ struct PackedMainloop : BlockScaledDefaults {
 
     template <class> using LoaderOfB = StripLoader;
 
+    static DEVICE void init_barriers(const Args &args, int) { MmaOrder::init_barriers(args); }
+
     template <class Callback>
     static DEVICE void consume(const Args &args, const Tile &tile, Accumulator &sum, Pipeline &pipeline,
                                const MathWarp &warp, Callback all_issued) {
         SlabReader reader(args, tile, warp);
         if constexpr (PROMOTION_K > 0)
-            sum_with_promotion<PROMOTION_K / packed::FRAGMENT_K>(tile, reader, sum, pipeline, warp);
+            sum_with_promotion<PROMOTION_K / packed::FRAGMENT_K>(args, tile, reader, sum, pipeline, warp);
         else
             sum_directly(tile, reader, sum, pipeline);
         all_issued();
