@@ -1,6 +1,6 @@
 """A problem's text, turned into tensors and into blocksmith's call on them.
 
-PyTorch alone makes and decodes the operands, so no kernel of ours is compiled for them, and none checks itself.
+PyTorch alone makes and decodes the operands, so no kernel of ours checks itself.
 """
 
 from __future__ import annotations
@@ -38,7 +38,7 @@ class Problem:
         m, n, k = map(int, shape.split("x"))
         options = dict(word.split("=") for word in words)
         unknown = {word for word in words if word.split("=")[0] not in _UNDERSTOOD}
-        unknown -= {"alignment=128", "load=ramp", {"addmm": "bias=vector", "scaled_mm": "constant_b=1"}.get(op, "")}
+        unknown -= {"alignment=128", "load=ramp", "b_layout=packed", {"addmm": "bias=vector", "scaled_mm": "constant_b=1"}.get(op, "")}
         if op not in ("mm", "addmm", "scaled_mm", "quantize", *ROUTED_BY) or unknown:
             raise ValueError(f"this benchmark cannot make the operands of {text}")
         return Problem(op, dtype, m, n, k, options)
@@ -46,6 +46,10 @@ class Problem:
     @property
     def groups(self) -> int:
         return int(self.options.get("groups", 1))
+
+    @property
+    def is_packed(self) -> bool:
+        return self.options.get("b_layout") == "packed"
 
     @property
     def rows_per_group(self) -> int:
@@ -62,6 +66,9 @@ class Problem:
 def _random_codes(format: Format, device: str, rows: int, k: int) -> Tensor:
     """As bytes. The format's largest value lies about as far out as a block's largest element does."""
     values = torch.randn(rows, k, device=device)
+    if format.is_int4:
+        codes = values.mul_(2.5).round_().clamp_(-8, 7).add_(8).to(torch.uint8)
+        return codes[:, ::2] | codes[:, 1::2] << 4
     if format.element != E2M1_PAIR:
         largest = torch.finfo(format.element).max
         return values.mul_(largest / 3).clamp_(-largest, largest).to(format.element).view(torch.uint8)
@@ -97,8 +104,8 @@ class Operand:
         codes = torch.empty((*stack, rows, k // format.per_item), dtype=torch.uint8, device=device)
         for matrix in codes if stack else [codes]:  # a whole stack in fp32 could take tens of GB
             matrix.copy_(_random_codes(format, device, rows, k))
-        self.data = codes if format.element == E2M1_PAIR else codes.view(format.element)
-        unit = 2.5 / _E2M1[-1] if format.element == E2M1_PAIR else 3 / torch.finfo(format.element).max
+        self.data = codes.view(format.stored_as)
+        unit = 2.5 / _E2M1[-1] if format.per_item > 1 else 3 / torch.finfo(format.element).max
         factors = torch.empty((*stack, *format.scale_shape(rows, k)), device=device).uniform_(unit / 2, unit * 2)
         if format.scale == torch.float8_e8m0fnu:
             exponents = factors.view(torch.int32) >> 23
@@ -108,13 +115,22 @@ class Operand:
             self._factors = scales.float()
         self.scales = _laid_out(scales, layout)
 
+    @staticmethod
+    def by_row(values: Tensor) -> Operand:
+        """The nearest operand in fp8-row."""
+        operand = Operand(FORMATS["fp8-row"], "", str(values.device), 1, 1)
+        operand.scales = operand._factors = values.abs().amax(1, keepdim=True) / 448
+        operand.data = (values / operand.scales).to(operand.format.element)
+        return operand
+
     def values(self, group: int = 0) -> Tensor:
         """Of one matrix, in fp32."""
         data = self.data[group] if self.data.dim() == 3 else self.data
         if self.scales is None:
             return data.float()
-        if self.format.element == E2M1_PAIR:
-            table = torch.tensor([*_E2M1, *(-value for value in _E2M1)], device=data.device)
+        if self.format.per_item > 1:
+            meanings = range(-8, 8) if self.format.is_int4 else [*_E2M1, *(-value for value in _E2M1)]
+            table = torch.tensor(meanings, dtype=torch.float32, device=data.device)
             data = table[torch.stack([data & 15, data >> 4], -1).flatten(1).int()]
         factors = self._factors[group] if self.data.dim() == 3 else self._factors
         for dimension, block in enumerate((self.format.block_rows, self.format.block_columns)):
@@ -147,6 +163,10 @@ class Case:
     def bytes(self) -> int:
         return self.a.data.nbytes + (self.b.data.nbytes if self.problem.n else 0)
 
+    @cached_property
+    def packed(self) -> blocksmith.Packed:
+        return blocksmith.pack(self.b.data, self.b.scales if self.b.format.packs_scales else None, self.problem.dtype)
+
     def new_output(self) -> Tensor:
         return self.a.data.new_empty((*self.a.data.shape[:-1], self.problem.n), dtype=self.out_dtype)
 
@@ -162,6 +182,9 @@ class Case:
         options |= {"a_scale_layout": a.layout, "b_scale_layout": b.layout, "fast_accum": "fast_accum" in p.options}
         options |= {"expected_m": p.m if p.op == "grouped_masked" else None, "out_dtype": self.out_dtype}
         options |= {"load": p.options.get("load"), "constant_b": "constant_b" in p.options}
+        if p.is_packed:
+            options["b_scale_layout"], scales = "row", None if b.format.packs_scales else b.scales
+            return partial(blocksmith.gemm, a.data, self.packed, a.scales, scales, p.dtype, out=self.new_output(), **options)
         return partial(blocksmith.gemm, a.data, b.data, a.scales, b.scales, p.dtype, out=self.new_output(), **options)
 
     @cached_property

@@ -17,7 +17,7 @@ from pathlib import Path
 
 import torch
 from cases import Case, Problem
-from contenders import PEERS, deepgemm
+from contenders import PEERS
 from race import Call, race
 
 import blocksmith
@@ -28,6 +28,8 @@ SUITES = {
 }
 COLUMNS = ["suite", "op", "dtype", "groups", "m", "n", "k", "fast_accum", "us", *PEERS]
 COLUMNS += ["tuning_s", "inductor_tuning_s", "config", "note", "problem", "card"]
+# Their columns, their package, and a pattern for the dtypes that they take.
+COMPILING_PEERS = (["deepgemm", "deepgemm_pdl"], "deep_gemm", "fp8-block"), (["humming", "humming_pdl"], "humming", ".*:.*4.*")
 ERROR_MAX = 2**-7
 CYCLED_BYTES = 250e6  # five times L2, so that weights come from memory
 
@@ -45,7 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--no-tune", action="store_true", help="time what the cache holds")
     parser.add_argument("--skip-peer", action="append", default=[], choices=PEERS, help="may be repeated")
     jobs = min(12, len(os.sched_getaffinity(0)))
-    parser.add_argument("--jobs", type=int, default=jobs, help="processes that compile DeepGEMM's kernels; 0 for none")
+    parser.add_argument("--jobs", type=int, default=jobs, help="processes that compile the peers' kernels; 0 for none")
     parser.add_argument("--device", default="cuda")
     parser.add_argument("-o", "--output", type=argparse.FileType("w"), default=sys.stdout)
     arguments = parser.parse_args()
@@ -74,21 +76,21 @@ def note(row: Row, message: str) -> None:
     row["note"] = f"{row['note']}; {message}" if "note" in row else message
 
 
-def call_deepgemm(text: str, device: str) -> None:
-    if call := deepgemm(Case(Problem.parse(text), device)):
+def call_once(peers: list[str], text: str, device: str) -> None:
+    case = Case(Problem.parse(text), device)
+    for call in filter(None, (PEERS[name](case) for name in peers)):
         call()
 
 
-def precompile_deepgemm(texts: list[str], device: str, jobs: int) -> None:
-    """It runs nvcc for seconds on each new shape, one at a time, and keeps the cubins on disk for every process."""
-    texts = [text for text in texts if " fp8-block " in text]
-    if jobs < 1 or not texts or not importlib.util.find_spec("deep_gemm"):
+def precompile(peers: list[str], package: str, texts: list[str], device: str, jobs: int) -> None:
+    """For a peer that compiles each new shape for seconds, one at a time, and keeps the cubins on disk."""
+    if jobs < 1 or not texts or not peers or not importlib.util.find_spec(package):
         return
     spawn = multiprocessing.get_context("spawn")
     # A failure here comes again in the race, which reports it.
     with suppress(BrokenExecutor), ProcessPoolExecutor(min(jobs, len(texts)), spawn) as pool:
         for text in texts:
-            pool.submit(call_deepgemm, text, device)
+            pool.submit(call_once, peers, text, device)
 
 
 @contextmanager
@@ -121,8 +123,7 @@ def peer_calls(name: str, cases: list[Case], row: Row) -> list[Call]:
         result = first()
         if name == "inductor":
             row["inductor_tuning_s"] = round(time.perf_counter() - start, 1)
-        assert isinstance(result, torch.Tensor)
-        if not (error := cases[0].error_of(result)) <= ERROR_MAX:
+        if isinstance(result, torch.Tensor) and not (error := cases[0].error_of(result)) <= ERROR_MAX:
             note(row, f"{name} is off by {error:.2g}")
         return [first, *(call for case in cases[1:] if (call := PEERS[name](case)))]
     except Exception as error:  # a peer may fail in any way
@@ -173,8 +174,9 @@ def main() -> int:
             some = [text for suite, text in problems if timing_of(suite) == timing]
             winners = blocksmith.tune(some, cache=arguments.cache, level=arguments.level, flags=[f"--timing={timing}"])
             tuning_s |= {winner["problem"]: winner["seconds"] for winner in winners if not winner["resumed"]}
-    if {"deepgemm", "deepgemm_pdl"} & set(peers):
-        precompile_deepgemm(texts, arguments.device, arguments.jobs)
+    for names, package, dtype in COMPILING_PEERS:
+        some = [text for text in texts if re.fullmatch(dtype, text.split()[1])]
+        precompile([name for name in names if name in peers], package, some, arguments.device, arguments.jobs)
 
     writer = csv.DictWriter(arguments.output, COLUMNS)
     writer.writeheader()

@@ -7,8 +7,9 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
+import four_bit
 import torch
-from cases import Case
+from cases import Case, Operand
 from race import Call
 from torch import Tensor
 
@@ -26,7 +27,10 @@ def torch_scaled_mm(case: Case) -> Call | None:
     p, a, b = case.problem, case.a, case.b
     if p.op != "scaled_mm" or a.scales is None or b.scales is None:
         return None
-    if p.dtype in ("fp8-tensor", "fp8-row"):
+    if a.format.name == "fp8-row" and b.format.per_item > 1:  # 4-bit weights are quantized again, ahead of time
+        b = Operand.by_row(b.values())
+        assert b.scales is not None
+    if p.dtype == "fp8-tensor" or (a.format.name, b.format.name) == ("fp8-row", "fp8-row"):
         options: dict[str, Any] = {"out_dtype": case.out_dtype, "use_fast_accum": "fast_accum" in p.options}
         operands = a.data, b.data.t(), a.scales, b.scales.view(1, -1)
         return functools.partial(torch._scaled_mm, *operands, out=case.new_output(), **options)
@@ -44,7 +48,7 @@ def cublas_16(case: Case) -> Call | None:
     p = case.problem
     if p.op in ("mm", "addmm"):
         a, b = case.a.data, case.b.data
-    elif p.op == "scaled_mm" and case.b.format.scale != torch.float32:
+    elif p.op == "scaled_mm" and case.b.format.packs_scales and case.a.format.scale != torch.float32:
         a, b = case.a.values().bfloat16(), case.b.values().bfloat16()
     else:
         return None
@@ -111,19 +115,6 @@ def deepgemm(case: Case, dependent_launch: bool = False) -> Call | None:
     return call
 
 
-def humming(case: Case) -> Call | None:
-    """It quantizes the dequantized weight anew, and repacks it ahead of time."""
-    p = case.problem
-    scaling = {"bf16:nvfp4": ("float8e4m3", 16), "bf16:mxfp4": ("float8e8m0", 32)}.get(p.dtype)
-    if p.op != "scaled_mm" or not scaling:
-        return None
-    config = {"dtype": "float4e2m1", "scale_dtype": scaling[0], "group_size": scaling[1]}
-    layer = importlib.import_module("humming.layer").HummingLayer(p.n, p.k, config, torch_dtype=torch.bfloat16)
-    layer.to(case.a.data.device).load_from_unquantized(case.b.values().bfloat16())
-    layer.transform()
-    return functools.partial(layer, case.a.data)
-
-
 PEERS: dict[str, Callable[[Case], Call | None]] = {
     "torch_scaled_mm": torch_scaled_mm,
     "cublas_16": cublas_16,
@@ -131,5 +122,9 @@ PEERS: dict[str, Callable[[Case], Call | None]] = {
     "inductor": inductor,
     "deepgemm": deepgemm,
     "deepgemm_pdl": functools.partial(deepgemm, dependent_launch=True),
-    "humming": humming,
+    "humming": four_bit.humming,
+    "humming_pdl": functools.partial(four_bit.humming, dependent_launch=True),
+    "marlin": four_bit.marlin,
+    "vllm": four_bit.machete,
+    "read": four_bit.read,
 }

@@ -13,6 +13,7 @@ from pathlib import Path
 import torch
 
 from blocksmith import _tune
+from blocksmith._plugins import packing
 
 QWEN3_8B = {
     "architectures": ["Qwen3ForCausalLM"],
@@ -28,16 +29,37 @@ QWEN3_8B = {
     "max_position_embeddings": 8192,
 }
 BLOCK_FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
-MODELS = {"dense-fp8": {**QWEN3_8B, "quantization_config": BLOCK_FP8}}
+INT4_WEIGHTS = {"type": "int", "num_bits": 4, "symmetric": True, "strategy": "group", "group_size": 128}
+INT4 = {
+    "quant_method": "compressed-tensors",
+    "format": "pack-quantized",
+    "ignore": ["lm_head"],
+    "config_groups": {"0": {"targets": ["Linear"], "weights": INT4_WEIGHTS}},
+}
+MODELS = {name: {**QWEN3_8B, "quantization_config": config} for name, config in [("dense-fp8", BLOCK_FP8), ("dense-int4", INT4)]}
 
 BATCHES, PROMPT, SHORT_PROMPT, STEPS, ROUNDS = (1, 16), 4000, 16, 128, 5
 STOCK = {
-    "stock, DeepGEMM": {"BLOCKSMITH_PLUGIN": "0", "VLLM_USE_DEEP_GEMM": "1", "VLLM_DEEP_GEMM_WARMUP": "skip"},
-    "stock, no DeepGEMM": {"BLOCKSMITH_PLUGIN": "0", "VLLM_USE_DEEP_GEMM": "0"},
+    "dense-fp8": {
+        "stock, DeepGEMM": {"VLLM_USE_DEEP_GEMM": "1", "VLLM_DEEP_GEMM_WARMUP": "skip"},
+        "stock, no DeepGEMM": {"VLLM_USE_DEEP_GEMM": "0"},
+    },
+    "dense-int4": {"stock, Machete": {}, "stock, Marlin": {"VLLM_DISABLED_KERNELS": "MacheteLinearKernel"}},
 }
-# Without the last four, vLLM reports usage and probes a public address.
+# vLLM would otherwise report usage, and probe a public address.
 COMMON = {"VLLM_ENABLE_V1_MULTIPROCESSING": "0", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1"}
-COMMON |= {"VLLM_HOST_IP": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
+COMMON |= {"BLOCKSMITH_PLUGIN": "0", "VLLM_HOST_IP": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
+
+
+def randomize_codes(model: torch.nn.Module) -> None:
+    """vLLM's dummy weights leave integers as they were, and a card multiplies zeros faster than real codes."""
+    for name, parameter in model.named_parameters():
+        if name.endswith("weight_packed") and parameter.numel():
+            parameter.data.random_(-(1 << 31), 1 << 31)
+        elif name.endswith("packed_weight"):  # ours, whose scales must stay
+            layer = model.get_submodule(name.rpartition(".")[0])
+            with packing.unpacked(layer, layer.quant_method.call.layout):  # type: ignore[union-attr]
+                layer.get_parameter("weight_packed").data.random_(256)
 
 
 def serve(model: str, attention: str | None, environment: dict[str, str], parent: Connection) -> None:
@@ -59,6 +81,8 @@ def serve(model: str, attention: str | None, environment: dict[str, str], parent
         attention_backend=attention,
         compilation_config={"cudagraph_capture_sizes": list(BATCHES)},
     )
+
+    llm.apply_model(randomize_codes)
 
     def milliseconds(batch: int, prompt: int, new: int) -> float:
         prompts = [{"prompt_token_ids": list(range(row, row + prompt))} for row in range(batch)]
@@ -110,12 +134,12 @@ def main() -> None:
         tokens = ",".join(map(str, [*BATCHES, 4096]))
         _tune.run(["tune", f"--model={folder}", f"--tokens={tokens}", f"--cache={cache}"])
         ours = {"blocksmith": cache, "blocksmith, untuned": str(folder / "empty.db")}
-        setups = STOCK | {name: {"BLOCKSMITH_PLUGIN": "1", "BLOCKSMITH_CACHE": path} for name, path in ours.items()}
+        setups = STOCK[arguments.model] | {name: {"BLOCKSMITH_PLUGIN": "1", "BLOCKSMITH_CACHE": path} for name, path in ours.items()}
         times = race(folder, arguments.attention, setups)
 
     print(f"{arguments.model} on {torch.cuda.get_device_name()}; milliseconds, and the speed-up over the faster stock")
     print(f"{'':22}", *(f"{title:>18}" for title in [*(f"step at batch {b}" for b in BATCHES), f"prompt of {PROMPT}"]))
-    best = [*map(min, zip(*(times[name] for name in STOCK), strict=True))]
+    best = [*map(min, zip(*(times[name] for name in STOCK[arguments.model]), strict=True))]
     for name, row in times.items():
         print(f"{name:22}", *(f"{ms:10.3f} ({stock / ms:4.2f}x)" for ms, stock in zip(row, best, strict=True)))
 

@@ -49,7 +49,7 @@ static void fill_defaults(bsm_problem *p) {
     // Two spellings of one problem must not get two keys.
     if (p->a == BSM_FORMAT_FP8_BLOCK || p->a == BSM_FORMAT_FP8_1X128)
         p->a = p->b == BSM_FORMAT_FP8_1X128 ? BSM_FORMAT_FP8_1X128 : BSM_FORMAT_FP8_BLOCK;
-    if (bsm_format_of(p->a)->block_k == BSM_WHOLE) p->a_scales = BSM_ROW_MAJOR;
+    if (bsm_format_of(bsm_is_repacking(p) ? p->b : p->a)->block_k == BSM_WHOLE) p->a_scales = BSM_ROW_MAJOR;
     if (bsm_format_of(p->b)->block_k == BSM_WHOLE) p->b_scales = BSM_ROW_MAJOR;
     memset(p->histogram.loads + p->histogram.count, 0, sizeof p->histogram.loads - p->histogram.count);
 }

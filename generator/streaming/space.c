@@ -3,6 +3,7 @@
 #include "problem/packing.h"
 #include "problem/work.h"
 #include "search/isa.h"
+#include "sm90/fit.h"
 #include "streaming/streaming.h"
 
 #include <math.h>
@@ -72,15 +73,26 @@ static double count_tiles(const bsm_kernel *kernel) {
     return (double)down * (double)bsm_ceil_div(kernel->problem.n, tile[1]);
 }
 
+// The time for which one warp's step holds its scheduler.
+static double step_time(const bsm_kernel *kernel) {
+    const int *tile = kernel->config.values[STREAMING_TILE];
+    const double bits = bsm_type_of(bsm_format_of(kernel->problem.b)->element)->bits;
+    const double slab = (bits == 4 ? FITTED(streaming_decode) : 0) + FITTED(streaming_mma) * tile[0] / 8;
+    return FITTED(streaming_step) + FITTED(streaming_row) * tile[0] + slab * tile[1] / 16;
+}
+
+// Three limits slow each other: the SM's schedulers, a warp's chain of trips to memory, and the bandwidth. The constants
+// are Hopper's, where this family is ranked among others.
 double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
-    const bsm_problem *p = &kernel->problem;
     const int *tile = kernel->config.values[STREAMING_TILE], warps = kernel->threads / 32, split = kernel->cluster_size;
-    const double blocks = count_tiles(kernel) * split, per_sm = ceil(blocks / device->sm_count);
-    const double waves = ceil(per_sm / kernel->blocks_per_sm);
-    const double turns = (double)bsm_ceil_div(steps_of(p), (int64_t)warps * split);
-    const double step = (tile[1] / 16 * 8 * (18 + tile[0] / 4.0) + 40 + 2 * tile[0]) / device->clock_ghz;
-    const double issue = per_sm * (double)steps_of(p) / split * step / 4 / 0.7;
-    const double latency = waves * turns * (700 + 2 * step);
-    const double memory = 1e3 * bsm_problem_bytes(p) / (0.92 * device->memory_bytes_per_us);
-    return (1500 + (split > 1) * 400 + pow(pow(issue, 4) + pow(latency, 4) + pow(memory, 4), 0.25)) / 1e3;
+    const double per_sm = ceil(count_tiles(kernel) * split / device->sm_count), step = step_time(kernel);
+    const double waves = ceil(per_sm / kernel->blocks_per_sm), steps = (double)steps_of(&kernel->problem);
+    const double reduction = FITTED(streaming_sum) * tile[0] * tile[1] * warps;
+    const double issue = per_sm * (steps / split * step / 4 + reduction);
+    const double latency = waves * (ceil(steps / warps / split) * (FITTED(streaming_latency) + step) + reduction);
+    const double memory = 1e3 * FITTED(streaming_memory_slowness) * bsm_problem_bytes(&kernel->problem) / device->memory_bytes_per_us;
+    const double power = FITTED(streaming_norm), work = pow(pow(issue, power) + pow(latency, power) + pow(memory, power), 1 / power);
+    const bool is_usual = bsm_streaming_value(kernel, STREAMING_PDL) == STREAMING_PDL_EARLY &&
+                          bsm_streaming_value(kernel, STREAMING_EVICT) == bsm_streaming_usual_evict(kernel);
+    return (FITTED(streaming_launch) + (split > 1) * FITTED(streaming_split) + work) * (is_usual ? 1 : 1.01) / 1e3;
 }

@@ -37,8 +37,9 @@ static int registers_needed(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
     const int *tile = kernel->config.values[STREAMING_TILE], row_groups = tile[0] / 8, slabs = tile[1] / 16;
     const int codes = 2 * bsm_type_of(bsm_format_of(p->b)->element)->bits, scales = 3 + 3 * (int)p->zero_points;
-    const int sums = 4 * row_groups * (bsm_promotion_interval(p) ? 2 : 1);
-    const int of_a = row_groups * (bsm_format_of(p->a)->scaled ? 9 : 5);
+    const bool promotes = bsm_promotion_interval(p) > 0;
+    const int sums = promotes ? 8 * row_groups + 2 : 4 * row_groups;
+    const int of_a = row_groups * (promotes ? 9 : 5);
     return (int)bsm_round_up(slabs * (codes + scales + sums) + of_a + 28 + 8 * bsm_is_grouped(p), 8);
 }
 

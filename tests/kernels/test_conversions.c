@@ -125,8 +125,8 @@ static void draw_prologue(uint64_t *seed, bool is_norm, bsm_problem *problem) {
 static bsm_problem draw_problem(uint64_t *seed, bsm_op op, bool has_prologue, int number) {
     bsm_problem problem = {.op = op};
     if (has_prologue) draw_prologue(seed, number % 2, &problem);
-    do { // formats take turns
-        problem.a = (bsm_format)(BSM_FORMAT_END - 1 - number++ % (BSM_FORMAT_END - BSM_FORMAT_FP8_BLOCK));
+    do { // Formats take turns. INT4 has families of its own, which test_packed.c checks.
+        problem.a = (bsm_format)(BSM_FORMAT_NVFP4 - number++ % (BSM_FORMAT_NVFP4 - BSM_FORMAT_FP8_BLOCK + 1));
         problem.k = draw_size(seed, 900);
         if (has_prologue)
             problem.k = bsm_round_up(problem.k * (is_emulated() ? 1 : 1 + below(seed, 18)), BSM_FUSED_K_UNIT);

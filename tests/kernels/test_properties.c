@@ -2,9 +2,10 @@
 // generator's own lists, so a new family, format, option or parameter joins by being listed.
 #include "rig.h"
 
+#include "problem/packing.h"
 #include "search/isa.h"
 
-enum { EMULATED_KERNELS = 24, CARD_KERNELS = 144, SHAPES = 4, ATTEMPTS = 100000 };
+enum { FORMATS = BSM_FORMAT_END - 1, EMULATED_KERNELS = 2 * FORMATS, CARD_KERNELS = 12 * FORMATS, SHAPES = 4, ATTEMPTS = 100000 };
 
 static int64_t below(uint64_t *seed, int64_t limit) { return (int64_t)(bsm_random(seed) % (uint64_t)limit); }
 
@@ -18,7 +19,9 @@ static void draw_shape(uint64_t *seed, bsm_problem *problem) {
     const bool is_grouped = bsm_is_grouped(problem);
     problem->m = draw_size(seed, 400);
     problem->n = bsm_round_up(draw_size(seed, is_grouped ? 300 : 600), problem->b_layout == BSM_SHUFFLED ? 32 : 1);
-    problem->k = bsm_round_up(draw_size(seed, is_grouped ? 600 : 1100), bsm_is_microscaled(problem->b) ? 32 : 1);
+    const int k_unit = bsm_is_microscaled(problem->b) || bsm_is_packed(problem) ? 32 : 1;
+    const int group = bsm_is_int4(problem->b) ? bsm_format_of(problem->b)->block_k : 0;
+    problem->k = bsm_round_up(draw_size(seed, is_grouped ? 600 : 1100), BSM_MAX(k_unit, group));
     problem->groups = 1 + below(seed, is_grouped ? 5 : problem->op == BSM_OP_BMM ? 3 : 1);
     problem->capacity = problem->op == BSM_OP_GROUPED_MASKED ? (int32_t)draw_size(seed, 200) : 0;
     problem->sm_limit = below(seed, 2) ? 0 : (int32_t)(2 + below(seed, 8)); // so that blocks loop on a real card too
@@ -26,15 +29,38 @@ static void draw_shape(uint64_t *seed, bsm_problem *problem) {
 
 static bool is_valid(bsm_problem problem) { return bsm_problem_finish(&problem) == BSM_OK; }
 
+static bool is_named(const bsm_family *family, const char *name) { return strcmp(family->name, name) == 0; }
+
+static bool suits(const bsm_family *family, const bsm_problem *problem) {
+    const bool takes_layout = is_named(family, "sm90_swap") || bsm_is_packed(problem) == is_named(family, "streaming");
+    return takes_layout && is_valid(*problem);
+}
+
+static bsm_problem with_usual_layout(const bsm_family *family, bsm_problem problem) {
+    if (is_named(family, "streaming") || bsm_needs_packing(problem.a, problem.b)) problem.b_layout = BSM_PACKED;
+    return problem;
+}
+
+// Blackwell's families are for the microscaled formats.
+static bool takes_format(const bsm_family *family, bsm_format b) {
+    for (int a = 1; a <= FORMATS && (!family->is_unproven || bsm_is_microscaled(b)); a++) {
+        const bsm_op op = bsm_format_of(b)->scaled ? BSM_OP_SCALED_MM : BSM_OP_MM;
+        const bsm_problem problem = with_usual_layout(family, (bsm_problem){.op = op, .a = (bsm_format)a, .b = b, .m = 1, .n = 128, .k = 128});
+        if (suits(family, &problem)) return true;
+    }
+    return false;
+}
+
+static bsm_format format_in_turn(int number) { return (bsm_format)(1 + number % FORMATS); }
+
 // B's formats take turns, so that each family meets each of them both with groups and without.
-static bsm_problem draw_problem(uint64_t *seed, int number) {
-    enum { FORMATS = BSM_FORMAT_END - 1 };
+static bsm_problem draw_problem(uint64_t *seed, const bsm_family *family, int number) {
     bsm_problem problem;
     do {
-        problem = (bsm_problem){.a = (bsm_format)below(seed, BSM_FORMAT_END), .b = (bsm_format)(1 + number % FORMATS)};
+        problem = with_usual_layout(family, (bsm_problem){.a = (bsm_format)below(seed, BSM_FORMAT_END), .b = format_in_turn(number)});
         problem.op = (bsm_op)(1 + below(seed, BSM_OP_END - 1));
         draw_shape(seed, &problem);
-    } while (bsm_is_conversion(&problem) || bsm_is_grouped(&problem) != number / FORMATS % 2 || !is_valid(problem));
+    } while (bsm_is_conversion(&problem) || bsm_is_grouped(&problem) != number / FORMATS % 2 || !suits(family, &problem));
 
     for (int i = 0; i < bsm_problem_option_count; i++) {
         const bsm_problem_option *option = &bsm_problem_options[i];
@@ -43,7 +69,7 @@ static bsm_problem draw_problem(uint64_t *seed, int number) {
         bsm_problem changed = problem;
         expect_ok(bsm_problem_set(&changed, option->name, value));
         draw_shape(seed, &changed);
-        if (is_valid(changed)) problem = changed;
+        if (suits(family, &changed)) problem = changed;
     }
     // The emulator would take a constant B's early reads for a missing wait; test_shapes.c covers them.
     problem.constant_b = 0;
@@ -73,7 +99,8 @@ static bsm_kernel draw_kernel(uint64_t *seed, const bsm_family *family, int numb
     const int attempts = family->arch ? ATTEMPTS : ATTEMPTS / 50; // the portable ones have few rules to meet
     for (const int first = number;; number++) {                   // a family need not take every problem
         assert_in_range(number, first, first + 16 * BSM_FORMAT_END);
-        const bsm_problem problem = draw_problem(seed, number);
+        if (!takes_format(family, format_in_turn(number))) continue;
+        const bsm_problem problem = draw_problem(seed, family, number);
         for (int attempt = 0; attempt < attempts; attempt++) {
             const bsm_config config = draw_config(seed, family);
             bsm_kernel kernel;
@@ -128,11 +155,10 @@ static void check_shape(uint64_t *seed, const bsm_kernel *kernel) {
     bsm_workload_destroy(&workload);
 }
 
-// Blackwell's families are for the microscaled formats, so they skip the turns of the others.
+// The turn of a family's kernel. It skips those of formats that it does not take.
 static int number_of(const bsm_family *family, int i) {
-    if (!family->is_unproven) return i;
     for (int number = 0;; number++)
-        if (bsm_is_microscaled((bsm_format)(1 + number % (BSM_FORMAT_END - 1))) && i-- == 0) return number;
+        if (takes_format(family, format_in_turn(number)) && i-- == 0) return number;
 }
 
 static void draw_shapes_of_kernel(uint64_t *seed, const bsm_family *family, int i, bsm_kernel kernels[SHAPES]) {
@@ -154,8 +180,9 @@ static bool any_is_turned_down(const bsm_kernel kernels[SHAPES]) {
 static void family_is_right_and_repeatable(void **state) {
     const bsm_family *family = NULL;
     expect_ok(bsm_family_find(*state, &family));
-    const int share = family->is_unproven ? 4 : 1; // it has few formats, and little code of its own
-    const int count = (is_emulated() ? EMULATED_KERNELS : CARD_KERNELS) / share;
+    int count = 0;
+    for (int number = 0; number < (is_emulated() ? EMULATED_KERNELS : CARD_KERNELS); number++)
+        count += takes_format(family, format_in_turn(number));
     static bsm_kernel kernels[CARD_KERNELS][SHAPES];
     uint64_t seed = strlen(family->name);
     for (int i = 0; i < count; i++) draw_shapes_of_kernel(&seed, family, i, kernels[i]);
@@ -175,8 +202,8 @@ static void family_is_right_and_repeatable(void **state) {
 static bool must_run_here(const bsm_family *family) {
     const bsm_block_scaled_mma mma = bsm_block_scaled_mma_of(&rig.device);
     if (family->conversion || !is_tested(family)) return false; // test_conversions.c draws the conversions
-    if (strcmp(family->name, "sm100_block_scaled") == 0) return mma == BSM_TCGEN05;
-    if (strcmp(family->name, "sm120_block_scaled") != 0) return true;
+    if (is_named(family, "sm100_block_scaled")) return mma == BSM_TCGEN05;
+    if (!is_named(family, "sm120_block_scaled")) return true;
     return mma == BSM_BLOCK_SCALED_MMA_SYNC || bsm_has_own_families(&rig.device); // where it imitates the MMA
 }
 

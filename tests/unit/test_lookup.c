@@ -70,6 +70,7 @@ TEST(every_field_is_part_of_the_key) {
                                         "grouped_contiguous bf16 16x512x256 groups=4",
                                         "grouped_offsets bf16 16x512x256 groups=4",
                                         "quantize nvfp4 32x0x256",
+                                        "quantize int4-g32 32x0x256",
                                         "quantize fp8-row 32x0x256"};
     static const char *const numbers[] = {"1", "8"};
     bsm_store *store = open_store(CACHE, true);

@@ -51,10 +51,12 @@ static int registers(const bsm_kernel *kernel, int mma_n) {
 
 static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
     const bsm_sm90_layout *l = &kernel->sm90;
-    const double per_block = FITTED(packed_half) * halves_of(l), decoding = per_block * l->rows / SM90_MMA_M;
+    const bool decodes = bsm_format_of(kernel->problem.b)->element != l->type[BSM_SIDE_B];
+    const double halves = decodes * halves_of(l), decoding = FITTED(packed_half) * halves * l->rows / SM90_MMA_M;
+    costs->tensor *= FITTED(packed_slowness);
     costs->tensor = fmax(costs->tensor, decoding) + FITTED(packed_overlap) * fmin(costs->tensor, decoding);
-    costs->waits += (l->chain > 1 ? FITTED(packed_ahead) * per_block : per_block) * bsm_sm90_row_blocks(l);
-    costs->startup += FITTED(packed_start);
+    costs->waits += FITTED(packed_wait) * halves * (l->chain > 1 ? FITTED(packed_ahead) : 1) * bsm_sm90_row_blocks(l);
+    costs->startup += FITTED(packed_start) + FITTED(packed_queue) * costs->queue;
     costs->between_tiles += FITTED(decoded_tile);
     if (!promotes(kernel)) return;
     const double promotions = (double)l->rows / SM90_MMA_M * BSM_PACKED_STEP_K / bsm_promotion_interval(&kernel->problem);

@@ -33,13 +33,24 @@ class _WrittenThrough(Tensor):
 
     @classmethod
     def of(cls, tensor: Tensor, write_back: Callable[[], None]) -> Tensor:
-        wrapped = tensor.as_subclass(cls)
+        with torch.inference_mode(False):
+            wrapped = tensor.as_subclass(cls)
         wrapped.write_back = write_back
         return wrapped
 
+    @property
+    def data(self) -> Tensor:
+        return self.detach()
+
+    @data.setter
+    def data(self, value: Tensor) -> None:
+        self.copy_(value)
+
     @classmethod
     def __torch_function__(cls, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        with torch._C.DisableTorchFunctionSubclass():
+        has_grad = torch.is_grad_enabled()
+        # Versions tell a write, and a view that inference mode made would have none.
+        with torch._C.DisableTorchFunctionSubclass(), torch.inference_mode(False), torch.set_grad_enabled(has_grad):
             copies = [(x, x._version) for x in tree_leaves((args, kwargs)) if isinstance(x, cls)]
             result = func(*args, **(kwargs or {}))
 

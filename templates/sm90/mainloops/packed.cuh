@@ -196,7 +196,10 @@ class MmaOrder {
 
     // Leaves the barriers as the next tile expects them.
     DEVICE void even_out() {
-        if (phase) wait(), pass_on();
+        if (!phase) return;
+        wait();
+        __syncwarp(); // or a late lane could miss the phase
+        pass_on();
     }
 };
 

@@ -19,7 +19,10 @@ from sglang.srt.configs.device_config import DeviceConfig
 from sglang.srt.configs.load_config import LoadConfig
 from sglang.srt.configs.model_config import ModelConfig
 from sglang.srt.layers.dp_attention import initialize_dp_attention
+from sglang.srt.layers.quantization import marlin_utils
+from sglang.srt.layers.quantization.awq import awq
 from sglang.srt.layers.quantization.fp8 import Fp8LinearMethod as Fp8LinearMethod
+from sglang.srt.layers.quantization.gptq import gptq
 from sglang.srt.model_loader import get_model
 from sglang.srt.model_loader.loader import DefaultModelLoader
 from sglang.srt.models import qwen3
@@ -30,10 +33,12 @@ LOGGER, PLUGIN_GROUP = "sglang.blocksmith", "sglang.srt.plugins"
 FUSED_FAMILY = None  # we leave its norms and gates alone
 FAMILY = "Qwen3"  # its Llama passes over block scales
 # It refuses these configs with or without us.
-UNKNOWN_KINDS = {"ct-mxfp8", "ct-mxfp4", "ct-nvfp4-a16", "ct-int4-fp8"}
+UNKNOWN_KINDS = {"ct-mxfp8", "ct-mxfp4", "ct-nvfp4-a16", "ct-int4-fp8", "ct-row-a16", "ct-block-a16"}
 UNKNOWN_KINDS |= {f"modelopt-{name}" for name in ("row", "block", "mxfp8", "nvfp4-a16")}
 
 qwen3.get_rope = lambda *args, **kwargs: None  # which needs SGLang's own kernels
+awq._is_cuda, marlin_utils.get_device_capability = True, torch.cuda.get_device_capability  # so that it chooses Marlin
+gptq.GPTQConfig.get_supported_act_dtypes = lambda self: [torch.bfloat16]  # it wants fp16 for GPTQ's zero points
 
 
 @functools.cache

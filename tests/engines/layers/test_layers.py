@@ -63,6 +63,11 @@ def write(engine, folder, name, family=None, **fields):
     return checkpoints.write(folder, KINDS[name], family or engine.FAMILY, **fields)
 
 
+def inner_for_two_ranks(name):
+    """Each rank's 192 cut a block: along N in gate and up, and along K in down. An engine refuses that for a few kinds."""
+    return 512 if name in ("modelopt-block", "ct-int4-fp8", "awq") else 384
+
+
 def run_cli(*arguments):
     return json.loads(subprocess.check_output([_blocksmith_cli.PROGRAM, *arguments, "--format=json"]))
 
@@ -73,6 +78,7 @@ def test_every_layer_of_a_checkpoint_is_ours_and_right(engine, name, tmp_path, l
     model = engine.load(tmp_path)
     [line] = log
     assert line.endswith("took 5 layers, of which 5 are untuned, and left 0")
+    launches.clear()  # of packing
 
     with monkeypatch.context() as serving:
         serving.delattr(_native, "prepare")  # nothing may be loaded any more
@@ -85,10 +91,9 @@ def test_every_layer_of_a_checkpoint_is_ours_and_right(engine, name, tmp_path, l
     check_layers(model, checkpoint)
 
 
-# With an inner size of 384, each rank's 192 cut a block: along N in gate and up, and along K in down.
 @pytest.mark.parametrize("name", ["fp8-block", "ct-block", "fp8-static", "ct-nvfp4", "modelopt-nvfp4", "bf16", "ct-block-a16", "ct-int4-row", "ct-int4-zero-points", "awq", "gptq"])
 def test_each_rank_multiplies_by_its_share(engine, name, tmp_path, log):
-    checkpoint = write(engine, tmp_path, name, inner=384, attention_bias=True)
+    checkpoint = write(engine, tmp_path, name, inner=inner_for_two_ranks(name), attention_bias=True)
     for rank in range(2):
         check_layers(engine.load(tmp_path, tp=2, rank=rank), checkpoint, 2, rank)
     assert [line.endswith("and left 0") for line in log] == [True, True]
@@ -96,8 +101,8 @@ def test_each_rank_multiplies_by_its_share(engine, name, tmp_path, log):
 
 @pytest.mark.parametrize("name", ["fp8-block", "fp8-tensor", "fp8-static", "ct-nvfp4", "bf16", "awq", "ct-int4"])
 def test_reloaded_weights_are_served(engine, name, tmp_path):
-    first = write(engine, tmp_path / "first", name, inner=384)
-    second = write(engine, tmp_path / "second", name, inner=384, seed=1)
+    first = write(engine, tmp_path / "first", name, inner=inner_for_two_ranks(name))
+    second = write(engine, tmp_path / "second", name, inner=inner_for_two_ranks(name), seed=1)
     model = engine.load(first.folder, tp=2, rank=1)
     check_layers(model, first, 2, 1)
     addresses = {name: parameter.data_ptr() for name, parameter in model.named_parameters()}  # which graphs hold
@@ -215,7 +220,7 @@ def test_the_engines_batch_invariant_mode_gets_ours(engine, name, tmp_path, monk
 
 @pytest.mark.parametrize(("name", "tp"), [("fp8-block", 2), ("fp8-static", 1), ("awq", 2)])
 def test_a_tuned_model_is_served_with_no_compiler_and_no_miss(engine, name, tp, tmp_path, log, monkeypatch):
-    write(engine, tmp_path, name, engine.FUSED_FAMILY, inner=384)
+    write(engine, tmp_path, name, engine.FUSED_FAMILY, inner=inner_for_two_ranks(name))
     (tmp_path / "best.lua").write_text("return { level(0)[1] }")
     monkeypatch.setenv("BLOCKSMITH_CACHE", str(tmp_path / "tuned.db"))
     winners = run_cli("tune", "--model", tmp_path, f"--tp={tp}", "--tokens=8", "--space", tmp_path / "best.lua")
@@ -223,7 +228,7 @@ def test_a_tuned_model_is_served_with_no_compiler_and_no_miss(engine, name, tp, 
     monkeypatch.setenv("BLOCKSMITH_NO_COMPILE", "1")
     monkeypatch.setattr(_cache, "_cache", None)
     model = engine.load(tmp_path, tp=tp, rank=tp - 1)
-    assert output_of(model.model.layers[0].mlp.down_proj, normal(M, 384 // tp)).isfinite().all()
+    assert output_of(model.model.layers[0].mlp.down_proj, normal(M, inner_for_two_ranks(name) // tp)).isfinite().all()
     assert log[0].endswith("took 5 layers, of which 0 are untuned, and left 0")
     assert (tmp_path / "misses.csv").read_text() == "problem\n"
     unasked = [row for row in winners if not engine.FUSED_FAMILY and re.search(" (norm|gate)=", row["problem"])]
@@ -243,8 +248,7 @@ AS_STATED = {
 
 @pytest.mark.parametrize("name", KINDS)
 def test_the_planner_lists_what_the_plug_in_asks_for(engine, name, tmp_path):
-    inner = 512 if name in ("modelopt-block", "ct-int4-fp8") else 384
-    write(engine, tmp_path, name, engine.FUSED_FAMILY, inner=inner, attention_bias=True)
+    write(engine, tmp_path, name, engine.FUSED_FAMILY, inner=inner_for_two_ranks(name), attention_bias=True)
     with blocksmith.record() as asked:
         engine.load(tmp_path, tp=2, rank=1)
 

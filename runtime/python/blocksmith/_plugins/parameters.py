@@ -64,6 +64,7 @@ class Scheme:
 
     block: object = None  # the shape of a scale block
     inputs: str = ""  # "16-bit" or "fp8", where they differ from the usual ones for such weights
+    has_row_scales: bool = False  # of INT4, where a short shard's could pass for a group's
     is_symmetric: bool = False  # of GPTQ, as are the next two
     is_gptq_v2: bool = False
     has_activation_order: bool = False
@@ -116,7 +117,7 @@ def _int4_layout(parameters: Mapping[str, Tensor], shard: Shard, dtype: torch.dt
             converts["qzeros"] = partial(int4.gptq_zero_points, is_v2=scheme.is_gptq_v2)
     if unknown := parameters.keys() - {*converts, "weight_shape", "g_idx", "qzeros"}:
         raise Unservable(f"no kernel takes its {', '.join(sorted(unknown))}")
-    names, format = [*converts, None], int4.format_of(k, groups)
+    names, format = [*converts, None], "int4-row" if scheme.has_row_scales and groups == 1 else int4.format_of(k, groups)
     if parameters[names[0] or ""].shape != wanted or format is None or k % 32:
         raise Unservable("its integers do not have 4 bits, in groups of 32, 64, 128 or a row")
     forms = ((n, k // 2), torch.uint8), ((n, groups), dtype), ((n, groups), torch.uint8)

@@ -88,7 +88,8 @@ class Takeover(ABC):
         """The hook by which we may take the layers of one of the engine's quantized methods."""
         geometry = "input_size_per_partition", "output_partition_sizes", "input_size", "output_size"
         around = functools.partial(self._create_weights, method)
-        return Hook(method, "create_weights", around, "layer", *geometry, "params_dtype")
+        owner = next(each for each in method.__mro__ if "create_weights" in vars(each))
+        return Hook(owner, "create_weights", around, "layer", *geometry, "params_dtype")
 
     def finish(self, model: nn.Module) -> None:
         """Takes the 16-bit layers, whose weights need no care, and logs the outcome."""
@@ -274,13 +275,15 @@ def _block_of(method: Any, layer: nn.Module) -> object:
 
 def _scheme_of(method: Any, layer: nn.Module) -> Scheme:
     """Both engines use these names."""
-    config, scheme = getattr(method, "quant_config", None), type(getattr(layer, "scheme", None)).__name__
+    config, scheme = getattr(method, "quant_config", None), getattr(layer, "scheme", None)
+    has_row_scales = getattr(scheme or config, "group_size", None) == -1
     return Scheme(
         _block_of(method, layer),
-        {"CompressedTensorsW8A16Fp8": "16-bit", "CompressedTensorsW4A8Fp8": "fp8"}.get(scheme, ""),
+        {"CompressedTensorsW8A16Fp8": "16-bit", "CompressedTensorsW4A8Fp8": "fp8"}.get(type(scheme).__name__, ""),
+        has_row_scales,
         is_symmetric=getattr(config, "is_sym", False),
         is_gptq_v2=getattr(config, "checkpoint_format", "") == "gptq_v2",
-        has_activation_order=getattr(config, "desc_act", False) and getattr(config, "group_size", -1) != -1,
+        has_activation_order=getattr(config, "desc_act", False) and not has_row_scales,
     )
 
 
