@@ -236,7 +236,7 @@ typedef struct bsm_operands {
     bsm_matrix d_scales;    /* what quantize and convert_scales write; a tiled layout's padding becomes zero */
     /* Of a norm, in A's type: [k], [m, k] and [m, k]. The last two may be one matrix. */
     bsm_matrix norm_weight, residual, new_residual;
-    double epsilon; /* of a norm, where it must be positive */
+    double epsilon;         /* of a norm, where it must be positive */
     bsm_matrix zero_points; /* of a conversion: a byte from 0 to 15 for each INT4 scale */
 } bsm_operands;
 

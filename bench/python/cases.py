@@ -38,7 +38,12 @@ class Problem:
         m, n, k = map(int, shape.split("x"))
         options = dict(word.split("=") for word in words)
         unknown = {word for word in words if word.split("=")[0] not in _UNDERSTOOD}
-        unknown -= {"alignment=128", "load=ramp", "b_layout=packed", {"addmm": "bias=vector", "scaled_mm": "constant_b=1"}.get(op, "")}
+        unknown -= {
+            "alignment=128",
+            "load=ramp",
+            "b_layout=packed",
+            {"addmm": "bias=vector", "scaled_mm": "constant_b=1"}.get(op, ""),
+        }
         if op not in ("mm", "addmm", "scaled_mm", "quantize", *ROUTED_BY) or unknown:
             raise ValueError(f"this benchmark cannot make the operands of {text}")
         return Problem(op, dtype, m, n, k, options)
@@ -184,7 +189,9 @@ class Case:
         options |= {"load": p.options.get("load"), "constant_b": "constant_b" in p.options}
         if p.is_packed:
             options["b_scale_layout"], scales = "row", None if b.format.packs_scales else b.scales
-            return partial(blocksmith.gemm, a.data, self.packed, a.scales, scales, p.dtype, out=self.new_output(), **options)
+            return partial(
+                blocksmith.gemm, a.data, self.packed, a.scales, scales, p.dtype, out=self.new_output(), **options
+            )
         return partial(blocksmith.gemm, a.data, b.data, a.scales, b.scales, p.dtype, out=self.new_output(), **options)
 
     @cached_property

@@ -29,7 +29,10 @@ SUITES = {
 COLUMNS = ["suite", "op", "dtype", "groups", "m", "n", "k", "fast_accum", "us", *PEERS]
 COLUMNS += ["tuning_s", "inductor_tuning_s", "config", "note", "problem", "card"]
 # Their columns, their package, and a pattern for the dtypes that they take.
-COMPILING_PEERS = (["deepgemm", "deepgemm_pdl"], "deep_gemm", "fp8-block"), (["humming", "humming_pdl"], "humming", ".*:.*4.*")
+COMPILING_PEERS = (
+    (["deepgemm", "deepgemm_pdl"], "deep_gemm", "fp8-block"),
+    (["humming", "humming_pdl"], "humming", ".*:.*4.*"),
+)
 ERROR_MAX = 2**-7
 CYCLED_BYTES = 250e6  # five times L2, so that weights come from memory
 

@@ -64,10 +64,20 @@ def marlin(case: Case) -> Call | None:
         return _marlin_fp4(case, scales)
     p, utilities = case.problem, _of_vllm("model_executor.layers.quantization.utils.marlin_utils")
     none = scales.new_empty(0, dtype=torch.int32)
-    weight = _of_vllm("_custom_ops").gptq_marlin_repack(case.b.data.view(torch.int32).t().contiguous(), none, p.k, p.n, 4)
+    weight = _of_vllm("_custom_ops").gptq_marlin_repack(
+        case.b.data.view(torch.int32).t().contiguous(), none, p.k, p.n, 4
+    )
     scales = utilities.marlin_permute_scales(scales.t().contiguous(), p.k, p.n, 128)
-    options = utilities.marlin_make_workspace_new(scales.device), _of_vllm("scalar_type").scalar_types.uint4b8, p.n, p.k, True
-    return functools.partial(utilities.apply_gptq_marlin_linear, case.a.data, weight, scales, none, none, none, *options)
+    options = (
+        utilities.marlin_make_workspace_new(scales.device),
+        _of_vllm("scalar_type").scalar_types.uint4b8,
+        p.n,
+        p.k,
+        True,
+    )
+    return functools.partial(
+        utilities.apply_gptq_marlin_linear, case.a.data, weight, scales, none, none, none, *options
+    )
 
 
 def machete(case: Case) -> Call | None:

@@ -36,7 +36,10 @@ INT4 = {
     "ignore": ["lm_head"],
     "config_groups": {"0": {"targets": ["Linear"], "weights": INT4_WEIGHTS}},
 }
-MODELS = {name: {**QWEN3_8B, "quantization_config": config} for name, config in [("dense-fp8", BLOCK_FP8), ("dense-int4", INT4)]}
+MODELS = {
+    name: {**QWEN3_8B, "quantization_config": config}
+    for name, config in [("dense-fp8", BLOCK_FP8), ("dense-int4", INT4)]
+}
 
 BATCHES, PROMPT, SHORT_PROMPT, STEPS, ROUNDS = (1, 16), 4000, 16, 128, 5
 STOCK = {
@@ -134,7 +137,9 @@ def main() -> None:
         tokens = ",".join(map(str, [*BATCHES, 4096]))
         _tune.run(["tune", f"--model={folder}", f"--tokens={tokens}", f"--cache={cache}"])
         ours = {"blocksmith": cache, "blocksmith, untuned": str(folder / "empty.db")}
-        setups = STOCK[arguments.model] | {name: {"BLOCKSMITH_PLUGIN": "1", "BLOCKSMITH_CACHE": path} for name, path in ours.items()}
+        setups = STOCK[arguments.model] | {
+            name: {"BLOCKSMITH_PLUGIN": "1", "BLOCKSMITH_CACHE": path} for name, path in ours.items()
+        }
         times = race(folder, arguments.attention, setups)
 
     print(f"{arguments.model} on {torch.cuda.get_device_name()}; milliseconds, and the speed-up over the faster stock")

@@ -49,7 +49,8 @@ void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
 
 // ---- The plan
 
-bsm_portable_args bsm_portable_args_of(const bsm_problem *problem, const bsm_checked_operands *operands, const int tile[2]) {
+bsm_portable_args bsm_portable_args_of(const bsm_problem *problem, const bsm_checked_operands *operands,
+                                       const int tile[2]) {
     const int m = problem->capacity ? problem->capacity : (int)operands->given->m;
     return (bsm_portable_args){
         .sides = {m, (int)problem->n, (int)problem->k},

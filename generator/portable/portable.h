@@ -24,7 +24,8 @@ void bsm_sm120_enumerate(bsm_enumeration *enumeration, const bsm_problem *proble
 bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_portable_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
-bsm_portable_args bsm_portable_args_of(const bsm_problem *problem, const bsm_checked_operands *operands, const int tile[2]);
+bsm_portable_args bsm_portable_args_of(const bsm_problem *problem, const bsm_checked_operands *operands,
+                                       const int tile[2]);
 void bsm_portable_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
                        bsm_plan *plan);
 

@@ -88,8 +88,8 @@ static const char *against_prologue(const bsm_problem *p) {
 }
 
 static const char *against_repacking(const bsm_problem *p) {
-    if (p->input || p->out || p->rounding || p->static_scale || p->pow2_scales || p->inverse_global || p->unaligned_ab ||
-        p->unaligned_d)
+    if (p->input || p->out || p->rounding || p->static_scale || p->pow2_scales || p->inverse_global ||
+        p->unaligned_ab || p->unaligned_d)
         return "pack and unpack only move aligned bits: they take layouts, zero_points and sm_limit";
     if (p->d_layout || p->d_scales || (p->op == BSM_OP_UNPACK && (p->a_layout || p->a_scales)))
         return "a_layout and a_scales say what pack reads; unpack writes plain rows";
@@ -99,8 +99,10 @@ static const char *against_repacking(const bsm_problem *p) {
 
 static const char *against_int4(const bsm_problem *p) {
     if (p->op == BSM_OP_CONVERT_SCALES) return "INT4's scales lie only by row";
-    if (p->k % BSM_MAX(bsm_format_of(p->a)->block_k, 32)) return "INT4 needs a K that is a multiple of its group, and of 32";
-    if (p->input == BSM_TYPE_FP32 || p->out == BSM_TYPE_FP32) return "INT4 converts to and from the type of its scales, bf16 or fp16";
+    if (p->k % BSM_MAX(bsm_format_of(p->a)->block_k, 32))
+        return "INT4 needs a K that is a multiple of its group, and of 32";
+    if (p->input == BSM_TYPE_FP32 || p->out == BSM_TYPE_FP32)
+        return "INT4 converts to and from the type of its scales, bf16 or fp16";
     if (p->pow2_scales || p->unaligned_ab || p->unaligned_d || bsm_has_prologue(p))
         return "INT4 is for weights: it takes no pow2_scales, unaligned rows, norm or gate";
     return NULL;

@@ -6,7 +6,7 @@ static const bsm_type_info types[BSM_TYPE_COUNT] = {
     [BSM_BF16] = {"BF16", "bf16", 16}, [BSM_FP16] = {"FP16", "f16", 16},   [BSM_FP32] = {"FP32", "f32", 32},
     [BSM_E4M3] = {"E4M3", "e4m3", 8},  [BSM_E5M2] = {"E5M2", "e5m2", 8},   [BSM_E2M1] = {"E2M1", "e2m1", 4},
     [BSM_E8M0] = {"E8M0", "ue8m0", 8}, [BSM_INT32] = {"INT32", "s32", 32}, [BSM_INT4] = {"INT4", "u4", 4},
-[BSM_BYTE] = {"BYTE", "u8", 8},
+    [BSM_BYTE] = {"BYTE", "u8", 8},
 };
 
 #define ROUNDING(name) (1u << BSM_ROUND_##name)
@@ -27,8 +27,9 @@ static const bsm_type_info types[BSM_TYPE_COUNT] = {
     SCALES(BSM_MICROSCALED, BSM_E8M0, 1, 1, 32),                                                                       \
         .fits_fp8 = true, .needs_bf16_range = true, .default_rounding = BSM_ROUND_FLOOR,                               \
         .roundings = ROUNDING(FLOOR) | ROUNDING(CEIL) | ROUNDING(EVEN) | ROUNDING(RCEIL)
-#define GROUP_SCALES(k) \
-    SCALES(BSM_PER_GROUP, BSM_BF16, 1, 1, k), .fits_fp8 = true, .default_rounding = BSM_ROUND_DIVIDE, .roundings = ROUNDING(DIVIDE)
+#define GROUP_SCALES(k)                                                                                                \
+    SCALES(BSM_PER_GROUP, BSM_BF16, 1, 1, k), .fits_fp8 = true, .default_rounding = BSM_ROUND_DIVIDE,                  \
+                                              .roundings = ROUNDING(DIVIDE)
 
 // One row for each format: its id, its name, its elements' type and its scales.
 #define FORMATS(ROW)                                                                                                   \
@@ -45,10 +46,10 @@ static const bsm_type_info types[BSM_TYPE_COUNT] = {
     ROW(MXFP4, "mxfp4", BSM_E2M1, MX_SCALES)                                                                           \
     ROW(NVFP4, "nvfp4", BSM_E2M1, SCALES(BSM_MICROSCALED, BSM_E4M3, 1, 1, 16), .has_global_scale = true,               \
         .decoding_shift = 7, .default_rounding = BSM_ROUND_TORCHAO,                                                    \
-        .roundings = ROUNDING(SGLANG) | ROUNDING(TORCHAO) | ROUNDING(TORCHAO_CUDA)) \
-    ROW(INT4_G128, "int4-g128", BSM_INT4, GROUP_SCALES(128)) \
-    ROW(INT4_G64, "int4-g64", BSM_INT4, GROUP_SCALES(64)) \
-    ROW(INT4_G32, "int4-g32", BSM_INT4, GROUP_SCALES(32)) \
+        .roundings = ROUNDING(SGLANG) | ROUNDING(TORCHAO) | ROUNDING(TORCHAO_CUDA))                                    \
+    ROW(INT4_G128, "int4-g128", BSM_INT4, GROUP_SCALES(128))                                                           \
+    ROW(INT4_G64, "int4-g64", BSM_INT4, GROUP_SCALES(64))                                                              \
+    ROW(INT4_G32, "int4-g32", BSM_INT4, GROUP_SCALES(32))                                                              \
     ROW(INT4_ROW, "int4-row", BSM_INT4, GROUP_SCALES(BSM_WHOLE))
 
 #define NAME(id, name, ...) [BSM_FORMAT_##id] = (name),

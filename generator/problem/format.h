@@ -53,8 +53,8 @@ enum { BSM_WHOLE = 0 }; // a block side that spans the whole operand
 typedef struct {
     bsm_type element;
     bsm_scaling scaling;
-    bool scaled; // at all
-    bsm_type scale; // bf16 stands for either 16-bit type: see bsm_scale_type()
+    bool scaled;       // at all
+    bsm_type scale;    // bf16 stands for either 16-bit type: see bsm_scale_type()
     int block_rows[2]; // by side
     int block_k;
     bool has_global_scale; // an fp32 factor for the whole tensor, beside the blocks' scales

@@ -68,7 +68,8 @@ static void shape_elements(const bsm_problem *problem, bsm_side side, int64_t ro
         return;
     }
     *shape = (bsm_matrix_shape){.rows = rows, .columns = problem->k, .type = x.element, .layout = x.layout};
-    if (!problem->unaligned_ab) align_for_tma(shape, bsm_is_microscaled(problem->b) || bsm_is_packed(problem) ? NULL : "unaligned_ab");
+    if (!problem->unaligned_ab)
+        align_for_tma(shape, bsm_is_microscaled(problem->b) || bsm_is_packed(problem) ? NULL : "unaligned_ab");
 }
 
 static void shape_scales(const bsm_problem *problem, bsm_side side, int64_t rows, bsm_matrix_shape *shape) {

@@ -10,7 +10,9 @@ static bool is_e4m3_with_fp32_scales(bsm_format format) {
 
 static bool has_4_bits(bsm_format format) { return bsm_type_of(bsm_format_of(format)->element)->bits == 4; }
 
-bool bsm_packs_scales(bsm_format format) { return bsm_format_of(format)->scaled && bsm_format_of(format)->scale != BSM_FP32; }
+bool bsm_packs_scales(bsm_format format) {
+    return bsm_format_of(format)->scaled && bsm_format_of(format)->scale != BSM_FP32;
+}
 
 static bool can_pack(bsm_format a, bsm_format b) {
     if (has_16_bits(a)) return a == b || has_4_bits(b) || is_e4m3_with_fp32_scales(b);
@@ -40,9 +42,11 @@ bsm_packing bsm_packing_of(const bsm_problem *problem) {
     const int bits = bsm_packs_scales(problem->b) ? bsm_type_of(format->scale)->bits + 4 * problem->zero_points : 0;
     const int of_group = BSM_STRIP_ROWS * bits / 8;
     bsm_packing packing = {.row_scales = format->block_k == BSM_WHOLE && problem->k > 0 ? of_group : 0,
-                           .step_scales = format->block_k == BSM_WHOLE ? 0 : BSM_PACKED_STEP_K / format->block_k * of_group,
+                           .step_scales =
+                               format->block_k == BSM_WHOLE ? 0 : BSM_PACKED_STEP_K / format->block_k * of_group,
                            .half_codes = BSM_STRIP_ROWS * BSM_PACKED_HALF_K * bsm_type_of(format->element)->bits / 8};
-    packing.strip = packing.row_scales + bsm_ceil_div(problem->k, BSM_PACKED_HALF_K) * (packing.half_codes + packing.step_scales / 2);
+    packing.strip = packing.row_scales +
+                    bsm_ceil_div(problem->k, BSM_PACKED_HALF_K) * (packing.half_codes + packing.step_scales / 2);
     return packing;
 }
 

@@ -28,8 +28,8 @@ bool bsm_packs_scales(bsm_format format);
 // Whether this pair has kernels for packed weights alone.
 bool bsm_needs_packing(bsm_format a, bsm_format b);
 
-// The elements of K that are summed apart, then scaled and added in fp32. It is 0 if the weights carry their scales into
-// the MMAs, which then keep the whole sum.
+// The elements of K that are summed apart, then scaled and added in fp32. It is 0 if the weights carry their scales
+// into the MMAs, which then keep the whole sum.
 int bsm_promotion_interval(const bsm_problem *problem);
 
 // The type in which the MMAs get the weights.

@@ -73,7 +73,8 @@ static const char *against_packed_b(const bsm_problem *p) {
     if (p->op != BSM_OP_SCALED_MM && p->op != BSM_OP_MM && p->op != BSM_OP_ADDMM && (!bsm_is_grouped(p) || p->cut))
         return "packed weights are not for bmm, and their groups must be cut along M";
     if (p->a_layout || p->unaligned_ab) return "beside packed weights, A must be row-major and aligned";
-    if (bsm_packs_scales(p->b) && p->b_scales) return "these scales lie among the packed weights, so there is no b_scales";
+    if (bsm_packs_scales(p->b) && p->b_scales)
+        return "these scales lie among the packed weights, so there is no b_scales";
     if (bsm_is_tiled(p->a_scales) || bsm_is_tiled(p->b_scales))
         return "fp32 scales lie by row or by column (a_scales, b_scales)";
     return p->fast_accum ? "packed weights have no fast_accum" : bsm_against_packing(p);

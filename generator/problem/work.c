@@ -51,7 +51,8 @@ static double bytes_of_operand(const bsm_problem *problem, bsm_side side, int64_
     const bsm_operand_info x = bsm_operand_of(problem, side);
     const int64_t scales = x.scaled ? bsm_block_count(rows, x.block_rows) * bsm_block_count(k, x.block_k) : 0;
     const int64_t zero_points = side == BSM_SIDE_B ? problem->zero_points * scales : 0;
-    return (double)(bsm_bytes_of(x.element, rows * k) + bsm_bytes_of(x.scale, scales) + bsm_bytes_of(BSM_INT4, zero_points));
+    return (double)(bsm_bytes_of(x.element, rows * k) + bsm_bytes_of(x.scale, scales) +
+                    bsm_bytes_of(BSM_INT4, zero_points));
 }
 
 static void count_box(const bsm_problem *p, const int64_t sides[3], double times, bsm_work_summary *summary) {

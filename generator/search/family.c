@@ -11,11 +11,23 @@
 #include <string.h>
 
 const bsm_family *const bsm_families[] = {
-    &bsm_sm90_cooperative,  &bsm_sm90_pingpong,       &bsm_sm90_swap,
-    &bsm_sm90_quantize,     &bsm_sm90_dequantize,     &bsm_sm90_convert_scales,
-    &bsm_portable,          &bsm_sm100_block_scaled,  &bsm_sm120_block_scaled,
-    &bsm_portable_quantize, &bsm_portable_dequantize, &bsm_portable_convert_scales,
-&bsm_streaming, &bsm_pack, &bsm_unpack, &bsm_int4_quantize, &bsm_int4_dequantize,
+    &bsm_sm90_cooperative,
+    &bsm_sm90_pingpong,
+    &bsm_sm90_swap,
+    &bsm_sm90_quantize,
+    &bsm_sm90_dequantize,
+    &bsm_sm90_convert_scales,
+    &bsm_portable,
+    &bsm_sm100_block_scaled,
+    &bsm_sm120_block_scaled,
+    &bsm_portable_quantize,
+    &bsm_portable_dequantize,
+    &bsm_portable_convert_scales,
+    &bsm_streaming,
+    &bsm_pack,
+    &bsm_unpack,
+    &bsm_int4_quantize,
+    &bsm_int4_dequantize,
 };
 enum { FAMILY_COUNT = sizeof bsm_families / sizeof(const bsm_family *) };
 const int bsm_family_count = FAMILY_COUNT;

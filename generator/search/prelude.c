@@ -7,11 +7,9 @@
 
 // ---- Enums
 
-static const char *const scalings[BSM_SCALING_COUNT] = {[BSM_UNSCALED] = "UNSCALED",
-                                                        [BSM_PER_TENSOR] = "PER_TENSOR",
-                                                        [BSM_PER_ROW] = "PER_ROW",
-                                                        [BSM_PER_BLOCK] = "PER_BLOCK",
-                                                        [BSM_MICROSCALED] = "PER_MICROBLOCK", [BSM_PER_GROUP] = "PER_GROUP"};
+static const char *const scalings[BSM_SCALING_COUNT] = {
+    [BSM_UNSCALED] = "UNSCALED",   [BSM_PER_TENSOR] = "PER_TENSOR",      [BSM_PER_ROW] = "PER_ROW",
+    [BSM_PER_BLOCK] = "PER_BLOCK", [BSM_MICROSCALED] = "PER_MICROBLOCK", [BSM_PER_GROUP] = "PER_GROUP"};
 static const char *const groupings[BSM_GROUPING_COUNT] = {[BSM_UNGROUPED] = "UNGROUPED",
                                                           [BSM_BATCH] = "BATCH",
                                                           [BSM_CONTIGUOUS] = "CONTIGUOUS",

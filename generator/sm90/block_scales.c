@@ -55,7 +55,8 @@ void bsm_sm90_plan_block_scales(const bsm_kernel *kernel, bsm_launch_args *args)
     if (!l->scale_warps) return;
     args->bulk_scales = l->tile[0] * l->tile[1] >= 128 * 128; // measured: smaller tiles lose by it
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++)
-        args->bulk_scales &= !is_scaled(kernel, side) || scale_rows(kernel, side) > 1 || is_aligned_column(kernel, args, side);
+        args->bulk_scales &=
+            !is_scaled(kernel, side) || scale_rows(kernel, side) > 1 || is_aligned_column(kernel, args, side);
     args->scale_lanes = 1;
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
         if (!is_scaled(kernel, side)) continue;

@@ -62,7 +62,8 @@ void bsm_sm90_set_types(bsm_sm90_layout *layout, bsm_type a, bsm_type b);
 
 void bsm_sm90_declare_mmas(bsm_buffer *source);
 void bsm_sm90_write_mma(const bsm_sm90_layout *layout, bsm_type row_type, bsm_type column_type, bsm_buffer *source);
-void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *layout, bsm_type row_type, bsm_type column_type, bsm_buffer *source);
+void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *layout, bsm_type row_type, bsm_type column_type,
+                                       bsm_buffer *source);
 
 // ---- block_scales.c: fp32 scales that change along K
 
@@ -92,7 +93,8 @@ static inline bool bsm_sm90_folds(const bsm_kernel *kernel) {
 // Whether the operand that gives wgmma's rows is still microscaled when it reaches shared memory.
 static inline bool bsm_sm90_leaves_rows_coded(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
-    return !bsm_is_packed(&kernel->problem) && bsm_is_microscaled(l->swap ? kernel->problem.b : kernel->problem.a) && !l->expands[l->swap];
+    return !bsm_is_packed(&kernel->problem) && bsm_is_microscaled(l->swap ? kernel->problem.b : kernel->problem.a) &&
+           !l->expands[l->swap];
 }
 
 // Beside MX, which needs bf16's range, each fp16 value of A becomes the sum of two bf16 ones.

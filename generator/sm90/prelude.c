@@ -69,7 +69,8 @@ static void write_mainloop(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "\n// The main loop\n");
     bsm_sm90_declare_mmas(source);
     if (l->mainloop->rows_from_registers)
-        bsm_sm90_write_mma_from_registers(l, l->type[bsm_is_packed(&kernel->problem) ? l->swap : !l->swap], l->type[!l->swap], source);
+        bsm_sm90_write_mma_from_registers(l, l->type[bsm_is_packed(&kernel->problem) ? l->swap : !l->swap],
+                                          l->type[!l->swap], source);
     else
         bsm_sm90_write_mma(l, l->type[l->swap], l->type[!l->swap], source);
     if (l->mainloop->write_prelude) l->mainloop->write_prelude(kernel, source);

@@ -35,8 +35,9 @@ static const char *against_expansion(const bsm_kernel *kernel, int expand) {
 bsm_status bsm_sm90_resolve_expansion(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     if (!bsm_sm90_has_plain_microscales(&kernel->problem))
-        return kernel->config.values[SM90_EXPAND][0] == BSM_AUTO ? BSM_OK
-                                                                 : BSM_REFUSE("expand is for microscaled formats that are not packed");
+        return kernel->config.values[SM90_EXPAND][0] == BSM_AUTO
+                   ? BSM_OK
+                   : BSM_REFUSE("expand is for microscaled formats that are not packed");
     const int expand = bsm_settle(kernel, SM90_EXPAND, usual_expansion(kernel));
     l->expands[0] = expand != SM90_EXPAND_NONE && expand != SM90_EXPAND_B;
     l->expands[1] = expand != SM90_EXPAND_NONE && expand != SM90_EXPAND_A;

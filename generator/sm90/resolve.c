@@ -209,7 +209,8 @@ static void lay_out_up_to_stages(bsm_sm90_layout *l) {
     l->vectors_at = take(&used, l->consumers * l->vector_bytes, 16);
     l->stages_at = take(&used, 0, SWIZZLE_ALIGNMENT);
     if (l->reduction_in_stages) l->reduction_at = l->stages_at;
-    l->stage_bytes = (int)bsm_round_up(l->tile[0] * l->step_bytes[0] + l->tile[1] * l->step_bytes[1], SWIZZLE_ALIGNMENT);
+    l->stage_bytes =
+        (int)bsm_round_up(l->tile[0] * l->step_bytes[0] + l->tile[1] * l->step_bytes[1], SWIZZLE_ALIGNMENT);
 }
 
 int bsm_sm90_stages_that_fit(const bsm_sm90_layout *l, const bsm_device *device, int blocks) {
@@ -286,12 +287,14 @@ int bsm_sm90_usual_band(const bsm_kernel *kernel, const bsm_device *device) {
     return 1 << (int)fmax(0, round(log2(side / (l->tile[0] * l->cluster[0]))));
 }
 
-// B need not stay in L2 if one tile covers M. But a step takes only half a line of plain FP4, whose other half must stay.
+// B need not stay in L2 if one tile covers M. But a step takes only half a line of plain FP4, whose other half must
+// stay.
 int bsm_sm90_usual_evict(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
     const bool is_read_once =
         bsm_work_summary_of(&kernel->problem)->largest[BSM_ALONG_M] <= BSM_MIN(SM90_MMA_M, l->tile[0]);
-    const bool pays = (l->step_bytes[1] >= SM90_LINE_BYTES || bsm_is_packed(&kernel->problem)) && !bsm_is_grouped(&kernel->problem);
+    const bool pays =
+        (l->step_bytes[1] >= SM90_LINE_BYTES || bsm_is_packed(&kernel->problem)) && !bsm_is_grouped(&kernel->problem);
     return is_read_once && pays ? SM90_EVICT_B : SM90_EVICT_NONE;
 }
 

@@ -65,7 +65,9 @@ static inline bool bsm_sm90_is_off_the_grid(const bsm_problem *problem, bsm_side
 }
 
 // Whether sm90_swap takes B through registers.
-static inline bool bsm_sm90_decodes_b(const bsm_problem *problem) { return bsm_is_microscaled(problem->b) || bsm_is_packed(problem); }
+static inline bool bsm_sm90_decodes_b(const bsm_problem *problem) {
+    return bsm_is_microscaled(problem->b) || bsm_is_packed(problem);
+}
 
 // A family sets kernel->sm90's `swap` and `consumers`, then calls this.
 bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device);

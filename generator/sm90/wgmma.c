@@ -45,7 +45,8 @@ void bsm_sm90_write_mma(const bsm_sm90_layout *l, bsm_type row_type, bsm_type co
     write_constraints(source, l->mma_n, "\"l\"(a), \"l\"(b), \"r\"(int(accumulate))");
 }
 
-void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *l, bsm_type row_type, bsm_type column_type, bsm_buffer *source) {
+void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *l, bsm_type row_type, bsm_type column_type,
+                                       bsm_buffer *source) {
     const int count = l->mma_n / 2;
     bsm_buffer_add(source,
                    UNLESS_EMULATED
@@ -53,7 +54,8 @@ void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *l, bsm_type row_ty
                    "    asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\"",
                    bsm_type_name(row_type), bsm_type_name(column_type), count, count + 5);
     write_instruction(source, l->mma_n, row_type, column_type);
-    bsm_buffer_add(source, "{%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1%s", count, count + 1, count + 2, count + 3, count + 4,
-                   bsm_type_of(row_type)->bits == 16 ? ", 0" : "");
-    write_constraints(source, l->mma_n, "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b), \"r\"(int(accumulate))");
+    bsm_buffer_add(source, "{%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1%s", count, count + 1, count + 2, count + 3,
+                   count + 4, bsm_type_of(row_type)->bits == 16 ? ", 0" : "");
+    write_constraints(source, l->mma_n,
+                      "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b), \"r\"(int(accumulate))");
 }

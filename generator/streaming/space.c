@@ -30,7 +30,8 @@ static void offer_with_refinements(bsm_enumeration *e, bsm_config config, bsm_le
 static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level level) {
     static const struct {
         int value, digit;
-    } warps[] = {{1, 1}, {2, 1}, {4, 0}, {8, 0}, {16, 0}, {3, 2}, {6, 2}, {7, 2}, {12, 2}, {14, 2}, {32, 2}, {5, 3}, {10, 3}, {20, 3}, {24, 3}},
+    } warps[] = {{1, 1},  {2, 1},  {4, 0},  {8, 0}, {16, 0}, {3, 2},  {6, 2}, {7, 2},
+                 {12, 2}, {14, 2}, {32, 2}, {5, 3}, {10, 3}, {20, 3}, {24, 3}},
       splits[] = {{1, 0}, {2, 1}, {4, 1}, {8, 2}, {3, 2}, {6, 3}, {5, 3}, {7, 3}};
     bsm_config config = bsm_config_of(&bsm_streaming);
     config.values[STREAMING_TILE][0] = tile_m;
@@ -52,7 +53,8 @@ void bsm_streaming_enumerate(bsm_enumeration *enumeration, const bsm_problem *pr
     if (!bsm_is_packed(problem) || (bsm_has_own_families(device) && tallest > 64)) return;
     for (int tile_m = 8; tile_m <= 64 && tile_m < tallest + 8; tile_m += tile_m < 32 ? 8 : 16)
         for (int tile_n = 64, digit = 0; tile_n >= 16; tile_n /= 2, digit++)
-            offer_tile(enumeration, tile_m, tile_n, (bsm_level){.multiples = digit, .instructions = !bsm_is_power_of_two(tile_m)});
+            offer_tile(enumeration, tile_m, tile_n,
+                       (bsm_level){.multiples = digit, .instructions = !bsm_is_power_of_two(tile_m)});
 }
 
 static int64_t steps_of(const bsm_problem *problem) { return bsm_ceil_div(problem->k, BSM_PACKED_STEP_K); }
@@ -69,7 +71,8 @@ static double count_tiles(const bsm_kernel *kernel) {
     const int *tile = kernel->config.values[STREAMING_TILE];
     const bsm_work_summary *summary = bsm_work_summary_of(&kernel->problem);
     int64_t down = summary->class_count ? 0 : bsm_ceil_div(summary->largest[BSM_ALONG_M], tile[0]);
-    for (int i = 0; i < summary->class_count; i++) down += summary->classes[i].groups * bsm_ceil_div(summary->classes[i].length, tile[0]);
+    for (int i = 0; i < summary->class_count; i++)
+        down += summary->classes[i].groups * bsm_ceil_div(summary->classes[i].length, tile[0]);
     return (double)down * (double)bsm_ceil_div(kernel->problem.n, tile[1]);
 }
 
@@ -81,8 +84,8 @@ static double step_time(const bsm_kernel *kernel) {
     return FITTED(streaming_step) + FITTED(streaming_row) * tile[0] + slab * tile[1] / 16;
 }
 
-// Three limits slow each other: the SM's schedulers, a warp's chain of trips to memory, and the bandwidth. The constants
-// are Hopper's, where this family is ranked among others.
+// Three limits slow each other: the SM's schedulers, a warp's chain of trips to memory, and the bandwidth. The
+// constants are Hopper's, where this family is ranked among others.
 double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
     const int *tile = kernel->config.values[STREAMING_TILE], warps = kernel->threads / 32, split = kernel->cluster_size;
     const double per_sm = ceil(count_tiles(kernel) * split / device->sm_count), step = step_time(kernel);
@@ -90,8 +93,10 @@ double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *dev
     const double reduction = FITTED(streaming_sum) * tile[0] * tile[1] * warps;
     const double issue = per_sm * (steps / split * step / 4 + reduction);
     const double latency = waves * (ceil(steps / warps / split) * (FITTED(streaming_latency) + step) + reduction);
-    const double memory = 1e3 * FITTED(streaming_memory_slowness) * bsm_problem_bytes(&kernel->problem) / device->memory_bytes_per_us;
-    const double power = FITTED(streaming_norm), work = pow(pow(issue, power) + pow(latency, power) + pow(memory, power), 1 / power);
+    const double memory =
+        1e3 * FITTED(streaming_memory_slowness) * bsm_problem_bytes(&kernel->problem) / device->memory_bytes_per_us;
+    const double power = FITTED(streaming_norm),
+                 work = pow(pow(issue, power) + pow(latency, power) + pow(memory, power), 1 / power);
     const bool is_usual = bsm_streaming_value(kernel, STREAMING_PDL) == STREAMING_PDL_EARLY &&
                           bsm_streaming_value(kernel, STREAMING_EVICT) == bsm_streaming_usual_evict(kernel);
     return (FITTED(streaming_launch) + (split > 1) * FITTED(streaming_split) + work) * (is_usual ? 1 : 1.01) / 1e3;

@@ -39,7 +39,7 @@ static int registers_needed(const bsm_kernel *kernel) {
     const int codes = 2 * bsm_type_of(bsm_format_of(p->b)->element)->bits, scales = 3 + 3 * (int)p->zero_points;
     const bool promotes = bsm_promotion_interval(p) > 0;
     const int sums = promotes ? 8 * row_groups + 2 : 4 * row_groups;
-    const int of_a = row_groups * (promotes ? 9 : 5);
+    const int of_a = row_groups * (promotes ? 9 : 5) + (row_groups > 3) * 16;
     return (int)bsm_round_up(slabs * (codes + scales + sums) + of_a + 28 + 8 * bsm_is_grouped(p), 8);
 }
 
@@ -82,13 +82,17 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
 
     const int warps = kernel->threads / 32, split = kernel->cluster_size, needed = registers_needed(kernel);
     const int by_registers = needed > 256 ? 0 : 4 * (LANE_REGISTERS / needed) / warps;
-    if (by_registers == 0) return BSM_REFUSE("the tile needs about %d registers for each thread, too many for %d warps", needed, warps);
+    if (by_registers == 0)
+        return BSM_REFUSE("the tile needs about %d registers for each thread, too many for %d warps", needed, warps);
     const int slots = split > 1 ? 16 + (int)bsm_round_up(tile[0], split) * 4 * tile[1] : 0;
     kernel->shared_bytes = warps * warp_bytes(kernel) + slots;
-    if (kernel->shared_bytes > device->shared_bytes) return BSM_REFUSE("the rows of %d warps do not fit in shared memory", warps);
-    const int by_memory = (device->shared_bytes + RESERVED_SHARED_BYTES) / (kernel->shared_bytes + RESERVED_SHARED_BYTES);
+    if (kernel->shared_bytes > device->shared_bytes)
+        return BSM_REFUSE("the rows of %d warps do not fit in shared memory", warps);
+    const int by_memory =
+        (device->shared_bytes + RESERVED_SHARED_BYTES) / (kernel->shared_bytes + RESERVED_SHARED_BYTES);
     kernel->blocks_per_sm = BSM_MIN(BSM_MIN(by_registers, by_memory), BLOCKS_MAX);
-    kernel->registers = BSM_MIN(255, LANE_REGISTERS / (int)bsm_ceil_div((int64_t)warps * kernel->blocks_per_sm, 4) / 8 * 8);
+    kernel->registers =
+        BSM_MIN(255, LANE_REGISTERS / (int)bsm_ceil_div((int64_t)warps * kernel->blocks_per_sm, 4) / 8 * 8);
     kernel->template_name = "streaming/gemm.cu";
     kernel->prefers_l1 = true; // which holds A, and the loads in flight
     kernel->mainloop = "streaming";
@@ -113,7 +117,8 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_write_bool(source, "D_IS_ALIGNED", !p->unaligned_d);
     bsm_write_bool(source, "CONSTANT_B", p->constant_b);
     bsm_write_grouping(p, source);
-    bsm_write_epilogue(p, (bsm_scaling[]){bsm_epilogue_scaling(p, BSM_SIDE_A), bsm_epilogue_scaling(p, BSM_SIDE_B)}, source);
+    bsm_write_epilogue(p, (bsm_scaling[]){bsm_epilogue_scaling(p, BSM_SIDE_A), bsm_epilogue_scaling(p, BSM_SIDE_B)},
+                       source);
 
     bsm_buffer_add(source, "\n// The config\n");
     bsm_write_ints(source, "TILE", tile);
@@ -129,7 +134,8 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
 }
 
 // A block for each tile lets the card balance the load. Where the routing decides, most of those could be idle.
-static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters, bsm_plan *plan) {
+static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters,
+                 bsm_plan *plan) {
     const bsm_problem *problem = &kernel->problem;
     const int pdl = bsm_streaming_value(kernel, STREAMING_PDL);
     bsm_launch_plan *launch = &plan->main;
@@ -137,12 +143,14 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
     *args = bsm_portable_args_of(problem, operands, kernel->config.values[STREAMING_TILE]);
     args->band = BAND;
     args->alpha *= bsm_decoding_factor(problem);
-    args->weight_policy = bsm_streaming_value(kernel, STREAMING_EVICT) == STREAMING_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL;
+    args->weight_policy =
+        bsm_streaming_value(kernel, STREAMING_EVICT) == STREAMING_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL;
     args->release_early = pdl == STREAMING_PDL_EARLY;
     const int64_t most = problem->sm_limit         ? problem->sm_limit / kernel->cluster_size
                          : bsm_is_grouped(problem) ? resident_clusters
                                                    : INT32_MAX / kernel->cluster_size;
-    launch->blocks = (unsigned)(BSM_MIN(bsm_count_tiles(problem, args->tiles[0], args->tiles[1]), most) * kernel->cluster_size);
+    launch->blocks =
+        (unsigned)(BSM_MIN(bsm_count_tiles(problem, args->tiles[0], args->tiles[1]), most) * kernel->cluster_size);
     launch->map_count = 0;
     launch->dependent = pdl != STREAMING_PDL_OFF;
 }

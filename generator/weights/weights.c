@@ -50,7 +50,8 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_write_int(source, "THREADS", kernel->threads);
     bsm_write_weight_format(problem, source);
     if (!bsm_is_repacking(problem)) return;
-    bsm_write_named(source, "Type FRAGMENT_TYPE", bsm_type_name(bsm_format_of(problem->a)->scaled ? BSM_E4M3 : BSM_BF16));
+    bsm_write_named(source, "Type FRAGMENT_TYPE",
+                    bsm_type_name(bsm_format_of(problem->a)->scaled ? BSM_E4M3 : BSM_BF16));
     bsm_write_named(source, "Layout SCALE_LAYOUT", bsm_layout_name(problem->a_scales));
     bsm_write_bool(source, "IS_SHUFFLED", problem->a_layout == BSM_SHUFFLED);
 }
@@ -74,10 +75,17 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
 }
 
 #define FAMILY(family, function, op, text)                                                                             \
-    const bsm_family bsm_##family = {.name = #family, .summary = (text), .function_name = (function), .conversion = (op), \
-                                   .params = params, .enumerate = enumerate, .resolve = resolve,                       \
-                                   .is_pointless = is_pointless, .estimate_us = estimate_us,                           \
-                                   .write_prelude = write_prelude, .plan = plan}
+    const bsm_family bsm_##family = {.name = #family,                                                                  \
+                                     .summary = (text),                                                                \
+                                     .function_name = (function),                                                      \
+                                     .conversion = (op),                                                               \
+                                     .params = params,                                                                 \
+                                     .enumerate = enumerate,                                                           \
+                                     .resolve = resolve,                                                               \
+                                     .is_pointless = is_pointless,                                                     \
+                                     .estimate_us = estimate_us,                                                       \
+                                     .write_prelude = write_prelude,                                                   \
+                                     .plan = plan}
 
 FAMILY(pack, "pack_weights", BSM_OP_PACK, "puts weights in the order in which the MMAs take them");
 FAMILY(unpack, "unpack_weights", BSM_OP_UNPACK, "puts packed weights back in rows");

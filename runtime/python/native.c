@@ -99,7 +99,7 @@ static const struct {
              ROLE(norm_weight),
              ROLE(residual),
              ROLE(new_residual),
- ROLE(zero_points)};
+             ROLE(zero_points)};
 enum { ROLE_COUNT = sizeof roles / sizeof roles[0] };
 
 static bool is_matrix(int role) {

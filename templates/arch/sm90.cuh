@@ -92,6 +92,14 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
                  : "memory");
 }
 
+// A named barrier opens when so many threads have come. Number 0 is that of __syncthreads.
+DEVICE void named_barrier_sync(u32 number, u32 threads) {
+    asm volatile("bar.sync %0, %1;" : : "r"(number), "r"(threads) : "memory");
+}
+DEVICE void named_barrier_arrive(u32 number, u32 threads) {
+    asm volatile("bar.arrive %0, %1;" : : "r"(number), "r"(threads) : "memory");
+}
+
 // For data that other blocks wrote.
 DEVICE void barrier_wait_cluster(u32 barrier, u32 parity) {
     asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1;"
@@ -118,10 +126,11 @@ DEVICE void copy_bulk(u32 to, const void *from, u32 bytes, u32 barrier) {
 }
 
 DEVICE void copy_bulk(u32 to, const void *from, u32 bytes, u32 barrier, u64 policy) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
-                 :
-                 : "r"(to), "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
-                 : "memory");
+    asm volatile(
+        "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint [%0], [%1], %2, [%3], %4;"
+        :
+        : "r"(to), "l"(from), "r"(bytes), "r"(barrier), "l"(policy)
+        : "memory");
 }
 
 DEVICE void prefetch_bulk(const void *from, u32 bytes) {

@@ -166,7 +166,8 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void expect_int4(co
         const auto code = [&](i64 k) {
             return u32(fminf(fmaxf((scale > 0 ? rintf(value_at(args.a, row, k) / scale) : 0) + zero_point, 0), 15));
         };
-        for (i64 k = group * length; k < (group + 1) * length; k += 2) write_bits(args.d, 0, row, k, code(k) | code(k + 1) << 4);
+        for (i64 k = group * length; k < (group + 1) * length; k += 2)
+            write_bits(args.d, 0, row, k, code(k) | code(k + 1) << 4);
         write_bits(args.d_scales, 0, row, group, bits);
         if (args.zero_points.data) write_bits(args.zero_points, 0, row, group, u32(zero_point));
     });
@@ -180,7 +181,8 @@ __launch_bounds__(BSM_HARNESS_THREADS) void expect_dequantized(const __grid_cons
     for_each_element(1, args.d.rows, args.d.columns, [&](i64, i64 row, i64 column) {
         const i64 from = stored_row(args.a.layout, row);
         const float scale = global * value_at(args.a_scales, u32(from) / args.block_rows, u32(column) / args.block_k);
-        const int zero_point = args.a.type == INT4 ? zero_point_of(args.zero_points, 0, row, u32(column) / args.block_k) : 0;
+        const int zero_point =
+            args.a.type == INT4 ? zero_point_of(args.zero_points, 0, row, u32(column) / args.block_k) : 0;
         write_bits(args.d, 0, row, column, nearest((value_at(args.a, from, column) - zero_point) * scale, args.d.type));
     });
 }
@@ -204,8 +206,8 @@ __launch_bounds__(BSM_HARNESS_THREADS) void compare_images(const __grid_constant
         const u32 found = args.found[at], expected = args.expected ? args.expected[at] : ~0u;
         for (int shift = 0; found != expected && shift < 32; shift += bits) {
             const u32 x = found >> shift & poison, y = expected >> shift & poison;
-            if (x == y ||
-                (encoding_of(type).bits > 4 && x != poison && y != poison && isnan(value_of(x, type)) && isnan(value_of(y, type))))
+            if (x == y || (encoding_of(type).bits > 4 && x != poison && y != poison && isnan(value_of(x, type)) &&
+                           isnan(value_of(y, type))))
                 continue;
             if (wrong++ == 0) first_wrong = 4 * at + shift / 8;
         }

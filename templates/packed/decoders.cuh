@@ -14,7 +14,9 @@ namespace packed {
 
 using Fragment = u32[4];
 
-DEVICE u32 from_owner(u32 value, int group) { return GROUPS > 1 ? __shfl_sync(~0u, value, group / OWN_GROUPS, 4) : value; }
+DEVICE u32 from_owner(u32 value, int group) {
+    return GROUPS > 1 ? __shfl_sync(~0u, value, group / OWN_GROUPS, 4) : value;
+}
 
 // One row's half of a pair, twice.
 DEVICE u32 of_row(u32 pair, int row) {
@@ -63,8 +65,9 @@ template <Type WIDE> class Int4To16 {
     DEVICE void decode(const u32 *words, Fragment &fragment) const {
 #pragma unroll
         for (int i = 0; i < 4; i++) {
-            const u32 placed = i % 2 ? select_bits<0x000F000F << LOWER_SHIFT>(*words >> (4 * i - LOWER_SHIFT), twice(LOWER_POWER))
-                                     : select_bits<0x000F000F>(*words >> 4 * i, twice(UPPER_POWER));
+            const u32 placed =
+                i % 2 ? select_bits<0x000F000F << LOWER_SHIFT>(*words >> (4 * i - LOWER_SHIFT), twice(LOWER_POWER))
+                      : select_bits<0x000F000F>(*words >> 4 * i, twice(UPPER_POWER));
             fragment[i] = multiply_pairs<WIDE>(add_pairs<WIDE>(placed, of_row(offsets, i % 2)), of_row(scales, i % 2));
         }
     }
@@ -75,7 +78,9 @@ template <Type WIDE> class Int4To16 {
 // A word's bits are so scattered that eight instructions put its four pairs of e2m1 where bf16 has its sign and its
 // lowest exponents. Thanks to subnormals, every code is then 2^126 too small. In fp16's place, it is 2^14 too small.
 template <Type WIDE> DEVICE u32 place_scattered(u32 word, int pair) {
-    const u32 moved = pair == 0 ? word : pair == 3 ? (word & 0x001B001B) * 0x1084 : __funnelshift_l(word, word, 7 + 3 * pair);
+    const u32 moved = pair == 0   ? word
+                      : pair == 3 ? (word & 0x001B001B) * 0x1084
+                                  : __funnelshift_l(word, word, 7 + 3 * pair);
     const u32 placed = moved & 0x81C081C0;
     return WIDE == BF16 ? placed : placed + (moved & 0x01C001C0) * 7;
 }
@@ -98,7 +103,8 @@ template <Type WIDE> class Nvfp4To16 {
 
     DEVICE void decode(const u32 *words, Fragment &fragment) const {
 #pragma unroll
-        for (int i = 0; i < 4; i++) fragment[i] = multiply_pairs<WIDE>(place_scattered<WIDE>(*words, i), of_row(factors, i % 2));
+        for (int i = 0; i < 4; i++)
+            fragment[i] = multiply_pairs<WIDE>(place_scattered<WIDE>(*words, i), of_row(factors, i % 2));
     }
 
     DEVICE float2 row_scales() const { return {1, 1}; }
@@ -130,7 +136,8 @@ template <Type WIDE> struct Fp8To16 : WithoutScales {
 
     DEVICE void decode(const u32 *words, Fragment &fragment) const {
 #pragma unroll
-        for (int i = 0; i < 4; i++) fragment[i] = e4m3_to_wide<WIDE>(i % 2 ? half_of<1>(words[i / 2]) : half_of<0>(words[i / 2]));
+        for (int i = 0; i < 4; i++)
+            fragment[i] = e4m3_to_wide<WIDE>(i % 2 ? half_of<1>(words[i / 2]) : half_of<0>(words[i / 2]));
     }
 };
 
@@ -145,7 +152,8 @@ class Int4ToE4m3 {
     DEVICE explicit Int4ToE4m3(Scales own) : own(own) {}
 
     DEVICE void select(int group, int) {
-        selected = {from_owner(own.pairs, group), HAS_ZERO_POINTS ? from_owner(own.zero_points, group) : own.zero_points};
+        selected = {from_owner(own.pairs, group),
+                    HAS_ZERO_POINTS ? from_owner(own.zero_points, group) : own.zero_points};
     }
 
     DEVICE void decode(const u32 *words, Fragment &fragment) const {

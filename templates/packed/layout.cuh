@@ -31,25 +31,32 @@ constexpr int PAIR_BYTES = HAS_SCALES ? BITS_OF<WEIGHT_SCALE_TYPE> / 4 : 0;
 constexpr int BLOCKS = GROUPS > 1 ? 2 : 1, BLOCK_GROUPS = GROUPS / BLOCKS, BLOCK_PAIRS = STRIP_ROWS / 2 * BLOCK_GROUPS;
 constexpr int ZERO_POINTS_AT = BLOCK_PAIRS * PAIR_BYTES, BLOCK_BYTES = ZERO_POINTS_AT + HAS_ZERO_POINTS * BLOCK_PAIRS;
 
-constexpr int FIRST_STEP_AT = HAS_STEP_SCALES ? 0 : BLOCK_BYTES, STEP_SCALE_BYTES = HAS_STEP_SCALES * BLOCKS * BLOCK_BYTES;
+constexpr int FIRST_STEP_AT = HAS_STEP_SCALES ? 0 : BLOCK_BYTES,
+              STEP_SCALE_BYTES = HAS_STEP_SCALES * BLOCKS * BLOCK_BYTES;
 constexpr int SECOND_HALF_AT = HALF_BYTES + STEP_SCALE_BYTES, STEP_BYTES = SECOND_HALF_AT + HALF_BYTES;
 
 // The four lanes of a row all need every scale of it. Each takes a quarter of them, and passes them on once decoded.
 constexpr int OWN_GROUPS = GROUPS > 4 ? GROUPS / 4 : 1;
 
 DEVICE u32 first_group_of(u32 lane) { return lane % 4 * OWN_GROUPS % GROUPS; }
-DEVICE u32 first_pair_of(u32 slab, u32 lane) { return (slab * 8 + lane / 4) * BLOCK_GROUPS + first_group_of(lane) % BLOCK_GROUPS; }
+DEVICE u32 first_pair_of(u32 slab, u32 lane) {
+    return (slab * 8 + lane / 4) * BLOCK_GROUPS + first_group_of(lane) % BLOCK_GROUPS;
+}
 
 struct Scales {
     u32 pairs, zero_points;
 
     // A lane's share of a slab's scales. The source is one of the two below. A missing half gets the first one's.
-    template <class Source> static DEVICE Scales of(const Source &source, u32 slab, u32 lane, bool has_both_halves = true) {
+    template <class Source>
+    static DEVICE Scales of(const Source &source, u32 slab, u32 lane, bool has_both_halves = true) {
         const u32 block = has_both_halves ? first_group_of(lane) / BLOCK_GROUPS * BLOCK_BYTES : 0;
-        const u32 own = first_pair_of(0, lane), before = first_pair_of(slab, 0); // apart, so that slabs share an address
+        const u32 own = first_pair_of(0, lane),
+                  before = first_pair_of(slab, 0); // apart, so that slabs share an address
         Scales scales = {0, 0x88};
-        if constexpr (HAS_SCALES) scales.pairs = source.template read<OWN_GROUPS * PAIR_BYTES>(block + own * PAIR_BYTES, before * PAIR_BYTES);
-        if constexpr (HAS_ZERO_POINTS) scales.zero_points = source.template read<1>(block + own, ZERO_POINTS_AT + before);
+        if constexpr (HAS_SCALES)
+            scales.pairs = source.template read<OWN_GROUPS * PAIR_BYTES>(block + own * PAIR_BYTES, before * PAIR_BYTES);
+        if constexpr (HAS_ZERO_POINTS)
+            scales.zero_points = source.template read<1>(block + own, ZERO_POINTS_AT + before);
         return scales;
     }
 };
@@ -57,12 +64,16 @@ struct Scales {
 struct InGlobalMemory {
     const u8 *first;
     u64 policy;
-    template <int BYTES> DEVICE u32 read(u32 at, u32 further) const { return load_once<BYTES>(first + at + further, policy); }
+    template <int BYTES> DEVICE u32 read(u32 at, u32 further) const {
+        return load_once<BYTES>(first + at + further, policy);
+    }
 };
 
 struct InSharedMemory {
     u32 first;
-    template <int BYTES> DEVICE u32 read(u32 at, u32 further) const { return load_shared_bytes<BYTES>(first + at + further); }
+    template <int BYTES> DEVICE u32 read(u32 at, u32 further) const {
+        return load_shared_bytes<BYTES>(first + at + further);
+    }
 };
 
 } // namespace packed

@@ -74,10 +74,14 @@ class Columns {
     static DEVICE void prefetch(const Args &args, const Tile &tile, int m, u32 column) {
         const int n = min(tile.first[1] + int(column), args.sides[1] - 1);
         const auto fetch = [&](const bsm_view &view, i64 index, int bits) {
-            if (view.data) prefetch_into_l2(static_cast<const u8 *>(view.data) + (tile.group * view.group_stride + index) * (bits / 8));
+            if (view.data)
+                prefetch_into_l2(static_cast<const u8 *>(view.data) +
+                                 (tile.group * view.group_stride + index) * (bits / 8));
         };
-        if constexpr (EPILOGUE_SCALING[0] != UNSCALED) fetch(args.epilogue_scales[0], m * args.epilogue_scales[0].row_stride, 32);
-        if constexpr (EPILOGUE_SCALING[1] != UNSCALED) fetch(args.epilogue_scales[1], n * args.epilogue_scales[1].row_stride, 32);
+        if constexpr (EPILOGUE_SCALING[0] != UNSCALED)
+            fetch(args.epilogue_scales[0], m * args.epilogue_scales[0].row_stride, 32);
+        if constexpr (EPILOGUE_SCALING[1] != UNSCALED)
+            fetch(args.epilogue_scales[1], n * args.epilogue_scales[1].row_stride, 32);
         if (HAS_BIAS && args.beta != 0) fetch(args.bias, n, BITS_OF<BIAS_TYPE>);
     }
 

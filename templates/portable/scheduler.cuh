@@ -79,7 +79,8 @@ class Scheduler {
 
   public:
     // The `split` blocks of a cluster get the same tiles.
-    DEVICE explicit Scheduler(const Args &args, u32 split = 1) : args(args), turn(blockIdx.x / split), turns_at_once(gridDim.x / split) {}
+    DEVICE explicit Scheduler(const Args &args, u32 split = 1)
+        : args(args), turn(blockIdx.x / split), turns_at_once(gridDim.x / split) {}
 
     DEVICE bool next(Tile &tile) {
         do {

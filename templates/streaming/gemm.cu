@@ -2,8 +2,8 @@
 // stands before the first load: no descriptor, no pipeline and no producer warp.
 //
 // Each warp takes whole steps of K for the whole tile. It loads a step's weights straight into registers, decodes them
-// there, and multiplies with mma.sync, in which they are the rows. Warps hide each other's latency, and meet only to add
-// up their sums.
+// there, and multiplies with mma.sync, in which they are the rows. Warps hide each other's latency, and meet only to
+// add up their sums.
 #include "portable/columns.cuh"
 #include "portable/scheduler.cuh"
 #include "streaming/operands.cuh"
@@ -19,10 +19,11 @@ DEVICE void multiply(float (&sums)[4], const packed::Fragment &weights, u32 firs
 #pragma unroll
         for (int i = 0; i < 2; i++) {
             const u32 upper = weights[2 * i], lower = weights[2 * i + 1], own = i ? second : first;
-            warp_mma<FP16, FP16>(sums,
-                                 {fp8_to_fp16<FRAGMENT_TYPE>(half_of<0>(upper)), fp8_to_fp16<FRAGMENT_TYPE>(half_of<0>(lower)),
-                                  fp8_to_fp16<FRAGMENT_TYPE>(half_of<1>(upper)), fp8_to_fp16<FRAGMENT_TYPE>(half_of<1>(lower))},
-                                 {e4m3_to_fp16(half_of<0>(own)), e4m3_to_fp16(half_of<1>(own))});
+            warp_mma<FP16, FP16>(
+                sums,
+                {fp8_to_fp16<FRAGMENT_TYPE>(half_of<0>(upper)), fp8_to_fp16<FRAGMENT_TYPE>(half_of<0>(lower)),
+                 fp8_to_fp16<FRAGMENT_TYPE>(half_of<1>(upper)), fp8_to_fp16<FRAGMENT_TYPE>(half_of<1>(lower))},
+                {e4m3_to_fp16(half_of<0>(own)), e4m3_to_fp16(half_of<1>(own))});
         }
     }
 }
@@ -37,8 +38,8 @@ DEVICE void promote(float (&sums)[ROW_GROUPS][4], float (&partial)[ROW_GROUPS][4
     }
 }
 
-DEVICE void sum_step(Sums &sums, const Weights &weights, const Activations &activations, const BlockScales &block_scales,
-                     bool has_both_halves) {
+DEVICE void sum_step(Sums &sums, const Weights &weights, const Activations &activations,
+                     const BlockScales &block_scales, bool has_both_halves) {
     using packed::FRAGMENT_K, packed::HALF_FRAGMENTS;
     Decoder decoders[SLABS];
     Sums partial = {};
@@ -62,7 +63,8 @@ DEVICE void sum_step(Sums &sums, const Weights &weights, const Activations &acti
             packed::decode(decoders[slab], weights.codes[half][slab], half, number % HALF_FRAGMENTS, rows);
 #pragma unroll
             for (int i = 0; i < ROW_GROUPS; i++)
-                multiply((PROMOTION_K ? partial : sums)[slab][i], rows, columns[i][number % 2 * 2], columns[i][number % 2 * 2 + 1]);
+                multiply((PROMOTION_K ? partial : sums)[slab][i], rows, columns[i][number % 2 * 2],
+                         columns[i][number % 2 * 2 + 1]);
             if (ends_group) promote(sums[slab], partial[slab], decoders[slab].row_scales(), block_scales, slab);
         }
     }
@@ -72,12 +74,14 @@ DEVICE void share_sums(const Sums &sums, int rows) {
 #pragma unroll
     for (int i = 0; i < SLABS * ROW_GROUPS * 4; i++) {
         const int slab = i / 4 % SLABS, group = i / 4 / SLABS, row = 8 * group + lane() % 4 * 2 + i % 2;
-        if (row < rows) store_shared(sum_at(warp(), row, 16 * slab + i / 2 % 2 * 8 + lane() / 4), sums[slab][group][i % 4]);
+        if (row < rows)
+            store_shared(sum_at(warp(), row, 16 * slab + i / 2 % 2 * 8 + lane() / 4), sums[slab][group][i % 4]);
     }
     __syncthreads();
 }
 
-extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) void blocksmith_gemm(const __grid_constant__ Args args) {
+extern "C" __global__ __launch_bounds__(THREADS,
+                                        BLOCKS_PER_SM) void blocksmith_gemm(const __grid_constant__ Args args) {
     constexpr int TEAM = SPLIT * WARPS; // the warps that take turns at a tile's steps
     const int first_step = blockIdx.x % SPLIT * WARPS + warp(), k = args.sides[2];
     const auto exists = [&](int step, int half = 0) { return step * packed::STEP_K + half * packed::HALF_K < k; };

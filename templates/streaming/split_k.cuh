@@ -12,7 +12,9 @@ class ClusterReduction {
 
     static DEVICE u32 rank() { return blockIdx.x % SPLIT; }
     static DEVICE u32 barrier() { return buffer_of(WARPS); }
-    static DEVICE u32 slot_of(u32 turn, u32 part) { return barrier() + 16 + (turn * SPLIT + part) * ROW_BYTES + 4 * own_column(); }
+    static DEVICE u32 slot_of(u32 turn, u32 part) {
+        return barrier() + 16 + (turn * SPLIT + part) * ROW_BYTES + 4 * own_column();
+    }
 
   public:
     // An arrival at the cluster's barrier says that this block's slots may be written.
@@ -31,7 +33,8 @@ class ClusterReduction {
         if (threadIdx.x == 0) barrier_arrive_expecting(barrier(), owned * SPLIT * ROW_BYTES);
         BlockReduction().add_up(rows, [](u32 row, float4 total) {
             const u32 owner = row % SPLIT;
-            store_remote(in_block(slot_of(row / SPLIT, rank()), owner), total.x, total.y, total.z, total.w, in_block(barrier(), owner));
+            store_remote(in_block(slot_of(row / SPLIT, rank()), owner), total.x, total.y, total.z, total.w,
+                         in_block(barrier(), owner));
         });
         barrier_wait_cluster(barrier(), phase);
         phase ^= 1;

@@ -16,7 +16,9 @@ struct Group {
 
     DEVICE bool exists() const { return row < args.rows; }
 
-    template <class T> DEVICE T &own(const bsm_view &view) const { return static_cast<T *>(view.data)[row * view.row_stride + number]; }
+    template <class T> DEVICE T &own(const bsm_view &view) const {
+        return static_cast<T *>(view.data)[row * view.row_stride + number];
+    }
 
     // Calls visit(eight values, their word of codes) for this lane's elements.
     template <class Visit> DEVICE void for_each_eight(Visit visit) const {
@@ -32,7 +34,8 @@ template <class Visit> DEVICE void for_each_group(const Args &args, Visit visit)
     const u32 across = GROUP_SIZE ? args.k / max(GROUP_SIZE, 1) : 1;
     const u64 in_block = threadIdx.x / TEAM;
 #pragma unroll 1
-    for (u64 first = u64(blockIdx.x) * (THREADS / TEAM); first < u64(args.rows) * across; first += u64(gridDim.x) * (THREADS / TEAM))
+    for (u64 first = u64(blockIdx.x) * (THREADS / TEAM); first < u64(args.rows) * across;
+         first += u64(gridDim.x) * (THREADS / TEAM))
         visit(Group{args, u32((first + in_block) / across), u32((first + in_block) % across)});
 }
 
@@ -45,7 +48,9 @@ DEVICE float element_of(const uint4 &eight, int i) {
 struct Range {
     float low = 0, high = 0, excess = 0;
 
-    DEVICE void add(const Range &other) { *this = {fminf(low, other.low), fmaxf(high, other.high), excess + other.excess}; }
+    DEVICE void add(const Range &other) {
+        *this = {fminf(low, other.low), fmaxf(high, other.high), excess + other.excess};
+    }
 };
 
 DEVICE Range range_of(const Group &group) {
@@ -56,7 +61,8 @@ DEVICE Range range_of(const Group &group) {
     });
 #pragma unroll
     for (int flip = 1; flip < TEAM; flip *= 2)
-        range.add({__shfl_xor_sync(~0u, range.low, flip), __shfl_xor_sync(~0u, range.high, flip), __shfl_xor_sync(~0u, range.excess, flip)});
+        range.add({__shfl_xor_sync(~0u, range.low, flip), __shfl_xor_sync(~0u, range.high, flip),
+                   __shfl_xor_sync(~0u, range.excess, flip)});
     return range;
 }
 
@@ -71,7 +77,8 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void quantize_int4(const __g
         group.for_each_eight([&](const uint4 eight, u32 &codes) {
             u32 word = 0;
 #pragma unroll
-            for (int i = 0; i < 8; i++) word |= u32(max(0, min(steps_to(element_of(eight, i)) + zero_point, 15))) << 4 * i;
+            for (int i = 0; i < 8; i++)
+                word |= u32(max(0, min(steps_to(element_of(eight, i)) + zero_point, 15))) << 4 * i;
             codes = word;
         });
         if (!group.exists() || threadIdx.x % TEAM) return;

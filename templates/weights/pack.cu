@@ -51,7 +51,8 @@ struct Share {
         for (int i = 0; i < 4 * HALF_FRAGMENTS; i++) {
             const u32 k = half * HALF_K + i / 2 * (FRAGMENT_K / 2) + lane % 4 * RUN;
             if (row(i % 2) < args.rows && k < args.k)
-                visit(static_cast<Run *>(args.codes.data)[(stored_row(i % 2) * args.codes.row_stride + k) / RUN], i / 4 * FRAGMENT_WORDS, i % 4);
+                visit(static_cast<Run *>(args.codes.data)[(stored_row(i % 2) * args.codes.row_stride + k) / RUN],
+                      i / 4 * FRAGMENT_WORDS, i % 4);
         }
     }
 
@@ -62,13 +63,15 @@ struct Share {
         u8 *start = HAS_STEP_SCALES ? step_start() + HALF_BYTES + block * BLOCK_BYTES : strip_start();
 #pragma unroll
         for (u32 i = 0, pair = first_pair_of(slab, lane); i < OWN_GROUPS; i++, pair++)
-            visit(reinterpret_cast<Scale *>(start) + 2 * pair, start + ZERO_POINTS_AT + pair, half / 2 * GROUPS + group + i);
+            visit(reinterpret_cast<Scale *>(start) + 2 * pair, start + ZERO_POINTS_AT + pair,
+                  half / 2 * GROUPS + group + i);
     }
 
     DEVICE bool has_scale(int lower, u32 group) const { return row(lower) < args.rows && group * GROUP_SIZE < args.k; }
     DEVICE Scale &scale(int lower, u32 group) const {
-        return static_cast<Scale *>(args.scales.data)[first_scale_of<SCALE_LAYOUT>(stored_row(lower), args.scales.row_stride) +
-                                                      scale_past_first<SCALE_LAYOUT>(group)];
+        return static_cast<Scale *>(
+            args.scales.data)[first_scale_of<SCALE_LAYOUT>(stored_row(lower), args.scales.row_stride) +
+                              scale_past_first<SCALE_LAYOUT>(group)];
     }
     DEVICE u8 &zero_point(int lower, u32 group) const {
         return static_cast<u8 *>(args.zero_points.data)[row(lower) * args.zero_points.row_stride + group];
@@ -77,7 +80,8 @@ struct Share {
 
 template <class Visit> DEVICE void for_each_share(const Args &args, Visit visit) {
     constexpr u32 SLABS = STRIP_ROWS / SLAB_ROWS;
-    const u32 halves = (args.k + HALF_K - 1) / HALF_K, slabs = (args.rows + STRIP_ROWS - 1) / STRIP_ROWS * halves * SLABS;
+    const u32 halves = (args.k + HALF_K - 1) / HALF_K,
+              slabs = (args.rows + STRIP_ROWS - 1) / STRIP_ROWS * halves * SLABS;
 #pragma unroll 1
     for (u32 i = blockIdx.x * (THREADS / 32) + threadIdx.x / 32; i < slabs; i += gridDim.x * (THREADS / 32))
         visit(Share{args, i / SLABS / halves, i / SLABS % halves, i % SLABS, threadIdx.x % 32});
@@ -88,17 +92,19 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void pack_weights(const __gr
         u32 words[HALF_WORDS] = {};
         share.for_each_run([&](u32 run, int first, int reg) {
 #pragma unroll
-            for (int bit = 0; bit < RUN * BITS; bit += BITS > 4 ? 32 : 1)
+            for (int bit = 0; bit<RUN * BITS; bit += BITS> 4 ? 32 : 1)
                 words[first + place_of(reg, bit) / 32] |= (BITS > 4 ? run : run >> bit & 1) << place_of(reg, bit) % 32;
         });
 #pragma unroll
-        for (int i = 0; i < HALF_WORDS; i += 4) share.unit(i / 4) = {words[i], words[i + 1], words[i + 2], words[i + 3]};
+        for (int i = 0; i < HALF_WORDS; i += 4)
+            share.unit(i / 4) = {words[i], words[i + 1], words[i + 2], words[i + 3]};
         share.for_each_pair([&](Scale *pair, u8 *zero_points, u32 group) {
             u32 both = 0;
 #pragma unroll
             for (int lower = 0; lower < 2; lower++) {
                 pair[lower] = share.has_scale(lower, group) ? share.scale(lower, group) : 0;
-                if (HAS_ZERO_POINTS && share.has_scale(lower, group)) both |= (share.zero_point(lower, group) & 15) << 4 * lower;
+                if (HAS_ZERO_POINTS && share.has_scale(lower, group))
+                    both |= (share.zero_point(lower, group) & 15) << 4 * lower;
             }
             if (HAS_ZERO_POINTS) *zero_points = both;
         });
@@ -116,7 +122,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void unpack_weights(const __
         share.for_each_run([&](Run &run, int first, int reg) {
             u32 bits = 0;
 #pragma unroll
-            for (int bit = 0; bit < RUN * BITS; bit += BITS > 4 ? 32 : 1) {
+            for (int bit = 0; bit<RUN * BITS; bit += BITS> 4 ? 32 : 1) {
                 const u32 moved = words[first + place_of(reg, bit) / 32] >> place_of(reg, bit) % 32;
                 bits |= BITS > 4 ? moved : (moved & 1) << bit;
             }

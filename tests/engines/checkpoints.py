@@ -95,12 +95,19 @@ KINDS = {
     "modelopt-nvfp4": Kind(_modelopt("NVFP4", group_size=16), "nvfp4", "bf16:nvfp4", static=True),
     "modelopt-nvfp4-a16": Kind(_modelopt("W4A16_NVFP4", group_size=16), "nvfp4", "bf16:nvfp4"),
     "ct-row-a16": Kind(_compressed_fp8(_floats(8, "channel"), None), "row", "bf16:fp8-row"),
-    "ct-block-a16": Kind(_compressed_fp8(_floats(8, "block", block_structure=[128, 128]), None), "block", "bf16:fp8-block"),
+    "ct-block-a16": Kind(
+        _compressed_fp8(_floats(8, "block", block_structure=[128, 128]), None), "block", "bf16:fp8-block"
+    ),
     "ct-int4": Kind(_compressed_int4(32), "int4", "bf16:int4-g32"),
     "ct-int4-row": Kind(_compressed_int4(None), "int4", "bf16:int4-row"),
     "ct-int4-zero-points": Kind(_compressed_int4(64, False), "int4", "bf16:int4-g64", zero_points=True),
     "ct-int4-fp8": Kind(_compressed_int4(128, inputs=_floats(8, "token", True)), "int4", "fp8-row:int4-g128"),
-    "awq": Kind({"quant_method": "awq", "bits": 4, "group_size": 64, "zero_point": True, "version": "gemm"}, "int4", "bf16:int4-g64", zero_points=True),
+    "awq": Kind(
+        {"quant_method": "awq", "bits": 4, "group_size": 64, "zero_point": True, "version": "gemm"},
+        "int4",
+        "bf16:int4-g64",
+        zero_points=True,
+    ),
     "gptq": Kind(_gptq(), "int4", "bf16:int4-g64"),
     "gptq-asymmetric": Kind(_gptq(sym=False), "int4", "bf16:int4-g64", zero_points=True),
     "gptq-v2": Kind(_gptq(sym=False, checkpoint_format="gptq_v2"), "int4", "bf16:int4-g64", zero_points=True),

@@ -7,16 +7,31 @@
 
 #include <math.h>
 
-static const char *const PAIRS[] = {
-    "bf16:int4-g128", "fp16:int4-g64", "bf16:int4-g32", "fp16:int4-row", "bf16:nvfp4", "fp16:nvfp4", "bf16:mxfp4",
-    "fp16:mxfp4", "fp8-row:int4-g128", "fp8-block:int4-g32", "fp8-tensor:int4-row", "fp8-row:mxfp4", "fp8-block:mxfp4",
-    "bf16:fp8-row", "fp16:fp8-block", "fp8-block", "fp8-row", "bf16"};
+static const char *const PAIRS[] = {"bf16:int4-g128",
+                                    "fp16:int4-g64",
+                                    "bf16:int4-g32",
+                                    "fp16:int4-row",
+                                    "bf16:nvfp4",
+                                    "fp16:nvfp4",
+                                    "bf16:mxfp4",
+                                    "fp16:mxfp4",
+                                    "fp8-row:int4-g128",
+                                    "fp8-block:int4-g32",
+                                    "fp8-tensor:int4-row",
+                                    "fp8-row:mxfp4",
+                                    "fp8-block:mxfp4",
+                                    "bf16:fp8-row",
+                                    "fp16:fp8-block",
+                                    "fp8-block",
+                                    "fp8-row",
+                                    "bf16"};
 
 // The first runs on every card. The last has stages of half a step.
-static const char *const CONFIGS[] = {"streaming tile=16x32 warps=3 isa=sm80", "sm90_swap tile=32x128 split=2", "streaming tile=8x64 warps=2 split=2",
-                                      "sm90_swap tile=160x128 cluster=1x2"};
+static const char *const CONFIGS[] = {"streaming tile=16x32 warps=3 isa=sm80", "sm90_swap tile=32x128 split=2",
+                                      "streaming tile=8x64 warps=2 split=2", "sm90_swap tile=160x128 cluster=1x2"};
 
-static bsm_problem problem_with(const char *op, const char *dtype, int64_t m, int64_t n, int64_t k, const char *options) {
+static bsm_problem problem_with(const char *op, const char *dtype, int64_t m, int64_t n, int64_t k,
+                                const char *options) {
     bsm_line text = {0};
     bsm_line_add(&text, "%s %s %ldx%ldx%ld %s", op, dtype, (long)m, (long)n, (long)k, options);
     return problem_of(text.text);
@@ -65,7 +80,8 @@ static void pack_and_unpack_follow_the_layout(void **state) {
         const char *dtype = PAIRS[i / 2];
         const char *options = strstr(dtype, "int4") && i / 2 % 2 ? "zero_points=1" : "";
         const bsm_problem problem = problem_with(i % 2 ? "unpack" : "pack", dtype, 70 + i, 0, ragged_k(dtype), options);
-        check_conversion(&problem, (bsm_workload_options){.seed = (uint64_t)i, .padding = {[BSM_A] = 32, [BSM_D] = 32, [BSM_A_SCALES] = 3}});
+        check_conversion(&problem, (bsm_workload_options){.seed = (uint64_t)i,
+                                                          .padding = {[BSM_A] = 32, [BSM_D] = 32, [BSM_A_SCALES] = 3}});
     }
     const bsm_problem tiled = problem_of("pack bf16:nvfp4 160x0x192 a_layout=shuffled a_scales=128x4 sm_limit=1");
     check_conversion(&tiled, (bsm_workload_options){.bare_inputs = true});
@@ -125,7 +141,8 @@ static void packing_adds_little_at_real_sizes(void **state) {
     static const int64_t shapes[][2] = {{2880, 2880}, {7168, 192}, {2112, 7168}, {1280, 8192}, {201088, 2880}};
     for (int i = 0; i < BSM_COUNT(PAIRS) * BSM_COUNT(shapes); i++) {
         const char *dtype = PAIRS[i % BSM_COUNT(PAIRS)];
-        const int64_t *shape = shapes[i / BSM_COUNT(PAIRS)], n = shape[0], k = bsm_round_up(shape[1], strstr(dtype, "g128") ? 128 : 1);
+        const int64_t *shape = shapes[i / BSM_COUNT(PAIRS)], n = shape[0],
+                      k = bsm_round_up(shape[1], strstr(dtype, "g128") ? 128 : 1);
         const bsm_problem problem = problem_with("pack", dtype, n, 0, k, "");
         size_t packed = 0;
         expect_ok(bsm_packed_bytes(&problem, &packed));
@@ -140,16 +157,19 @@ static void int4_converts_exactly(void **state) {
     static const char *const problems[] = {
         "quantize int4-g128 37x0x384", "quantize int4-g32 37x0x160 input=fp16 zero_points=1",
         "quantize int4-row 5x0x1056 zero_points=1", "quantize int4-g64 70x0x192 input=fp16 sm_limit=1"};
-    static const sample_kind kinds[] = {NORMAL, NEGATIVE, TIES, ALL_ZERO, ZERO_BLOCKS, NOT_FINITE, TINY, HUGE, EVERY_SIZE};
+    static const sample_kind kinds[] = {NORMAL,     NEGATIVE, TIES, ALL_ZERO,  ZERO_BLOCKS,
+                                        NOT_FINITE, TINY,     HUGE, EVERY_SIZE};
     for (int i = 0; i < BSM_COUNT(problems) * BSM_COUNT(kinds); i++) {
         const bsm_problem problem = problem_of(problems[i / BSM_COUNT(kinds)]);
         const bsm_kernel kernel = usual_kernel(&problem);
-        bsm_workload workload = workload_of(&problem, (bsm_workload_options){.seed = (uint64_t)i, .padding = {8, [BSM_D] = 32, [BSM_D_SCALES] = 1}});
+        bsm_workload workload = workload_of(
+            &problem, (bsm_workload_options){.seed = (uint64_t)i, .padding = {8, [BSM_D] = 32, [BSM_D_SCALES] = 1}});
         fill_with(&workload, kinds[i % BSM_COUNT(kinds)]);
         expect_right(&workload, &kernel);
         bsm_workload_destroy(&workload);
     }
-    const bsm_problem back[] = {problem_of("dequantize int4-g32 37x0x160 zero_points=1"), problem_of("dequantize int4-row 5x0x1056 out=fp16")};
+    const bsm_problem back[] = {problem_of("dequantize int4-g32 37x0x160 zero_points=1"),
+                                problem_of("dequantize int4-row 5x0x1056 out=fp16")};
     for (int i = 0; i < BSM_COUNT(back); i++) check_conversion(&back[i], (bsm_workload_options){.bare_inputs = true});
 }
 
@@ -163,7 +183,8 @@ static void every_pair_is_right_in_both_families(void **state) {
         const bsm_problem problem = product_of(PAIRS[i], 21, 200, ragged_k(PAIRS[i]), options);
         spaces[i] = configs_for(&problem, is_emulated() && i % 4 ? 2 : BSM_COUNT(CONFIGS));
     }
-    for (int i = 0; i < BSM_COUNT(PAIRS); i++) check_space(spaces[i], (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
+    for (int i = 0; i < BSM_COUNT(PAIRS); i++)
+        check_space(spaces[i], (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
 }
 
 static void every_grouping_is_right(void **state) {
@@ -190,7 +211,8 @@ static void a_level_is_right(void **state) {
     static const int64_t rows[] = {3, 40, 300};
     bsm_space spaces[BSM_COUNT(PAIRS)];
     for (int i = 0; i < BSM_COUNT(PAIRS); i++) {
-        const bsm_problem problem = product_of(PAIRS[i], rows[i % 3], 2880, strstr(PAIRS[i], "g128") ? 2944 : 2880, "constant_b=1");
+        const bsm_problem problem =
+            product_of(PAIRS[i], rows[i % 3], 2880, strstr(PAIRS[i], "g128") ? 2944 : 2880, "constant_b=1");
         spaces[i] = space_of(&problem, &rig.device, "0");
         for (int j = 0; j < spaces[i].count; j++) order_kernel(&spaces[i].kernels[j]);
     }
@@ -199,7 +221,8 @@ static void a_level_is_right(void **state) {
 
 static void a_batch_invariant_row_has_the_same_bits_in_every_config(void **state) {
     (void)state;
-    static const char *const configs[] = {"sm90_swap tile=8x64", "sm90_swap tile=160x128", "streaming tile=8x16", "streaming tile=32x64"};
+    static const char *const configs[] = {"sm90_swap tile=8x64", "sm90_swap tile=160x128", "streaming tile=8x16",
+                                          "streaming tile=32x64"};
     static const char *const dtypes[] = {"bf16:int4-g32", "fp8-row:mxfp4"};
     for (int i = 0; i < BSM_COUNT(dtypes); i++) {
         const bsm_problem problem = product_of(dtypes[i], 40, 72, 544, "batch_invariant=1 out=fp32");
@@ -210,8 +233,10 @@ static void a_batch_invariant_row_has_the_same_bits_in_every_config(void **state
             bsm_kernel kernel;
             if (try_resolve(&problem, &rig.device, configs[j], &kernel) != BSM_OK) continue;
             expect_right(&workload, &kernel);
-            if (count++) expect_output(&workload, first);
-            else first = read_output(&workload, NULL);
+            if (count++)
+                expect_output(&workload, first);
+            else
+                first = read_output(&workload, NULL);
         }
         assert_int_equal(count, 2);
         free(first);
@@ -238,7 +263,8 @@ static void upload_to(const bsm_array *array, const void *data) {
 static void multiply_chosen(const bsm_kernel *kernel, const chosen_values *values, float d[ROWS]) {
     static const float one = 1;
     bsm_workload w = workload_of(&kernel->problem, (bsm_workload_options){0});
-    upload_to(&w.parts[BSM_A].array, w.parts[BSM_A].array.type == BSM_E4M3 ? (const void *)values->narrow : values->wide);
+    upload_to(&w.parts[BSM_A].array,
+              w.parts[BSM_A].array.type == BSM_E4M3 ? (const void *)values->narrow : values->wide);
     upload_to(&w.parts[BSM_A_SCALES].array, &one);
     upload_to(&w.parts[BSM_GLOBAL_SCALE].array, &one);
     upload_to(&w.weights.codes, values->codes);
@@ -260,7 +286,8 @@ static void every_microscale_is_exact(void **state) {
         const bsm_problem problem = product_of(dtypes[i], 1, ROWS, DEPTH, "out=fp32");
         const bsm_format_info *format = bsm_format_of(problem.b);
         chosen_values values = {.wide[77] = problem.a == BSM_FORMAT_FP16 ? 0x3C00 : 0x3F80, .narrow[77] = 0x38};
-        for (int at = 0; at < ROWS * DEPTH / format->block_k; at++) values.scales[at] = (uint8_t)(at / (DEPTH / format->block_k));
+        for (int at = 0; at < ROWS * DEPTH / format->block_k; at++)
+            values.scales[at] = (uint8_t)(at / (DEPTH / format->block_k));
         for (int row = 0; row < ROWS; row++) values.codes[row][77 / 2] = 0x70;
         bsm_space space = configs_for(&problem, 2);
         for (int j = 0; j < space.count; j++) {
@@ -290,7 +317,8 @@ static void mxfp4_beside_fp8_is_exact_for_26_binades(void **state) {
     for (int i = 0; i < space.count; i++) {
         float d[ROWS];
         multiply_chosen(&space.kernels[i], &values, d);
-        for (int row = 0; row < ROWS; row++) assert_true(d[row] == ldexp(value_of_code(BSM_E2M1, row % 8), 40 - BSM_MIN(row / 8, 26)));
+        for (int row = 0; row < ROWS; row++)
+            assert_true(d[row] == ldexp(value_of_code(BSM_E2M1, row % 8), 40 - BSM_MIN(row / 8, 26)));
     }
     bsm_space_free(&space);
 }
@@ -319,7 +347,8 @@ static void fp8_activations_meet_their_bound_at_its_worst(void **state) {
                 for (int row = 0; row < ROWS; row++) {
                     const int zero_point = row / 16;
                     const double weight = i ? value_of_code(BSM_E2M1, row % 16) : row % 16 - zero_point;
-                    const double sum = 256 + 127 * value_of_code(BSM_E4M3, small), size = sum * (i ? fabs(weight) : fmax(fabs(weight), 8));
+                    const double sum = 256 + 127 * value_of_code(BSM_E4M3, small),
+                                 size = sum * (i ? fabs(weight) : fmax(fabs(weight), 8));
                     const double error = fabs(d[row] - weight * sum);
                     assert_true(error <= 0.017 * size);
                     if (error > 0) worst = fmax(worst, error / size);

@@ -5,7 +5,13 @@
 #include "problem/packing.h"
 #include "search/isa.h"
 
-enum { FORMATS = BSM_FORMAT_END - 1, EMULATED_KERNELS = 2 * FORMATS, CARD_KERNELS = 12 * FORMATS, SHAPES = 4, ATTEMPTS = 100000 };
+enum {
+    FORMATS = BSM_FORMAT_END - 1,
+    EMULATED_KERNELS = 2 * FORMATS,
+    CARD_KERNELS = 12 * FORMATS,
+    SHAPES = 4,
+    ATTEMPTS = 100000
+};
 
 static int64_t below(uint64_t *seed, int64_t limit) { return (int64_t)(bsm_random(seed) % (uint64_t)limit); }
 
@@ -45,7 +51,8 @@ static bsm_problem with_usual_layout(const bsm_family *family, bsm_problem probl
 static bool takes_format(const bsm_family *family, bsm_format b) {
     for (int a = 1; a <= FORMATS && (!family->is_unproven || bsm_is_microscaled(b)); a++) {
         const bsm_op op = bsm_format_of(b)->scaled ? BSM_OP_SCALED_MM : BSM_OP_MM;
-        const bsm_problem problem = with_usual_layout(family, (bsm_problem){.op = op, .a = (bsm_format)a, .b = b, .m = 1, .n = 128, .k = 128});
+        const bsm_problem problem =
+            with_usual_layout(family, (bsm_problem){.op = op, .a = (bsm_format)a, .b = b, .m = 1, .n = 128, .k = 128});
         if (suits(family, &problem)) return true;
     }
     return false;
@@ -57,10 +64,12 @@ static bsm_format format_in_turn(int number) { return (bsm_format)(1 + number % 
 static bsm_problem draw_problem(uint64_t *seed, const bsm_family *family, int number) {
     bsm_problem problem;
     do {
-        problem = with_usual_layout(family, (bsm_problem){.a = (bsm_format)below(seed, BSM_FORMAT_END), .b = format_in_turn(number)});
+        problem = with_usual_layout(
+            family, (bsm_problem){.a = (bsm_format)below(seed, BSM_FORMAT_END), .b = format_in_turn(number)});
         problem.op = (bsm_op)(1 + below(seed, BSM_OP_END - 1));
         draw_shape(seed, &problem);
-    } while (bsm_is_conversion(&problem) || bsm_is_grouped(&problem) != number / FORMATS % 2 || !suits(family, &problem));
+    } while (bsm_is_conversion(&problem) || bsm_is_grouped(&problem) != number / FORMATS % 2 ||
+             !suits(family, &problem));
 
     for (int i = 0; i < bsm_problem_option_count; i++) {
         const bsm_problem_option *option = &bsm_problem_options[i];

@@ -29,7 +29,9 @@ def int4_values(data, scales, zeros):
     return ((codes - (8 if zeros is None else zeros[..., None])) * scales[..., None]).flatten(-2)
 
 
-@pytest.mark.parametrize(("format", "dtype", "zero_points"), [("int4-g32", torch.bfloat16, False), ("int4-row", torch.float16, True)])
+@pytest.mark.parametrize(
+    ("format", "dtype", "zero_points"), [("int4-g32", torch.bfloat16, False), ("int4-row", torch.float16, True)]
+)
 def test_int4_rounds_to_nearest_and_comes_back(format, dtype, zero_points):
     weight = normal(2, N, K, dtype=dtype)
     weight[0, 3] = 0
@@ -38,7 +40,9 @@ def test_int4_rounds_to_nearest_and_comes_back(format, dtype, zero_points):
     values = int4_values(data, scales, zeros)
     step = scales.double().repeat_interleave(K // scales.size(-1), -1)
     assert ((values - weight).abs() <= 0.53 * step).all() and not values[0, 3].any()
-    assert torch.equal(blocksmith.dequantize(data, scales, format, zero_points=zeros, out_dtype=dtype), values.to(dtype))
+    assert torch.equal(
+        blocksmith.dequantize(data, scales, format, zero_points=zeros, out_dtype=dtype), values.to(dtype)
+    )
 
 
 @pytest.mark.parametrize("format", ["bf16:int4-g32", "fp8-row:int4-row", "bf16:nvfp4", "fp8-row:mxfp4", "bf16:fp8-row"])
@@ -171,7 +175,11 @@ def test_int4_beside_fp8_keeps_its_scales_whatever_the_input(input_dtype):
 
 def test_w4afp8_is_in_twos_complement():
     data, scales, _, values = int4("int4-g128", N, 256)
-    tensors = {"weight": (data ^ 0x88).view(torch.int8), "weight_scale_inv": scales.float(), "input_scale": scales.new_ones(1)}
+    tensors = {
+        "weight": (data ^ 0x88).view(torch.int8),
+        "weight_scale_inv": scales.float(),
+        "input_scale": scales.new_ones(1),
+    }
     layer, x = Linear.from_checkpoint(tensors), operand("fp8-row", 5, 256).data.bfloat16()
     assert layer.format == "fp8-tensor:int4-g128"
     assert_product(layer(x), x.double(), values, fp8=True)

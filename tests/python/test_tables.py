@@ -22,7 +22,9 @@ def test_both_know_the_same_formats():
     assert sorted(choices.split(", ")) == sorted(_formats.FORMATS)
 
 
-@pytest.mark.parametrize("format", [f for f in _formats.FORMATS.values() if f.scale and not f.is_int4], ids=lambda format: format.name)
+@pytest.mark.parametrize(
+    "format", [f for f in _formats.FORMATS.values() if f.scale and not f.is_int4], ids=lambda format: format.name
+)
 def test_both_describe_a_format_alike(format):
     constants = dict(re.findall(r"(\w+) = (\w+)[,;]", emit("--dtype", format.name).stdout)[::-1])
     assert (constants["CODE_TYPE"], constants["SCALE_TYPE"]) == (TYPES[format.element], TYPES.get(format.scale, "FP32"))

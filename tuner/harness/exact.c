@@ -36,22 +36,22 @@ static bsm_conversion_reference_args reference_args_of(const bsm_workload *w) {
     const bsm_problem *p = &w->problem;
     const int block_rows = bsm_block_rows(p), block_k = bsm_format_of(p->a)->block_k;
     const bsm_role given = p->static_scale && !bsm_format_of(p->a)->has_global_scale ? BSM_D_SCALES : BSM_GLOBAL_SCALE;
-    return (bsm_conversion_reference_args){.a = w->parts[BSM_A].array,
-                                           .a_scales = w->parts[BSM_A_SCALES].array,
-                                           .d = image_of(w, BSM_D),
-                                           .d_scales = image_of(w, BSM_D_SCALES),
-                                           .zero_points = p->op == BSM_OP_QUANTIZE ? image_of(w, BSM_ZERO_POINTS) : w->parts[BSM_ZERO_POINTS].array,
-                                           .given_scale = w->parts[given].array.data,
-                                           .global_scale = image_of(w, BSM_GLOBAL_SCALE).data,
-                                           .peaks = bsm_pointer_to(w->check_memory + image_at(w, BSM_ROLE_COUNT)),
-                                           .tensor_peak = bsm_pointer_to(w->check_memory + TENSOR_PEAK_AT),
-                                           .block_rows =
-                                               block_rows == BSM_WHOLE ? BSM_DIMENSION_MAX : (unsigned)block_rows,
-                                           .block_k = block_k == BSM_WHOLE ? BSM_DIMENSION_MAX : (unsigned)block_k,
-                                           .rounding = (int)p->rounding,
-                                           .static_scale = p->static_scale,
-                                           .pow2_scales = p->pow2_scales,
-                                           .inverse_global = p->inverse_global};
+    return (bsm_conversion_reference_args){
+        .a = w->parts[BSM_A].array,
+        .a_scales = w->parts[BSM_A_SCALES].array,
+        .d = image_of(w, BSM_D),
+        .d_scales = image_of(w, BSM_D_SCALES),
+        .zero_points = p->op == BSM_OP_QUANTIZE ? image_of(w, BSM_ZERO_POINTS) : w->parts[BSM_ZERO_POINTS].array,
+        .given_scale = w->parts[given].array.data,
+        .global_scale = image_of(w, BSM_GLOBAL_SCALE).data,
+        .peaks = bsm_pointer_to(w->check_memory + image_at(w, BSM_ROLE_COUNT)),
+        .tensor_peak = bsm_pointer_to(w->check_memory + TENSOR_PEAK_AT),
+        .block_rows = block_rows == BSM_WHOLE ? BSM_DIMENSION_MAX : (unsigned)block_rows,
+        .block_k = block_k == BSM_WHOLE ? BSM_DIMENSION_MAX : (unsigned)block_k,
+        .rounding = (int)p->rounding,
+        .static_scale = p->static_scale,
+        .pow2_scales = p->pow2_scales,
+        .inverse_global = p->inverse_global};
 }
 
 static size_t peak_bytes(const bsm_workload *w) {
@@ -106,7 +106,8 @@ static bsm_status compute_repacked(const bsm_workload *w) {
     const bsm_workload_part *parts = w->parts;
     if (w->problem.op == BSM_OP_PACK) {
         const bsm_array image = image_of(w, BSM_D);
-        return bsm_pack_weights(w, &(bsm_weights){parts[BSM_A].array, parts[BSM_A_SCALES].array, parts[BSM_ZERO_POINTS].array}, &image);
+        return bsm_pack_weights(
+            w, &(bsm_weights){parts[BSM_A].array, parts[BSM_A_SCALES].array, parts[BSM_ZERO_POINTS].array}, &image);
     }
     const bsm_weights images = {image_of(w, BSM_D), image_of(w, BSM_D_SCALES), image_of(w, BSM_ZERO_POINTS)};
     BSM_TRY(bsm_workload_fill_weights(w, &images, 0));

@@ -64,10 +64,11 @@ static bsm_reference_args reference_args_of(const bsm_workload *w) {
                                .c_is_residual = p->bias == BSM_BIAS_MATRIX};
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
         const bsm_operand_info x = bsm_operand_of(p, side);
-        args.operands[side] = (bsm_reference_operand){.values = w->parts[side ? BSM_B : BSM_A].array,
-                                                      .scales = w->parts[side ? BSM_B_SCALES : BSM_A_SCALES].array,
-                                                      .block_rows = x.block_rows == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_rows,
-                                                      .block_k = x.block_k == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_k};
+        args.operands[side] =
+            (bsm_reference_operand){.values = w->parts[side ? BSM_B : BSM_A].array,
+                                    .scales = w->parts[side ? BSM_B_SCALES : BSM_A_SCALES].array,
+                                    .block_rows = x.block_rows == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_rows,
+                                    .block_k = x.block_k == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_k};
     }
     if (bsm_is_packed(p)) refer_to_unpacked(w, &args.operands[BSM_SIDE_B]);
     allow_for_accumulation(w, &args);
@@ -148,7 +149,8 @@ bsm_status bsm_workload_poison(const bsm_workload *workload) {
 
 bsm_status bsm_workload_check(bsm_workload *workload, const bsm_launcher *launcher, bsm_check_result *check) {
     const bsm_operands operands = bsm_workload_operands(workload, 0);
-    if (workload->problem.op == BSM_OP_UNPACK) BSM_TRY(bsm_workload_compute_reference(workload)); // which makes its input
+    if (workload->problem.op == BSM_OP_UNPACK)
+        BSM_TRY(bsm_workload_compute_reference(workload)); // which makes its input
     BSM_TRY(bsm_workload_poison(workload));
     BSM_TRY(bsm_launcher_run(launcher, &operands, workload->harness->stream));
     return verify(workload, bsm_workspace_of(&launcher->kernel, operands.m), check);

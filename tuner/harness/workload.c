@@ -80,7 +80,8 @@ static const float NVFP4_SCALE = 128;
 
 // Of the elements, also where they are packed.
 static bsm_type type_of(const bsm_workload *w, bsm_role role) {
-    const bool is_packed = w->parts[role].array.layout == BSM_PACKED || (role == BSM_B && bsm_is_repacking(&w->problem));
+    const bool is_packed =
+        w->parts[role].array.layout == BSM_PACKED || (role == BSM_B && bsm_is_repacking(&w->problem));
     return is_packed ? bsm_format_of(w->problem.b)->element : (bsm_type)w->parts[role].array.type;
 }
 
@@ -133,7 +134,9 @@ static bsm_status round_to_powers_of_two(const bsm_workload *w, const bsm_worklo
     return status;
 }
 
-static uint64_t seed_of(const bsm_workload *w, bsm_role role) { return (w->options.seed * BSM_ROLE_COUNT + role) << 32; }
+static uint64_t seed_of(const bsm_workload *w, bsm_role role) {
+    return (w->options.seed * BSM_ROLE_COUNT + role) << 32;
+}
 
 static bsm_status fill_part(const bsm_workload *w, bsm_role role) {
     bsm_fill_args args = distribution_of(w, role);

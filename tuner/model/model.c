@@ -116,7 +116,9 @@ static bsm_status add_repacking(const bsm_layer *product, bsm_model *model) {
     static const bsm_op ops[] = {BSM_OP_PACK, BSM_OP_UNPACK};
     const bsm_problem *p = &product->problem;
     for (int i = 0; i < BSM_COUNT(ops); i++) {
-        bsm_layer layer = {.count = 1, .problem = {.op = ops[i], .a = p->a, .b = p->b, .m = p->n, .k = p->k, .zero_points = p->zero_points}};
+        bsm_layer layer = {
+            .count = 1,
+            .problem = {.op = ops[i], .a = p->a, .b = p->b, .m = p->n, .k = p->k, .zero_points = p->zero_points}};
         snprintf(layer.name, sizeof layer.name, "%.40s_%s", product->name, bsm_op_name(ops[i]));
         BSM_TRY(bsm_problem_finish(&layer.problem));
         BSM_TRY(add_layer(&layer, model));
@@ -147,7 +149,8 @@ static bsm_status add_layers_of(const bsm_weight *weight, const bsm_deployment *
     served.formats = bsm_served_formats(weight, plain);
     served.formats.is_packed &= !deployment->fields.b_layout && !deployment->fields.b_scales;
     BSM_TRY(add_served_layers(&served, deployment, plain, model));
-    if (served.formats.a == weight->formats.a && served.formats.b == weight->formats.b && !served.formats.is_packed) return BSM_OK;
+    if (served.formats.a == weight->formats.a && served.formats.b == weight->formats.b && !served.formats.is_packed)
+        return BSM_OK;
 
     bsm_layer as_saved;
     bsm_deployment unpacked = *deployment;
@@ -199,7 +202,8 @@ static void quantize_as_asked(const bsm_problem *fields, bool is_saved_known, bs
         if (!keeps_saved)
             weight->formats = bsm_may_be_quantized(weight) ? asked : (bsm_formats){0};
         else if (weight->formats.b == asked.b)
-            weight->formats = (bsm_formats){asked.a, asked.b, .zero_points = weight->formats.zero_points, .is_asked = true};
+            weight->formats =
+                (bsm_formats){asked.a, asked.b, .zero_points = weight->formats.zero_points, .is_asked = true};
     }
 }
 

@@ -71,7 +71,11 @@ static bsm_status apply_scheme(const json_object *quantization, const char *fiel
 // 0 if we have no such format. A group of -1 is the row.
 static bsm_format int4_format(double bits, double group) {
     if (bits != 4) return 0;
-    return group == 128 ? BSM_FORMAT_INT4_G128 : group == 64 ? BSM_FORMAT_INT4_G64 : group == 32 ? BSM_FORMAT_INT4_G32 : group == -1 ? BSM_FORMAT_INT4_ROW : 0;
+    return group == 128  ? BSM_FORMAT_INT4_G128
+           : group == 64 ? BSM_FORMAT_INT4_G64
+           : group == 32 ? BSM_FORMAT_INT4_G32
+           : group == -1 ? BSM_FORMAT_INT4_ROW
+                         : 0;
 }
 
 static bool is_set(const json_object *object, const char *field, bool usual) {
@@ -214,7 +218,8 @@ bsm_formats bsm_served_formats(const bsm_weight *weight, bsm_format plain) {
     bsm_formats served = weight->formats;
     if (!served.a) return served;
     if (bsm_format_of(served.a)->element == BSM_E2M1 && !served.is_asked) served.a = plain;
-    served.is_packed = !weight->experts && !bsm_format_of(served.a)->scaled && bsm_format_of(served.b)->element == BSM_E2M1;
+    served.is_packed =
+        !weight->experts && !bsm_format_of(served.a)->scaled && bsm_format_of(served.b)->element == BSM_E2M1;
     if (served.is_asked) return served;
     if (served.a == BSM_FORMAT_FP8_TENSOR && !served.static_scale) served.a = BSM_FORMAT_FP8_ROW;
     if (served.b == BSM_FORMAT_FP8_TENSOR && weight->parts[1].units) served.b = BSM_FORMAT_FP8_ROW;

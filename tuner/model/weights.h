@@ -20,8 +20,8 @@ typedef struct {
     bsm_format a, b;   // 0 where it is not quantized
     bool static_scale; // the checkpoint holds the input's scale
     bool zero_points;
-    bool is_packed;    // though the pair has other kernels too
-    bool is_asked;     // by the user, in place of the checkpoint's
+    bool is_packed; // though the pair has other kernels too
+    bool is_asked;  // by the user, in place of the checkpoint's
 } bsm_formats;
 
 // What comes just before a weight, where the vLLM plug-in does it in the quantizer.

@@ -35,7 +35,8 @@ static bsm_status resolve(bsm_kernel *kernel) {
     l->type[BSM_SIDE_B] = bsm_fragment_type(&kernel->problem);
     l->by_tma[BSM_SIDE_B] = false;
     l->step_bytes[BSM_SIDE_A] = (int)bsm_bytes_of(l->type[BSM_SIDE_A], l->step_k);
-    l->step_bytes[BSM_SIDE_B] = (int)bsm_ceil_div(packing.step_scales + halves_of(l) * packing.half_codes, BSM_STRIP_ROWS);
+    l->step_bytes[BSM_SIDE_B] =
+        (int)bsm_ceil_div(packing.step_scales + halves_of(l) * packing.half_codes, BSM_STRIP_ROWS);
     bsm_sm90_resolve_block_scales(kernel);
     return BSM_OK;
 }
@@ -43,7 +44,8 @@ static bsm_status resolve(bsm_kernel *kernel) {
 static int registers(const bsm_kernel *kernel, int mma_n) {
     const bsm_problem *p = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
-    const int codes = halves_of(l) * bsm_type_of(bsm_format_of(p->b)->element)->bits, decoder = 6 + 3 * (int)p->zero_points;
+    const int codes = halves_of(l) * bsm_type_of(bsm_format_of(p->b)->element)->bits,
+              decoder = 6 + 3 * (int)p->zero_points;
     const int batch_k = promotes(kernel) ? bsm_promotion_interval(p) * l->chain : l->step_k;
     const int fragments = (int)bsm_bytes_of(l->type[BSM_SIDE_B], batch_k) / 8;
     return codes + decoder + fragments + (promotes(kernel) ? mma_n / 2 + bsm_sm90_block_scale_registers(kernel) : 0);
@@ -59,9 +61,11 @@ static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
     costs->startup += FITTED(packed_start) + FITTED(packed_queue) * costs->queue;
     costs->between_tiles += FITTED(decoded_tile);
     if (!promotes(kernel)) return;
-    const double promotions = (double)l->rows / SM90_MMA_M * BSM_PACKED_STEP_K / bsm_promotion_interval(&kernel->problem);
+    const double promotions =
+        (double)l->rows / SM90_MMA_M * BSM_PACKED_STEP_K / bsm_promotion_interval(&kernel->problem);
     costs->tensor += promotions * l->columns * FITTED(packed_promotion);
-    costs->waits += promotions / l->warpgroups * (FITTED(pass_wait) * l->columns / l->mma_n + FITTED(promotion_per_column) * l->columns);
+    costs->waits += promotions / l->warpgroups *
+                    (FITTED(pass_wait) * l->columns / l->mma_n + FITTED(promotion_per_column) * l->columns);
 }
 
 static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {

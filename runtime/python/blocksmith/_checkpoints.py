@@ -60,7 +60,9 @@ def is_quantized(name: str, tensor: Tensor) -> bool:
     return tensor.dtype in (E4M3, E5M2, E2M1_PAIR)
 
 
-def read_layer(checkpoint: Mapping[str, Tensor], prefix: str, asked: str | None, gptq_format: str | None) -> StoredLayer:
+def read_layer(
+    checkpoint: Mapping[str, Tensor], prefix: str, asked: str | None, gptq_format: str | None
+) -> StoredLayer:
     """`asked` is the format that the caller expects of the weight."""
     tensors = {name.removeprefix(prefix): checkpoint[name] for name in checkpoint if name.startswith(prefix)}
 
@@ -112,7 +114,13 @@ def read_layer(checkpoint: Mapping[str, Tensor], prefix: str, asked: str | None,
 
 
 def _read_int4(
-    tensors: Mapping[str, Tensor], prefix: str, weight_name: str, scales_name: str, zeros_name: str | None, asked: str | None, gptq_format: str | None
+    tensors: Mapping[str, Tensor],
+    prefix: str,
+    weight_name: str,
+    scales_name: str,
+    zeros_name: str | None,
+    asked: str | None,
+    gptq_format: str | None,
 ) -> tuple[str, Tensor, Tensor, Tensor | None]:
     """Gives the format, the codes, the scales and the zero points."""
     weight, scales, zeros = tensors[weight_name], tensors[scales_name], tensors[zeros_name] if zeros_name else None
@@ -123,7 +131,9 @@ def _read_int4(
         scales = scales.t()
         check_dtype(prefix + weight_name, weight, torch.int32)
         if zeros.dtype != torch.int32 or zeros.shape != (scales.size(1), len(scales) // 8):
-            raise ValueError(f"{prefix}qzeros is {zeros.dtype} {list(zeros.shape)}, which does not fit 4-bit weights with these scales")
+            raise ValueError(
+                f"{prefix}qzeros is {zeros.dtype} {list(zeros.shape)}, which does not fit 4-bit weights with these scales"
+            )
         if weight.size(1) == len(scales):
             weight, zeros = int4.gptq_codes(weight), _gptq_zero_points(zeros, prefix, gptq_format)
         else:
@@ -146,7 +156,9 @@ def _read_int4(
     if asked and FORMATS[asked].is_int4 and FORMATS[asked].scale_shape(n, k) == scales.shape:
         format = asked
     if format is None or len(scales) != n or k % 32:
-        raise ValueError(f"{prefix}{scales_name} has {list(scales.shape)} scales for a weight of {[n, k]}; a group must be 32, 64, 128 or the row, and K a multiple of 32")
+        raise ValueError(
+            f"{prefix}{scales_name} has {list(scales.shape)} scales for a weight of {[n, k]}; a group must be 32, 64, 128 or the row, and K a multiple of 32"
+        )
     _check_order(tensors, prefix, k, k // scales.size(1))
     return format, weight, scales, zeros
 
@@ -166,7 +178,9 @@ def _gptq_zero_points(qzeros: Tensor, prefix: str, gptq_format: str | None) -> T
 def _check_order(tensors: Mapping[str, Tensor], prefix: str, k: int, group_size: int) -> None:
     for name in _GROUP_INDICES:
         if name in tensors and tensors[name].tolist() != [column // group_size for column in range(k)]:
-            raise NotImplementedError(f"{prefix}{name} puts the groups in activation order, which Linear does not follow")
+            raise NotImplementedError(
+                f"{prefix}{name} puts the groups in activation order, which Linear does not follow"
+            )
 
 
 def _check_nothing_else(tensors: Mapping[str, Tensor], prefix: str, is_int4: bool) -> None:

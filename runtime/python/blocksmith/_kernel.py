@@ -65,7 +65,18 @@ class Kernel:
         size = self.workspace_bytes
         workspace = _cuda.empty((size,), (1,), torch.uint8, self.device_index) if size else None
         try:
-            tensors: tuple[Tensor | None, ...] = a, b, d, a_scales, b_scales, c, global_scale, routing, d_scales, workspace
+            tensors: tuple[Tensor | None, ...] = (
+                a,
+                b,
+                d,
+                a_scales,
+                b_scales,
+                c,
+                global_scale,
+                routing,
+                d_scales,
+                workspace,
+            )
             if zero_points is not None:
                 tensors += None, None, None, zero_points  # past a norm's
             _cuda.launch((self.call,), self.m, tensors, self.device_index)

@@ -11,7 +11,16 @@ from torch import Tensor, nn
 
 from . import _cache
 from ._checkpoints import read_layer
-from ._formats import FLOAT_NAMES, FORMATS, HALF_TYPES, WHOLE, check_choice, gains_by_packing, needs_packing, operand_formats
+from ._formats import (
+    FLOAT_NAMES,
+    FORMATS,
+    HALF_TYPES,
+    WHOLE,
+    check_choice,
+    gains_by_packing,
+    needs_packing,
+    operand_formats,
+)
 from ._layer import rounding_for
 from ._linear_op import linear as linear_op
 from ._packed_module import PackedModule
@@ -182,7 +191,13 @@ class Linear(PackedModule):
             raise ValueError(f"input has the shape {list(input.shape)}; its last size must be {self.in_features}")
 
     def _multiply(
-        self, rows: Tensor, weight: Tensor, scales: Tensor | None, bias: Tensor | None, *rest: Tensor | None, is_eager: bool
+        self,
+        rows: Tensor,
+        weight: Tensor,
+        scales: Tensor | None,
+        bias: Tensor | None,
+        *rest: Tensor | None,
+        is_eager: bool,
     ) -> Tensor:
         self._check_width(rows)
         dtype, is_cast = rows.dtype, torch._C._is_any_autocast_enabled() and torch.is_autocast_enabled(rows.device.type)
@@ -190,7 +205,9 @@ class Linear(PackedModule):
             dtype = torch.get_autocast_dtype(rows.device.type)
             rows, bias = rows.to(self._input_dtype or rows.dtype), None if bias is None else bias.to(dtype)
         packing, result_dtype = self._packing, dtype
-        if packing and packing.scale_dtype in HALF_TYPES and self._input_dtype is None:  # which then go by the result's type
+        if (
+            packing and packing.scale_dtype in HALF_TYPES and self._input_dtype is None
+        ):  # which then go by the result's type
             dtype = packing.scale_dtype if torch.float16 in (dtype, packing.scale_dtype) else dtype
             bias = None if bias is None else bias.to(dtype)
         tensors = rows, weight, scales, bias, *rest

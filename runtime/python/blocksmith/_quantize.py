@@ -54,7 +54,16 @@ def quantize(  # type: ignore[misc]
         shuffled: Write the rows and their scales in TensorRT-LLM's order.
         zero_points: Give each INT4 scale a zero point. The result then has those in place of a global scale.
     """
-    if _is_int4(format, zero_points, scale is not None, scale_layout != "row", rounding not in (None, "divide"), pow2_scales, inverse_global, shuffled):
+    if _is_int4(
+        format,
+        zero_points,
+        scale is not None,
+        scale_layout != "row",
+        rounding not in (None, "divide"),
+        pow2_scales,
+        inverse_global,
+        shuffled,
+    ):
         weights = quantize_int4(input, format, zero_points)
         return weights if zero_points else Quantized(weights.data, cast(Tensor, weights.scales), None)
     rounding = "" if rounding is None else rounding
@@ -77,7 +86,9 @@ def dequantize(
     zero_points: Tensor | None = None,
 ) -> Tensor:
     """The values that the result of `quantize` stands for. Those of INT4 have the type of its scales at first."""
-    if _is_int4(format, zero_points is not None, global_scale is not None, scale_layout != "row", inverse_global, shuffled):
+    if _is_int4(
+        format, zero_points is not None, global_scale is not None, scale_layout != "row", inverse_global, shuffled
+    ):
         check_choice("out_dtype", out_dtype, FLOAT_NAMES)
         return dequantize_int4(data, scales, zero_points, format).to(out_dtype)
     return cast(

@@ -92,7 +92,9 @@ def _check_packed(a: Tensor, b: Packed, format: str, out_dtype: torch.dtype) -> 
         raise ValueError(f"b was packed for {b.format}, not for {format}")
     if a.dim() and a.size(-1) != b.k:
         raise ValueError(f"a has {a.size(-1)} elements along K, but b has {b.k}")
-    wanted = a_format.element if a_format.scale is None else torch.float16 if out_dtype == torch.float16 else torch.bfloat16
+    wanted = (
+        a_format.element if a_format.scale is None else torch.float16 if out_dtype == torch.float16 else torch.bfloat16
+    )
     if b_format.is_int4 and b.scale_dtype != wanted:
         raise TypeError(f"b was packed with {b.scale_dtype} scales, but this product needs {wanted} ones")
 

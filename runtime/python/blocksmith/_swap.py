@@ -40,7 +40,11 @@ def swap_linears(
 
 
 def plan_swap(
-    model: nn.Module, format: str | None, checkpoint: Mapping[str, Tensor] | None, skipped: Container[str], gptq_format: str | None
+    model: nn.Module,
+    format: str | None,
+    checkpoint: Mapping[str, Tensor] | None,
+    skipped: Container[str],
+    gptq_format: str | None,
 ) -> dict[str, Linear]:
     """Makes the new layers, and leaves the model as it is."""
     if type(model) is nn.Linear:
@@ -53,7 +57,9 @@ def plan_swap(
     for name in chosen:
         try:
             if layers[name] not in replacements:
-                replacements[layers[name]] = _replacement(layers[name], name, format, stored[name] if stored else None, gptq_format)
+                replacements[layers[name]] = _replacement(
+                    layers[name], name, format, stored[name] if stored else None, gptq_format
+                )
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name}: {error}") from None
     return {name: replacements[layers[name]] for name in chosen}
@@ -105,13 +111,17 @@ def _quantized_layers(
     return {owner: {name: checkpoint[name] for name in names_under[owner]} for owner in quantized}
 
 
-def _replacement(layer: nn.Linear, name: str, format: str | None, tensors: Mapping[str, Tensor] | None, gptq_format: str | None) -> Linear:
+def _replacement(
+    layer: nn.Linear, name: str, format: str | None, tensors: Mapping[str, Tensor] | None, gptq_format: str | None
+) -> Linear:
     if layer._forward_pre_hooks or layer._forward_hooks or "forward" in vars(layer):
         raise ValueError("the layer has hooks, which would be lost; add them after the swap, or skip it")
     if tensors is None:
         return Linear.from_linear(layer, format or "")
     device = None if layer.weight.is_meta else layer.weight.device
-    loaded = Linear.from_checkpoint(tensors, name, format, dtype=layer.weight.dtype, device=device, gptq_format=gptq_format)
+    loaded = Linear.from_checkpoint(
+        tensors, name, format, dtype=layer.weight.dtype, device=device, gptq_format=gptq_format
+    )
     shape = [loaded.out_features, loaded.in_features]
     if shape != list(layer.weight.shape):
         raise ValueError(f"the checkpoint's weight stands for {shape}, but the layer's is {list(layer.weight.shape)}")

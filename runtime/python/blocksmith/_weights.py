@@ -96,7 +96,9 @@ def _launch(problem: Problem, views: Mapping[str, View | None], device: torch.de
     return Kernel(problem, device, views) if problem.m and problem.k else None
 
 
-def _row_views(data: Tensor, data_scales: Tensor | None, zero_points: Tensor | None, format: Format, layout: str) -> list[Any]:
+def _row_views(
+    data: Tensor, data_scales: Tensor | None, zero_points: Tensor | None, format: Format, layout: str
+) -> list[Any]:
     """Of the codes, of the scales that are packed with them, and of the zero points."""
     codes = elements("data", data, format)
     if codes.layout != "row":
@@ -111,11 +113,15 @@ def _row_views(data: Tensor, data_scales: Tensor | None, zero_points: Tensor | N
     return [
         codes,
         scales("scales", data_scales, format, codes, layout) if format.packs_scales else None,
-        None if zero_points is None else scales("zero_points", zero_points, replace(format, scale=torch.uint8), codes, "row"),
+        None
+        if zero_points is None
+        else scales("zero_points", zero_points, replace(format, scale=torch.uint8), codes, "row"),
     ]
 
 
-def _new_rows(like: Tensor, shape: tuple[int, ...], format: Format, scale_dtype: torch.dtype | None, has_zero_points: bool) -> list[Tensor]:
+def _new_rows(
+    like: Tensor, shape: tuple[int, ...], format: Format, scale_dtype: torch.dtype | None, has_zero_points: bool
+) -> list[Tensor]:
     *stack, rows, k = shape
     data = like.new_empty((*stack, rows, k // format.per_item), dtype=format.stored_as)
     dtypes = [] if scale_dtype is None else [scale_dtype, *[torch.uint8] * has_zero_points]
@@ -131,7 +137,13 @@ def _fake_pack(data: Tensor, _: Any, zero_points: Tensor | None, format: str, *r
 
 
 def _plan_pack(
-    data: Tensor, data_scales: Tensor | None, zero_points: Tensor | None, format: str, layout: str, shuffled: bool, out: Tensor | None
+    data: Tensor,
+    data_scales: Tensor | None,
+    zero_points: Tensor | None,
+    format: str,
+    layout: str,
+    shuffled: bool,
+    out: Tensor | None,
 ) -> Run:
     check_dimensions("data", data, 2, 3)
     a, a_scales, zeros = _row_views(data, data_scales, zero_points, operand_formats(format)[1], layout)
@@ -144,7 +156,9 @@ def _plan_pack(
 
     def run(data: Tensor, data_scales: Tensor | None, zero_points: Tensor | None, *rest: Any) -> Tensor:
         out: Tensor = _fake_pack(data, None, zero_points, format) if rest[-1] is None else rest[-1]
-        of_each = None if data_scales is None else data_scales if layout == "row" else data_scales.view(*data.shape[:-2], -1)
+        of_each = (
+            None if data_scales is None else data_scales if layout == "row" else data_scales.view(*data.shape[:-2], -1)
+        )
         for codes, own_scales, own_zero_points, packed in _matrices(data, of_each, zero_points, out):
             if kernel:
                 kernel.launch(codes, None, packed, own_scales, zero_points=own_zero_points)
@@ -153,11 +167,15 @@ def _plan_pack(
     return run
 
 
-def _fake_unpack(packed: Tensor, format: str, n: int, k: int, scale_dtype: torch.dtype | None, has_zero_points: bool) -> list[Tensor]:
+def _fake_unpack(
+    packed: Tensor, format: str, n: int, k: int, scale_dtype: torch.dtype | None, has_zero_points: bool
+) -> list[Tensor]:
     return _new_rows(packed, (*packed.shape[:-2], n, k), operand_formats(format)[1], scale_dtype, has_zero_points)
 
 
-def _plan_unpack(packed: Tensor, format: str, n: int, k: int, scale_dtype: torch.dtype | None, has_zero_points: bool, *_: None) -> Run:
+def _plan_unpack(
+    packed: Tensor, format: str, n: int, k: int, scale_dtype: torch.dtype | None, has_zero_points: bool, *_: None
+) -> Run:
     check_dimensions("packed", packed, 2, 3)
     options = format, n, k, scale_dtype, has_zero_points
     a = packed_view("packed", packed, format, n, k, has_zero_points)

@@ -51,7 +51,8 @@ class StripLoader {
 
   public:
     DEVICE StripLoader(const Args &args, const Tile &tile)
-        : args(args), first(strip_of(args, tile, tile.first[1]) + packed::FIRST_STEP_AT), first_half(tile.first_step * STAGE_HALVES),
+        : args(args), first(strip_of(args, tile, tile.first[1]) + packed::FIRST_STEP_AT),
+          first_half(tile.first_step * STAGE_HALVES),
           strips(max(0, min(STRIPS, (args.sides[1] - tile.first[1] + packed::STRIP_ROWS - 1) / packed::STRIP_ROWS))) {}
 
     static DEVICE void prefetch_maps(const Args &) {}
@@ -92,7 +93,8 @@ class SlabReader {
 
   public:
     DEVICE SlabReader(const Args &args, const Tile &tile, const MathWarp &warp)
-        : slab(warp.index % 4), strip_at(B::AT + warp.block_row(0) / packed::STRIP_ROWS * STRIP_PITCH), own_half(~tile.first_step & 1) {
+        : slab(warp.index % 4), strip_at(B::AT + warp.block_row(0) / packed::STRIP_ROWS * STRIP_PITCH),
+          own_half(~tile.first_step & 1) {
 #pragma unroll
         for (int block = 0; block < ROW_BLOCKS && !packed::HAS_STEP_SCALES && tile.steps > 0; block++) {
             const u8 *strip = strip_of(args, tile, min(tile.first[1] + int(warp.block_row(block)), args.sides[1] - 1));
@@ -130,8 +132,8 @@ class SlabReader {
 };
 
 template <int COUNT>
-DEVICE void issue_batch(float (&sum)[MMA_N / 2], const packed::Fragment (&fragments)[COUNT], const Pipeline &stage, int first,
-                        int column_block, bool accumulate) {
+DEVICE void issue_batch(float (&sum)[MMA_N / 2], const packed::Fragment (&fragments)[COUNT], const Pipeline &stage,
+                        int first, int column_block, bool accumulate) {
 #pragma unroll
     for (int i = 0, number = first; i < COUNT; i++, number++) {
         const u64 columns = descriptor<Columns>(stage, number / 4 * Columns::EXTENT + column_block * MMA_N, number % 4);
@@ -154,10 +156,12 @@ DEVICE void sum_directly(const Tile &tile, SlabReader &reader, Accumulator &sum,
             const int block = pass / 2, batch = pass % 2;
             reader.decode(batch * BATCH, fragments[batch]);
             if (pass == PASSES - 1) pipeline.advance();
-            if (batch == 1 && (pass < PASSES - 1 || step + 1 < tile.steps)) reader.read(pipeline, (block + 1) % ROW_BLOCKS);
+            if (batch == 1 && (pass < PASSES - 1 || step + 1 < tile.steps))
+                reader.read(pipeline, (block + 1) % ROW_BLOCKS);
             mma_fence();
 #pragma unroll
-            for (int i = 0; i < COLUMN_BLOCKS; i++) issue_batch(sum.blocks[block][i], fragments[batch], stage, batch * BATCH, i, true);
+            for (int i = 0; i < COLUMN_BLOCKS; i++)
+                issue_batch(sum.blocks[block][i], fragments[batch], stage, batch * BATCH, i, true);
             mma_commit();
             mma_wait<1>(); // which frees the other fragments
             if (pass == 0 && step > 0) {
@@ -174,42 +178,44 @@ DEVICE void sum_directly(const Tile &tile, SlabReader &reader, Accumulator &sum,
 class MmaOrder {
     static constexpr bool IS_KEPT = CONSUMER_WARPGROUPS == 2 && Columns::EXTENT >= 64;
 
-    const Args &args;
-    const u32 own;
-    u32 phase = 0;
+    const u32 own, opaque_zero;
 
   public:
-    static DEVICE void init_barriers(const Args &args) {
-        for (int i = 0; i < 2 && IS_KEPT; i++) barrier_init(barrier_of(args, MATH_ORDER, i), 4);
+    DEVICE MmaOrder(const Args &args, const MathWarp &warp) : own(warp.index / 4), opaque_zero(args.sides[2] >> 31) {
+        if (own == 1) pass_on();
     }
 
-    DEVICE MmaOrder(const Args &args, const MathWarp &warp) : args(args), own(warp.index / 4) {}
+    DEVICE ~MmaOrder() {
+        if (own == 0) wait();
+    }
 
     DEVICE void wait() const {
-        if (IS_KEPT) barrier_wait(barrier_of(args, MATH_ORDER, own), phase ^ (own == 0));
+        if (IS_KEPT) named_barrier_sync(1 + own, 256);
     }
 
-    DEVICE void pass_on() {
-        if (IS_KEPT && lane() == 0) barrier_arrive(barrier_of(args, MATH_ORDER, 1 - own));
-        phase ^= 1;
+    // ptxas would sink the decoding into the turn, unless the barrier's number seems to depend on it.
+    template <int COUNT> DEVICE void wait_once_decoded(const packed::Fragment (&fragments)[COUNT]) const {
+        u32 zero = opaque_zero;
+#pragma unroll
+        for (int i = 0; i < 4 * COUNT && WEIGHT_TYPE != FRAGMENT_TYPE; i++) zero &= fragments[i / 4][i % 4];
+        if (IS_KEPT) named_barrier_sync((1 + own) | zero, 256);
     }
 
-    // Leaves the barriers as the next tile expects them.
-    DEVICE void even_out() {
-        if (!phase) return;
-        wait();
-        __syncwarp(); // or a late lane could miss the phase
-        pass_on();
+    DEVICE void pass_on() const {
+        if (IS_KEPT) named_barrier_arrive(2 - own, 256);
     }
 };
 
-// Otherwise each PROMOTION_K of K is summed apart, then scaled and added in fp32. With CHAIN above 1, the next batch is decoded while this one multiplies.
-template <int BATCH> DEVICE void sum_with_promotion(const Args &args, const Tile &tile, SlabReader &reader, Accumulator &sum, Pipeline &pipeline, const MathWarp &warp) {
+// Otherwise each PROMOTION_K of K is summed apart, then scaled and added in fp32. With CHAIN above 1, the next batch is
+// decoded while this one multiplies.
+template <int BATCH>
+DEVICE void sum_with_promotion(const Args &args, const Tile &tile, SlabReader &reader, Accumulator &sum,
+                               Pipeline &pipeline, const MathWarp &warp) {
     constexpr int BATCHES = STAGE_FRAGMENTS / BATCH, PASSES = BATCHES * ROW_BLOCKS;
     constexpr int UNROLL = PASSES % CHAIN ? CHAIN : 1; // so that the batches' turns at the registers repeat
     packed::Fragment fragments[CHAIN][BATCH];
     float2 row_scales[CHAIN];
-    MmaOrder order(args, warp);
+    const MmaOrder order(args, warp);
     const auto decode = [&](int turn) {
         reader.decode(turn % BATCHES * BATCH, fragments[turn % CHAIN]);
         row_scales[turn % CHAIN] = reader.row_scales();
@@ -221,11 +227,15 @@ template <int BATCH> DEVICE void sum_with_promotion(const Args &args, const Tile
         pipeline.advance();
 #pragma unroll
         for (int i = 0; i < PASSES * COLUMN_BLOCKS; i++) {
-            const int pass = i / COLUMN_BLOCKS, column_block = i % COLUMN_BLOCKS, block = pass / BATCHES, turn = first_turn + pass;
+            const int pass = i / COLUMN_BLOCKS, column_block = i % COLUMN_BLOCKS, block = pass / BATCHES,
+                      turn = first_turn + pass;
             const bool ends_pass = column_block == COLUMN_BLOCKS - 1, ends_step = pass == PASSES - 1;
             if (column_block == 0 && CHAIN == 1) decode(turn);
             float partial[MMA_N / 2];
-            order.wait();
+            if (column_block == 0)
+                order.wait_once_decoded(fragments[turn % CHAIN]);
+            else
+                order.wait();
             mma_fence();
             issue_batch(partial, fragments[turn % CHAIN], stage, pass % BATCHES * BATCH, column_block, false);
             mma_commit();
@@ -239,7 +249,8 @@ template <int BATCH> DEVICE void sum_with_promotion(const Args &args, const Tile
             const float2 own = row_scales[turn % CHAIN];
 #pragma unroll
             for (int j = 0, at = column_block * (MMA_N / 2); j < MMA_N / 2; j++, at++)
-                sum.at(block, at) = fmaf((j / 2 % 2 ? own.y : own.x) * block_scales.of(block, at), partial[j], sum.at(block, at));
+                sum.at(block, at) =
+                    fmaf((j / 2 % 2 ? own.y : own.x) * block_scales.of(block, at), partial[j], sum.at(block, at));
             pin_registers(sum.blocks[block][column_block]);
         }
     };
@@ -253,15 +264,12 @@ template <int BATCH> DEVICE void sum_with_promotion(const Args &args, const Tile
         if (left == 1) break;
         sum_step(PASSES, left == 2);
     }
-    order.even_out();
 }
 
 struct PackedMainloop : BlockScaledDefaults {
     static_assert(SWAP && CLUSTER[0] == 1 && STAGE_PARTS == 1 && (STAGE_HALVES == 2 || PROMOTION_K == 0));
 
     template <class> using LoaderOfB = StripLoader;
-
-    static DEVICE void init_barriers(const Args &args, int) { MmaOrder::init_barriers(args); }
 
     template <class Callback>
     static DEVICE void consume(const Args &args, const Tile &tile, Accumulator &sum, Pipeline &pipeline,

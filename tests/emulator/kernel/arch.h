@@ -113,7 +113,9 @@ template <int WORDS> void store_global(void *to, const u32 *v, u64) {
 }
 
 template <int BYTES> u32 load_once(const void *from, u64) {
-    return BYTES == 1 ? *static_cast<const u8 *>(from) : BYTES == 2 ? *static_cast<const u16 *>(from) : *static_cast<const u32 *>(from);
+    return BYTES == 1   ? *static_cast<const u8 *>(from)
+           : BYTES == 2 ? *static_cast<const u16 *>(from)
+                        : *static_cast<const u32 *>(from);
 }
 inline void load_unit_once(u32 *v, const void *from, u64 policy) { load_global<4>(v, from, policy); }
 

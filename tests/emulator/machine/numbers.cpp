@@ -49,7 +49,8 @@ u32 encode_saturating(float value, Element element) {
 template <class Operation> u32 combine_pairs(u32 a, u32 b, Element element, Operation combine) {
     const float *values = values_of(element);
     const Format format = FORMATS[int(element)];
-    return encode(combine(values[u16(a)], values[u16(b)]), format) | encode(combine(values[a >> 16], values[b >> 16]), format) << 16;
+    return encode(combine(values[u16(a)], values[u16(b)]), format) |
+           encode(combine(values[a >> 16], values[b >> 16]), format) << 16;
 }
 
 u16 narrow_pair(float low, float high, Element to) {

@@ -12,7 +12,18 @@ import torch
 
 import checkpoints
 
-NAMES = "bf16", "fp8-block", "fp8-tensor", "fp8-static", "ct-row", "ct-mxfp8", "ct-mxfp4", "modelopt-nvfp4", "ct-int4", "awq"
+NAMES = (
+    "bf16",
+    "fp8-block",
+    "fp8-tensor",
+    "fp8-static",
+    "ct-row",
+    "ct-mxfp8",
+    "ct-mxfp4",
+    "modelopt-nvfp4",
+    "ct-int4",
+    "awq",
+)
 OFFLINE = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
 
 pytestmark = pytest.mark.skipif(

@@ -18,17 +18,23 @@ N, K = 72, 256
 
 @pytest.mark.parametrize(("group", "symmetric"), [(128, True), (32, False), (None, True)])
 def test_the_librarys_output_means_to_us_what_it_does_to_the_library(group, symmetric):
-    arguments = QuantizationArgs(num_bits=4, symmetric=symmetric, strategy="group" if group else "channel", group_size=group)
+    arguments = QuantizationArgs(
+        num_bits=4, symmetric=symmetric, strategy="group" if group else "channel", group_size=group
+    )
     scheme, weight = QuantizationScheme(targets=["Linear"], weights=arguments), normal(N, K).cpu()
     groups = weight.view(N, -1, group or K)
     scales, zero_points = calculate_qparams(groups.amin(-1), groups.amax(-1), arguments)
-    stored = PackedQuantizationCompressor.compress({"weight": weight, "weight_scale": scales, "weight_zero_point": zero_points}, scheme)
+    stored = PackedQuantizationCompressor.compress(
+        {"weight": weight, "weight_scale": scales, "weight_zero_point": zero_points}, scheme
+    )
     theirs = PackedQuantizationCompressor.decompress(dict(stored), scheme)["weight"].to(DEVICE)
 
     layer, x = Linear.from_checkpoint(stored, device=DEVICE), normal(5, K)
     format, state = layer.format.removeprefix("bf16:"), layer.state_dict()
     assert format == (f"int4-g{group}" if group else "int4-row")
-    assert torch.equal(blocksmith.dequantize(state["weight"], state["scales"], format, zero_points=state.get("zero_points")), theirs)
+    assert torch.equal(
+        blocksmith.dequantize(state["weight"], state["scales"], format, zero_points=state.get("zero_points")), theirs
+    )
     assert_product(layer(x), x.double(), theirs.double())
 
     data, own_scales, own_zero_points = blocksmith.quantize(weight.to(DEVICE), format, zero_points=not symmetric)
@@ -44,7 +50,11 @@ def test_a_folder_loads_into_a_model(name, tmp_path):
     model = AutoModelForCausalLM.from_config(config).to(DEVICE)
     assert len(blocksmith.load_checkpoint(model, tmp_path)) == 7
     x = normal(5, 256)
-    assert_product(model.model.layers[0].self_attn.k_proj(x), x.double(), checkpoint.values["model.layers.0.self_attn.k_proj.weight"].to(DEVICE))
+    assert_product(
+        model.model.layers[0].self_attn.k_proj(x),
+        x.double(),
+        checkpoint.values["model.layers.0.self_attn.k_proj.weight"].to(DEVICE),
+    )
 
 
 def test_what_the_tensors_leave_in_doubt_is_refused_by_name():

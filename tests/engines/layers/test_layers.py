@@ -91,7 +91,22 @@ def test_every_layer_of_a_checkpoint_is_ours_and_right(engine, name, tmp_path, l
     check_layers(model, checkpoint)
 
 
-@pytest.mark.parametrize("name", ["fp8-block", "ct-block", "fp8-static", "ct-nvfp4", "modelopt-nvfp4", "bf16", "ct-block-a16", "ct-int4-row", "ct-int4-zero-points", "awq", "gptq"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "fp8-block",
+        "ct-block",
+        "fp8-static",
+        "ct-nvfp4",
+        "modelopt-nvfp4",
+        "bf16",
+        "ct-block-a16",
+        "ct-int4-row",
+        "ct-int4-zero-points",
+        "awq",
+        "gptq",
+    ],
+)
 def test_each_rank_multiplies_by_its_share(engine, name, tmp_path, log):
     checkpoint = write(engine, tmp_path, name, inner=inner_for_two_ranks(name), attention_bias=True)
     for rank in range(2):

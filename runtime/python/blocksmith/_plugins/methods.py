@@ -48,7 +48,9 @@ class Method:
         if not isinstance(input, Tensor):
             raise TypeError(f"this model gives a linear layer a {type(x).__name__}; serve it without BLOCKSMITH_PLUGIN")
         call, layout = self.call, self.call.layout
-        weight, scales, global_scale, input_scale = [None if name is None else getattr(layer, name) for name in call.tensors]
+        weight, scales, global_scale, input_scale = [
+            None if name is None else getattr(layer, name) for name in call.tensors
+        ]
         assert weight is not None
         if scales is not None and scales.dim() == 4:  # ModelOpt's blocks
             scales = scales.flatten(1)

@@ -78,11 +78,15 @@ def read_layout(parameters: Mapping[str, Tensor], shard: Shard, dtype: torch.dty
     else:
         layout = _float_layout(parameters, shard, dtype, scheme.block)
         if scheme.inputs == "16-bit":
-            layout = replace(layout, format=f"{FLOAT_NAMES[dtype]}:{operand_formats(layout.format)[1].name}", input_scale=None)
+            layout = replace(
+                layout, format=f"{FLOAT_NAMES[dtype]}:{operand_formats(layout.format)[1].name}", input_scale=None
+            )
     return _packed(layout, parameters, shard) if gains_by_packing(layout.format) else layout
 
 
-def _own_columns(shape: tuple[int, ...], dtype: torch.dtype, convert: Callable[[Tensor], Tensor], shard: Shard) -> Replacement:
+def _own_columns(
+    shape: tuple[int, ...], dtype: torch.dtype, convert: Callable[[Tensor], Tensor], shard: Shard
+) -> Replacement:
     """For a tensor that `convert` puts in rows. One that has a single column for all of K is not cut."""
 
     def of_rank(tensor: Tensor) -> Tensor:
@@ -95,7 +99,11 @@ def _own_columns(shape: tuple[int, ...], dtype: torch.dtype, convert: Callable[[
 def _packed(layout: Layout, parameters: Mapping[str, Tensor], shard: Shard) -> Layout:
     """Every part that is packed needs a loader of ours."""
     parts = layout.weight, layout.scales if operand_formats(layout.format)[1].packs_scales else None, layout.zero_points
-    as_stored = {name: _own_columns(parameters[name].shape, parameters[name].dtype, Tensor.detach, shard) for name in parts if name}
+    as_stored = {
+        name: _own_columns(parameters[name].shape, parameters[name].dtype, Tensor.detach, shard)
+        for name in parts
+        if name
+    }
     return replace(layout, replacements={**as_stored, **layout.replacements}, packed_parts=parts)
 
 
@@ -117,11 +125,17 @@ def _int4_layout(parameters: Mapping[str, Tensor], shard: Shard, dtype: torch.dt
             converts["qzeros"] = partial(int4.gptq_zero_points, is_v2=scheme.is_gptq_v2)
     if unknown := parameters.keys() - {*converts, "weight_shape", "g_idx", "qzeros"}:
         raise Unservable(f"no kernel takes its {', '.join(sorted(unknown))}")
-    names, format = [*converts, None], "int4-row" if scheme.has_row_scales and groups == 1 else int4.format_of(k, groups)
+    names, format = (
+        [*converts, None],
+        "int4-row" if scheme.has_row_scales and groups == 1 else int4.format_of(k, groups),
+    )
     if parameters[names[0] or ""].shape != wanted or format is None or k % 32:
         raise Unservable("its integers do not have 4 bits, in groups of 32, 64, 128 or a row")
     forms = ((n, k // 2), torch.uint8), ((n, groups), dtype), ((n, groups), torch.uint8)
-    replacements = {name: _own_columns(*form, convert, shard) for (name, convert), form in zip(converts.items(), forms, strict=False)}
+    replacements = {
+        name: _own_columns(*form, convert, shard)
+        for (name, convert), form in zip(converts.items(), forms, strict=False)
+    }
     inputs = "fp8-row" if scheme.inputs == "fp8" else FLOAT_NAMES[dtype]
     return Layout(f"{inputs}:{format}", names[0] or "", names[1], replacements=replacements, zero_points=names[2])
 

@@ -258,7 +258,9 @@ class Takeover(ABC):
             raise Unservable("its checkpoint is already sharded")
         call = self._load_kernels(layer, layout, shard.n, shard.k + sum(layout.padding), dtype)
         replaced = {
-            name: self.parameter(parameters[name].data.new_zeros(new.shape, dtype=new.dtype), _loader_of(name, layout, layer, loader))
+            name: self.parameter(
+                parameters[name].data.new_zeros(new.shape, dtype=new.dtype), _loader_of(name, layout, layer, loader)
+            )
             for name, new in layout.replacements.items()
         }
         layer.quant_method = self.quantized_method(call, layer.quant_method)  # nothing can fail from here on
@@ -289,7 +291,11 @@ def _scheme_of(method: Any, layer: nn.Module) -> Scheme:
 
 def _loader_of(name: str, layout: Layout, layer: nn.Module, engine_loader: Loader) -> Loader:
     # vLLM keeps loaders in a table that must not keep their layers.
-    replacement, weak_layer, weak_loader = layout.replacements[name], weakref.ref(layer), weakref.WeakMethod(engine_loader)
+    replacement, weak_layer, weak_loader = (
+        layout.replacements[name],
+        weakref.ref(layer),
+        weakref.WeakMethod(engine_loader),
+    )
 
     def weight_loader(param: Tensor, loaded_weight: Tensor, *args: Any, **kwargs: Any) -> None:
         layer, load = weak_layer(), weak_loader()

@@ -39,7 +39,10 @@ _METHODS = {
         "ModelOptLinearMethod",
     ],
 }
-_SCHEMES = {f"CompressedTensors{name}" for name in ("W8A8Fp8", "W8A8Mxfp8", "W4A4Fp4", "W4A4Mxfp4", "W8A16Fp8", "WNA16", "W4A8Fp8")}
+_SCHEMES = {
+    f"CompressedTensors{name}"
+    for name in ("W8A8Fp8", "W8A8Mxfp8", "W4A4Fp4", "W4A4Mxfp4", "W8A16Fp8", "WNA16", "W4A8Fp8")
+}
 # The models whose blocks run as Llama's, by their modules. Others derive from their classes, even under the same names.
 _PLAIN_MODELS = {f"vllm.model_executor.models.{name}" for name in ("llama", "mistral", "qwen2", "qwen3")}
 # The others restore tensors that were already repacked for vLLM's kernels.
