@@ -2,9 +2,9 @@ bench_scripts = custom_target(
   'bench_scripts',
   input: files(
     'serving/fp8-decode.lua',
-  'serving/w4a16-decode.lua',
-  'serving/w4a16-prefill.lua',
-  'serving/w4a8.lua',
+    'serving/w4a16-decode.lua',
+    'serving/w4a16-prefill.lua',
+    'serving/w4a8.lua',
     'shapes/inductor.lua',
     'shapes/llama.lua',
     'shapes/pow2.lua',

@@ -66,8 +66,7 @@ BSM_API const char *bsm_version(void);
 /* Reads a problem as the command line prints it, such as "mm bf16 16x4096x7168 out=fp32". Set problem->size first. */
 BSM_API bsm_status bsm_parse_problem(const char *text, bsm_problem *problem);
 
-/* The bytes of one packed matrix: one group's B of a GEMM with b_layout=packed, what pack writes, or what unpack reads.
- */
+/* The bytes of one packed matrix: a GEMM's packed B for one group, what pack writes, or what unpack reads. */
 BSM_API bsm_status bsm_packed_bytes(const bsm_problem *problem, size_t *bytes);
 
 /* Opens a cache, read-only unless the options say otherwise. `options` may be NULL.

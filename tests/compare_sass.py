@@ -37,16 +37,24 @@ def result_of(program, kind):
     return result.raw
 
 
+def cubin_of(source, arch):
+    program = ctypes.c_void_p()
+    options = [f"-arch={arch}".encode(), b"-std=c++17", b"--minimal", b"--no-cache", b"--disable-warnings"]
+    NVRTC.nvrtcCreateProgram(ctypes.byref(program), source, b"blocksmith.cu", 0, None, None)
+    if NVRTC.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)):
+        raise RuntimeError(result_of(program, "ProgramLog").decode())
+    return result_of(program, "CUBIN")
+
+
+def sample_with(text):
+    return [line for line in (HERE / "sass_sample.txt").read_text().splitlines() if text in line]
+
+
 def disassemble(source, arch):
     listing = LISTINGS / f"{hashlib.sha256(source + arch.encode()).hexdigest()[:16]}.sass"
     if not listing.exists():
-        program = ctypes.c_void_p()
-        options = [f"-arch={arch}".encode(), b"-std=c++17", b"--minimal", b"--no-cache", b"--disable-warnings"]
-        NVRTC.nvrtcCreateProgram(ctypes.byref(program), source, b"blocksmith.cu", 0, None, None)
-        if NVRTC.nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)):
-            raise RuntimeError(result_of(program, "ProgramLog").decode())
         cubin = listing.with_suffix(".cubin")
-        cubin.write_bytes(result_of(program, "CUBIN"))
+        cubin.write_bytes(cubin_of(source, arch))
         dump = subprocess.check_output(["cuobjdump", "--dump-sass", cubin], text=True)
         functions = [re.findall(r"/\*\w{4}\*/\s+(.*?) *;", text) for text in dump.split("Function :")[1:]]
         listing.write_text("\n\n".join(sorted("\n".join(instructions) for instructions in functions)))
@@ -68,8 +76,7 @@ if __name__ == "__main__":
     if len(sys.argv) not in (3, 4):
         sys.exit(__doc__)
     LISTINGS.mkdir(exist_ok=True)
-    sample = [line for line in (HERE / "sass_sample.txt").read_text().splitlines() if "".join(sys.argv[3:]) in line]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        same = list(pool.map(compare, sample))
+        same = list(pool.map(compare, sample_with("".join(sys.argv[3:]))))
     print(f"{sum(same)} of {len(same)} kernels are the same")
     sys.exit(not all(same))

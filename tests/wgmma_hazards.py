@@ -1,5 +1,7 @@
 #!/usr/bin/env python3
-"""Finds writes to registers that a running wgmma still reads: wgmma_hazards.py NVDISASM CUBIN...
+"""Finds writes to registers that a running wgmma still reads, in the swapped kernels of sass_sample.txt.
+
+Usage: tests/wgmma_hazards.py CLI NVDISASM
 
 ptxas neither prevents nor reports all of them, the emulator cannot see them, and on a card they show only at times.
 """
@@ -7,7 +9,10 @@ ptxas neither prevents nor reports all of them, the emulator cannot see them, an
 import re
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
+
+from compare_sass import cubin_of, emit, sample_with
 
 _INSTRUCTION = re.compile(r"\s+/\*[0-9a-f]+\*/\s+(@!?U?P\d )?\s*([\w.]+)\s*(.*?)\s*;")
 _WIDTHS = {"128": 4, "64": 2, "WIDE": 2}
@@ -72,15 +77,20 @@ def hazards(listing: str) -> set[str]:
     return found
 
 
-def main(nvdisasm: str, *cubins: str) -> int:
-    unsafe = 0
-    for cubin in cubins:
-        listing = subprocess.run([nvdisasm, "-c", cubin], check=True, capture_output=True, text=True).stdout
+def main(cli: str, nvdisasm: str) -> int:
+    unsafe, sample = 0, sample_with("sm90_swap")
+    for line in sample:
+        arch, problem, config = (part.strip() for part in line.split("|"))
+        with tempfile.NamedTemporaryFile(buffering=0) as cubin:
+            cubin.write(cubin_of(emit(cli, arch, problem, config), arch))
+            listing = subprocess.run([nvdisasm, "-c", cubin.name], check=True, capture_output=True, text=True).stdout
+        assert "GMMA" in listing
         if found := hazards(listing):
             unsafe += 1
-            print(f"{cubin}: {len(found)} writes, such as {min(found)}")
+            print(f"{line}\n    {len(found)} writes, such as {min(found)}")
+    print(f"{len(sample) - unsafe} of {len(sample)} kernels leave a running wgmma's registers alone")
     return int(unsafe > 0)
 
 
 if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]) if len(sys.argv) > 2 else __doc__)
+    sys.exit(main(*sys.argv[1:]) if len(sys.argv) == 3 else __doc__)

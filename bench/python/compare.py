@@ -1,4 +1,4 @@
-"""Times blocksmith beside PyTorch's GEMMs, Inductor, DeepGEMM and Humming, and writes the benchmark's CSV."""
+"""Times blocksmith beside PyTorch's GEMMs, Inductor, DeepGEMM and the 4-bit kernels, and writes the benchmark's CSV."""
 
 import argparse
 import csv
@@ -110,7 +110,7 @@ def noting_kernel(row: Row) -> Iterator[None]:
         log.removeHandler(handler)
         log.setLevel(level)
     for record in handler.buffer:
-        if found := re.fullmatch(r".* runs (.*) \((.*)\)", record.getMessage()):
+        if found := re.fullmatch(rf"{row['op']} .* runs (.*) \((.*)\)", record.getMessage()):
             row["config"] = found[1]
             if not found[2].startswith("exact"):
                 note(row, f"not tuned ({found[2]})")

@@ -25,11 +25,10 @@ def _column_major(scales: Tensor) -> Tensor:
 def torch_scaled_mm(case: Case) -> Call | None:
     """cuBLASLt on the same recipe. With block scales, M is padded to a multiple of 4."""
     p, a, b = case.problem, case.a, case.b
+    if p.op == "scaled_mm" and a.format.name == "fp8-row" and b.format.per_item > 1:
+        b = Operand.by_row(b.values())  # 4-bit weights are quantized again, ahead of time
     if p.op != "scaled_mm" or a.scales is None or b.scales is None:
         return None
-    if a.format.name == "fp8-row" and b.format.per_item > 1:  # 4-bit weights are quantized again, ahead of time
-        b = Operand.by_row(b.values())
-        assert b.scales is not None
     if p.dtype == "fp8-tensor" or (a.format.name, b.format.name) == ("fp8-row", "fp8-row"):
         options: dict[str, Any] = {"out_dtype": case.out_dtype, "use_fast_accum": "fast_accum" in p.options}
         operands = a.data, b.data.t(), a.scales, b.scales.view(1, -1)

@@ -16,7 +16,8 @@ from urllib.parse import quote
 import matplotlib.style
 from matplotlib.figure import Figure
 
-SAME_PROBLEM = ("deepgemm", "deepgemm_pdl", "torch_scaled_mm", "torch_grouped", "inductor", "humming")
+SAME_PROBLEM: tuple[str, ...] = ("deepgemm", "deepgemm_pdl", "torch_scaled_mm", "torch_grouped", "inductor")
+SAME_PROBLEM += ("humming", "humming_pdl", "marlin", "vllm")
 PEERS = (*SAME_PROBLEM, "cublas_16", "copy")
 REQUIRED = ("suite", "op", "dtype", "groups", "m", "n", "k", "fast_accum", "us")
 GRID_COLUMNS_MAX, LIST_ROWS_MAX = 5, 8
@@ -51,8 +52,8 @@ class Result:
 
     @property
     def rivals(self) -> list[str]:
-        """The peers that count: those that compute the same problem, else cuBLAS in bf16, else a copy."""
-        same = (*SAME_PROBLEM, "cublas_16") if self.dtype in ("bf16", "fp16") else SAME_PROBLEM
+        """The peers that count: those that take the same activations, else cuBLAS in bf16, else a copy."""
+        same = (*SAME_PROBLEM, "cublas_16") if self.dtype.partition(":")[0] in ("bf16", "fp16") else SAME_PROBLEM
         tiers = ([name for name in tier if name in self.peers] for tier in (same, ["cublas_16"], ["copy"]))
         return next(filter(None, tiers), [])
 

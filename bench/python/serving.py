@@ -9,6 +9,7 @@ import tempfile
 import time
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -60,8 +61,8 @@ def randomize_codes(model: torch.nn.Module) -> None:
         if name.endswith("weight_packed") and parameter.numel():
             parameter.data.random_(-(1 << 31), 1 << 31)
         elif name.endswith("packed_weight"):  # ours, whose scales must stay
-            layer = model.get_submodule(name.rpartition(".")[0])
-            with packing.unpacked(layer, layer.quant_method.call.layout):  # type: ignore[union-attr]
+            layer: Any = model.get_submodule(name.rpartition(".")[0])
+            with packing.unpacked(layer, layer.quant_method.call.layout):
                 layer.get_parameter("weight_packed").data.random_(256)
 
 

@@ -50,8 +50,8 @@ struct Scales {
     template <class Source>
     static DEVICE Scales of(const Source &source, u32 slab, u32 lane, bool has_both_halves = true) {
         const u32 block = has_both_halves ? first_group_of(lane) / BLOCK_GROUPS * BLOCK_BYTES : 0;
-        const u32 own = first_pair_of(0, lane),
-                  before = first_pair_of(slab, 0); // apart, so that slabs share an address
+        // These stay apart, so that slabs share an address.
+        const u32 own = first_pair_of(0, lane), before = first_pair_of(slab, 0);
         Scales scales = {0, 0x88};
         if constexpr (HAS_SCALES)
             scales.pairs = source.template read<OWN_GROUPS * PAIR_BYTES>(block + own * PAIR_BYTES, before * PAIR_BYTES);

@@ -34,7 +34,7 @@ static bsm_problem problem_with(const char *op, const char *dtype, int64_t m, in
                                 const char *options) {
     bsm_line text = {0};
     bsm_line_add(&text, "%s %s %ldx%ldx%ld %s", op, dtype, (long)m, (long)n, (long)k, options);
-    return problem_of(text.text);
+    return problem_of("%s", text.text);
 }
 
 static bsm_problem product_of(const char *dtype, int64_t m, int64_t n, int64_t k, const char *options) {
@@ -116,7 +116,7 @@ static void the_bytes_are_those_of_version_1(void **state) {
     };
     assert_int_equal(BSM_PACKED_VERSION, 1);
     for (int i = 0; i < BSM_COUNT(pinned); i++) {
-        const bsm_problem problem = problem_of(pinned[i].problem);
+        const bsm_problem problem = problem_of("%s", pinned[i].problem);
         const bsm_kernel kernel = usual_kernel(&problem);
         bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
         upload_counting_bytes(&workload, BSM_A, 255);
@@ -160,7 +160,7 @@ static void int4_converts_exactly(void **state) {
     static const sample_kind kinds[] = {NORMAL,     NEGATIVE, TIES, ALL_ZERO,  ZERO_BLOCKS,
                                         NOT_FINITE, TINY,     HUGE, EVERY_SIZE};
     for (int i = 0; i < BSM_COUNT(problems) * BSM_COUNT(kinds); i++) {
-        const bsm_problem problem = problem_of(problems[i / BSM_COUNT(kinds)]);
+        const bsm_problem problem = problem_of("%s", problems[i / BSM_COUNT(kinds)]);
         const bsm_kernel kernel = usual_kernel(&problem);
         bsm_workload workload = workload_of(
             &problem, (bsm_workload_options){.seed = (uint64_t)i, .padding = {8, [BSM_D] = 32, [BSM_D_SCALES] = 1}});
@@ -194,7 +194,7 @@ static void every_grouping_is_right(void **state) {
         "grouped_masked fp8-block:mxfp4 9x72x192 groups=3 capacity=40 load=ramp b_layout=packed",
         "grouped_contiguous bf16:nvfp4 160x72x192 groups=3 alignment=32 b_layout=packed"};
     for (int i = 0; i < BSM_COUNT(problems); i++) {
-        const bsm_problem problem = problem_of(problems[i]);
+        const bsm_problem problem = problem_of("%s", problems[i]);
         check_space(configs_for(&problem, 3), (bsm_workload_options){.many_global_scales = true});
     }
 }
@@ -324,6 +324,31 @@ static void mxfp4_beside_fp8_is_exact_for_26_binades(void **state) {
 }
 
 // One huge product among 127 that fall just under the tensor cores' cut, for every code and zero point.
+static double worst_error_with(const bsm_kernel *kernel, uint8_t small) {
+    const bool is_int4 = bsm_is_int4(kernel->problem.b);
+    chosen_values values = {0};
+    memset(values.narrow, small, sizeof values.narrow);
+    values.narrow[0] = 0x78; // 256
+    memset(values.scales, 127, sizeof values.scales);
+    for (size_t row = 0; row < ROWS; row++) {
+        memset(values.codes[row], (int)(row % 16 * 0x11), DEPTH / 2);
+        values.zero_points[row] = (uint8_t)(row / 16);
+        if (is_int4) memcpy(values.scales + 2 * row, &(uint16_t){0x3F80}, 2);
+    }
+    float d[ROWS];
+    multiply_chosen(kernel, &values, d);
+    const double sum = 256 + 127 * value_of_code(BSM_E4M3, small);
+    double worst = 0;
+    for (int row = 0; row < ROWS; row++) {
+        const int zero_point = row / 16;
+        const double weight = is_int4 ? row % 16 - zero_point : value_of_code(BSM_E2M1, row % 16);
+        const double size = sum * fmax(fabs(weight), is_int4 ? 8 : 0), error = fabs(d[row] - weight * sum);
+        assert_true(error <= 0.017 * size);
+        if (error > 0) worst = fmax(worst, error / size);
+    }
+    return worst;
+}
+
 static void fp8_activations_meet_their_bound_at_its_worst(void **state) {
     (void)state;
     static const char *const dtypes[] = {"fp8-row:int4-g128", "fp8-row:mxfp4"};
@@ -331,30 +356,8 @@ static void fp8_activations_meet_their_bound_at_its_worst(void **state) {
         const bsm_problem problem = product_of(dtypes[i], 1, ROWS, DEPTH, i ? "out=fp32" : "out=fp32 zero_points=1");
         bsm_space space = configs_for(&problem, 2);
         double worst = 0;
-        for (uint8_t small = 7; small < 0x28; small += 8) {
-            chosen_values values = {0};
-            memset(values.narrow, small, sizeof values.narrow);
-            values.narrow[0] = 0x78; // 256
-            memset(values.scales, 127, sizeof values.scales);
-            for (size_t row = 0; row < ROWS; row++) {
-                memset(values.codes[row], (int)(row % 16 * 0x11), DEPTH / 2);
-                values.zero_points[row] = (uint8_t)(row / 16);
-                if (!i) memcpy(values.scales + 2 * row, &(uint16_t){0x3F80}, 2);
-            }
-            for (int j = 0; j < space.count; j++) {
-                float d[ROWS];
-                multiply_chosen(&space.kernels[j], &values, d);
-                for (int row = 0; row < ROWS; row++) {
-                    const int zero_point = row / 16;
-                    const double weight = i ? value_of_code(BSM_E2M1, row % 16) : row % 16 - zero_point;
-                    const double sum = 256 + 127 * value_of_code(BSM_E4M3, small),
-                                 size = sum * (i ? fabs(weight) : fmax(fabs(weight), 8));
-                    const double error = fabs(d[row] - weight * sum);
-                    assert_true(error <= 0.017 * size);
-                    if (error > 0) worst = fmax(worst, error / size);
-                }
-            }
-        }
+        for (uint8_t small = 7; small < 0x28; small += 8)
+            for (int j = 0; j < space.count; j++) worst = fmax(worst, worst_error_with(&space.kernels[j], small));
         print_message("%s: the worst error is %.4f S\n", dtypes[i], worst);
         bsm_space_free(&space);
     }

@@ -131,9 +131,8 @@ def _read_int4(
         scales = scales.t()
         check_dtype(prefix + weight_name, weight, torch.int32)
         if zeros.dtype != torch.int32 or zeros.shape != (scales.size(1), len(scales) // 8):
-            raise ValueError(
-                f"{prefix}qzeros is {zeros.dtype} {list(zeros.shape)}, which does not fit 4-bit weights with these scales"
-            )
+            form = f"{zeros.dtype} {list(zeros.shape)}"
+            raise ValueError(f"{prefix}qzeros is {form}, which does not fit 4-bit weights with these scales")
         if weight.size(1) == len(scales):
             weight, zeros = int4.gptq_codes(weight), _gptq_zero_points(zeros, prefix, gptq_format)
         else:
@@ -157,7 +156,8 @@ def _read_int4(
         format = asked
     if format is None or len(scales) != n or k % 32:
         raise ValueError(
-            f"{prefix}{scales_name} has {list(scales.shape)} scales for a weight of {[n, k]}; a group must be 32, 64, 128 or the row, and K a multiple of 32"
+            f"{prefix}{scales_name} has {list(scales.shape)} scales for a weight of {[n, k]}; "
+            "a group must be 32, 64, 128 or the row, and K a multiple of 32"
         )
     _check_order(tensors, prefix, k, k // scales.size(1))
     return format, weight, scales, zeros

@@ -36,7 +36,7 @@ def compressed_zero_points(weight_zero_point: Tensor) -> Tensor:
 
 def awq_zero_points(qzeros: Tensor) -> Tensor:
     """From int32 [groups, N / 8]."""
-    return _nibbles_of(qzeros).unflatten(1, (-1, 8))[..., _AWQ_PLACES].flatten(1).t().contiguous()
+    return torch.unflatten(_nibbles_of(qzeros), 1, (-1, 8))[..., _AWQ_PLACES].flatten(1).t().contiguous()
 
 
 def awq_codes(qweight: Tensor) -> Tensor:

@@ -163,6 +163,7 @@ class Linear(PackedModule):
 
     def forward(self, input: Tensor) -> Tensor:
         is_matrix, is_eager = input.dim() == 2, not torch.compiler.is_compiling()
+        tensors: tuple[Any, ...]
         # Module.__getattr__ is slow, and needed only once a tool has made a buffer a parameter or a property.
         if self._packing:
             buffers = self._buffers
@@ -205,9 +206,8 @@ class Linear(PackedModule):
             dtype = torch.get_autocast_dtype(rows.device.type)
             rows, bias = rows.to(self._input_dtype or rows.dtype), None if bias is None else bias.to(dtype)
         packing, result_dtype = self._packing, dtype
-        if (
-            packing and packing.scale_dtype in HALF_TYPES and self._input_dtype is None
-        ):  # which then go by the result's type
+        # Beside FP8, a kernel takes INT4's scales to have the result's type.
+        if packing and packing.scale_dtype in HALF_TYPES and self._input_dtype is None:
             dtype = packing.scale_dtype if torch.float16 in (dtype, packing.scale_dtype) else dtype
             bias = None if bias is None else bias.to(dtype)
         tensors = rows, weight, scales, bias, *rest

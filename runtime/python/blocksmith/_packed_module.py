@@ -16,6 +16,8 @@ from ._weights import Packed, pack, pack_op, unpack
 
 PARTS = "weight", "scales", "zero_points"  # in the order of Weights
 
+_is_alias = torch._C._is_alias_of  # type: ignore[attr-defined]
+
 
 class Packing(NamedTuple):
     """The fields of Packed that follow its format."""
@@ -55,7 +57,7 @@ class _WrittenThrough(Tensor):
             result = func(*args, **(kwargs or {}))
 
             def keeping_track(tensor: Tensor) -> Tensor:
-                bases = [x for x, _ in copies if type(tensor) is Tensor and torch._C._is_alias_of(x, tensor)]
+                bases = [x for x, _ in copies if type(tensor) is Tensor and _is_alias(x, tensor)]
                 return cls.of(tensor, bases[0].write_back) if bases else tensor
 
             for copy, version in copies:
@@ -159,13 +161,13 @@ class PackedModule(nn.Module):
         return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        nn.Module.__setstate__(self, state)
         self._pack()
 
     def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
         """Only a GPU can unpack, so the weight leaves one in rows."""
         if self._packing and fn(self.packed[:0]).device.type != _cuda.DEVICE_TYPE:
             self._unpack()
-        super()._apply(fn, recurse)
+        nn.Module._apply(self, fn, recurse)
         self._pack()
         return self

@@ -79,7 +79,8 @@ def gemm(
     packing: tuple[int | None, bool] = None, False
     if isinstance(b, Packed):
         _check_packed(a, b, format, _result_type(a, out_dtype, out))
-        b, packing = b.data, (b.n, b.has_zero_points)
+        packing = b.n, b.has_zero_points
+        b = b.data
     tensors = a, b, a_scales, b_scales, bias, global_scale, indices, counts, offsets
     options = format, a_scale_layout, b_scale_layout, expected_m, load, shuffled_b, constant_b, fast_accum
     return cast(Tensor, _gemm(*tensors, *options, batch_invariant, activation, *packing, out_dtype, out))

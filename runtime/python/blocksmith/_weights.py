@@ -64,7 +64,9 @@ def pack(
 def unpack(packed: Packed) -> Weights:
     """The bytes that were packed, with the scales in rows."""
     options = packed.format, packed.n, packed.k, packed.scale_dtype, packed.has_zero_points
-    return Weights(*[*_unpack_op(packed.data, *options, None, None, None), None, None][:3])
+    data, *others = _unpack_op(packed.data, *options, None, None, None)
+    scales, zero_points = [*others, None, None][:2]
+    return Weights(data, scales, zero_points)
 
 
 def repacking(op: str, format: str, n: int, k: int, has_zero_points: bool, **layouts: str) -> Problem:
@@ -213,7 +215,8 @@ _unpack_op = Op(
 
 
 def quantize_int4(input: Tensor, format: str, has_zero_points: bool) -> Weights:
-    return Weights(*[*_quantize_op(input, format, has_zero_points, None, None, None), None][:3])
+    data, scales, *zero_points = _quantize_op(input, format, has_zero_points, None, None, None)
+    return Weights(data, scales, zero_points[0] if zero_points else None)
 
 
 def dequantize_int4(data: Tensor, scales: Tensor, zero_points: Tensor | None, format: str) -> Tensor:

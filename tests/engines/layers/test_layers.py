@@ -64,7 +64,7 @@ def write(engine, folder, name, family=None, **fields):
 
 
 def inner_for_two_ranks(name):
-    """Each rank's 192 cut a block: along N in gate and up, and along K in down. An engine refuses that for a few kinds."""
+    """Each rank's 192 cut a block: along N in gate and up, and along K in down. An engine refuses a few such kinds."""
     return 512 if name in ("modelopt-block", "ct-int4-fp8", "awq") else 384
 
 
