@@ -8,14 +8,17 @@ export BSM_EMULATOR_SKIP_REPLAYS=1
 models=$(realpath "$(dirname "$0")/models")
 
 # Usage: layers MODEL [FLAG]...
-# Leaves one line for each GEMM in `layers`, and for each quantizer in `inputs`: its name, count, op, dtype and shape at
-# 16 tokens.
+# Leaves one line for each GEMM in `layers`, for each quantizer in `inputs`, and for each pack and unpack in `packs`: its
+# name, count, op, dtype and shape at 16 tokens. The dtype of packed weights ends in a +.
 layers() {
     local path=$1
     [[ -e $path ]] || path=$models/$1.json
     expect 0 shapes --model "$path" --tokens 16 --format csv "${@:2}"
     : >inputs
-    awk -F, 'NR > 1 { print $1, $2, $4, $5, $6 "x" $7 "x" $8 >($4 == "quantize" ? "inputs" : "layers") }' out
+    awk -F, 'NR > 1 {
+        file = $4 == "quantize" ? "inputs" : $4 ~ /pack$/ ? "packs" : "layers"
+        print $1, $2, $4, $5 ($12 == "packed" ? "+" : ""), $6 "x" $7 "x" $8 >file
+    }' out
 }
 
 dtypes() { cut -d' ' -f4 layers | xargs; }
@@ -120,19 +123,35 @@ test_formats_come_from_the_quantization_config() {
 fp8-row,fp8-tensor fp8-row:fp8-tensor,fp8-tensor "quant_method": "fp8"
 fp8-tensor:fp8-row,fp8-tensor fp8-tensor "quant_method": "fp8", "activation_scheme": "static"
 fp8-row fp8-row "quant_method": "fbgemm_fp8"
-bf16:nvfp4,nvfp4 bf16:nvfp4,nvfp4 "quant_method": "modelopt", "quant_algo": "NVFP4"
-bf16:nvfp4 bf16:nvfp4 "quant_method": "modelopt", "quant_algo": "W4A16_NVFP4"
+bf16:nvfp4+,nvfp4 bf16:nvfp4+,nvfp4 "quant_method": "modelopt", "quant_algo": "NVFP4"
+bf16:nvfp4+,bf16:nvfp4 bf16:nvfp4+,bf16:nvfp4 "quant_method": "modelopt", "quant_algo": "W4A16_NVFP4"
 fp8-row fp8-row $tensors $(group Linear "$(float 8 channel)" "$(float 8 token)")}
 fp8-block fp8-block $tensors $(group Linear "$(float 8 block '"block_structure": [128, 128]')" "$(float 8 group '"group_size": 128')")}
-bf16:nvfp4 bf16:nvfp4 $tensors $(group Linear "$(float 4 tensor_group '"group_size": 16')" null)}
-bf16:mxfp4,mxfp4 bf16:mxfp4,mxfp4 $tensors $(group Linear "$(float 4 group '"group_size": 32')" "$(float 4 group '"group_size": 32')")}
+bf16:nvfp4+,bf16:nvfp4 bf16:nvfp4+,bf16:nvfp4 $tensors $(group Linear "$(float 4 tensor_group '"group_size": 16')" null)}
+bf16:mxfp4+,mxfp4 bf16:mxfp4+,mxfp4 $tensors $(group Linear "$(float 4 group '"group_size": 32')" "$(float 4 group '"group_size": 32')")}
+bf16:fp8-row+ bf16:fp8-row+ $tensors $(group Linear "$(float 8 channel)" null)}
+bf16:int4-row+ bf16:int4-row+ $tensors $(group Linear '{"type": "int", "num_bits": 4, "strategy": "channel"}' null)}
+bf16:int4-g64+ bf16:int4-g64+ "quant_method": "gptq", "bits": 4, "group_size": 64
+fp8-block fp8-block "quant_method": "w4afp8"
 EOF
     variant llama-3-70b '"torch_dtype": "float16"'
     echo '{"quantization": {"quant_algo": "NVFP4", "exclude_modules": ["model.layers.7.self_attn*"]}}' >hf_quant_config.json
     layers .
     has layers '^o_proj 79 scaled_mm fp16:nvfp4'
     has layers '^o_proj 1 mm fp16'
-    equal "$(column out | sort -u)" fp16
+    equal "$(column out | sort -u | xargs)" fp16
+}
+
+test_int4_checkpoints_list_their_zero_points_and_their_packing() {
+    quantized llama-3-70b '"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": true'
+    layers config.json --tp 8
+    has layers '^o_proj 80 scaled_mm bf16:int4-g128\+ 16x8192x1024'
+    equal "$(grep ^o_proj packs | xargs)" \
+        "o_proj_pack 80 pack bf16:int4-g128 8192x0x1024 o_proj_unpack 80 unpack bf16:int4-g128 8192x0x1024"
+    equal "$(column zero_points | grep -c 1)" 12
+    quantized deepseek-v3 '"quant_method": "w4afp8"'
+    layers config.json --tp 8
+    has layers '^experts_down_proj 58 grouped_offsets fp8-tensor:int4-g128\+ 128x7168x256'
 }
 
 test_modules_are_named_by_whole_words_or_patterns() {
@@ -151,7 +170,7 @@ test_modules_are_named_by_whole_words_or_patterns() {
         \"a\": $(group 're:.*mlp' "$(float 4 group '"group_size": 32')" null),
         \"b\": $(group Linear "$(float 8 tensor)" "$(float 8 tensor)")}"
     layers config.json
-    equal "$(dtypes)" "fp8-tensor:fp8-row fp8-tensor fp8-tensor bf16:mxfp4 bf16:mxfp4 bf16"
+    equal "$(dtypes)" "fp8-tensor:fp8-row fp8-tensor fp8-tensor bf16:mxfp4+ bf16:mxfp4 bf16:mxfp4+ bf16:mxfp4 bf16"
 }
 
 test_a_listing_reads_back_as_the_same_problems() {
@@ -172,6 +191,15 @@ test_a_model_is_tuned_and_covered() {
     has out '^grouped_offsets .*,covered,unmeasured,2,2,2.00' # one token is two rows
     expect 1 cache cover "${model[@]}" --m-range 1..17 --max-ratio 2 --format csv
     equal "$(column worst_m | xargs)" "17 17 17 34 34 17"
+}
+
+test_a_packed_model_is_tuned_and_covered() {
+    variant llama-3-70b '"hidden_size": 128, "num_attention_heads": 8, "intermediate_size": 128, "vocab_size": 64,
+        "quantization_config": {"quant_method": "gptq", "bits": 4, "group_size": 32}'
+    echo 'return { level(0)[1] }' >best.lua
+    expect 0 tune --model config.json --tokens 8 --space best.lua --arch sm_90a
+    expect 0 cache cover --model config.json --m-range 1..8 --format csv
+    has out '^pack bf16:int4-g32 .*,covered,'
 }
 
 test_a_flag_that_reaches_no_layer_is_noted() {
@@ -228,8 +256,12 @@ test_what_is_wrong_is_named() {
     refused 'num_attention_heads must be a whole number' "${own[@]}"
     variant llama-3-70b '"num_hidden_layers": 1e6'
     refused 'num_hidden_layers may be at most' "${own[@]}"
-    quantized llama-3-70b '"quant_method": "awq"'
-    refused "quant_method 'awq'.*--dtype" "${own[@]}"
+    quantized llama-3-70b '"quant_method": "gptq", "bits": 8, "group_size": 128'
+    refused "need 4 bits.*--dtype" "${own[@]}"
+    quantized llama-3-70b '"quant_method": "gptq", "bits": 4, "group_size": 128, "desc_act": true'
+    refused "activation order" "${own[@]}"
+    quantized llama-3-70b '"quant_method": "bitsandbytes"'
+    refused "quant_method 'bitsandbytes'.*--dtype" "${own[@]}"
     expect 0 "${own[@]}" --dtype bf16
     quantized llama-3-70b '"quant_method": "fp8", "weight_block_size": [64, 64]'
     refused 'weight_block_size' "${own[@]}"
@@ -321,8 +353,9 @@ test_each_module_of_a_mixed_checkpoint_has_its_format() {
         "model.layers.1.self_attn.o_proj": {"quant_algo": "FP8"}, "model.layers.1.mlp": {"quant_algo": "W4A16_NVFP4"},
         "lm_head": {"quant_algo": "NVFP4"}}'
     layers config.json
-    equal "$(grep -v ' bf16 ' layers | cut -d' ' -f1,2,4 | xargs)" \
-        "o_proj 1 fp8-tensor gate_up_proj 1 bf16:nvfp4 down_proj 1 bf16:nvfp4 lm_head 1 bf16:nvfp4 lm_head 1 nvfp4"
+    equal "$(grep -v ' bf16 ' layers | cut -d' ' -f1,2,4 | xargs)" "o_proj 1 fp8-tensor \
+gate_up_proj 1 bf16:nvfp4+ gate_up_proj 1 bf16:nvfp4 down_proj 1 bf16:nvfp4+ down_proj 1 bf16:nvfp4 \
+lm_head 1 bf16:nvfp4+ lm_head 1 nvfp4"
     has layers '^o_proj 79 mm bf16'
 }
 
@@ -331,7 +364,9 @@ test_choosing_the_inputs_of_4_bit_weights_keeps_the_exemptions() {
     layers config.json --dtype nvfp4
     equal "$(dtypes)" "bf16 bf16 nvfp4 nvfp4 bf16"
     layers config.json --dtype bf16:nvfp4
-    equal "$(dtypes)" "bf16 bf16 bf16:nvfp4 bf16:nvfp4 bf16"
+    equal "$(dtypes)" "bf16 bf16 bf16:nvfp4+ bf16:nvfp4 bf16:nvfp4+ bf16:nvfp4 bf16"
+    layers config.json --dtype bf16:nvfp4 --b-layout packed
+    equal "$(dtypes)" "bf16 bf16 bf16:nvfp4+ bf16:nvfp4+ bf16"
     layers config.json --dtype mxfp4
     equal "$(dtypes)" "mxfp4 mxfp4 mxfp4 mxfp4 bf16"
 }

@@ -19,3 +19,12 @@ def test_the_manuals_examples_run(own_cache, tmp_path, monkeypatch):
     assert torch.allclose(names["y4"].double().norm(), exact.norm(), rtol=0.05)
     assert torch.cosine_similarity(names["y4"].double(), exact).min() > 0.98
     assert (tmp_path / "tuned.db").exists()
+
+
+def test_the_example_of_packing_runs():
+    text = (Path(__file__).parents[2] / "docs/packing.md").read_text()
+    [source] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    names = {}
+    exec(source.replace('"cuda"', repr(str(DEVICE))), names)
+    exact = names["x"].double() @ names["weight"].double().t()
+    assert torch.cosine_similarity(names["y"].double(), exact).min() > 0.99

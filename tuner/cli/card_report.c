@@ -22,6 +22,8 @@ static const char *const PROBLEMS[] = {
     "scaled_mm nvfp4 133x288x416 out=fp32 a_scales=8x4 b_scales=128x4 b_layout=shuffled",
     "scaled_mm bf16:nvfp4 5x544x1184",
     "scaled_mm fp16:mxfp4 333x544x1184",
+    "scaled_mm bf16:int4-g32 5x544x1184 b_layout=packed zero_points=1",
+    "scaled_mm fp8-row:mxfp4 133x288x416 b_layout=packed",
     "grouped_contiguous fp8-block 1024x288x416 groups=4",
     "grouped_masked nvfp4 9x96x416 groups=5 capacity=40 load=ramp",
     "grouped_offsets bf16 133x288x1184 groups=5 cut=k load=ramp",
@@ -31,6 +33,8 @@ static const char *const PROBLEMS[] = {
     "quantize nvfp4 333x0x1184 d_scales=128x4",
     "dequantize mxfp8 333x0x1184",
     "convert_scales nvfp4 333x0x1184 d_scales=128x4",
+    "pack bf16:nvfp4 333x0x1184",
+    "unpack fp16:int4-row 333x0x1184",
 };
 
 static const char *const columns[] = {"subject", "family", "passed", "failed", "detail", NULL};
