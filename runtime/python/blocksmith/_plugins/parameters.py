@@ -123,7 +123,8 @@ def _int4_layout(parameters: Mapping[str, Tensor], shard: Shard, dtype: torch.dt
         converts = {"qweight": int4.gptq_codes, "scales": Tensor.t}
         if not scheme.is_symmetric:
             converts["qzeros"] = partial(int4.gptq_zero_points, is_v2=scheme.is_gptq_v2)
-    if unknown := parameters.keys() - {*converts, "weight_shape", "g_idx", "qzeros"}:
+    filled = {name for name, parameter in parameters.items() if parameter.numel()}  # Marlin has empty ones
+    if unknown := filled - {*converts, "weight_shape", "g_idx", "qzeros"}:
         raise Unservable(f"no kernel takes its {', '.join(sorted(unknown))}")
     names, format = (
         [*converts, None],
