@@ -38,7 +38,7 @@ DEVICE void promote(float (&sums)[ROW_GROUPS][4], float (&partial)[ROW_GROUPS][4
     }
 }
 
-DEVICE void sum_step(Sums &sums, const Weights &weights, const Activations &activations,
+DEVICE void sum_step(Sums &sums, const WeightStep &weights, const Activations &activations,
                      const BlockScales &block_scales, bool has_both_halves) {
     using packed::FRAGMENT_K, packed::HALF_FRAGMENTS;
     Decoder decoders[SLABS];
@@ -80,37 +80,45 @@ DEVICE void share_sums(const Sums &sums, int rows) {
     __syncthreads();
 }
 
-extern "C" __global__ __launch_bounds__(THREADS,
-                                        BLOCKS_PER_SM) void blocksmith_gemm(const __grid_constant__ Args args) {
-    constexpr int TEAM = SPLIT * WARPS; // the warps that take turns at a tile's steps
-    const int first_step = blockIdx.x % SPLIT * WARPS + warp(), k = args.sides[2];
+extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) //
+    void blocksmith_gemm(const __grid_constant__ Args args) {
+    const int first_step = blockIdx.x % SPLIT * WARPS + warp_uniform(warp()), k = args.sides[2];
     const auto exists = [&](int step, int half = 0) { return step * packed::STEP_K + half * packed::HALF_K < k; };
     if (GROUPING != UNGROUPED) wait_for_previous_kernel();
     Scheduler scheduler(args, SPLIT);
     Reduction reduction;
     for (Tile tile; scheduler.next(tile);) {
-        Weights weights(args, tile);
-        const bool has_steps = exists(first_step);
-        if (has_steps && CONSTANT_B) weights.fetch(first_step, exists(first_step, 1), true);
-        if (has_steps && !CONSTANT_B && GROUPING == UNGROUPED) weights.prefetch(first_step, exists(first_step, 1));
+        Weights weights(args, tile, first_step);
+        WeightStep held[DEPTH];
+        const auto fill = [&] {
+#pragma unroll
+            for (int i = 0, step = first_step; i < DEPTH; i++, step += TEAM)
+                if (exists(step)) weights.fetch_next(held[i], exists(step, 1), true);
+        };
+        if (CONSTANT_B) fill();
+        if (!CONSTANT_B && GROUPING == UNGROUPED && exists(first_step)) weights.prefetch(exists(first_step, 1));
         const int rows = min(TILE_M, tile.end_along(args, 0) - tile.first[0]);
         Columns::prefetch(args, tile, tile.first[0] + min(own_row(), rows - 1), own_column());
         wait_for_previous_kernel();
         if (args.release_early) let_next_kernel_start();
-        if (has_steps && !CONSTANT_B) weights.fetch(first_step, exists(first_step, 1), true);
+        Activations activations(args, tile, rows, first_step);
+        if (exists(first_step)) activations.start_copying_next();
+        if (!CONSTANT_B) fill();
 
-        const Activations activations(args, tile, rows);
         Sums sums = {};
 #pragma unroll 1
         for (int step = first_step; exists(step);) {
-            activations.start_copying(step);
-            const BlockScales block_scales(args, tile, step);
-            wait_for_copies();
-            __syncwarp();
-            sum_step(sums, weights, activations, block_scales, exists(step, 1));
-            step += TEAM;
-            if (exists(step)) weights.fetch(step, exists(step, 1), false);
-            __syncwarp();
+#pragma unroll
+            for (int i = 0; i < DEPTH && exists(step); i++, step += TEAM) {
+                const BlockScales block_scales(args, tile, step);
+                wait_for_copies();
+                __syncwarp();
+                sum_step(sums, held[i], activations, block_scales, exists(step, 1));
+                __syncwarp();
+                if (exists(step + TEAM)) activations.start_copying_next();
+                const int later = step + DEPTH * TEAM;
+                if (exists(later)) weights.fetch_next(held[i], exists(later, 1), false);
+            }
         }
         Columns columns(args, tile, own_column());
         share_sums(sums, rows);

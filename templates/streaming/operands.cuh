@@ -6,7 +6,7 @@
 #include "packed/decoders.cuh"
 #include "portable/tile.cuh"
 
-constexpr int THREADS = 32 * WARPS;
+constexpr int THREADS = 32 * WARPS, TEAM = SPLIT * WARPS; // a team of warps takes turns at a tile's steps
 constexpr int ROW_GROUPS = TILE_M / 8, SLABS = TILE_N / packed::SLAB_ROWS; // an MMA takes one of each
 
 DEVICE u32 warp() { return threadIdx.x / 32; }
@@ -14,44 +14,51 @@ DEVICE u32 warp() { return threadIdx.x / 32; }
 // A warp's own shared memory. It holds a step of A, and at last the warp's sums.
 DEVICE u32 buffer_of(u32 warp) { return shared_base() + warp * WARP_BYTES; }
 
-class Weights {
-    const u8 *strip;
-    u32 first_slab;
-    u64 policy;
-
-    DEVICE const u8 *start_of(int step) const { return strip + packed::FIRST_STEP_AT + i64(step) * packed::STEP_BYTES; }
-
-  public:
+struct WeightStep {
     u32 codes[2][SLABS][packed::HALF_WORDS];
     packed::Scales scales[SLABS];
+};
 
-    DEVICE Weights(const Args &args, const Tile &tile) : policy(args.weight_policy) {
+// Walks over a warp's steps. Running pointers keep ptxas from working out each address anew.
+class Weights {
+    const u8 *codes, *scales;
+    u32 strip_lane; // the lane's number, counted on over the strip's slabs
+    u64 policy;
+
+  public:
+    DEVICE Weights(const Args &args, const Tile &tile, int first_step) : policy(args.weight_policy) {
         const bsm_view &b = args.operands[1];
-        strip = static_cast<const u8 *>(b.data) + tile.group * b.group_stride +
-                u32(tile.first[1]) / packed::STRIP_ROWS * b.row_stride;
-        first_slab = TILE_N < packed::STRIP_ROWS ? u32(tile.first[1]) % packed::STRIP_ROWS / packed::SLAB_ROWS : 0;
+        const u32 row = tile.first[1],
+                  slab = TILE_N < packed::STRIP_ROWS ? row % packed::STRIP_ROWS / packed::SLAB_ROWS : 0;
+        const u8 *strip =
+            static_cast<const u8 *>(b.data) + tile.group * b.group_stride + row / packed::STRIP_ROWS * b.row_stride;
+        const u8 *step = strip + packed::FIRST_STEP_AT + first_step * packed::STEP_BYTES;
+        codes = step + slab * packed::SLAB_BYTES + 16 * lane();
+        scales = packed::HAS_STEP_SCALES ? step + packed::HALF_BYTES : strip;
+        strip_lane = 32 * slab + lane();
     }
 
-    DEVICE void fetch(int step, bool has_both_halves, bool is_first) {
-        const packed::InGlobalMemory source = {packed::HAS_STEP_SCALES ? start_of(step) + packed::HALF_BYTES : strip,
-                                               policy};
-        const u8 *own = start_of(step) + first_slab * packed::SLAB_BYTES + 16 * lane();
+    // The scales of whole rows come only with the first step that `into` holds.
+    DEVICE void fetch_next(WeightStep &into, bool has_both_halves, bool is_first) {
 #pragma unroll
         for (int slab = 0; slab < SLABS && (packed::HAS_STEP_SCALES || is_first); slab++)
-            scales[slab] = packed::Scales::of(source, first_slab + slab, lane(), has_both_halves);
+            into.scales[slab] =
+                packed::Scales::of(packed::InGlobalMemory{scales, policy}, slab, strip_lane, has_both_halves);
+        const u8 *from = codes;
 #pragma unroll
-        for (int half = 0; half < 2; half++, own += has_both_halves ? packed::SECOND_HALF_AT : 0) {
+        for (int half = 0; half < 2; half++, from += has_both_halves ? packed::SECOND_HALF_AT : 0) {
 #pragma unroll
             for (int word = 0; word < SLABS * packed::HALF_WORDS; word += 4)
-                load_unit_once(&codes[half][word / packed::HALF_WORDS][word % packed::HALF_WORDS],
-                               own + word / 4 * packed::LOAD_BYTES, policy);
+                load_unit_once(&into.codes[half][word / packed::HALF_WORDS][word % packed::HALF_WORDS],
+                               from + word / 4 * packed::LOAD_BYTES, policy);
         }
+        codes += TEAM * packed::STEP_BYTES;
+        scales += packed::HAS_STEP_SCALES * TEAM * packed::STEP_BYTES;
     }
 
-    // Starts to bring a step into L2. That is where the previous kernel's writes land, so it is always safe.
-    DEVICE void prefetch(int step, bool has_both_halves) const {
-        if (first_slab == 0 && lane() == 0)
-            prefetch_bulk(start_of(step), packed::STEP_BYTES / (has_both_halves ? 1 : 2));
+    // Starts to bring the next step into L2. That is where the previous kernel's writes land, so it is always safe.
+    DEVICE void prefetch(bool has_both_halves) const {
+        if (strip_lane == 0) prefetch_bulk(codes, packed::STEP_BYTES / (has_both_halves ? 1 : 2));
     }
 };
 
@@ -61,30 +68,33 @@ class Activations {
     static constexpr int ELEMENT_BYTES = BITS_OF<TYPE[0]> / 8, LINE_BYTES = packed::STEP_K * ELEMENT_BYTES;
     static constexpr int UNITS = LINE_BYTES / 16, ROWS_AT_ONCE = 32 / UNITS;
 
-    const u8 *own; // this lane's unit of the first step, in its first row
+    const u8 *own; // this lane's unit of the next step, in its first row
     i64 stride;
-    int rows_left, k_left;
+    u32 buffer = warp_uniform(buffer_of(warp()));
+    int rows, k_left;
 
     // Units trade places, so that the eight rows of a matrix lie in different banks.
-    static DEVICE u32 unit_at(u32 row, u32 unit) {
-        return buffer_of(warp()) + row * LINE_BYTES + 16 * (unit ^ row % 8);
-    }
+    DEVICE u32 unit_at(u32 row, u32 unit) const { return buffer + row * LINE_BYTES + 16 * (unit ^ row % 8); }
 
   public:
-    DEVICE Activations(const Args &args, const Tile &tile, int rows)
-        : rows_left(rows - int(lane()) / UNITS), k_left(args.sides[2] - int(lane()) % UNITS * 16 / ELEMENT_BYTES) {
+    DEVICE Activations(const Args &args, const Tile &tile, int rows, int first_step)
+        : rows(rows), k_left(args.sides[2] - first_step * packed::STEP_K - int(lane()) % UNITS * 16 / ELEMENT_BYTES) {
         const bsm_view &a = args.operands[0];
         stride = a.row_stride * ELEMENT_BYTES;
         own = static_cast<const u8 *>(a.data) + tile.group * a.group_stride * ELEMENT_BYTES +
-              (tile.first[0] + lane() / UNITS) * stride + lane() % UNITS * 16;
+              (tile.first[0] + lane() / UNITS) * stride + first_step * LINE_BYTES + lane() % UNITS * 16;
     }
 
-    DEVICE void start_copying(int step) const {
-        const u8 *from = own + i64(step) * LINE_BYTES;
+    DEVICE void start_copying_next() {
+        const u8 *from = own;
 #pragma unroll
-        for (int row = 0; row < TILE_M; row += ROWS_AT_ONCE, from += ROWS_AT_ONCE * stride)
-            copy_cached_unit_if(row < rows_left, unit_at(row + lane() / UNITS, lane() % UNITS), from,
-                                step * packed::STEP_K < k_left);
+        for (int first = 0; first < TILE_M; first += ROWS_AT_ONCE, from += ROWS_AT_ONCE * stride) {
+            if (first == ROWS_AT_ONCE && rows <= first) break; // which spares a single token the other rows' addresses
+            const int row = first + lane() / UNITS;
+            copy_cached_unit_if(row<rows, unit_at(row, lane() % UNITS), from, k_left> 0);
+        }
+        own += TEAM * LINE_BYTES;
+        k_left -= TEAM * packed::STEP_K;
     }
 
     DEVICE void read_two_fragments(u32 (&fragments)[ROW_GROUPS][4], int first) const {
