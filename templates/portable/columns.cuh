@@ -71,6 +71,7 @@ class Columns {
     }
 
     // Starts to bring into L2 what one row's four columns will need. It is safe before the previous kernel has ended.
+    // L2 takes prefetches of one line in turn, a nanosecond each, so few threads ask for what many share.
     static DEVICE void prefetch(const Args &args, const Tile &tile, int m, u32 column) {
         const int n = min(tile.first[1] + int(column), args.sides[1] - 1);
         const auto fetch = [&](const bsm_view &view, i64 index, int bits) {
@@ -78,10 +79,10 @@ class Columns {
                 prefetch_into_l2(static_cast<const u8 *>(view.data) +
                                  (tile.group * view.group_stride + index) * (bits / 8));
         };
-        if constexpr (EPILOGUE_SCALING[0] != UNSCALED)
-            fetch(args.epilogue_scales[0], m * args.epilogue_scales[0].row_stride, 32);
-        if constexpr (EPILOGUE_SCALING[1] != UNSCALED)
-            fetch(args.epilogue_scales[1], n * args.epilogue_scales[1].row_stride, 32);
+        const bsm_view &of_a = args.epilogue_scales[0], &of_b = args.epilogue_scales[1];
+        if (EPILOGUE_SCALING[0] != UNSCALED && n == 0) fetch(of_a, m * of_a.row_stride, 32);
+        if (m != tile.first[0]) return;
+        if (EPILOGUE_SCALING[1] != UNSCALED && (n == 0 || of_b.row_stride)) fetch(of_b, n * of_b.row_stride, 32);
         if (HAS_BIAS && args.beta != 0) fetch(args.bias, n, BITS_OF<BIAS_TYPE>);
     }
 

@@ -98,7 +98,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) //
         if (CONSTANT_B) fill();
         if (!CONSTANT_B && GROUPING == UNGROUPED && exists(first_step)) weights.prefetch(exists(first_step, 1));
         const int rows = min(TILE_M, tile.end_along(args, 0) - tile.first[0]);
-        Columns::prefetch(args, tile, tile.first[0] + min(own_row(), rows - 1), own_column());
+        if (own_row() < rows) Columns::prefetch(args, tile, tile.first[0] + own_row(), own_column());
         wait_for_previous_kernel();
         if (args.release_early) let_next_kernel_start();
         Activations activations(args, tile, rows, first_step);
