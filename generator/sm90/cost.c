@@ -28,12 +28,14 @@ typedef struct {
     bsm_sm90_costs costs;
 } forecast;
 
-// A cluster's blocks take different SMs of one group. Most groups have 18, and one is left with far fewer.
+// A cluster's blocks take different SMs of one GPC. Two GPCs have 18, and the others 16 or what is left. Eight further
+// SMs stand in pairs, so they serve no larger cluster.
 static int clusters_side_by_side(const bsm_kernel *kernel, const bsm_device *device) {
+    if (kernel->cluster_size <= 2) return BSM_MAX(device->sm_count / kernel->cluster_size, 1);
     int clusters = 0;
-    for (int left = device->sm_count, group; left > 0; left -= group) {
-        group = BSM_MIN(left, left > 48 ? 18 : 16);
-        clusters += group / kernel->cluster_size;
+    for (int gpc = 0, left = device->sm_count - 8, size; left > 0; gpc++, left -= size) {
+        size = BSM_MIN(left, gpc < 2 ? 18 : 16);
+        clusters += size / kernel->cluster_size;
     }
     return BSM_MAX(clusters, 1);
 }
