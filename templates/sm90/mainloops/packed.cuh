@@ -185,8 +185,10 @@ class MmaOrder {
         if (own == 1) pass_on();
     }
 
+    // An empty last turn keeps a warpgroup from arriving again, for its next tile, before the other has waited.
     DEVICE ~MmaOrder() {
-        if (own == 0) wait();
+        wait();
+        if (own == 0) pass_on();
     }
 
     DEVICE void wait() const {
