@@ -80,6 +80,18 @@ static const char *against_packed_b(const bsm_problem *p) {
     return p->fast_accum ? "packed weights have no fast_accum" : bsm_against_packing(p);
 }
 
+static const char *against_plain_operands(const bsm_problem *p) {
+    const bsm_format_info *a = bsm_format_of(p->a), *b = bsm_format_of(p->b);
+    if (a->scaled != b->scaled) return "FP8 on one side of the dtype needs FP8 on the other";
+    if (!a->scaled && p->a != p->b) return "16-bit operands must have the same dtype";
+    if (a->block_k != b->block_k) return "block scales on one side of the dtype need block scales on the other";
+    if (a->scaled && (p->a_layout || p->b_layout)) return "FP8 operands must be row-major (a_layout, b_layout)";
+    if (p->b_layout == BSM_SHUFFLED) return "only a microscaled B can be shuffled";
+    if (bsm_is_tiled(p->a_scales) || bsm_is_tiled(p->b_scales))
+        return "fp32 scales lie by row or by column (a_scales, b_scales)";
+    return p->fast_accum && (!a->scaled || a->block_k) ? "fast_accum is for FP8 with tensor or row scales" : NULL;
+}
+
 static const char *against_dtype(const bsm_problem *p) {
     const bsm_format_info *a = bsm_format_of(p->a), *b = bsm_format_of(p->b);
     if (p->a_layout == BSM_SHUFFLED) return "only a microscaled B can be shuffled";
@@ -91,14 +103,7 @@ static const char *against_dtype(const bsm_problem *p) {
     if (bsm_needs_packing(p->a, p->b)) return "this dtype needs b_layout=packed";
     if (bsm_is_int4(p->a) || bsm_is_int4(p->b)) return "INT4 is for B, beside 16 bits or e4m3, as in bf16:int4-g128";
     if (bsm_is_microscaled(p->a) || bsm_is_microscaled(p->b)) return against_microscales(p);
-    if (a->scaled != b->scaled) return "FP8 on one side of the dtype needs FP8 on the other";
-    if (!a->scaled && p->a != p->b) return "16-bit operands must have the same dtype";
-    if (a->block_k != b->block_k) return "block scales on one side of the dtype need block scales on the other";
-    if (a->scaled && (p->a_layout || p->b_layout)) return "FP8 operands must be row-major (a_layout, b_layout)";
-    if (p->b_layout == BSM_SHUFFLED) return "only a microscaled B can be shuffled";
-    if (bsm_is_tiled(p->a_scales) || bsm_is_tiled(p->b_scales))
-        return "fp32 scales lie by row or by column (a_scales, b_scales)";
-    return p->fast_accum && (!a->scaled || a->block_k) ? "fast_accum is for FP8 with tensor or row scales" : NULL;
+    return against_plain_operands(p);
 }
 
 static const char *against_bias(const bsm_problem *p) {

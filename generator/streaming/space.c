@@ -42,11 +42,7 @@ static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level lev
             config.values[STREAMING_SPLIT][0] = splits[j].value;
             level.schedules = warps[i].digit;
             level.clusters = splits[j].digit;
-            config.values[STREAMING_DEPTH][0] = 1;
             offer_with_refinements(e, config, level);
-            config.values[STREAMING_DEPTH][0] = 2;
-            level.schedules = BSM_MAX(level.schedules, 2);
-            if (tile_m <= 16 && tile_n >= 32) offer_with_refinements(e, config, level);
         }
     }
 }
@@ -65,9 +61,7 @@ static int64_t steps_of(const bsm_problem *problem) { return bsm_ceil_div(proble
 
 bool bsm_streaming_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     (void)device;
-    const int64_t in_flight =
-        (int64_t)kernel->threads / 32 * kernel->cluster_size * bsm_streaming_value(kernel, STREAMING_DEPTH);
-    return in_flight > BSM_MAX(steps_of(&kernel->problem), 1);
+    return (int64_t)kernel->threads / 32 * kernel->cluster_size > BSM_MAX(steps_of(&kernel->problem), 1);
 }
 
 // ---- Cost
@@ -98,9 +92,7 @@ double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *dev
     const double waves = ceil(per_sm / kernel->blocks_per_sm), steps = (double)steps_of(&kernel->problem);
     const double reduction = FITTED(streaming_sum) * tile[0] * tile[1] * warps;
     const double issue = per_sm * (steps / split * step / 4 + reduction);
-    const double turns = ceil(steps / warps / split),
-                 trips = ceil(turns / bsm_streaming_value(kernel, STREAMING_DEPTH));
-    const double latency = waves * (trips * FITTED(streaming_latency) + turns * step + reduction);
+    const double latency = waves * (ceil(steps / warps / split) * (FITTED(streaming_latency) + step) + reduction);
     const double memory =
         1e3 * FITTED(streaming_memory_slowness) * bsm_problem_bytes(&kernel->problem) / device->memory_bytes_per_us;
     const double power = FITTED(streaming_norm);

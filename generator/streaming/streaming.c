@@ -17,12 +17,11 @@ static const bsm_param each[] = {
     {"tile", "the rows of A and of B that one block takes", STREAMING_TILE, 2, 8, 64, NULL},
     {"warps", "of a block, which share the tile's K", STREAMING_WARPS, 1, 1, 32, NULL},
     {"split", "blocks of a cluster that share it further", STREAMING_SPLIT, 1, 1, 8, NULL},
-    {"depth", "steps of weights that a warp has in flight", STREAMING_DEPTH, 1, 1, 3, NULL},
     BSM_ISA_PARAM(STREAMING_ISA),
     {"pdl", "dependent launch, and when the next kernel may start", STREAMING_PDL, 1, 0, STREAMING_PDL_LATE, pdl_names},
     {"evict", "what L2 should evict first", STREAMING_EVICT, 1, 0, STREAMING_EVICT_B, evict_names},
 };
-static const bsm_param *const params[] = {&each[0], &each[1], &each[2], &each[3], &each[4], &each[5], &each[6], NULL};
+static const bsm_param *const params[] = {&each[0], &each[1], &each[2], &each[3], &each[4], &each[5], NULL};
 
 // ---- Resolving
 
@@ -41,10 +40,10 @@ static int registers_needed(const bsm_kernel *kernel) {
     const bool promotes = bsm_promotion_interval(p) > 0;
     const int sums = promotes ? 8 * row_groups + 2 : 4 * row_groups;
     const int of_a = row_groups * (promotes ? 9 : 5) + (row_groups > 3) * 16;
-    const int ahead =
-        (bsm_streaming_value(kernel, STREAMING_DEPTH) - 1) * (slabs * (codes + scales - 2) + 4 * row_groups);
-    const int others = 28 + 8 * bsm_is_grouped(p) + 6 * (bsm_is_microscaled(p->b) && slabs < 4);
-    return (int)bsm_round_up(slabs * (codes + scales + sums) + ahead + of_a + others, 8);
+    const int group = bsm_format_of(p->b)->block_k;
+    const bool shuffles_scales = group != BSM_WHOLE && group < BSM_PACKED_STEP_K;
+    const int others = 28 + 8 * bsm_is_grouped(p) + 6 * (shuffles_scales && slabs < 4);
+    return (int)bsm_round_up(slabs * (codes + scales + sums) + of_a + others, 8);
 }
 
 int bsm_streaming_usual_evict(const bsm_kernel *kernel) {
@@ -60,7 +59,6 @@ static bsm_status resolve_schedule(bsm_kernel *kernel, const bsm_device *device)
     const int warps = bsm_settle(kernel, STREAMING_WARPS, problem->batch_invariant ? 1 : 4);
     kernel->threads = 32 * warps;
     kernel->cluster_size = bsm_settle(kernel, STREAMING_SPLIT, 1);
-    bsm_settle(kernel, STREAMING_DEPTH, 1);
     const int pdl = bsm_settle(kernel, STREAMING_PDL, has_clusters ? STREAMING_PDL_EARLY : STREAMING_PDL_OFF);
     bsm_settle(kernel, STREAMING_EVICT, bsm_streaming_usual_evict(kernel));
     if (!has_clusters && (kernel->cluster_size > 1 || pdl != STREAMING_PDL_OFF))
@@ -129,7 +127,6 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_write_ints(source, "TILE", tile);
     bsm_write_int(source, "WARPS", kernel->threads / 32);
     bsm_write_int(source, "SPLIT", kernel->cluster_size);
-    bsm_write_int(source, "DEPTH", bsm_streaming_value(kernel, STREAMING_DEPTH));
     bsm_write_int(source, "BLOCKS_PER_SM", kernel->blocks_per_sm);
     bsm_write_bool(source, "HAS_FP8_MMA", isa == BSM_ISA_SM89);
     bsm_write_int(source, "WARP_BYTES", warp_bytes(kernel));

@@ -10,7 +10,6 @@ typedef enum {
     STREAMING_TILE,
     STREAMING_WARPS,
     STREAMING_SPLIT,
-    STREAMING_DEPTH,
     STREAMING_ISA,
     // The rest are launch arguments, so configs that differ only in them share a cubin.
     STREAMING_PDL,

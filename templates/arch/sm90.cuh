@@ -92,14 +92,6 @@ DEVICE void barrier_wait(u32 barrier, u32 parity) {
                  : "memory");
 }
 
-// A named barrier opens when so many threads have come. Number 0 is that of __syncthreads.
-DEVICE void named_barrier_sync(u32 number, u32 threads) {
-    asm volatile("bar.sync %0, %1;" : : "r"(number), "r"(threads) : "memory");
-}
-DEVICE void named_barrier_arrive(u32 number, u32 threads) {
-    asm volatile("bar.arrive %0, %1;" : : "r"(number), "r"(threads) : "memory");
-}
-
 // For data that other blocks wrote.
 DEVICE void barrier_wait_cluster(u32 barrier, u32 parity) {
     asm volatile("{.reg .pred p; again: mbarrier.try_wait.parity.acquire.cluster.shared::cta.b64 p, [%0], %1;"

@@ -89,36 +89,30 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) //
     Reduction reduction;
     for (Tile tile; scheduler.next(tile);) {
         Weights weights(args, tile, first_step);
-        WeightStep held[DEPTH];
-        const auto fill = [&] {
-#pragma unroll
-            for (int i = 0, step = first_step; i < DEPTH; i++, step += TEAM)
-                if (exists(step)) weights.fetch_next(held[i], exists(step, 1), true);
-        };
-        if (CONSTANT_B) fill();
-        if (!CONSTANT_B && GROUPING == UNGROUPED && exists(first_step)) weights.prefetch(exists(first_step, 1));
+        WeightStep held;
+        const bool has_steps = exists(first_step);
+        if (has_steps && CONSTANT_B) weights.fetch_next(held, exists(first_step, 1), true);
+        if (has_steps && !CONSTANT_B && GROUPING == UNGROUPED) weights.prefetch(exists(first_step, 1));
         const int rows = min(TILE_M, tile.end_along(args, 0) - tile.first[0]);
         if (own_row() < rows) Columns::prefetch(args, tile, tile.first[0] + own_row(), own_column());
         wait_for_previous_kernel();
         if (args.release_early) let_next_kernel_start();
+        if (has_steps && !CONSTANT_B) weights.fetch_next(held, exists(first_step, 1), true);
         Activations activations(args, tile, rows, first_step);
-        if (exists(first_step)) activations.start_copying_next();
-        if (!CONSTANT_B) fill();
+        if (has_steps) activations.start_copying_next();
 
         Sums sums = {};
 #pragma unroll 1
         for (int step = first_step; exists(step);) {
-#pragma unroll
-            for (int i = 0; i < DEPTH && exists(step); i++, step += TEAM) {
-                const BlockScales block_scales(args, tile, step);
-                wait_for_copies();
-                __syncwarp();
-                sum_step(sums, held[i], activations, block_scales, exists(step, 1));
-                __syncwarp();
-                if (exists(step + TEAM)) activations.start_copying_next();
-                const int later = step + DEPTH * TEAM;
-                if (exists(later)) weights.fetch_next(held[i], exists(later, 1), false);
-            }
+            const BlockScales block_scales(args, tile, step);
+            wait_for_copies();
+            __syncwarp();
+            sum_step(sums, held, activations, block_scales, exists(step, 1));
+            __syncwarp();
+            step += TEAM;
+            if (!exists(step)) break;
+            weights.fetch_next(held, exists(step, 1), false);
+            activations.start_copying_next();
         }
         Columns columns(args, tile, own_column());
         share_sums(sums, rows);

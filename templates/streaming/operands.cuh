@@ -38,7 +38,7 @@ class Weights {
         strip_lane = 32 * slab + lane();
     }
 
-    // The scales of whole rows come only with the first step that `into` holds.
+    // The scales of whole rows come only with the first step.
     DEVICE void fetch_next(WeightStep &into, bool has_both_halves, bool is_first) {
 #pragma unroll
         for (int slab = 0; slab < SLABS && (packed::HAS_STEP_SCALES || is_first); slab++)

@@ -222,7 +222,7 @@ static void a_level_is_right(void **state) {
 static void a_batch_invariant_row_has_the_same_bits_in_every_config(void **state) {
     (void)state;
     static const char *const configs[] = {"sm90_swap tile=8x64", "sm90_swap tile=160x128", "streaming tile=8x16",
-                                          "streaming tile=32x32 depth=2"};
+                                          "streaming tile=32x32"};
     static const char *const dtypes[] = {"bf16:int4-g32", "fp8-row:mxfp4"};
     for (int i = 0; i < BSM_COUNT(dtypes); i++) {
         const bsm_problem problem = product_of(dtypes[i], 40, 72, 544, "batch_invariant=1 out=fp32");

@@ -173,51 +173,15 @@ DEVICE void sum_directly(const Tile &tile, SlabReader &reader, Accumulator &sum,
     drain(sum, oldest, tile.steps);
 }
 
-// A warp is held up while it issues wgmmas whose rows are in registers. Two warpgroups that issue together would so
-// finish together, and leave the tensor cores idle while both promote. They take turns instead.
-class MmaOrder {
-    static constexpr bool IS_KEPT = CONSUMER_WARPGROUPS == 2 && Columns::EXTENT >= 64;
-
-    const u32 own, opaque_zero;
-
-  public:
-    DEVICE MmaOrder(const Args &args, const MathWarp &warp) : own(warp.index / 4), opaque_zero(args.sides[2] >> 31) {
-        if (own == 1) pass_on();
-    }
-
-    // An empty last turn keeps a warpgroup from arriving again, for its next tile, before the other has waited.
-    DEVICE ~MmaOrder() {
-        wait();
-        if (own == 0) pass_on();
-    }
-
-    DEVICE void wait() const {
-        if (IS_KEPT) named_barrier_sync(1 + own, 256);
-    }
-
-    // ptxas would sink the decoding into the turn, unless the barrier's number seems to depend on it.
-    template <int COUNT> DEVICE void wait_once_decoded(const packed::Fragment (&fragments)[COUNT]) const {
-        u32 zero = opaque_zero;
-#pragma unroll
-        for (int i = 0; i < 4 * COUNT && WEIGHT_TYPE != FRAGMENT_TYPE; i++) zero &= fragments[i / 4][i % 4];
-        if (IS_KEPT) named_barrier_sync((1 + own) | zero, 256);
-    }
-
-    DEVICE void pass_on() const {
-        if (IS_KEPT) named_barrier_arrive(2 - own, 256);
-    }
-};
-
 // Otherwise each PROMOTION_K of K is summed apart, then scaled and added in fp32. With CHAIN above 1, the next batch is
 // decoded while this one multiplies.
 template <int BATCH>
-DEVICE void sum_with_promotion(const Args &args, const Tile &tile, SlabReader &reader, Accumulator &sum,
-                               Pipeline &pipeline, const MathWarp &warp) {
+DEVICE void sum_with_promotion(const Tile &tile, SlabReader &reader, Accumulator &sum, Pipeline &pipeline,
+                               const MathWarp &warp) {
     constexpr int BATCHES = STAGE_FRAGMENTS / BATCH, PASSES = BATCHES * ROW_BLOCKS;
     constexpr int UNROLL = PASSES % CHAIN ? CHAIN : 1; // so that the batches' turns at the registers repeat
     packed::Fragment fragments[CHAIN][BATCH];
     float2 row_scales[CHAIN];
-    const MmaOrder order(args, warp);
     const auto decode = [&](int turn) {
         reader.decode(turn % BATCHES * BATCH, fragments[turn % CHAIN]);
         row_scales[turn % CHAIN] = reader.row_scales();
@@ -234,14 +198,9 @@ DEVICE void sum_with_promotion(const Args &args, const Tile &tile, SlabReader &r
             const bool ends_pass = column_block == COLUMN_BLOCKS - 1, ends_step = pass == PASSES - 1;
             if (column_block == 0 && CHAIN == 1) decode(turn);
             float partial[MMA_N / 2];
-            if (column_block == 0)
-                order.wait_once_decoded(fragments[turn % CHAIN]);
-            else
-                order.wait();
             mma_fence();
             issue_batch(partial, fragments[turn % CHAIN], stage, pass % BATCHES * BATCH, column_block, false);
             mma_commit();
-            order.pass_on();
             if (ends_pass && (pass + 1) % BATCHES == 0 && !(ends_step && is_last))
                 reader.read(ends_step ? pipeline : stage, (block + 1) % ROW_BLOCKS);
             if (ends_pass && CHAIN > 1) decode(turn + 1);
@@ -278,7 +237,7 @@ struct PackedMainloop : BlockScaledDefaults {
                                const MathWarp &warp, Callback all_issued) {
         SlabReader reader(args, tile, warp);
         if constexpr (PROMOTION_K > 0)
-            sum_with_promotion<PROMOTION_K / packed::FRAGMENT_K>(args, tile, reader, sum, pipeline, warp);
+            sum_with_promotion<PROMOTION_K / packed::FRAGMENT_K>(tile, reader, sum, pipeline, warp);
         else
             sum_directly(tile, reader, sum, pipeline);
         all_issued();

@@ -102,8 +102,6 @@ void cluster_wait();
 u32 in_block(u32 address, u32 rank);
 void wait_for_previous_kernel();
 void let_next_kernel_start();
-void named_barrier_arrive(u32 number, u32 threads);
-void named_barrier_sync(u32 number, u32 threads);
 void count_down(u32 *count, u32 by);
 void wait_for_zero(const u32 *count);
 

@@ -33,7 +33,6 @@ void reset_block(u32 index) {
     block.live = launch.threads;
     block.spare_registers = block.inbound_copies = block.proxy_fences = 0;
     block.at_sync.clear();
-    for (auto &barrier : block.named_barriers) barrier = {};
     block.wanting_registers.clear();
     block.barriers.clear();
     block.tensor = {};

@@ -113,10 +113,6 @@ struct Block {
     std::vector<Warpgroup> warpgroups;
     u32 live;
     Waiters at_sync, wanting_registers;
-    struct {
-        u32 arrived;
-        Waiters waiters;
-    } named_barriers[16];
     u32 spare_registers;
     bool any_at_sync;
 

@@ -104,24 +104,6 @@ bool sync_threads_or(bool own) {
     return block.any_at_sync;
 }
 
-void arch::named_barrier_arrive(u32 number, u32 threads) {
-    if (number == 0 || number > 15) fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "%u is no named barrier", number);
-    auto &barrier = self->block->named_barriers[number];
-    sync_warp(ALL_LANES);
-    if (++barrier.arrived < threads) return;
-    barrier.arrived = 0;
-    wake_all(barrier.waiters);
-}
-
-void arch::named_barrier_sync(u32 number, u32 threads) {
-    named_barrier_arrive(number, threads);
-    auto &barrier = self->block->named_barriers[number];
-    if (barrier.arrived == 0) return;
-    self->waits_at = "bar.sync";
-    barrier.waiters.push_back(self);
-    suspend();
-}
-
 void arch::count_down(u32 *count, u32 by) {
     whole_warp("red.release", [&] {
         publish_to_async_proxy();
