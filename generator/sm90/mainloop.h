@@ -20,6 +20,7 @@ struct bsm_sm90_mainloop {
     const char *name;      // and so its header's
     const char *type_name; // in that header
     bool rows_from_registers;
+    bool is_for_packed_b; // a loop is asked only about the problems that it is for
 
     // Whether the problem and the config's text ask for this loop. Exactly one loop must say so.
     bool (*applies)(const bsm_kernel *kernel);
@@ -43,6 +44,10 @@ struct bsm_sm90_mainloop {
 
 extern const bsm_sm90_mainloop bsm_sm90_direct, bsm_sm90_promote, bsm_sm90_decode, bsm_sm90_fold, bsm_sm90_packed;
 extern const bsm_sm90_mainloop *const bsm_sm90_mainloops[]; // ends with NULL
+
+static inline bool bsm_sm90_is_for(const bsm_sm90_mainloop *loop, const bsm_problem *problem) {
+    return loop->is_for_packed_b == bsm_is_packed(problem);
+}
 
 // Offers a config with each number of stages and each refinement that the level holds. The second also varies `tiles`.
 void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_device *device, const bsm_config *config, bsm_level level);

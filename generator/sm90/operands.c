@@ -37,7 +37,7 @@ bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel) {
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) BSM_TRY(resolve_loading(kernel, side));
 
     for (const bsm_sm90_mainloop *const *loop = bsm_sm90_mainloops; *loop; loop++)
-        if ((*loop)->applies(kernel)) l->mainloop = *loop;
+        if (bsm_sm90_is_for(*loop, &kernel->problem) && (*loop)->applies(kernel)) l->mainloop = *loop;
     if (!l->mainloop) return BSM_REFUSE("no main loop takes these formats");
     kernel->mainloop = l->mainloop->name;
 

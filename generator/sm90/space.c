@@ -103,6 +103,7 @@ void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device,
         bsm_level here = with_schedules(level, splits ? 2 : 0);
         here.clusters = clusters[i].digit;
         for (const bsm_sm90_mainloop *const *loop = bsm_sm90_mainloops; *loop; loop++)
-            (*loop)->offer(enumeration, device, config, here);
+            if (bsm_sm90_is_for(*loop, bsm_enumerated_problem(enumeration)))
+                (*loop)->offer(enumeration, device, config, here);
     }
 }

@@ -35,7 +35,7 @@ static int warps_of_a_decoder_group(const bsm_kernel *kernel) {
 static void offer(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
     static const int decoder_counts[] = {0, 1, 2, 4, 8};
     const bsm_problem *problem = bsm_enumerated_problem(e);
-    if (!bsm_sm90_has_plain_microscales(problem)) return;
+    if (!bsm_is_microscaled(problem->b)) return;
     config.values[SM90_EXPAND][0] = SM90_EXPAND_A;
     bsm_sm90_offer_variant(e, device, &config, level);
     config.values[SM90_EXPAND][0] = SM90_EXPAND_B;

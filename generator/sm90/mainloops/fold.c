@@ -4,7 +4,7 @@
 
 static void offer(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
     const bsm_problem *problem = bsm_enumerated_problem(e);
-    if (bsm_sm90_has_plain_microscales(problem) && bsm_may_sum_in_fp8(problem))
+    if (bsm_is_microscaled(problem->b) && bsm_may_sum_in_fp8(problem))
         bsm_sm90_offer_chains(e, device, bsm_sm90_with(config, SM90_EXPAND, SM90_EXPAND_FP8), level);
 }
 

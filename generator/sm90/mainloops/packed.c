@@ -13,7 +13,6 @@ static bool promotes(const bsm_kernel *kernel) { return bsm_promotion_interval(&
 
 static void offer(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
     const bsm_problem *problem = bsm_enumerated_problem(e);
-    if (!bsm_is_packed(problem)) return;
     for (int chain = 1; chain <= (bsm_promotion_interval(problem) ? 2 : 1); chain++) {
         config.values[SM90_CHAIN][0] = chain;
         bsm_sm90_offer_variant(e, device, &config, level);
@@ -79,6 +78,7 @@ const bsm_sm90_mainloop bsm_sm90_packed = {
     .name = "packed",
     .type_name = "PackedMainloop",
     .rows_from_registers = true,
+    .is_for_packed_b = true,
     .applies = applies,
     .offer = offer,
     .add_costs = add_costs,

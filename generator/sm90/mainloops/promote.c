@@ -5,8 +5,7 @@
 #include "sm90/mainloop.h"
 
 static bool takes(const bsm_problem *problem) {
-    return bsm_format_of(problem->b)->scaled && !bsm_is_microscaled(problem->b) && !problem->fast_accum &&
-           !bsm_is_packed(problem);
+    return bsm_format_of(problem->b)->scaled && !bsm_is_microscaled(problem->b) && !problem->fast_accum;
 }
 
 static bool applies(const bsm_kernel *kernel) { return takes(&kernel->problem); }
