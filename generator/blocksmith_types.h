@@ -32,7 +32,8 @@ typedef enum bsm_status {
  * The text is for people; programs should go by the status. */
 BSM_API const char *bsm_last_error(void);
 
-/* A GEMM computes D[m, n] from A[m, k] and B[n, k]. A conversion makes D[m, k] of A[m, k], and its n is 0. */
+/* A GEMM computes D[m, n] from A[m, k] and B[n, k], or D[m, n / 2] with a gate. A conversion makes D[m, k] of A[m, k],
+ * and its n is 0. */
 typedef enum bsm_op {
     BSM_OP_SCALED_MM = 1, /* D = dequantized A x dequantized B^T */
     BSM_OP_MM = 2,        /* D = A x B^T */
@@ -107,7 +108,7 @@ typedef enum bsm_bias {
     BSM_BIAS_MATRIX = 3  /* [m, n], row-major */
 } bsm_bias;
 
-/* What the epilogue applies after the scales and a bias vector, and before a matrix C. It works in fp32. */
+/* What the epilogue applies after the scales and a bias vector, and before a residual. It works in fp32. */
 typedef enum bsm_activation {
     BSM_ACTIVATION_NONE = 0,
     BSM_ACTIVATION_RELU = 1,
@@ -124,7 +125,8 @@ typedef enum bsm_norm {
     BSM_NORM_GEMMA = 2 /* times 1 + weight */
 } bsm_norm;
 
-/* Or it may first make activation(gate) * up of an A that has 2k columns. This says where those lie in a row. */
+/* A gate makes one value, activation(gate) * up, of two. This says where the two lie among a GEMM's rows of B, or among
+ * the 2k columns of quantize's A. */
 typedef enum bsm_gate {
     BSM_GATE_NONE = 0,
     BSM_GATE_HALVES = 1,     /* all gates, then all ups */
@@ -205,9 +207,17 @@ typedef struct bsm_problem {
     bsm_activation activation; /* of a GEMM's epilogue, or of quantize's gate */
     bsm_gate gate;
     bsm_norm norm;
-    int32_t residual; /* 1: the norm is of A + residual, and that sum is written to new_residual */
+    /* 1: a GEMM adds the operand `residual` last. A norm is of A + residual, and writes that sum to new_residual. */
+    int32_t residual;
 
     int64_t zero_points; /* 1: each INT4 scale has a zero point of its own; else all are 8 */
+
+    /* If set, a GEMM quantizes D and writes d_scales. d_scales, rounding, pow2_scales and inverse_global then mean what
+     * they do to quantize, and a scale of the whole tensor is always given. C and the residual keep the type `out`. */
+    bsm_format d_format;
+    /* 1: with g = min(gate, limit) and u = clamp(up, -limit, limit), the gate is g * sigmoid(alpha * g) * (u + beta).
+     * The activation must be SiLU, and the constants are operands. */
+    int32_t clamp;
 } bsm_problem;
 
 /* A matrix in device memory. Strides count elements, also where two share a byte. Tiled scales, those of whole rows
@@ -225,7 +235,7 @@ typedef struct bsm_operands {
     bsm_matrix a, b;
     bsm_matrix a_scales, b_scales; /* [ceil(rows / block rows), ceil(k / block columns)] */
     bsm_matrix c;
-    bsm_matrix d;      /* the output, row-major: the only one that a GEMM writes */
+    bsm_matrix d;      /* the output, row-major */
     float alpha, beta; /* addmm only, which needs both: 0 is taken as given. C is not read if beta is 0. */
     void *workspace;   /* on a multiple of 16 bytes; its contents on entry never matter */
     size_t workspace_bytes;
@@ -233,11 +243,16 @@ typedef struct bsm_operands {
      * conversion it is the tensor's one scale, which quantize writes unless it is static. */
     bsm_matrix global_scale;
     const int32_t *routing; /* of the grouped ops, on the device */
-    bsm_matrix d_scales;    /* what quantize and convert_scales write; a tiled layout's padding becomes zero */
-    /* Of a norm, in A's type: [k], [m, k] and [m, k]. The last two may be one matrix. */
+    bsm_matrix d_scales;    /* of a quantized D. A conversion zeroes a tiled layout's padding; a GEMM leaves it. */
+    /* Of a norm, in A's type: [k], [m, k] and [m, k]. The last two may be one matrix. A GEMM's residual has D's shape,
+     * and may be D. */
     bsm_matrix norm_weight, residual, new_residual;
     double epsilon;         /* of a norm, where it must be positive */
     bsm_matrix zero_points; /* of a conversion: a byte from 0 to 15 for each INT4 scale */
+    /* Of a gate with `clamp`. The limit must be positive, and an alpha of 0 means 1. DeepSeek-V4 has 10, 1 and 0, and
+     * gpt-oss 7, 1.702 and 1. */
+    double gate_limit, gate_alpha, gate_beta;
+    bsm_matrix d_global_scale; /* the one given scale above those of a GEMM's NVFP4 D, or NULL for 1 */
 } bsm_operands;
 
 #ifdef __cplusplus

@@ -11,6 +11,7 @@ generator_library = static_library(
   'portable/resolve.c',
   'portable/space.c',
   'problem/conversion.c',
+  'problem/epilogue.c',
   'problem/format.c',
   'problem/operands.c',
   'problem/packing.c',

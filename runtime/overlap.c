@@ -124,8 +124,10 @@ static const char *name_of(const bsm_checked_operands *operands, const buffer *x
 
 static bsm_status check_pair(const bsm_checked_operands *operands, const buffer *written, const buffer *other) {
     // In place is safe for what is added, since each element of a sum is stored only after that element was read.
-    const bool may_be_in_place = (written->role == BSM_D && other->role == BSM_C) ||
-                                 (written->role == BSM_NEW_RESIDUAL && other->role == BSM_RESIDUAL);
+    const bool may_be_in_place =
+        other->role == BSM_C ? written->role == BSM_D
+                             : other->role == BSM_RESIDUAL &&
+                                   written->role == (operands->views[BSM_NEW_RESIDUAL].data ? BSM_NEW_RESIDUAL : BSM_D);
     if (may_be_in_place && memcmp(&written->bytes, &other->bytes, sizeof written->bytes) == 0) return BSM_OK;
     if (!bsm_footprints_overlap(&written->bytes, &other->bytes)) return BSM_OK;
     return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s overlaps %s; %s", name_of(operands, written), name_of(operands, other),

@@ -15,7 +15,7 @@ typedef struct {
 bool bsm_footprints_overlap(const bsm_footprint *a, const bsm_footprint *b);
 
 // Refuses a launch in which an output, or the `workspace_bytes` that it uses of the workspace, overlaps any other
-// buffer. The one exception is a C that is D itself. It runs on the launch path, so it does not allocate.
+// buffer. The exception is a C or a residual that is also its sum. It runs on the launch path, so it does not allocate.
 bsm_status bsm_check_overlap(const bsm_problem *problem, const bsm_checked_operands *operands, size_t workspace_bytes);
 
 #endif

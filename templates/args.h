@@ -18,4 +18,17 @@ typedef struct {
     long long group_stride, row_stride, column_stride;
 } bsm_view;
 
+// The constants of a clamped gate.
+typedef struct {
+    float limit, alpha, beta;
+} bsm_clamp;
+
+// What the epilogue's later steps take.
+typedef struct {
+    bsm_view residual, d_scales;
+    const float *d_tensor_scale; // FP8's one scale, or NVFP4's global one, which may be null
+    float residual_factor;       // the residual is not read if this is 0
+    bsm_clamp clamp;
+} bsm_epilogue_args;
+
 #endif

@@ -7,6 +7,10 @@
 
 template <Type TYPE> constexpr int BITS_OF = TYPE_BITS[TYPE];
 
+template <int BITS> struct Unsigned { using Type = u8; };
+template <> struct Unsigned<16> { using Type = u16; };
+template <> struct Unsigned<32> { using Type = u32; };
+
 template <Type TYPE> DEVICE u32 pack(float low, float high) {
     static_assert(TYPE == BF16 || TYPE == FP16);
     return TYPE == BF16 ? pack_bf16(low, high) : pack_fp16(low, high);

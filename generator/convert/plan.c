@@ -9,25 +9,18 @@
 
 void bsm_convert_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_problem *p = &kernel->problem;
-    const bsm_format_info *format = bsm_format_of(p->a);
     const int *tile = kernel->config.values[CONVERT_TILE], vector = bsm_convert_value(kernel, CONVERT_VECTOR);
     const bool along_rows = bsm_convert_goes_along_rows(p);
-    const bool goes_by_strides = p->op == BSM_OP_QUANTIZE && !bsm_is_tiled(p->d_scales); // so one cubin serves both
     const int isa = bsm_convert_value(kernel, CONVERT_ISA);
     if (isa != BSM_AUTO) bsm_write_isa(isa, source);
-    bsm_buffer_add(source, "\n// The problem\nconstexpr Type WIDE_TYPE = %s, CODE_TYPE = %s, SCALE_TYPE = %s;\n",
-                   bsm_type_of(bsm_unquantized_type(p))->name, bsm_type_of(format->element)->name,
-                   bsm_type_of(format->scale)->name);
-    bsm_buffer_add(source, "constexpr int BLOCK_ROWS = %d, BLOCK_COLUMNS = %d;\n", bsm_block_rows(p), format->block_k);
-    bsm_buffer_add(source, "constexpr Layout A_SCALE_LAYOUT = %s, D_SCALE_LAYOUT = %s;\n", bsm_layout_name(p->a_scales),
-                   bsm_layout_name(goes_by_strides ? BSM_ROW_MAJOR : p->d_scales));
+    bsm_buffer_add(source, "\n// The problem\n");
+    bsm_write_quantizer(p, source);
+    bsm_write_int(source, "BLOCK_ROWS", bsm_block_rows(p));
+    bsm_write_named(source, "Layout A_SCALE_LAYOUT", bsm_layout_name(p->a_scales));
     bsm_buffer_add(source, "constexpr bool A_SHUFFLED = %s, D_SHUFFLED = %s;\n", bsm_bool_name(p->a_layout),
                    bsm_bool_name(p->d_layout));
     bsm_buffer_add(source, "constexpr bool A_ALIGNED = %s, D_ALIGNED = %s;\n", bsm_bool_name(!p->unaligned_ab),
                    bsm_bool_name(!p->unaligned_d));
-    bsm_buffer_add(source, "constexpr Rounding ROUNDING = %s;\n", bsm_rounding_constant(p->rounding).text);
-    bsm_buffer_add(source, "constexpr bool STATIC_SCALE = %s, POW2_SCALES = %s, INVERSE_GLOBAL = %s;\n",
-                   bsm_bool_name(p->static_scale), bsm_bool_name(p->pow2_scales), bsm_bool_name(p->inverse_global));
     // The size of L1 is an attribute of the function, so each size needs a source, and thus a cubin, of its own.
     bsm_buffer_add(source, "\n// The config\n[[maybe_unused]] constexpr bool LARGE_L1 = %s;\n",
                    bsm_bool_name(kernel->prefers_l1));
@@ -44,10 +37,7 @@ void bsm_convert_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
         bsm_write_bool(source, "HAS_RESIDUAL", p->residual);
         bsm_write_bool(source, "IS_GEMMA", p->norm == BSM_NORM_GEMMA);
     }
-    if (p->gate) {
-        bsm_write_bool(source, "IS_INTERLEAVED", p->gate == BSM_GATE_INTERLEAVED);
-        bsm_write_activation(p->activation, source);
-    }
+    if (p->gate) bsm_write_activation(p, source);
 }
 
 // ---- The plan
@@ -104,6 +94,7 @@ static bsm_convert_args args_of(const bsm_kernel *kernel, const bsm_checked_oper
         .norm_weight = operands->views[BSM_NORM_WEIGHT],
         .residual = operands->views[BSM_RESIDUAL],
         .new_residual = operands->views[BSM_NEW_RESIDUAL],
+        .clamp = operands->clamp,
     };
 }
 

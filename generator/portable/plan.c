@@ -7,16 +7,14 @@
 
 // ---- The prelude
 
-static void write_problem(const bsm_problem *p, bsm_buffer *source) {
+static void write_problem(const bsm_problem *p, const int tile[2], bsm_buffer *source) {
     const bsm_operand_info a = bsm_operand_of(p, BSM_SIDE_A), b = bsm_operand_of(p, BSM_SIDE_B);
     bsm_buffer_add(source, "\n// The problem. Pairs are for A and B.\n");
     bsm_write_names(source, "Type TYPE", bsm_type_name(a.element), bsm_type_name(b.element));
     bsm_write_bools(source, "K_MAJOR", (bool[]){a.layout != BSM_COLUMN_MAJOR, b.layout != BSM_COLUMN_MAJOR});
-    bsm_write_bool(source, "BLOCK_SCALED", b.scaling == BSM_PER_BLOCK);
-    bsm_write_ints(source, "SCALE_ROWS", (int[]){BSM_MAX(a.block_rows, 1), BSM_MAX(b.block_rows, 1)});
+    bsm_write_block_scales(p, tile, source);
     bsm_write_microscales(p, source);
     bsm_write_bool(source, "GATHER", p->unaligned_ab);
-    bsm_write_bool(source, "D_IS_ALIGNED", !p->unaligned_d);
     bsm_write_grouping(p, source);
     bsm_write_epilogue(p, (bsm_scaling[]){bsm_epilogue_scaling(p, BSM_SIDE_A), bsm_epilogue_scaling(p, BSM_SIDE_B)},
                        source);
@@ -28,7 +26,7 @@ void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     if (l->route != PORTABLE_TENSOR_MEMORY) bsm_write_isa(kernel->config.values[PORTABLE_ISA][0], source);
     if (l->route == PORTABLE_BLOCK_SCALED && l->imitates_mma)
         bsm_write_include(source, "portable/software_block_scale.cuh");
-    write_problem(&kernel->problem, source);
+    write_problem(&kernel->problem, l->tile, source);
 
     bsm_buffer_add(source, "\n// The config\n");
     bsm_buffer_add(source, "constexpr int TILE[] = {%d, %d}, WARPS[] = {%d, %d}, SLICES = %d, STEP_K = %d;\n",
@@ -65,7 +63,7 @@ bsm_portable_args bsm_portable_args_of(const bsm_problem *problem, const bsm_che
         .epilogue_scales = {bsm_epilogue_scales(problem, operands, BSM_SIDE_A),
                             bsm_epilogue_scales(problem, operands, BSM_SIDE_B)},
         .routing = operands->given->routing,
-        .residual = operands->views[BSM_C],
+        .epilogue = bsm_epilogue_args_of(problem, operands),
     };
 }
 

@@ -1,6 +1,7 @@
 // The portable families' rules: from a config to its warps and shared memory, or to the reason against it.
 #include "base/numbers.h"
 #include "portable/portable.h"
+#include "problem/epilogue.h"
 #include "problem/packing.h"
 #include "search/isa.h"
 
@@ -62,6 +63,7 @@ static bsm_status resolve_warps(bsm_kernel *kernel) {
     if (kernel->problem.alignment % tile[0])
         return BSM_REFUSE("%d rows of A could straddle two groups that start on multiples of %d", tile[0],
                           kernel->problem.alignment);
+    BSM_TRY(bsm_check_tile_unit(&kernel->problem, tile[1]));
     l->tile[0] = tile[0];
     l->tile[1] = tile[1];
     l->slices = bsm_settle(kernel, PORTABLE_SLICES, 1);
@@ -88,7 +90,8 @@ static int scale_bytes_of(const bsm_kernel *kernel, bsm_side side) {
     const bsm_portable_layout *l = &kernel->portable;
     const bsm_operand_info x = bsm_operand_of(&kernel->problem, side);
     if (!x.scaled || x.block_k == BSM_WHOLE) return 0;
-    if (!x.microscaled) return 4 * l->slices * (int)bsm_ceil_div(l->tile[side], x.block_rows);
+    if (!x.microscaled)
+        return 4 * l->slices * l->tile[side] / bsm_scale_sharing_of(&kernel->problem, side, l->tile[side]).granule;
     return l->tile[side] * (l->slices * l->step_k / x.block_k + (x.scale_layout == BSM_ROW_MAJOR ? 4 : 0));
 }
 
@@ -188,7 +191,7 @@ static bsm_status resolve_sm100(bsm_kernel *kernel, const bsm_device *device) {
     int(*values)[2] = kernel->config.values;
     if (bsm_block_scaled_mma_of(device) != BSM_TCGEN05)
         return BSM_REFUSE("sm100_block_scaled runs on sm_100a, sm_103a and sm_110a, not on %s", device->arch);
-    if (!has_like_microscales(problem) && !problem->pow2_scales)
+    if (!has_like_microscales(problem) && !bsm_has_pow2_scales(problem))
         return BSM_REFUSE(
             "sm100_block_scaled needs mxfp8, mxfp4 or nvfp4 on both sides, or block scales with pow2_scales");
     if (problem->batch_invariant) return BSM_REFUSE("batch_invariant needs the bits of this card's usual family");

@@ -1,6 +1,7 @@
 // The portable families' levels, and their cost model. docs/levels.md lists what each digit adds.
 #include "base/numbers.h"
 #include "portable/portable.h"
+#include "problem/epilogue.h"
 #include "problem/work.h"
 #include "search/isa.h"
 
@@ -59,7 +60,8 @@ bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *devic
     const bsm_portable_layout *l = &kernel->portable;
     const int64_t *largest = bsm_work_summary_of(&kernel->problem)->largest;
     if (l->route == PORTABLE_TENSOR_MEMORY) return l->tile[0] >= 2 * BSM_MAX(largest[BSM_ALONG_M], 16);
-    return l->tile[0] >= 2 * BSM_MAX(largest[BSM_ALONG_M], 8) || l->tile[1] >= 2 * BSM_MAX(largest[BSM_ALONG_N], 16) ||
+    return l->tile[0] >= 2 * BSM_MAX(largest[BSM_ALONG_M], 8) ||
+           l->tile[1] >= 2 * BSM_MAX(largest[BSM_ALONG_N], BSM_MAX(16, bsm_tile_unit(&kernel->problem))) ||
            (l->slices > 1 && (int64_t)l->slices * l->step_k >= 2 * largest[BSM_ALONG_K]);
 }
 

@@ -1,13 +1,8 @@
 #include "problem/conversion.h"
 
 #include "base/numbers.h"
+#include "problem/epilogue.h"
 #include "problem/packing.h"
-
-// Whether one scale serves the whole tensor: FP8's only one, or a global one above the blocks' scales.
-static bool has_tensor_scale(const bsm_problem *p) {
-    const bsm_format_info *format = bsm_format_of(p->a);
-    return format->scaling == BSM_PER_TENSOR || format->has_global_scale;
-}
 
 static bool has_scales_along_k(const bsm_problem *p) { return bsm_format_of(p->b)->block_k != BSM_WHOLE; }
 
@@ -18,12 +13,7 @@ bsm_type bsm_unquantized_type(const bsm_problem *problem) {
 int bsm_block_rows(const bsm_problem *problem) { return bsm_format_of(problem->b)->block_rows[BSM_SIDE_B]; }
 
 bool bsm_takes_two_passes(const bsm_problem *problem) {
-    return problem->op == BSM_OP_QUANTIZE && !problem->static_scale && has_tensor_scale(problem);
-}
-
-bool bsm_has_conversion_options(const bsm_problem *p) {
-    return p->input || p->d_layout || p->d_scales || p->rounding || p->static_scale || p->inverse_global ||
-           bsm_has_prologue(p) || p->residual;
+    return problem->op == BSM_OP_QUANTIZE && !problem->static_scale && bsm_has_tensor_scale(problem->a);
 }
 
 static bool mixes_rows(const bsm_problem *p) {
@@ -34,7 +24,7 @@ static void fill_defaults(bsm_problem *p) {
     if (!has_scales_along_k(p)) p->d_scales = BSM_ROW_MAJOR;
     if (!mixes_rows(p)) p->batch_invariant = 0; // every such kernel is invariant, so both spellings share a key
     if (p->op != BSM_OP_QUANTIZE) return;
-    if (!p->input) p->input = BSM_TYPE_BF16;
+    if (!p->input) p->input = p->a == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16;
     if (!p->rounding) p->rounding = bsm_format_of(p->a)->default_rounding;
     if (p->rounding == BSM_ROUND_FLASHINFER) p->pow2_scales = 1;
 }
@@ -42,8 +32,9 @@ static void fill_defaults(bsm_problem *p) {
 // ---- Each of these gives the rule that a problem breaks, or NULL.
 
 static const char *against_shape(const bsm_problem *p) {
-    if (!bsm_is_repacking(p) && (p->b != p->a || !bsm_format_of(p->a)->scaled))
-        return "the dtype of a conversion is one format with scales";
+    if (!bsm_is_repacking(p) && (p->b != p->a || !(bsm_format_of(p->a)->scaled || bsm_has_prologue(p))))
+        return "the dtype of a conversion is one format with scales, or 16 bits after a norm or a gate";
+    if (p->d_format) return "d_format is for GEMMs; the dtype says what quantize writes";
     if (p->n) return "a conversion has no N; its shape is Mx0xK";
     if (!bsm_is_repacking(p) && bsm_is_microscaled(p->a) && p->k % bsm_format_of(p->a)->block_k)
         return "K must be a multiple of the block: 16 for nvfp4, and 32 for MX";
@@ -68,18 +59,20 @@ static const char *against_quantize(const bsm_problem *p) {
     if (p->out) return "quantize has no out: the dtype is what it writes, and input what it reads";
     if (p->batch_invariant) return "a scale that is computed from several rows cannot be batch_invariant";
     if (p->a_layout || p->a_scales) return "quantize reads plain rows; d_layout and d_scales say what it writes";
-    if (p->static_scale && !has_tensor_scale(p)) return "static_scale is for fp8-tensor and nvfp4";
-    if (p->pow2_scales && (bsm_is_microscaled(p->a) || p->static_scale || p->rounding == BSM_ROUND_INDUCTOR))
+    if (p->static_scale && !bsm_has_tensor_scale(p->a)) return "static_scale is for fp8-tensor and nvfp4";
+    if (!bsm_format_of(p->a)->scaled && (bsm_wide_type(p->input) != bsm_format_of(p->a)->element || p->rounding))
+        return "a dtype of 16 bits is the input's type too, and has no rounding";
+    if (p->pow2_scales && (!bsm_format_of(p->a)->scaled || bsm_is_microscaled(p->a) || p->static_scale ||
+                           p->rounding == BSM_ROUND_INDUCTOR))
         return "pow2_scales is for fp32 scales that are computed, by any rounding but inductor";
     return NULL;
 }
 
 static const char *against_prologue(const bsm_problem *p) {
     if (p->residual && !p->norm) return "a residual needs a norm";
-    if (!bsm_has_prologue(p)) return NULL;
+    if (!bsm_has_prologue(p) || bsm_against_gate(p)) return bsm_against_gate(p);
     if (p->op != BSM_OP_QUANTIZE) return "only quantize takes a norm or a gate";
     if (p->norm && p->gate) return "give a norm or a gate, not both";
-    if (p->gate && !p->activation) return "a gate needs an activation";
     if (mixes_rows(p)) return "after a norm or a gate, no scale may be computed from several rows";
     if (p->input == BSM_TYPE_FP32) return "a norm or a gate takes an input in bf16 or fp16";
     if (p->unaligned_ab || p->k % BSM_FUSED_K_UNIT)
@@ -126,7 +119,7 @@ static const char *against_op(const bsm_problem *p) {
 
 static bsm_status check_rounding(const bsm_problem *p) {
     const unsigned roundings = bsm_format_of(p->a)->roundings;
-    if (p->op != BSM_OP_QUANTIZE || roundings >> p->rounding & 1) return BSM_OK;
+    if (!p->rounding || roundings >> p->rounding & 1) return BSM_OK;
     bsm_line known = {0};
     for (int i = 0; i < BSM_ROUNDING_END; i++)
         if (roundings >> i & 1)

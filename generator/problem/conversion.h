@@ -6,7 +6,6 @@
 
 // The part of bsm_problem_finish that only they need.
 bsm_status bsm_conversion_finish(bsm_problem *problem);
-bool bsm_has_conversion_options(const bsm_problem *problem);
 
 enum { BSM_FUSED_K_UNIT = 8, BSM_NORM_K_MAX = 16384 };
 

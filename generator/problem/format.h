@@ -73,6 +73,11 @@ const bsm_format_info *bsm_format_of(bsm_format format);
 static inline bool bsm_is_microscaled(bsm_format format) { return bsm_format_of(format)->scaling == BSM_MICROSCALED; }
 static inline bool bsm_is_int4(bsm_format format) { return bsm_format_of(format)->element == BSM_INT4; }
 
+// Whether one scale serves the whole tensor: FP8's only one, or a global one above the blocks' scales.
+static inline bool bsm_has_tensor_scale(bsm_format format) {
+    return bsm_format_of(format)->scaling == BSM_PER_TENSOR || bsm_format_of(format)->has_global_scale;
+}
+
 // How many blocks of `block` cover `extent`.
 int64_t bsm_block_count(int64_t extent, int block);
 

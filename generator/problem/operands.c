@@ -2,10 +2,12 @@
 
 #include "base/numbers.h"
 #include "problem/conversion.h"
+#include "problem/epilogue.h"
 #include "problem/packing.h"
 
 #include <float.h>
 #include <inttypes.h>
+#include <math.h>
 
 enum { TMA_ALIGNMENT = 16 };
 static const int64_t SPAN_MAX_BYTES = (int64_t)1 << 40; // TMA's limit on a stride
@@ -30,6 +32,7 @@ static const struct {
     [BSM_RESIDUAL] = ROLE(residual, BSM_SIDE_A),
     [BSM_NEW_RESIDUAL] = ROLE(new_residual, BSM_SIDE_A),
     [BSM_ZERO_POINTS] = ROLE(zero_points, BSM_SIDE_A),
+    [BSM_D_GLOBAL_SCALE] = ROLE(d_global_scale, BSM_SIDE_A),
 };
 
 // ---- Shapes
@@ -38,7 +41,9 @@ static const struct {
 // store forwarding for longer than all the rest takes.
 
 static bool has_groups(const bsm_problem *p, bsm_role role) {
-    if (role == BSM_ROUTING) return false;
+    if (role == BSM_ROUTING || role == BSM_D_GLOBAL_SCALE) return false;
+    if (role == BSM_D_SCALES && !bsm_is_written(p, role)) return false;
+    if (role == BSM_D_SCALES || role == BSM_RESIDUAL) role = BSM_D;
     if (p->op == BSM_OP_BMM || p->op == BSM_OP_GROUPED_MASKED) return true;
     if (p->cut == BSM_CUT_K) return role != BSM_A && role != BSM_B;
     const bool along_m = role == BSM_A || role == BSM_A_SCALES;
@@ -90,11 +95,41 @@ static void shape_scales(const bsm_problem *problem, bsm_side side, int64_t rows
 static void shape_output(const bsm_problem *problem, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
     *shape = (bsm_matrix_shape){.rows = m, .columns = bsm_output_columns(problem), .type = bsm_output_type(problem)};
     if (role == BSM_C) {
+        shape->columns = problem->n;
         shape->is_contiguous = problem->bias == BSM_BIAS_VECTOR;
         if (problem->bias != BSM_BIAS_MATRIX) shape->rows = shape->is_contiguous;
-    } else if (!problem->unaligned_d) {
-        align_for_tma(shape, "unaligned_d");
+    } else if (role == BSM_RESIDUAL) {
+        shape->rows *= problem->residual;
+    } else {
+        shape->type = bsm_stored_type(problem);
+        if (!problem->unaligned_d) align_for_tma(shape, problem->d_format ? NULL : "unaligned_d");
     }
+}
+
+static void shape_converted_scales(const bsm_problem *p, int64_t m, bool is_input, bsm_matrix_shape *shape) {
+    const bsm_format_info *format = bsm_format_of(p->b);
+    const bsm_layout layout = is_input ? p->a_scales : p->d_scales;
+    const bool unused = bsm_is_repacking(p)
+                            ? is_input != (p->op == BSM_OP_PACK) || !bsm_packs_scales(p->b)
+                            : p->op == (is_input ? BSM_OP_QUANTIZE : BSM_OP_DEQUANTIZE) || !format->scaled;
+    const bool tiled = bsm_is_tiled(layout);
+    *shape = (bsm_matrix_shape){.rows = unused ? 0 : bsm_block_count(m, bsm_block_rows(p)),
+                                .columns = bsm_block_count(p->k, format->block_k),
+                                .type = bsm_scale_type(p, p->b),
+                                .layout = layout,
+                                .is_contiguous = format->block_k == BSM_WHOLE || tiled,
+                                .alignment = tiled ? 4 : 0};
+}
+
+static void shape_output_scales(const bsm_problem *problem, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
+    const bsm_problem quantizer = bsm_output_quantizer(problem);
+    if (role == BSM_D_SCALES)
+        shape_converted_scales(&quantizer, m, false, shape);
+    else
+        *shape = (bsm_matrix_shape){.rows = bsm_format_of(problem->d_format)->has_global_scale,
+                                    .columns = 1,
+                                    .type = BSM_FP32,
+                                    .is_optional = true};
 }
 
 static void shape_for_gemm(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
@@ -104,8 +139,10 @@ static void shape_for_gemm(const bsm_problem *p, int64_t m, bsm_role role, bsm_m
         shape_elements(p, side, rows, shape);
     else if (role == BSM_A_SCALES || role == BSM_B_SCALES)
         shape_scales(p, side, rows, shape);
-    else if (role == BSM_C || role == BSM_D)
+    else if (role == BSM_C || role == BSM_D || role == BSM_RESIDUAL)
         shape_output(p, m, role, shape);
+    else if (p->d_format && (role == BSM_D_SCALES || role == BSM_D_GLOBAL_SCALE))
+        shape_output_scales(p, m, role, shape);
     else if (role == BSM_GLOBAL_SCALE)
         *shape = (bsm_matrix_shape){.rows = bsm_format_of(p->b)->has_global_scale ? p->n : 0,
                                     .columns = 1,
@@ -133,20 +170,6 @@ static void shape_converted_elements(const bsm_problem *p, int64_t m, bool is_in
     if (bsm_type_of(shape->type)->bits == 4) shape->stride_unit = 2;
     const char *remedy = bsm_is_repacking(p) || bsm_is_int4(p->b) ? NULL : is_input ? "unaligned_ab" : "unaligned_d";
     if (!(is_input ? p->unaligned_ab : p->unaligned_d)) align_for_tma(shape, remedy);
-}
-
-static void shape_converted_scales(const bsm_problem *p, int64_t m, bool is_input, bsm_matrix_shape *shape) {
-    const bsm_format_info *format = bsm_format_of(p->b);
-    const bsm_layout layout = is_input ? p->a_scales : p->d_scales;
-    const bool unused = bsm_is_repacking(p) ? is_input != (p->op == BSM_OP_PACK) || !bsm_packs_scales(p->b)
-                                            : p->op == (is_input ? BSM_OP_QUANTIZE : BSM_OP_DEQUANTIZE);
-    const bool tiled = bsm_is_tiled(layout);
-    *shape = (bsm_matrix_shape){.rows = unused ? 0 : bsm_block_count(m, bsm_block_rows(p)),
-                                .columns = bsm_block_count(p->k, format->block_k),
-                                .type = bsm_scale_type(p, p->b),
-                                .layout = layout,
-                                .is_contiguous = format->block_k == BSM_WHOLE || tiled,
-                                .alignment = tiled ? 4 : 0};
 }
 
 static void shape_for_norm(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
@@ -180,7 +203,9 @@ static void shape_for_conversion(const bsm_problem *p, int64_t m, bsm_role role,
 
 bool bsm_is_written(const bsm_problem *problem, bsm_role role) {
     if (role == BSM_GLOBAL_SCALE) return problem->op == BSM_OP_QUANTIZE && !problem->static_scale;
-    if (role == BSM_D_SCALES) return !problem->static_scale || bsm_format_of(problem->a)->has_global_scale;
+    if (role == BSM_D_SCALES)
+        return !problem->static_scale ||
+               bsm_format_of(problem->d_format ? problem->d_format : problem->a)->has_global_scale;
     if (role == BSM_ZERO_POINTS) return problem->op == BSM_OP_QUANTIZE || problem->op == BSM_OP_UNPACK;
     return role == BSM_D || role == BSM_NEW_RESIDUAL;
 }
@@ -259,15 +284,16 @@ static bsm_status check_stride(const bsm_matrix_shape *shape, const char *field,
 // Outputs of a batch may follow each other or be interleaved row by row, but never overlap.
 static int64_t least_distance_of_outputs(const bsm_matrix_shape *d, const bsm_matrix *matrix) {
     const int64_t stride = stride_of(d, matrix);
-    const bool interleaved = stride > 0 && matrix->group_stride <= (stride - d->columns) / (d->groups - 1);
-    return d->columns + (interleaved ? 0 : (d->rows - 1) * stride);
+    const bsm_lines lines = bsm_lines_of(d);
+    const bool interleaved = stride > 0 && matrix->group_stride <= (stride - lines.length) / (d->groups - 1);
+    return lines.length + (interleaved ? 0 : (lines.count - 1) * stride);
 }
 
 // A batch may repeat any input. Experts may share only a whole tensor's scale, or a forgotten stride would give them
 // all the first one's weights.
 static int64_t least_group_stride(const bsm_problem *problem, const bsm_matrix_shape *shape, const bsm_matrix *matrix,
                                   bsm_role role) {
-    if (role == BSM_D) return least_distance_of_outputs(shape, matrix);
+    if (bsm_is_written(problem, role)) return least_distance_of_outputs(shape, matrix);
     const bool is_scale = role == BSM_A_SCALES || role == BSM_B_SCALES;
     const bool is_for_tensor =
         is_scale ? bsm_operand_of(problem, roles[role].side).scaling == BSM_PER_TENSOR : role == BSM_GLOBAL_SCALE;
@@ -302,6 +328,19 @@ static bsm_status check_matrix(const bsm_problem *problem, const bsm_matrix_shap
 
 static bool is_neutral(float factor) { return factor == 0 || factor == 1; }
 
+static bsm_status check_clamp(const bsm_problem *problem, const bsm_operands *operands, bsm_clamp *clamp) {
+    const double limit = operands->gate_limit, alpha = operands->gate_alpha, beta = operands->gate_beta;
+    *clamp = (bsm_clamp){(float)limit, alpha == 0 ? 1 : (float)alpha, (float)beta};
+    if (!problem->clamp && (limit != 0 || alpha != 0 || beta != 0))
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "gate_limit, gate_alpha and gate_beta are for a problem with clamp");
+    if (!problem->clamp || (clamp->limit > 0 && isnormal(clamp->alpha) && alpha >= 0 && isfinite(clamp->beta)))
+        return BSM_OK;
+    return BSM_FAIL(BSM_ERROR_ARGUMENT,
+                    "gate_limit, gate_alpha and gate_beta are %g, %g and %g; the first two must be positive, and the "
+                    "last two finite",
+                    limit, clamp->alpha, beta);
+}
+
 bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands, bsm_checked_operands *checked) {
     if ((problem->a_layout == BSM_SHUFFLED || problem->d_layout == BSM_SHUFFLED) && operands->m % 32)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "m is %" PRId64 "; shuffled rows come in multiples of 32", operands->m);
@@ -311,6 +350,7 @@ bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *op
     if (problem->norm ? !(operands->epsilon >= FLT_MIN && operands->epsilon <= FLT_MAX) : operands->epsilon != 0)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "epsilon is %g; it must be positive in fp32 with a norm, and 0 without one",
                         operands->epsilon);
+    BSM_TRY(check_clamp(problem, operands, &checked->clamp));
     checked->given = operands;
     checked->alpha = is_addmm && problem->k > 0 ? operands->alpha : 1; // an empty sum times infinity is still zero
     checked->beta = is_addmm ? operands->beta : 1;
@@ -322,6 +362,16 @@ bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *op
         checked->views[role] = view_of(shape, &matrix);
     }
     return BSM_OK;
+}
+
+bsm_epilogue_args bsm_epilogue_args_of(const bsm_problem *problem, const bsm_checked_operands *operands) {
+    const bsm_view *views = operands->views;
+    return (bsm_epilogue_args){
+        .residual = views[problem->residual ? BSM_RESIDUAL : BSM_C],
+        .d_scales = views[BSM_D_SCALES],
+        .d_tensor_scale = views[bsm_is_written(problem, BSM_D_SCALES) ? BSM_D_GLOBAL_SCALE : BSM_D_SCALES].data,
+        .residual_factor = problem->residual ? 1 : operands->beta,
+        .clamp = operands->clamp};
 }
 
 bsm_view bsm_epilogue_scales(const bsm_problem *problem, const bsm_checked_operands *operands, bsm_side side) {

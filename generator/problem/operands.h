@@ -19,6 +19,7 @@ typedef enum {
     BSM_RESIDUAL,
     BSM_NEW_RESIDUAL,
     BSM_ZERO_POINTS,
+    BSM_D_GLOBAL_SCALE,
     BSM_ROLE_COUNT
 } bsm_role;
 
@@ -52,12 +53,16 @@ void bsm_set_matrix(bsm_operands *operands, bsm_role role, bsm_matrix matrix);
 typedef struct {
     const bsm_operands *given;
     float alpha, beta; // 1 except in addmm
+    bsm_clamp clamp;
     bsm_matrix_shape shapes[BSM_ROLE_COUNT];
     bsm_view views[BSM_ROLE_COUNT]; // as kernels see them: a stride that the caller need not set is 0
 } bsm_checked_operands;
 
 // The scales that bsm_epilogue_scaling() speaks of. Where they have no data, they are 1.
 bsm_view bsm_epilogue_scales(const bsm_problem *problem, const bsm_checked_operands *operands, bsm_side side);
+
+// What every GEMM's epilogue takes from the operands, beside those scales.
+bsm_epilogue_args bsm_epilogue_args_of(const bsm_problem *problem, const bsm_checked_operands *operands);
 
 // For a problem that is not empty.
 bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands, bsm_checked_operands *checked);

@@ -64,7 +64,8 @@ static const char *const rounding_names[BSM_ROUNDING_END] = {
 #define FLAG(field, help) OPTION(field, help, 1, NULL)
 
 const bsm_problem_option bsm_problem_options[] = {
-    CHOICE(out, "the type of D and C (default: fp16 for fp16 operands, else bf16)", output_names),
+    CHOICE(out, "the type of C, a residual, and a D that is not quantized (default: fp16 for fp16 operands, else bf16)",
+           output_names),
     OPTION(groups, "the batch size of bmm, or the groups of a grouped op", BSM_DIMENSION_MAX, NULL),
     CHOICE(a_layout, "how A[M, K] lies in memory", layout_names),
     CHOICE(b_layout, "how B[N, K] lies in memory", b_layout_names),
@@ -85,16 +86,18 @@ const bsm_problem_option bsm_problem_options[] = {
     FLAG(batch_invariant, "a row's bits depend on neither M nor the other rows"),
     CHOICE(input, "quantize: the type of A (default: bf16)", output_names),
     CHOICE(d_layout, "conversions: the order of the quantized rows that are written", d_layout_names),
-    CHOICE(d_scales, "conversions: how the scales that are written lie in memory", scale_layout_names),
-    CHOICE(rounding, "quantize: whose formula to follow", rounding_names),
-    FLAG(static_scale, "quantize: the tensor's scale is given"),
-    FLAG(pow2_scales, "quantize rounds fp32 scales up to powers of two; a GEMM may rely on such block scales"),
-    FLAG(inverse_global, "conversions: NVFP4's global scale divides"),
-    CHOICE(activation, "what the epilogue applies after the bias, or quantize to a gate", activation_names),
-    CHOICE(gate, "quantize: its input is activation(gate) * up, which lie so in A[M, 2K]", gate_names),
+    CHOICE(d_scales, "how the scales that are written lie in memory", scale_layout_names),
+    CHOICE(rounding, "whose formula to quantize by", rounding_names),
+    FLAG(static_scale, "the scale of a quantized D's whole tensor is given"),
+    FLAG(pow2_scales, "fp32 scales that are written become powers of two; a GEMM may rely on such block scales"),
+    FLAG(inverse_global, "the global scale of a conversion, or of a GEMM's NVFP4 D, divides"),
+    CHOICE(activation, "what the epilogue applies after the bias, or to a gate", activation_names),
+    CHOICE(gate, "make activation(gate) * up of values that lie so along N, or along quantize's A[M, 2K]", gate_names),
     CHOICE(norm, "quantize: first normalize each row", norm_names),
-    FLAG(residual, "quantize: add a residual before the norm, and write out the sum"),
+    FLAG(residual, "add a residual: last in a GEMM, or before a norm, which writes out the sum"),
     FLAG(zero_points, "each INT4 scale has a zero point"),
+    CHOICE(d_format, "the format to which a GEMM quantizes D", bsm_format_names),
+    FLAG(clamp, "clamp a SiLU gate and its up, as gpt-oss and DeepSeek-V4 do"),
 };
 const int bsm_problem_option_count = BSM_COUNT(bsm_problem_options);
 
@@ -262,7 +265,9 @@ bsm_type bsm_wide_type(bsm_data_type name) {
 
 bsm_type bsm_output_type(const bsm_problem *problem) { return bsm_wide_type(problem->out); }
 
-int64_t bsm_output_columns(const bsm_problem *problem) { return bsm_is_conversion(problem) ? problem->k : problem->n; }
+int64_t bsm_output_columns(const bsm_problem *problem) {
+    return bsm_is_conversion(problem) ? problem->k : problem->gate ? problem->n / 2 : problem->n;
+}
 
 bsm_type bsm_scale_type(const bsm_problem *problem, bsm_format format) {
     if (!bsm_is_int4(format)) return bsm_format_of(format)->scale;

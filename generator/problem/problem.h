@@ -82,6 +82,11 @@ float bsm_decoding_factor(const bsm_problem *problem);
 // Whether the problem's error bound is that of the FP8 tensor cores. If not, all sums must be in fp32.
 bool bsm_may_sum_in_fp8(const bsm_problem *problem);
 
+// Whether B's fp32 block scales, and any of A, are promised to be powers of two.
+static inline bool bsm_has_pow2_scales(const bsm_problem *problem) {
+    return problem->pow2_scales && bsm_format_of(problem->b)->scaling == BSM_PER_BLOCK;
+}
+
 // The scales of one operand that are left for the epilogue: none, one for the tensor, or one for each row.
 bsm_scaling bsm_epilogue_scaling(const bsm_problem *problem, bsm_side side);
 

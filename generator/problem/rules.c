@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "problem/conversion.h"
+#include "problem/epilogue.h"
 #include "problem/packing.h"
 
 #include <inttypes.h>
@@ -95,7 +96,9 @@ static const char *against_plain_operands(const bsm_problem *p) {
 static const char *against_dtype(const bsm_problem *p) {
     const bsm_format_info *a = bsm_format_of(p->a), *b = bsm_format_of(p->b);
     if (p->a_layout == BSM_SHUFFLED) return "only a microscaled B can be shuffled";
-    if (p->pow2_scales && b->scaling != BSM_PER_BLOCK) return "a GEMM takes pow2_scales only with fp32 block scales";
+    const bool writes_block_scales = p->d_format && bsm_format_of(p->d_format)->scaling == BSM_PER_BLOCK;
+    if (p->pow2_scales && b->scaling != BSM_PER_BLOCK && !writes_block_scales)
+        return "a GEMM takes pow2_scales only with fp32 block scales";
     if (p->op == BSM_OP_SCALED_MM && !b->scaled) return "scaled_mm needs a dtype with scales on B's side";
     if (p->op != BSM_OP_SCALED_MM && !bsm_is_grouped(p) && (a->scaled || b->scaled))
         return "a dtype with scales needs the op scaled_mm, or a grouped one";
@@ -157,10 +160,12 @@ bsm_status bsm_problem_finish(bsm_problem *problem) {
     if (problem->zero_points && !bsm_is_int4(problem->b))
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: only INT4 has zero_points", bsm_problem_text(problem).text);
     if (bsm_is_conversion(problem)) return bsm_conversion_finish(problem);
-    const char *rule = bsm_has_conversion_options(problem) ? "a GEMM takes none of a conversion's options" : NULL;
+    const char *rule =
+        problem->input || problem->d_layout || problem->norm ? "input, d_layout and norm are for conversions" : NULL;
     if (!rule) rule = against_dtype(problem);
     if (!rule) rule = against_grouping(problem);
     if (!rule) rule = against_bias(problem);
     if (rule) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(problem).text, rule);
-    return check_size(problem);
+    BSM_TRY(check_size(problem));
+    return bsm_epilogue_finish(problem);
 }

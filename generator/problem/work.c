@@ -1,6 +1,7 @@
 #include "problem/work.h"
 
 #include "base/numbers.h"
+#include "problem/epilogue.h"
 #include "problem/operands.h"
 
 #include <stdlib.h>
@@ -58,10 +59,12 @@ static double bytes_of_operand(const bsm_problem *problem, bsm_side side, int64_
 static void count_box(const bsm_problem *p, const int64_t sides[3], double times, bsm_work_summary *summary) {
     const int64_t m = sides[0], n = sides[1], k = sides[2];
     if (m == 0 || n == 0) return;
-    const int64_t addends = p->bias == BSM_BIAS_MATRIX ? m : p->bias == BSM_BIAS_VECTOR;
+    const int64_t outputs = m * n / bsm_sums_per_output(p);
+    const int64_t addends = (p->bias == BSM_BIAS_MATRIX || p->residual) * outputs + (p->bias == BSM_BIAS_VECTOR) * n;
     summary->flops += times * 2 * (double)m * (double)n * (double)k;
-    summary->bytes += times * (bytes_of_operand(p, BSM_SIDE_A, m, k) + bytes_of_operand(p, BSM_SIDE_B, n, k) +
-                               (double)bsm_bytes_of(bsm_output_type(p), (m + addends) * n));
+    summary->bytes +=
+        times * (bytes_of_operand(p, BSM_SIDE_A, m, k) + bytes_of_operand(p, BSM_SIDE_B, n, k) +
+                 (double)(bsm_bytes_of(bsm_stored_type(p), outputs) + bsm_bytes_of(bsm_output_type(p), addends)));
     for (int side = 0; side < 3; side++) summary->largest[side] = BSM_MAX(summary->largest[side], sides[side]);
 }
 

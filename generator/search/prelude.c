@@ -1,6 +1,8 @@
 #include "search/prelude.h"
 
 #include "base/numbers.h"
+#include "problem/conversion.h"
+#include "problem/epilogue.h"
 #include "problem/packing.h"
 
 #include <ctype.h>
@@ -15,6 +17,8 @@ static const char *const groupings[BSM_GROUPING_COUNT] = {[BSM_UNGROUPED] = "UNG
                                                           [BSM_CONTIGUOUS] = "CONTIGUOUS",
                                                           [BSM_MASKED] = "MASKED",
                                                           [BSM_OFFSETS] = "OFFSETS"};
+static const char *const gates[] = {
+    [BSM_GATE_NONE] = "NO_GATE", [BSM_GATE_HALVES] = "HALVES", [BSM_GATE_INTERLEAVED] = "INTERLEAVED"};
 static const char *const dimensions[] = {[BSM_CUT_M] = "DIM_M", [BSM_CUT_N] = "DIM_N", [BSM_CUT_K] = "DIM_K"};
 
 bsm_line bsm_rounding_constant(bsm_rounding rounding) {
@@ -39,6 +43,7 @@ void bsm_write_enums(bsm_buffer *source) {
     write_enum(source, "Scaling", scalings, BSM_SCALING_COUNT);
     write_enum(source, "Grouping", groupings, BSM_GROUPING_COUNT);
     write_enum(source, "Dimension", dimensions, BSM_COUNT(dimensions));
+    write_enum(source, "Gate", gates, BSM_COUNT(gates));
     bsm_buffer_add(source, "constexpr int TYPE_BITS[] = {");
     for (int i = 0; i < BSM_TYPE_COUNT; i++)
         bsm_buffer_add(source, "%s%d", i ? ", " : "", bsm_type_of((bsm_type)i)->bits);
@@ -97,22 +102,50 @@ void bsm_write_grouping(const bsm_problem *problem, bsm_buffer *source) {
     bsm_write_named(source, "int RAGGED_DIM", dimensions[problem->cut]);
 }
 
-void bsm_write_activation(bsm_activation activation, bsm_buffer *source) {
-    if (activation) bsm_write_include(source, "epilogue/activations.cuh");
-    bsm_buffer_add(source, "DEVICE float activate(float x) { return %s(x); }\n",
-                   activation ? bsm_activation_name(activation) : "");
+void bsm_write_activation(const bsm_problem *problem, bsm_buffer *source) {
+    bsm_write_named(source, "Gate GATE", gates[problem->gate]);
+    if (problem->activation) bsm_write_include(source, "epilogue/activations.cuh");
+    if (!problem->clamp)
+        bsm_buffer_add(source, "DEVICE float activate(float x) { return %s(x); }\n",
+                       problem->activation ? bsm_activation_name(problem->activation) : "");
+    if (problem->gate)
+        bsm_buffer_add(source, "DEVICE float gated(float gate, float up, %s; }\n",
+                       problem->clamp ? "bsm_clamp clamp) { return clamped_swiglu(gate, up, clamp)"
+                                      : "bsm_clamp) { return __fmul_rn(activate(gate), up)");
+}
+
+void bsm_write_quantizer(const bsm_problem *conversion, bsm_buffer *source) {
+    const bsm_format_info *format = bsm_format_of(conversion->a);
+    bsm_write_include(source, "roundings.cuh");
+    bsm_write_named(source, "Type UNQUANTIZED_TYPE", bsm_type_name(bsm_unquantized_type(conversion)));
+    bsm_write_named(source, "Type CODE_TYPE", bsm_type_name(format->element));
+    bsm_write_named(source, "Type SCALE_TYPE", bsm_type_name(format->scaled ? format->scale : BSM_FP32));
+    bsm_write_int(source, "BLOCK_COLUMNS", format->block_k);
+    // Other layouts go by their strides, so one cubin serves them.
+    const bool goes_by_strides = conversion->op == BSM_OP_QUANTIZE && !bsm_is_tiled(conversion->d_scales);
+    bsm_write_named(source, "Layout D_SCALE_LAYOUT",
+                    bsm_layout_name(goes_by_strides ? BSM_ROW_MAJOR : conversion->d_scales));
+    bsm_write_named(source, "Rounding ROUNDING", bsm_rounding_constant(conversion->rounding).text);
+    bsm_write_bool(source, "STATIC_SCALE", conversion->static_scale);
+    bsm_write_bool(source, "POW2_SCALES", conversion->pow2_scales);
+    bsm_write_bool(source, "INVERSE_GLOBAL", conversion->inverse_global);
 }
 
 void bsm_write_epilogue(const bsm_problem *problem, const bsm_scaling scaling[2], bsm_buffer *source) {
-    const char *output = bsm_type_name(bsm_output_type(problem));
     bsm_buffer_add(source, "\n// The epilogue\n");
     bsm_write_names(source, "Scaling EPILOGUE_SCALING", scalings[scaling[0]], scalings[scaling[1]]);
     bsm_write_bool(source, "SCALES_ARE_OPTIONAL", bsm_format_of(problem->b)->has_global_scale);
     bsm_write_bool(source, "HAS_ALPHA", problem->op == BSM_OP_ADDMM || bsm_decoding_factor(problem) != 1);
     bsm_write_bool(source, "HAS_BIAS", problem->bias == BSM_BIAS_VECTOR);
-    bsm_write_bool(source, "HAS_RESIDUAL", problem->bias == BSM_BIAS_MATRIX);
-    bsm_buffer_add(source, "constexpr Type BIAS_TYPE = %s, RESIDUAL_TYPE = %s, D_TYPE = %s;\n", output, output, output);
-    bsm_write_activation(problem->activation, source);
+    bsm_write_bool(source, "HAS_RESIDUAL", problem->bias == BSM_BIAS_MATRIX || problem->residual);
+    bsm_write_named(source, "Type ADDEND_TYPE", bsm_type_name(bsm_output_type(problem)));
+    bsm_write_named(source, "Type D_TYPE", bsm_type_name(bsm_stored_type(problem)));
+    bsm_write_bool(source, "D_IS_ALIGNED", !problem->unaligned_d);
+    bsm_write_activation(problem, source);
+    if (!problem->d_format) return;
+    const bsm_problem quantizer = bsm_output_quantizer(problem);
+    bsm_write_quantizer(&quantizer, source);
+    bsm_write_include(source, "epilogue/quantized_output.cuh");
 }
 
 void bsm_write_microscales(const bsm_problem *problem, bsm_buffer *source) {
@@ -125,11 +158,14 @@ void bsm_write_microscales(const bsm_problem *problem, bsm_buffer *source) {
     bsm_write_named(source, "Type WIDE_TYPE", bsm_type_name(bsm_decoded_type(problem)));
 }
 
-void bsm_write_block_scales(const bsm_problem *problem, bsm_buffer *source) {
-    const bsm_operand_info a = bsm_operand_of(problem, BSM_SIDE_A), b = bsm_operand_of(problem, BSM_SIDE_B);
-    const bool has[] = {a.scaling == BSM_PER_BLOCK, b.scaling == BSM_PER_BLOCK};
-    bsm_write_bools(source, "HAS_BLOCK_SCALES", has);
-    bsm_write_ints(source, "SCALE_ROWS", (int[]){has[0] ? a.block_rows : 1, has[1] ? b.block_rows : 1});
+void bsm_write_block_scales(const bsm_problem *problem, const int tile[2], bsm_buffer *source) {
+    const bsm_scale_sharing a = bsm_scale_sharing_of(problem, BSM_SIDE_A, tile[0]);
+    const bsm_scale_sharing b = bsm_scale_sharing_of(problem, BSM_SIDE_B, tile[1]);
+    bsm_write_bools(source, "HAS_BLOCK_SCALES",
+                    (bool[]){bsm_format_of(problem->a)->scaling == BSM_PER_BLOCK,
+                             bsm_format_of(problem->b)->scaling == BSM_PER_BLOCK});
+    bsm_write_ints(source, "SCALE_ROWS", (int[]){a.block_rows, b.block_rows});
+    bsm_write_ints(source, "SCALE_GRANULE", (int[]){a.granule, b.granule});
 }
 
 // ---- Packed weights

@@ -30,13 +30,14 @@ void bsm_write_include(bsm_buffer *source, const char *template_name);
 void bsm_write_grouping(const bsm_problem *problem, bsm_buffer *source);
 void bsm_write_epilogue(const bsm_problem *problem, const bsm_scaling scaling[2], bsm_buffer *source);
 void bsm_write_microscales(const bsm_problem *problem, bsm_buffer *source);
-void bsm_write_block_scales(const bsm_problem *problem, bsm_buffer *source); // those in fp32
+void bsm_write_block_scales(const bsm_problem *problem, const int tile[2], bsm_buffer *source); // those in fp32
 
 // What packed/layout.cuh needs to know of the weights. The second adds the rest, and names the problem's `Decoder`.
 void bsm_write_weight_format(const bsm_problem *problem, bsm_buffer *source);
 void bsm_write_decoder(const bsm_problem *problem, bsm_buffer *source);
 
-// The function activate().
-void bsm_write_activation(bsm_activation activation, bsm_buffer *source);
+// GATE, and the functions activate() and gated().
+void bsm_write_activation(const bsm_problem *problem, bsm_buffer *source);
+void bsm_write_quantizer(const bsm_problem *conversion, bsm_buffer *source); // what formats/quantization.cuh needs
 
 #endif

@@ -7,7 +7,7 @@ typedef struct {
     const char *text;
 } bsm_template;
 
-enum { BSM_TEMPLATES_MAX = 128 };
+enum { BSM_TEMPLATES_MAX = 192 };
 
 extern const bsm_template bsm_templates[]; // ends with a NULL name
 

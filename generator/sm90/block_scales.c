@@ -1,5 +1,6 @@
 // The fp32 block scales of either operand, for the main loops that promote their sums.
 #include "base/numbers.h"
+#include "problem/epilogue.h"
 #include "search/prelude.h"
 #include "sm90/mainloop.h"
 
@@ -7,15 +8,12 @@ static bool is_scaled(const bsm_kernel *kernel, int side) {
     return bsm_operand_of(&kernel->problem, (bsm_side)side).scaling == BSM_PER_BLOCK;
 }
 
-// The rows that share a scale.
-static int scale_rows(const bsm_kernel *kernel, int side) {
-    return is_scaled(kernel, side) ? bsm_operand_of(&kernel->problem, (bsm_side)side).block_rows : 1;
+static bsm_scale_sharing sharing(const bsm_kernel *kernel, int side) {
+    return bsm_scale_sharing_of(&kernel->problem, (bsm_side)side, kernel->sm90.tile[side]);
 }
 
-// The most rows of a tile that never straddle two scale blocks.
-static int granule(const bsm_kernel *kernel, int side) {
-    return bsm_power_of_two_in(kernel->sm90.tile[side], scale_rows(kernel, side));
-}
+static int scale_rows(const bsm_kernel *kernel, int side) { return sharing(kernel, side).block_rows; }
+static int granule(const bsm_kernel *kernel, int side) { return sharing(kernel, side).granule; }
 
 bool bsm_sm90_scales_each_column(const bsm_kernel *kernel) {
     return is_scaled(kernel, !kernel->sm90.swap) && granule(kernel, !kernel->sm90.swap) == 1;
@@ -37,8 +35,7 @@ int bsm_sm90_block_scale_registers(const bsm_kernel *kernel) {
 }
 
 void bsm_sm90_write_block_scales(const bsm_kernel *kernel, bsm_buffer *source) {
-    bsm_write_block_scales(&kernel->problem, source);
-    bsm_write_ints(source, "SCALE_GRANULE", (int[]){granule(kernel, 0), granule(kernel, 1)});
+    bsm_write_block_scales(&kernel->problem, kernel->sm90.tile, source);
     bsm_write_ints(source, "STEP_SCALES_AT", kernel->sm90.step_scales_at);
 }
 

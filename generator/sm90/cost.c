@@ -18,6 +18,9 @@ bsm_sm90_constants bsm_sm90_fit = {
 // These were measured in pairs of configs that differ in nothing else.
 static const double SERIAL_LAUNCH = 750, EARLY_RELEASE = 1.01, NO_PREFETCH = 1.015, UNUSUAL_CHOICE = 1.005;
 
+// These follow from the rates of barriers, of shared memory and of the special function units.
+static const double BATCH = 100, SHARED_SUM = 0.04, GATED_SUM = 0.035;
+
 typedef struct {
     const bsm_kernel *kernel;
     const bsm_sm90_layout *l;
@@ -110,10 +113,18 @@ static double time_before_first_step(const forecast *f, const bsm_device *device
 }
 
 // TMA takes about as long over a narrow subtile as over a wide one.
-static double epilogue_time(const bsm_sm90_layout *l) {
+static double store_time(const bsm_sm90_layout *l) {
+    if (l->batch_rows)
+        return FITTED(tile) + BATCH * (double)bsm_ceil_div(l->columns, l->batch_rows) +
+               SHARED_SUM * l->rows * l->columns;
     if (!l->store_slots) return FITTED(tile) + FITTED(direct_output) * l->rows * l->columns;
     return FITTED(tile) + FITTED(store_subtile) * 4 * l->warpgroups * l->warp_subtiles +
            FITTED(store_round) * (double)bsm_ceil_div(l->warp_subtiles, l->store_slots);
+}
+
+static double epilogue_time(const bsm_kernel *kernel) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    return store_time(l) + (kernel->problem.gate ? GATED_SUM * l->rows * l->columns : 0);
 }
 
 // Blocks that start early go wherever there is room, so they spread evenly only if the room is just theirs.
@@ -155,7 +166,7 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) 
     const double asked = fmin(l->stages, steps) * l->rows * l->step_bytes[l->swap] * kernel->cluster_size;
     f.costs = common_costs(l, 1e3 * asked * (double)f.waves.clusters / device->memory_bytes_per_us);
     l->mainloop->add_costs(kernel, &f.costs);
-    const double epilogue = epilogue_time(l);
+    const double epilogue = epilogue_time(kernel);
     const bool epilogues_hide = l->consumers > 1 || f.sharing > 1;
     double work = steps * step_time(&f) + (f.tiles - 1) * (f.costs.between_tiles + (epilogues_hide ? 0 : epilogue));
     if (kernel->cluster_size > 1 && kernel->cluster_size % 2) work *= 1 + FITTED(odd_cluster);

@@ -14,7 +14,8 @@ typedef struct {
     int swap, rows, columns;
     int consumers, warpgroups; // of each consumer
     int mma_n;
-    int subtile_columns, warp_subtiles, store_slots;
+    int subtile_columns, warp_subtiles, store_slots; // of epilogues/by_subtiles.cuh
+    int batch_rows;                                  // of epilogues/by_rows.cuh, or 0
     bsm_scaling epilogue_scaling[2];
 
     // The operands' way into shared memory
@@ -38,7 +39,9 @@ typedef struct {
     int producer_registers, math_registers; // after setmaxnreg; 0 if it is not needed
     int blocks_by_registers;
 
-    // Shared memory, in order: store slots, reduction buffer, vectors, stages, their metadata, barriers, group table
+    // Shared memory, in order: store slots or a batch of rows, reduction buffer, vectors, stages, their metadata,
+    // barriers, group table
+    int store_slot_bytes; // of one slot for each warp
     int reduction_at, reduction_bytes;
     bool reduction_in_stages;
     int vectors_at, vector_bytes, tile_scales_at[2], bias_at;

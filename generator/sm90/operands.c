@@ -11,6 +11,28 @@ void bsm_sm90_set_types(bsm_sm90_layout *l, bsm_type a, bsm_type b) {
     l->step_bytes[BSM_SIDE_A] = l->step_bytes[BSM_SIDE_B] = SM90_LINE_BYTES;
 }
 
+static bool is_in_halves(const bsm_kernel *kernel, bsm_side side) {
+    return side == BSM_SIDE_B && kernel->problem.gate == BSM_GATE_HALVES;
+}
+
+int bsm_sm90_slices(const bsm_kernel *kernel, bsm_side side) {
+    const int sharers = kernel->sm90.cluster[!side];
+    return sharers == 1 && is_in_halves(kernel, side) && kernel->sm90.k_major[side] ? 2 : sharers;
+}
+
+// What comes in strips of 64 rows must not have gates and ups in one.
+static bsm_status check_halves(const bsm_kernel *kernel) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    const bool is_decoded = l->swap && (bsm_is_packed(&kernel->problem) || bsm_sm90_leaves_rows_coded(kernel));
+    if ((is_decoded || !l->k_major[BSM_SIDE_B]) && l->tile[1] % (2 * SM90_MMA_M))
+        return BSM_REFUSE("in halves, this B needs a tile whose N is a multiple of %d", 2 * SM90_MMA_M);
+    if (is_decoded && kernel->problem.n % l->tile[1])
+        return BSM_REFUSE("in halves, this B needs a tile that divides N");
+    if (l->k_major[BSM_SIDE_B] && bsm_sm90_slices(kernel, BSM_SIDE_B) % 2)
+        return BSM_REFUSE("%d blocks cannot share a B in halves", l->cluster[0]);
+    return BSM_OK;
+}
+
 static bsm_status resolve_loading(bsm_kernel *kernel, bsm_side side) {
     bsm_sm90_layout *l = &kernel->sm90;
     const bsm_operand_info x = bsm_operand_of(&kernel->problem, side);
@@ -23,7 +45,7 @@ static bsm_status resolve_loading(bsm_kernel *kernel, bsm_side side) {
         return BSM_REFUSE("a column-major %s needs a multiple of %d rows in a tile", x.name, SM90_MMA_M);
     if ((l->k_major[side] ? l->tile[side] : SM90_MMA_M) % (8 * sharers))
         return BSM_REFUSE("the tile of %s cannot be cut into %d slices of whole swizzle patterns", x.name, sharers);
-    return BSM_OK;
+    return is_in_halves(kernel, side) ? check_halves(kernel) : BSM_OK;
 }
 
 bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel) {

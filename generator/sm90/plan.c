@@ -74,7 +74,8 @@ static void add_map(bsm_launch_plan *plan, const bsm_tensor_map *map, const bsm_
 // ranges of rows, the end is put past every tile, and TMA fills in zeros.
 static int64_t loaded_rows_of(const bsm_kernel *kernel, bsm_side side, int64_t rows, int lines) {
     const bsm_sm90_layout *l = &kernel->sm90;
-    if (!l->k_major[side] || bsm_sm90_is_off_the_grid(&kernel->problem, side))
+    if (!l->k_major[side] || bsm_sm90_is_off_the_grid(&kernel->problem, side) ||
+        (side == BSM_SIDE_B && kernel->problem.gate == BSM_GATE_HALVES))
         return bsm_round_up(rows + (int64_t)l->tile[side] * l->cluster[side], lines);
     const int64_t whole = bsm_round_up(rows, lines);
     return whole > lines && whole - rows < 8 ? whole : rows;
@@ -87,7 +88,7 @@ static void add_operand_maps(const bsm_kernel *kernel, const bsm_checked_operand
     bsm_matrix_shape shape = operands->shapes[side ? BSM_B : BSM_A];
     shape.type = l->type[side];
     if (l->expands[side]) shape.columns = args->operands[side].row_stride;
-    const int lines = (l->k_major[side] ? l->tile[side] : SM90_MMA_M) / l->cluster[!side];
+    const int lines = (l->k_major[side] ? l->tile[side] : SM90_MMA_M) / bsm_sm90_slices(kernel, side);
     const int width = BSM_MIN(l->step_bytes[side], SM90_LINE_BYTES);
     tma_box box = {
         .bytes = width,
@@ -112,8 +113,8 @@ static void add_maps(const bsm_kernel *kernel, const bsm_checked_operands *opera
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++)
         if (!l->gather && l->by_tma[side] && problem->k > 0) add_operand_maps(kernel, operands, side, plan);
     if (l->store_slots) {
-        const int row_bytes = (int)bsm_bytes_of(bsm_output_type(problem), l->swap ? 16 : l->subtile_columns);
-        const tma_box subtile = {row_bytes, l->swap ? l->subtile_columns : 16, true, true};
+        const int row_bytes = (int)bsm_bytes_of(bsm_stored_type(problem), l->swap ? 16 : l->subtile_columns);
+        const tma_box subtile = {row_bytes, l->swap ? l->subtile_columns : 16, row_bytes > 16, true};
         add_map(plan, &args->d_map, &args->d, &operands->shapes[BSM_D], subtile);
     }
 }
@@ -142,12 +143,12 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
         .operand_policies = {BSM_EVICT_NORMAL, evict == SM90_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL},
         .operands = {views[BSM_A], views[BSM_B]},
         .bias = views[BSM_C],
-        .residual = views[BSM_C],
         .d = views[BSM_D],
         .scales = {views[BSM_A_SCALES], views[BSM_B_SCALES]},
         .epilogue_scales = {bsm_epilogue_scales(problem, operands, BSM_SIDE_A),
                             bsm_epilogue_scales(problem, operands, BSM_SIDE_B)},
         .routing = operands->given->routing,
+        .epilogue = bsm_epilogue_args_of(problem, operands),
     };
     if (l->mainloop->plan) l->mainloop->plan(kernel, &plan->args.gemm);
     plan->blocks = (unsigned)(waves.clusters * kernel->cluster_size);

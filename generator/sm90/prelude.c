@@ -25,10 +25,14 @@ static void write_operands(const bsm_kernel *kernel, bsm_buffer *source) {
 static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
-    bsm_write_int(source, "SUBTILE_COLUMNS", l->subtile_columns);
-    bsm_write_int(source, "STORE_SLOTS", l->store_slots);
-    bsm_write_bool(source, "STORE_PAIRS",
-                   !l->swap && !problem->unaligned_d && problem->n % 2 == 0 && problem->cut != BSM_CUT_N);
+    if (l->batch_rows) {
+        bsm_write_int(source, "BATCH_ROWS", l->batch_rows);
+    } else {
+        bsm_write_int(source, "SUBTILE_COLUMNS", l->subtile_columns);
+        bsm_write_int(source, "STORE_SLOTS", l->store_slots);
+        bsm_write_bool(source, "STORE_PAIRS",
+                       !l->swap && !problem->unaligned_d && problem->n % 2 == 0 && problem->cut != BSM_CUT_N);
+    }
 
     bsm_buffer_add(source, "\n// The tile\n");
     bsm_write_ints(source, "TILE", l->tile);
@@ -94,7 +98,10 @@ void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     write_mainloop(kernel, source);
     bsm_write_include(source, groups_header(kernel));
     bsm_write_include(source, l->gather ? "sm90/loaders/gather.cuh" : "sm90/loaders/tma.cuh");
-    if (l->split > 1) bsm_write_include(source, "sm90/split_k.cuh");
-    if (l->vector_bytes) bsm_write_include(source, "sm90/epilogue_vectors.cuh");
+    bsm_write_include(source, l->batch_rows ? "sm90/epilogues/by_rows.cuh" : "sm90/epilogues/by_subtiles.cuh");
+    if (l->split > 1)
+        bsm_write_include(source,
+                          l->batch_rows ? "sm90/epilogues/split_rows.cuh" : "sm90/epilogues/split_subtiles.cuh");
+    if (l->vector_bytes) bsm_write_include(source, "sm90/epilogues/vector_loader.cuh");
     if (kernel->prepass.name && !bsm_sm90_folds(kernel)) bsm_write_include(source, "sm90/expand.cu");
 }

@@ -12,6 +12,7 @@ enum {
     SWIZZLE_ALIGNMENT = 1024,
     OWN_REDUCTION_MAX_BYTES = 16 << 10,
     STORE_SLOTS_MAX_BYTES = 32 << 10,
+    BATCH_BYTES = 16 << 10,
 };
 
 static const char *const pdl_names[] = {"off", "early", "late"};
@@ -49,6 +50,19 @@ static int math_warps(const bsm_sm90_layout *l) { return 4 * l->consumers * l->w
 
 // ---- The tile
 
+// A subtile's row is at most a swizzled line of D, and holds whole blocks of a quantized one.
+static void cut_up_epilogue(bsm_kernel *kernel) {
+    const bsm_problem *problem = &kernel->problem;
+    bsm_sm90_layout *l = &kernel->sm90;
+    if (l->swap && bsm_combines_columns(problem)) {
+        l->batch_rows = BSM_MIN(l->columns, BATCH_BYTES / (4 * l->rows) / 8 * 8);
+        return;
+    }
+    const int outputs = l->columns / bsm_sums_per_output(problem);
+    l->subtile_columns = bsm_power_of_two_in(outputs, problem->d_format ? 128 : 64);
+    l->warp_subtiles = bsm_sm90_row_blocks(l) * outputs / l->subtile_columns;
+}
+
 static bsm_status resolve_tile(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     const int *tile = kernel->config.values[SM90_TILE];
@@ -61,15 +75,17 @@ static bsm_status resolve_tile(bsm_kernel *kernel) {
         return BSM_REFUSE("tile %dx%d: its M must be a multiple of %d and its N of %d", tile[0], tile[1],
                           l->swap ? 8 : SM90_MMA_M, l->swap ? SM90_MMA_M : 8);
     const int row_blocks = l->rows / SM90_MMA_M;
-    const bool wants_warps = bsm_sm90_decodes_b(&kernel->problem) && l->swap && l->columns <= 64; // to decode with
+    // To decode with. Beside warps that decode A, they would leave too few registers for an epilogue by rows.
+    const bool wants_warps = bsm_sm90_decodes_b(&kernel->problem) && l->swap && l->columns <= 64 &&
+                             (bsm_is_packed(&kernel->problem) || !bsm_combines_columns(&kernel->problem));
     l->warpgroups = bsm_settle(kernel, SM90_WARPGROUPS,
                                l->consumers > 1                  ? 1
                                : row_blocks == 4 && !wants_warps ? 2
                                                                  : row_blocks);
     if (row_blocks % l->warpgroups)
         return BSM_REFUSE("%d warpgroups cannot share %d rows in blocks of %d", l->warpgroups, l->rows, SM90_MMA_M);
-    l->subtile_columns = bsm_power_of_two_in(l->columns, 64);
-    l->warp_subtiles = bsm_sm90_row_blocks(l) * l->columns / l->subtile_columns;
+    BSM_TRY(bsm_check_tile_unit(&kernel->problem, tile[1]));
+    cut_up_epilogue(kernel);
     return BSM_OK;
 }
 
@@ -110,7 +126,9 @@ static int registers_needed(const bsm_kernel *kernel, int mma_n) {
     const bsm_sm90_layout *l = &kernel->sm90;
     const int sums = bsm_sm90_row_blocks(l) * l->columns / 2;
     const int main_loop = l->mainloop->registers ? l->mainloop->registers(kernel, mma_n) : 0;
-    const int epilogue = 16 + (kernel->problem.bias == BSM_BIAS_MATRIX ? l->subtile_columns / 2 : 0);
+    const bool has_residual = kernel->problem.bias == BSM_BIAS_MATRIX || kernel->problem.residual;
+    const int epilogue = l->batch_rows ? 32 + 16 * has_epilogue_vectors(kernel)
+                                       : 16 + has_residual * BSM_MIN(l->subtile_columns / 2, 32);
     const int state = l->state_registers + (l->group_table_bytes ? 4 : 0) + (l->split > 1 ? 12 : 0);
     return sums + BSM_MAX(main_loop, epilogue) + state + SM90_BOOKKEEPING_REGISTERS;
 }
@@ -198,13 +216,16 @@ static void lay_out_scales(bsm_kernel *kernel) {
     l->vector_bytes = take(&vectors, 0, 16);
 }
 
-static int store_slot_bytes(const bsm_sm90_layout *l) { return math_warps(l) * 16 * l->subtile_columns * 2; }
+static int reduction_bytes_of(const bsm_kernel *kernel) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    if (l->batch_rows) return l->split > 1 ? (int)bsm_round_up(l->columns, l->split) * l->rows * 4 : 0;
+    const int64_t owned_subtiles = bsm_ceil_div((int64_t)math_warps(l) * l->warp_subtiles, l->split);
+    return (int)owned_subtiles * (l->split - 1) * 16 * l->subtile_columns * bsm_sums_per_output(&kernel->problem) * 4;
+}
 
 static void lay_out_up_to_stages(bsm_sm90_layout *l) {
-    const int64_t owned_subtiles = bsm_ceil_div((int64_t)math_warps(l) * l->warp_subtiles, l->split);
-    l->reduction_bytes = (int)owned_subtiles * (l->split - 1) * 16 * l->subtile_columns * 4;
     l->reduction_in_stages = l->reduction_bytes > OWN_REDUCTION_MAX_BYTES;
-    int used = l->store_slots * store_slot_bytes(l);
+    int used = l->store_slots * l->store_slot_bytes + l->batch_rows * 4 * (l->rows + 4);
     l->reduction_at = take(&used, l->reduction_in_stages ? 0 : l->reduction_bytes, 16);
     l->vectors_at = take(&used, l->consumers * l->vector_bytes, 16);
     l->stages_at = take(&used, 0, SWIZZLE_ALIGNMENT);
@@ -227,7 +248,7 @@ static int stages_beside(bsm_sm90_layout l, const bsm_device *device, int store_
 // The usual slots hold the whole tile. They may cost a deep pipeline some stages, but only up to a limit, and a shallow
 // one none.
 static int usual_store_slots(const bsm_sm90_layout *l, const bsm_device *device) {
-    const int within_limit = BSM_MIN(l->warp_subtiles, STORE_SLOTS_MAX_BYTES / store_slot_bytes(l));
+    const int within_limit = BSM_MIN(l->warp_subtiles, STORE_SLOTS_MAX_BYTES / l->store_slot_bytes);
     const int stages = BSM_MAX(BSM_MIN(4, stages_beside(*l, device, 1)), stages_beside(*l, device, within_limit));
     int slots = l->warp_subtiles;
     while (stages_beside(*l, device, slots) < stages) slots--;
@@ -238,23 +259,27 @@ static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
     bsm_sm90_layout *l = &kernel->sm90;
     // A TMA store writes whole 16-byte units, even past the end of a row.
     const bsm_problem *problem = &kernel->problem;
-    const bool can_stage =
-        problem->out != BSM_TYPE_FP32 && !problem->unaligned_d && problem->n % 8 == 0 && l->columns % 16 == 0;
+    const bsm_type type = bsm_stored_type(problem);
+    const bool can_stage = type != BSM_FP32 && !problem->unaligned_d && problem->n % 8 == 0 && l->subtile_columns >= 16;
+    l->store_slot_bytes = math_warps(l) * 16 * (int)bsm_bytes_of(type, l->subtile_columns);
     const bool worth_staging = !l->swap || l->columns > 16;
     l->store_slots =
         bsm_settle(kernel, SM90_STORE_SLOTS, can_stage && worth_staging ? usual_store_slots(l, device) : 0);
+    if (l->store_slots && l->batch_rows)
+        return BSM_REFUSE("with a gate or a quantized D, sm90_swap has no store_slots");
     if (l->store_slots > l->warp_subtiles)
         return BSM_REFUSE("store_slots=%d exceeds the %d subtiles that a warp stores", l->store_slots,
                           l->warp_subtiles);
     if (l->store_slots && !can_stage)
         return BSM_REFUSE(
-            "store_slots needs an aligned 16-bit output, an N that is a multiple of 8, and tile sides of 16");
+            "store_slots needs an aligned output of 16 bits or fewer, an N that is a multiple of 8, and tile sides of 16");
     return BSM_OK;
 }
 
 static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *device) {
     bsm_sm90_layout *l = &kernel->sm90;
     lay_out_scales(kernel);
+    l->reduction_bytes = reduction_bytes_of(kernel);
     BSM_TRY(resolve_stores(kernel, device));
     lay_out_up_to_stages(l);
     const int most = bsm_sm90_stages_that_fit(l, device, 1);

@@ -2,6 +2,7 @@
 #ifndef BSM_SM90_H
 #define BSM_SM90_H
 
+#include "problem/epilogue.h"
 #include "problem/packing.h"
 #include "problem/work.h"
 #include "search/family.h"
@@ -74,6 +75,9 @@ bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device);
 
 // Chooses the main loop, and the form in which each operand reaches it.
 bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel);
+
+// Into how many slices TMA cuts an operand's tile.
+int bsm_sm90_slices(const bsm_kernel *kernel, bsm_side side);
 
 // The row blocks of one warpgroup.
 static inline int bsm_sm90_row_blocks(const bsm_sm90_layout *l) { return l->rows / SM90_MMA_M / l->warpgroups; }

@@ -14,9 +14,10 @@ static const bsm_param *const params[] = {
 static void offer_height(bsm_enumeration *enumeration, const bsm_device *device, int64_t tile_m, int digit) {
     const bsm_problem *problem = bsm_enumerated_problem(enumeration);
     const int highest = bsm_is_packed(problem) || (bsm_is_microscaled(problem->b) && tile_m > SM90_MMA_M) ? 2 : 3;
-    for (int row_blocks = 1; row_blocks <= 4; row_blocks++)
+    const int fewest = (int)bsm_ceil_div(bsm_tile_unit(problem), SM90_MMA_M);
+    for (int row_blocks = fewest; row_blocks <= 4; row_blocks++)
         bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_swap, (int)tile_m, row_blocks * SM90_MMA_M,
-                            (bsm_level){0, 0, BSM_MIN(row_blocks - 1, highest), digit});
+                            (bsm_level){0, 0, BSM_MIN(row_blocks - fewest, highest), digit});
 }
 
 // Only here can a microscaled or packed B be decoded in registers, which pays at any M.

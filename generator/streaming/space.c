@@ -1,5 +1,6 @@
 // The streaming family's levels, and its cost model. docs/levels.md lists what each digit adds.
 #include "base/numbers.h"
+#include "problem/epilogue.h"
 #include "problem/packing.h"
 #include "problem/work.h"
 #include "search/isa.h"
@@ -51,8 +52,9 @@ static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level lev
 void bsm_streaming_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
     const int64_t tallest = BSM_MAX(bsm_work_summary_of(problem)->largest[BSM_ALONG_M], 1);
     if (!bsm_is_packed(problem) || (bsm_has_own_families(device) && tallest > 64)) return;
+    const int widest = BSM_MAX(problem->gate == BSM_GATE_HALVES ? 128 : 64, bsm_tile_unit(problem));
     for (int tile_m = 8; tile_m <= 64 && tile_m < tallest + 8; tile_m += tile_m < 32 ? 8 : 16)
-        for (int tile_n = 64, digit = 0; tile_n >= 16; tile_n /= 2, digit++)
+        for (int tile_n = widest, digit = 0; tile_n >= 16; tile_n /= 2, digit++)
             offer_tile(enumeration, tile_m, tile_n,
                        (bsm_level){.multiples = digit, .instructions = !bsm_is_power_of_two(tile_m)});
 }
@@ -61,7 +63,8 @@ static int64_t steps_of(const bsm_problem *problem) { return bsm_ceil_div(proble
 
 bool bsm_streaming_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     (void)device;
-    return (int64_t)kernel->threads / 32 * kernel->cluster_size > BSM_MAX(steps_of(&kernel->problem), 1);
+    return (int64_t)kernel->threads / 32 / bsm_streaming_parts(kernel) * kernel->cluster_size >
+           BSM_MAX(steps_of(&kernel->problem), 1);
 }
 
 // ---- Cost
@@ -81,7 +84,7 @@ static double step_time(const bsm_kernel *kernel) {
     const int *tile = kernel->config.values[STREAMING_TILE];
     const double bits = bsm_type_of(bsm_format_of(kernel->problem.b)->element)->bits;
     const double slab = (bits == 4 ? FITTED(streaming_decode) : 0) + FITTED(streaming_mma) * tile[0] / 8;
-    return FITTED(streaming_step) + FITTED(streaming_row) * tile[0] + slab * tile[1] / 16;
+    return FITTED(streaming_step) + FITTED(streaming_row) * tile[0] + slab * bsm_streaming_part_rows(kernel) / 16;
 }
 
 // Three limits slow each other: the SM's schedulers, a warp's chain of trips to memory, and the bandwidth. The
@@ -89,8 +92,9 @@ static double step_time(const bsm_kernel *kernel) {
 double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
     const int *tile = kernel->config.values[STREAMING_TILE], warps = kernel->threads / 32, split = kernel->cluster_size;
     const double per_sm = ceil(count_tiles(kernel) * split / device->sm_count), step = step_time(kernel);
-    const double waves = ceil(per_sm / kernel->blocks_per_sm), steps = (double)steps_of(&kernel->problem);
-    const double reduction = FITTED(streaming_sum) * tile[0] * tile[1] * warps;
+    const double waves = ceil(per_sm / kernel->blocks_per_sm), parts = bsm_streaming_parts(kernel),
+                 steps = (double)steps_of(&kernel->problem) * parts;
+    const double reduction = FITTED(streaming_sum) * tile[0] * tile[1] * warps / parts;
     const double issue = per_sm * (steps / split * step / 4 + reduction);
     const double latency = waves * (ceil(steps / warps / split) * (FITTED(streaming_latency) + step) + reduction);
     const double memory =

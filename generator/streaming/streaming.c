@@ -3,6 +3,7 @@
 
 #include "base/numbers.h"
 #include "portable/portable.h"
+#include "problem/epilogue.h"
 #include "problem/packing.h"
 #include "problem/work.h"
 #include "search/isa.h"
@@ -14,7 +15,7 @@ static const char *const pdl_names[] = {"off", "early", "late"};
 static const char *const evict_names[] = {"none", "b"};
 
 static const bsm_param each[] = {
-    {"tile", "the rows of A and of B that one block takes", STREAMING_TILE, 2, 8, 64, NULL},
+    {"tile", "the rows of A and of B that one block takes", STREAMING_TILE, 2, 8, 256, NULL},
     {"warps", "of a block, which share the tile's K", STREAMING_WARPS, 1, 1, 32, NULL},
     {"split", "blocks of a cluster that share it further", STREAMING_SPLIT, 1, 1, 8, NULL},
     BSM_ISA_PARAM(STREAMING_ISA),
@@ -25,17 +26,25 @@ static const bsm_param *const params[] = {&each[0], &each[1], &each[2], &each[3]
 
 // ---- Resolving
 
-static int sums_pitch(const int tile[2]) { return tile[1] + 4; } // which puts a warp's stores in different banks
+int bsm_streaming_part_rows(const bsm_kernel *kernel) {
+    const int rows = kernel->config.values[STREAMING_TILE][1];
+    return BSM_MIN(kernel->problem.gate == BSM_GATE_HALVES ? rows / 2 : rows, BSM_STRIP_ROWS);
+}
+
+static int sums_pitch(const bsm_kernel *kernel) {
+    return bsm_streaming_part_rows(kernel) + 4;
+} // which puts a warp's stores in different banks
 
 static int warp_bytes(const bsm_kernel *kernel) {
     const int *tile = kernel->config.values[STREAMING_TILE];
     const int line = (int)bsm_bytes_of(bsm_format_of(kernel->problem.a)->element, BSM_PACKED_STEP_K);
-    return tile[0] * BSM_MAX(line, 4 * sums_pitch(tile));
+    return tile[0] * BSM_MAX(line, 4 * sums_pitch(kernel));
 }
 
 static int registers_needed(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
-    const int *tile = kernel->config.values[STREAMING_TILE], row_groups = tile[0] / 8, slabs = tile[1] / 16;
+    const int row_groups = bsm_streaming_value(kernel, STREAMING_TILE) / 8,
+              slabs = bsm_streaming_part_rows(kernel) / 16;
     const int codes = 2 * bsm_type_of(bsm_format_of(p->b)->element)->bits, scales = 3 + 3 * (int)p->zero_points;
     const bool promotes = bsm_promotion_interval(p) > 0;
     const int sums = promotes ? 8 * row_groups + 2 : 4 * row_groups;
@@ -43,7 +52,8 @@ static int registers_needed(const bsm_kernel *kernel) {
     const int group = bsm_format_of(p->b)->block_k;
     const bool shuffles_scales = group != BSM_WHOLE && group < BSM_PACKED_STEP_K;
     const int others = 28 + 8 * bsm_is_grouped(p) + 6 * (shuffles_scales && slabs < 4);
-    return (int)bsm_round_up(slabs * (codes + scales + sums) + of_a + others, 8);
+    const int epilogue = bsm_combines_columns(p) ? 64 + 4 * slabs * row_groups : 0;
+    return (int)bsm_round_up(BSM_MAX(slabs * (codes + scales + sums) + of_a + others, epilogue), 8);
 }
 
 int bsm_streaming_usual_evict(const bsm_kernel *kernel) {
@@ -56,7 +66,9 @@ static bsm_status resolve_schedule(bsm_kernel *kernel, const bsm_device *device)
     int *isa = kernel->config.values[STREAMING_ISA];
     BSM_TRY(bsm_settle_isa(isa, device));
     const bool has_clusters = *isa == BSM_ISA_SM90 && bsm_own_isa(device) == BSM_ISA_SM90;
-    const int warps = bsm_settle(kernel, STREAMING_WARPS, problem->batch_invariant ? 1 : 4);
+    const int parts = bsm_streaming_parts(kernel);
+    const int warps = bsm_settle(kernel, STREAMING_WARPS, parts * (problem->batch_invariant ? 1 : 4));
+    if (warps % parts) return BSM_REFUSE("%d warps cannot share the %d parts of this tile", warps, parts);
     kernel->threads = 32 * warps;
     kernel->cluster_size = bsm_settle(kernel, STREAMING_SPLIT, 1);
     const int pdl = bsm_settle(kernel, STREAMING_PDL, has_clusters ? STREAMING_PDL_EARLY : STREAMING_PDL_OFF);
@@ -67,8 +79,8 @@ static bsm_status resolve_schedule(bsm_kernel *kernel, const bsm_device *device)
         return BSM_REFUSE("a cluster of %d blocks exceeds sm_limit", kernel->cluster_size);
     if (problem->batch_invariant && (bsm_has_own_families(device) || *isa != bsm_own_isa(device)))
         return BSM_REFUSE("batch_invariant needs the bits of this card's usual family and isa");
-    if (problem->batch_invariant && warps * kernel->cluster_size > 1)
-        return BSM_REFUSE("batch_invariant allows only one warp, and no split");
+    if (problem->batch_invariant && warps * kernel->cluster_size > parts)
+        return BSM_REFUSE("batch_invariant allows only one warp for each part, and no split");
     return BSM_OK;
 }
 
@@ -76,8 +88,12 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     const int *tile = kernel->config.values[STREAMING_TILE];
     if (!bsm_is_packed(&kernel->problem)) return BSM_REFUSE("streaming needs b_layout=packed");
     if (tile[0] == BSM_AUTO) return BSM_REFUSE("a config needs a tile");
-    if (tile[0] % 8 || tile[1] < 16 || !bsm_is_power_of_two(tile[1]))
-        return BSM_REFUSE("tile %dx%d: its M must be a multiple of 8, and its N 16, 32 or 64", tile[0], tile[1]);
+    const int narrowest = kernel->problem.gate == BSM_GATE_HALVES ? 32 : 16,
+              widest = 128 * bsm_sums_per_output(&kernel->problem);
+    if (tile[0] % 8 || tile[0] > 64 || tile[1] < narrowest || tile[1] > widest || !bsm_is_power_of_two(tile[1]))
+        return BSM_REFUSE("tile %dx%d: its M must be a multiple of 8 up to 64, and its N a power of two from %d to %d",
+                          tile[0], tile[1], narrowest, widest);
+    BSM_TRY(bsm_check_tile_unit(&kernel->problem, tile[1]));
     if (kernel->problem.alignment % tile[0])
         return BSM_REFUSE("%d rows of A could straddle two groups that start on multiples of %d", tile[0],
                           kernel->problem.alignment);
@@ -116,8 +132,7 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "\n// The problem. Pairs are for A and B.\n");
     bsm_write_names(source, "Type TYPE", bsm_type_name(a.element), bsm_type_name(b.element));
     bsm_write_bools(source, "K_MAJOR", (bool[]){true, true});
-    bsm_write_block_scales(p, source);
-    bsm_write_bool(source, "D_IS_ALIGNED", !p->unaligned_d);
+    bsm_write_block_scales(p, tile, source);
     bsm_write_bool(source, "CONSTANT_B", p->constant_b);
     bsm_write_grouping(p, source);
     bsm_write_epilogue(p, (bsm_scaling[]){bsm_epilogue_scaling(p, BSM_SIDE_A), bsm_epilogue_scaling(p, BSM_SIDE_B)},
@@ -125,12 +140,13 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
 
     bsm_buffer_add(source, "\n// The config\n");
     bsm_write_ints(source, "TILE", tile);
+    bsm_write_int(source, "PART_ROWS", bsm_streaming_part_rows(kernel));
     bsm_write_int(source, "WARPS", kernel->threads / 32);
     bsm_write_int(source, "SPLIT", kernel->cluster_size);
     bsm_write_int(source, "BLOCKS_PER_SM", kernel->blocks_per_sm);
     bsm_write_bool(source, "HAS_FP8_MMA", isa == BSM_ISA_SM89);
     bsm_write_int(source, "WARP_BYTES", warp_bytes(kernel));
-    bsm_write_int(source, "SUMS_PITCH", sums_pitch(tile));
+    bsm_write_int(source, "SUMS_PITCH", sums_pitch(kernel));
     bsm_write_decoder(p, source);
     bsm_write_include(source, kernel->cluster_size > 1 ? "streaming/split_k.cuh" : "streaming/reduction.cuh");
     bsm_buffer_add(source, "using Reduction = %sReduction;\n", kernel->cluster_size > 1 ? "Cluster" : "Block");

@@ -24,6 +24,13 @@ static inline int bsm_streaming_value(const bsm_kernel *kernel, bsm_streaming_sl
     return kernel->config.values[slot][0];
 }
 
+// The rows of B that one warp takes.
+int bsm_streaming_part_rows(const bsm_kernel *kernel);
+
+static inline int bsm_streaming_parts(const bsm_kernel *kernel) {
+    return kernel->config.values[STREAMING_TILE][1] / bsm_streaming_part_rows(kernel);
+}
+
 void bsm_streaming_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
 bool bsm_streaming_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *device);

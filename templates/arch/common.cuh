@@ -63,6 +63,11 @@ template <int BYTES> DEVICE u32 load_shared_bytes(u32 from) {
 
 DEVICE void store_shared(u32 to, float v) { asm volatile("st.shared.f32 [%0], %1;" ::"r"(to), "f"(v) : "memory"); }
 
+template <int BYTES> DEVICE void store_shared_bytes(u32 to, u32 v) {
+    if constexpr (BYTES == 1) asm volatile("st.shared.u8 [%0], %1;" ::"r"(to), "r"(v) : "memory");
+    if constexpr (BYTES == 2) asm volatile("st.shared.u16 [%0], %1;" ::"r"(to), "r"(v) : "memory");
+}
+
 DEVICE void store_shared4(u32 to, const u32 (&v)[4]) {
     asm volatile("st.shared.v4.b32 [%0], {%1, %2, %3, %4};" ::"r"(to), "r"(v[0]), "r"(v[1]), "r"(v[2]), "r"(v[3])
                  : "memory");

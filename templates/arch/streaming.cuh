@@ -1,4 +1,4 @@
-// The instructions that only the conversions use.
+// The instructions of the conversions, which a fused epilogue shares.
 #ifndef BSM_ARCH_STREAMING_CUH
 #define BSM_ARCH_STREAMING_CUH
 
@@ -82,6 +82,12 @@ DEVICE u16 pack_e5m2(float low, float high) {
 // Within one unit in the last place. Subnormals count as zero, going in and coming out.
 DEVICE float rough_reciprocal(float x) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// Likewise, within two units.
+DEVICE float rough_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
     return x;
 }
 

@@ -23,6 +23,7 @@ typedef struct {
     int release_early;
     float epsilon;
     bsm_view norm_weight, residual, new_residual;
+    bsm_clamp clamp;
 } bsm_convert_args;
 
 #endif

@@ -8,14 +8,14 @@ DEVICE float value_of(u32 scale, float global_factor) {
     return __uint_as_float(scale);
 }
 
-DEVICE Vector<WIDE_TYPE> decode(const Vector<CODE_TYPE> &codes, float scale) {
-    Vector<WIDE_TYPE> x;
+DEVICE Vector<UNQUANTIZED_TYPE> decode(const Vector<CODE_TYPE> &codes, float scale) {
+    Vector<UNQUANTIZED_TYPE> x;
 #pragma unroll
     for (int w = 0; w < x.WORDS; w++) {
-        if constexpr (WIDE_TYPE == FP32)
+        if constexpr (UNQUANTIZED_TYPE == FP32)
             x.words[w] = __float_as_uint(codes[w] * scale);
         else
-            x.words[w] = pack<WIDE_TYPE>(codes[2 * w] * scale, codes[2 * w + 1] * scale);
+            x.words[w] = pack<UNQUANTIZED_TYPE>(codes[2 * w] * scale, codes[2 * w + 1] * scale);
     }
     return x;
 }

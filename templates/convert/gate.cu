@@ -2,6 +2,8 @@
 #include "convert/prologue.cuh"
 #include "convert/quantize_kernels.cuh"
 
+constexpr bool IS_INTERLEAVED = GATE == INTERLEAVED;
+
 DEVICE void prefetch_parameters(const bsm_convert_args &, Place) {}
 
 DEVICE void load(Tile &tile, const bsm_convert_args &args, Place first) {
@@ -17,8 +19,8 @@ DEVICE void load(Tile &tile, const bsm_convert_args &args, Place first) {
     for (int r = 0; r < VECTORS; r++) {
         const auto nth = [&](int i) { return pairs[r][i / VECTOR_SIZE][i % VECTOR_SIZE]; };
         tile[r] = rounded([&](int i) {
-            return __fmul_rn(activate(nth(IS_INTERLEAVED ? 2 * i : i)),
-                             nth(IS_INTERLEAVED ? 2 * i + 1 : VECTOR_SIZE + i));
+            return gated(nth(IS_INTERLEAVED ? 2 * i : i), nth(IS_INTERLEAVED ? 2 * i + 1 : VECTOR_SIZE + i),
+                         args.clamp);
         });
     }
 }

@@ -4,8 +4,8 @@
 
 #include "convert/tiles.cuh"
 
-using WideVector = Vector<WIDE_TYPE>;
-static_assert(BITS_OF<WIDE_TYPE> == 16 && VECTOR_SIZE == 8 && A_ALIGNED && WHOLE_VECTORS);
+using WideVector = Vector<UNQUANTIZED_TYPE>;
+static_assert(BITS_OF<UNQUANTIZED_TYPE> == 16 && VECTOR_SIZE == 8 && A_ALIGNED && WHOLE_VECTORS);
 
 // The vector of value(0), value(1) and so on.
 template <class Value> DEVICE WideVector rounded(Value value) {
@@ -13,7 +13,7 @@ template <class Value> DEVICE WideVector rounded(Value value) {
 #pragma unroll
     for (int w = 0; w < WideVector::WORDS; w++) {
         const float low = value(2 * w), high = value(2 * w + 1);
-        result.words[w] = WIDE_TYPE == BF16 ? pack_bf16(low, high) : pack_fp16(low, high);
+        result.words[w] = UNQUANTIZED_TYPE == BF16 ? pack_bf16(low, high) : pack_fp16(low, high);
     }
     return result;
 }

@@ -10,7 +10,7 @@ constexpr u32 UNKNOWN = 1u << 31; // above every amax
 
 // A block's tiles, in turns. Each thread copies its own vectors to a pipeline of STAGES, so none waits for another.
 class Share {
-    static constexpr int UNITS = Vector<WIDE_TYPE>::WORDS / 4; // of 16 bytes
+    static constexpr int UNITS = Vector<UNQUANTIZED_TYPE>::WORDS / 4; // of 16 bytes
 
     const bsm_convert_args &args;
 
@@ -25,7 +25,7 @@ class Share {
 #pragma unroll
             for (int r = 0; r < VECTORS; r++) {
                 const Place at = place_of(turn).of_vector(r);
-                const uint4 *from = reinterpret_cast<uint4 *>(Vector<WIDE_TYPE>::address(args.a, at));
+                const uint4 *from = reinterpret_cast<uint4 *>(Vector<UNQUANTIZED_TYPE>::address(args.a, at));
 #pragma unroll
                 for (int u = 0; u < UNITS; u++)
                     copy_unit_async(unit_at(turn, r, u), from + u, is_inside(args, at), policy);
@@ -46,7 +46,7 @@ class Share {
 #pragma unroll
         for (int r = 0; r < VECTORS; r++)
             if (const Place at = place_of(turn).of_vector(r); is_inside(args, at))
-                prefetch_into_l2(Vector<WIDE_TYPE>::address(args.a, at));
+                prefetch_into_l2(Vector<UNQUANTIZED_TYPE>::address(args.a, at));
     }
 
     // L2 need not keep the tiles that stay in shared memory. On a long stream, that hint would slow the others.

@@ -3,10 +3,9 @@
 #define BSM_CONVERT_QUANTIZE_TILE_CUH
 
 #include "convert/tiles.cuh"
-#include "formats/quantization.cuh"
 
-constexpr bool MICROSCALED = SCALE_TYPE != FP32;
-constexpr bool TWO_PASSES = !STATIC_SCALE && (BLOCK_ROWS == 0 || SCALE_TYPE == E4M3);
+constexpr bool QUANTIZES = CODE_TYPE != UNQUANTIZED_TYPE, MICROSCALED = SCALE_TYPE != FP32;
+constexpr bool TWO_PASSES = QUANTIZES && !STATIC_SCALE && (BLOCK_ROWS == 0 || SCALE_TYPE == E4M3);
 
 // plain_input.cuh, norm.cu and gate.cu each define these. The first runs before the previous kernel has ended.
 DEVICE void prefetch_parameters(const bsm_convert_args &args, Place first);
@@ -14,18 +13,18 @@ DEVICE void load(Tile &tile, const bsm_convert_args &args, Place first);
 
 // ---- Amaxes, as the bits of an fp32 magnitude, which integers order rightly
 
-template <int COUNT, bool NAN_WINS> DEVICE u32 amax_of(const Vector<WIDE_TYPE> *vectors) {
+template <int COUNT, bool NAN_WINS> DEVICE u32 amax_of(const Vector<UNQUANTIZED_TYPE> *vectors) {
     const auto larger = [](u32 a, u32 b) {
-        if constexpr (WIDE_TYPE == BF16) return larger_bf16(a, b, NAN_WINS);
-        if constexpr (WIDE_TYPE == FP16) return larger_fp16(a, b, NAN_WINS);
+        if constexpr (UNQUANTIZED_TYPE == BF16) return larger_bf16(a, b, NAN_WINS);
+        if constexpr (UNQUANTIZED_TYPE == FP16) return larger_fp16(a, b, NAN_WINS);
         return __float_as_uint(larger_fp32(__uint_as_float(a), __uint_as_float(b), NAN_WINS));
     };
-    constexpr int WORDS = Vector<WIDE_TYPE>::WORDS;
-    Vector<WIDE_TYPE> amax = {NAN_WINS ? vectors->words[0] : 0};
+    constexpr int WORDS = Vector<UNQUANTIZED_TYPE>::WORDS;
+    Vector<UNQUANTIZED_TYPE> amax = {NAN_WINS ? vectors->words[0] : 0};
 #pragma unroll
     for (int w = NAN_WINS; w < COUNT * WORDS; w++)
         amax.words[0] = larger(amax.words[0], vectors[w / WORDS].words[w % WORDS]);
-    if constexpr (WIDE_TYPE != FP32) amax.words[0] = larger(amax.words[0], amax.words[0] >> 16);
+    if constexpr (UNQUANTIZED_TYPE != FP32) amax.words[0] = larger(amax.words[0], amax.words[0] >> 16);
     return __float_as_uint(amax[0]) & 0x7FFFFFFF;
 }
 
@@ -69,7 +68,7 @@ DEVICE auto scale_of_tensor(const bsm_convert_args &args, float amax) {
             TWO_PASSES ? GlobalScale::of_amax(amax) : GlobalScale::of_scale(args.tensor_scale ? *args.tensor_scale : 1);
         if (writes) *args.tensor_scale = INVERSE_GLOBAL ? global.inverse : global.factor;
         return global;
-    } else if constexpr (BLOCK_ROWS == 0) {
+    } else if constexpr (QUANTIZES && BLOCK_ROWS == 0) {
         const Fp32Scale scale =
             TWO_PASSES ? Fp32Scale::of_amax(amax) : Fp32Scale::of_scale(fmaxf(*args.tensor_scale, FP32_MIN));
         if (writes) *args.tensor_scale = __uint_as_float(scale.stored);
@@ -83,14 +82,7 @@ DEVICE auto scale_of_tensor(const bsm_convert_args &args, float amax) {
 template <int SHARERS, class TensorScale>
 DEVICE auto scale_of_block(const bsm_convert_args &args, Place at, u32 own_amax, TensorScale tensor_scale) {
     const float amax = __uint_as_float(amax_among<SHARERS>(own_amax));
-    const auto scale = [&] {
-        if constexpr (SCALE_TYPE == E4M3)
-            return nvfp4_scale_of(amax, tensor_scale);
-        else if constexpr (SCALE_TYPE == E8M0)
-            return mx_scale_of(amax);
-        else
-            return Fp32Scale::of_amax(amax);
-    }();
+    const auto scale = scale_of_amax(amax, tensor_scale);
     const Place block = block_of(at.stored<D_SHUFFLED>());
     StoredScale *to = scale_at<D_SCALE_LAYOUT>(args.d_scales, block.row, block.column);
     if (threadIdx.x % SHARERS == 0 && block.row < args.scale_rows && block.column < args.scale_columns)
@@ -100,22 +92,17 @@ DEVICE auto scale_of_block(const bsm_convert_args &args, Place at, u32 own_amax,
 
 // ---- Tiles
 
-template <class Scale> DEVICE Vector<CODE_TYPE> encode(const Vector<WIDE_TYPE> &x, const Scale &scale) {
+template <class Scale> DEVICE Vector<CODE_TYPE> encode(const Vector<UNQUANTIZED_TYPE> &x, const Scale &scale) {
     Vector<CODE_TYPE> codes = {};
 #pragma unroll
     for (int w = 0; w < codes.WORDS; w++) {
         u32 &word = codes.words[w];
         if constexpr (CODE_TYPE == E2M1) {
 #pragma unroll
-            for (int i = 8 * w + 7; i >= 8 * w; i--)
-                word = __funnelshift_l(__float_as_uint(x[i]), word, 1) * 8 + e2m1_magnitude(scale.apply(x[i]));
-            if (scale.stored == (SCALE_TYPE == E8M0 ? 0xFF : 0x7F)) word = 0; // the sign of a NaN means nothing
+            for (int i = 8 * w + 7; i >= 8 * w; i--) word = append_e2m1(word, scale, x[i]);
+            if (is_nan(scale)) word = 0;
         } else {
-            const auto pair = [&](int i) -> u32 {
-                const float low = scale.apply(x[i]), high = scale.apply(x[i + 1]);
-                return CODE_TYPE == E4M3 ? pack_e4m3(low, high) : pack_e5m2(low, high);
-            };
-            word = pair(4 * w) | pair(4 * w + 2) << 16;
+            word = encode_pair(scale, x[4 * w], x[4 * w + 1]) | encode_pair(scale, x[4 * w + 2], x[4 * w + 3]) << 16;
         }
     }
     return codes;
@@ -147,7 +134,10 @@ DEVICE void quantize_long_rows(Tile &tile, const bsm_convert_args &args, Place f
 
 template <class TensorScale>
 DEVICE void quantize_tile(Tile &tile, const bsm_convert_args &args, Place first, TensorScale tensor_scale) {
-    if constexpr (BLOCK_ROWS == 0) {
+    if constexpr (!QUANTIZES) {
+#pragma unroll
+        for (int r = 0; r < VECTORS; r++) tile[r].store(args, first.of_vector(r));
+    } else if constexpr (BLOCK_ROWS == 0) {
         store(tile, args, first, tensor_scale);
     } else if constexpr (LONG_ROWS) {
         quantize_long_rows(tile, args, first);

@@ -6,10 +6,11 @@
 #include "arch/sm90.cuh"
 #include "arch/streaming.cuh"
 #include "convert/args.h"
-#include "formats/scale_layouts.cuh"
-#include "roundings.cuh"
+#include "types.cuh"
 
 #include "prelude.cuh"
+
+#include "formats/quantization.cuh"
 
 constexpr int VECTORS = TILE_ROWS * TILE_COLUMNS / VECTOR_SIZE / THREADS;
 
@@ -39,20 +40,6 @@ DEVICE bool is_inside(const bsm_convert_args &args, Place at) { return at.row < 
 DEVICE void follow_previous_kernel(const bsm_convert_args &args) {
     wait_for_previous_kernel();
     if (args.release_early) let_next_kernel_start();
-}
-
-template <int BITS> struct Unsigned { using Type = u8; };
-template <> struct Unsigned<16> { using Type = u16; };
-template <> struct Unsigned<32> { using Type = u32; };
-
-// ---- Scales
-
-using StoredScale = Unsigned<BITS_OF<SCALE_TYPE>>::Type;
-
-template <Layout LAYOUT> DEVICE StoredScale *scale_at(const bsm_view &scales, u32 row, u32 column) {
-    StoredScale *first = static_cast<StoredScale *>(scales.data);
-    if constexpr (SCALE_TYPE == FP32) return first + row * scales.row_stride + column * scales.column_stride;
-    return first + first_scale_of<LAYOUT>(row, scales.row_stride) + scale_past_first<LAYOUT>(column);
 }
 
 // A block's side of 0 spans the whole matrix.
@@ -121,6 +108,6 @@ template <Type TYPE> struct Vector {
     }
 };
 
-using Tile = Vector<WIDE_TYPE>[VECTORS];
+using Tile = Vector<UNQUANTIZED_TYPE>[VECTORS];
 
 #endif

@@ -4,6 +4,8 @@
 #define BSM_FORMATS_QUANTIZATION_CUH
 
 #include "arch/streaming.cuh"
+#include "args.h"
+#include "formats/scale_layouts.cuh"
 #include "prelude.cuh"
 
 constexpr float CODE_MAX = CODE_TYPE == E4M3 ? 448 : CODE_TYPE == E5M2 ? 57344 : 6;
@@ -42,7 +44,7 @@ struct Fp32Scale {
                            : ROUNDING == INDUCTOR ? 1e-12f
                                                   : CODE_MAX * FP32_MIN);
         if constexpr (ROUNDING == INDUCTOR) {
-            const float multiplier = fminf(1 / amax * CODE_MAX, WIDE_TYPE == FP16 ? 65504 : FP32_MAX);
+            const float multiplier = fminf(1 / amax * CODE_MAX, UNQUANTIZED_TYPE == FP16 ? 65504 : FP32_MAX);
             return {__float_as_uint(1 / multiplier), multiplier};
         }
         float scale = ROUNDING == SGLANG || ROUNDING == DEEPGEMM ? amax * (1 / CODE_MAX) : amax / CODE_MAX;
@@ -111,6 +113,25 @@ DEVICE Microscale nvfp4_scale_of(float amax, GlobalScale global) {
     return {code, code ? rough_reciprocal(scale * rough_reciprocal(global.inverse)) : 0};
 }
 
+// ---- A block's scale, in any format
+
+template <class TensorScale> DEVICE auto scale_of_amax(float amax, TensorScale tensor_scale) {
+    if constexpr (SCALE_TYPE == E4M3)
+        return nvfp4_scale_of(amax, tensor_scale);
+    else if constexpr (SCALE_TYPE == E8M0)
+        return mx_scale_of(amax);
+    else
+        return Fp32Scale::of_amax(amax);
+}
+
+using StoredScale = Unsigned<BITS_OF<SCALE_TYPE>>::Type;
+
+template <Layout LAYOUT> DEVICE StoredScale *scale_at(const bsm_view &scales, u32 row, u32 column) {
+    StoredScale *first = static_cast<StoredScale *>(scales.data);
+    if constexpr (SCALE_TYPE == FP32) return first + row * scales.row_stride + column * scales.column_stride;
+    return first + first_scale_of<LAYOUT>(row, scales.row_stride) + scale_past_first<LAYOUT>(column);
+}
+
 // ---- Codes
 
 // Hopper cannot convert to e2m1. Its codes rise by 2, 1 and 1/2 a unit between 0, 2, 4 and 6, so each stretch is one
@@ -121,6 +142,23 @@ DEVICE u32 e2m1_magnitude(float value) {
     float code = __fmul_rn(__saturatef(x * 0.5f), 4 * 0x1p-149f);
     code = fmaf(__saturatef(fmaf(x, 0.5f, -1)), 2 * 0x1p-149f, code);
     return __float_as_uint(fmaf(__saturatef(fmaf(x, 0.5f, -2)), 0x1p-149f, code));
+}
+
+// Shifts a value's code into the low end of a word of e2m1.
+template <class Scale> DEVICE u32 append_e2m1(u32 word, const Scale &scale, float value) {
+    return __funnelshift_l(__float_as_uint(value), word, 1) * 8 + e2m1_magnitude(scale.apply(value));
+}
+
+// Under a scale that is NaN, the signs of e2m1 mean nothing and are left out.
+template <class Scale> DEVICE bool is_nan(const Scale &scale) {
+    return scale.stored == (SCALE_TYPE == E8M0 ? 0xFF : 0x7F);
+}
+
+template <class Scale> DEVICE u32 encode_pair(const Scale &scale, float first, float second) {
+    if constexpr (CODE_TYPE == E2M1)
+        return is_nan(scale) ? 0 : append_e2m1(append_e2m1(0, scale, second), scale, first);
+    const float low = scale.apply(first), high = scale.apply(second);
+    return CODE_TYPE == E4M3 ? pack_e4m3(low, high) : pack_e5m2(low, high);
 }
 
 #endif

@@ -52,19 +52,39 @@ typedef struct {
     float value, slack;
 } bsm_expected;
 
+// A limit of 0 stands for no clamp.
+typedef struct {
+    double limit, alpha, beta;
+} bsm_reference_clamp;
+
 typedef struct {
     bsm_reference_operand operands[2];
-    bsm_array global_scale, c; // each unused if its data is null
+    bsm_array global_scale, bias; // each unused if its data is null
     long long first_group, groups;
     long long first[3], end[3]; // the box within M, N and K that each of these groups multiplies
     long long expected_group_stride;
     bsm_expected *expected;
     long long first_row; // of `expected`
     float alpha, beta;
-    int activation, c_is_residual; // a residual is added after the activation, and a bias before
-    float slack_per_norm;          // times the root of the sum of the squared products
-    float slack_per_value;         // times the sum itself
+    float slack_per_norm;  // times the root of the sum of the squared products
+    float slack_per_value; // times the sum itself
 } bsm_reference_args;
+
+// What is expected of D's rows from `first_row` on. With a gate, an output takes its gate's place among the sums.
+typedef struct {
+    bsm_expected *sums;
+    long long groups, first_row, rows, columns; // of D
+    int gate;
+} bsm_expected_outputs;
+
+// The epilogue's steps after the bias.
+typedef struct {
+    bsm_expected_outputs outputs;
+    bsm_array residual; // unused if its data is null
+    float residual_factor;
+    int activation;
+    bsm_reference_clamp clamp;
+} bsm_later_steps_args;
 
 typedef struct {
     unsigned long long wrong, first_wrong; // outputs, and the first one's number in row-major order
@@ -76,8 +96,7 @@ typedef struct {
     bsm_array d;
     long long guard_bytes, span_bytes; // before D, and from there to the end of the guard behind it
     const void *past_workspace;        // a guard, or null
-    const bsm_expected *expected;
-    long long first_row;
+    bsm_expected_outputs expected;
     float rounding, tiniest; // the output type's relative and absolute error
     bsm_mismatches *mismatches;
 } bsm_compare_args;
@@ -99,8 +118,15 @@ typedef struct {
     bsm_array a, norm_weight, residual, new_residual; // the last is an image
     bsm_array found_d, found_scales;
     double epsilon;
+    bsm_reference_clamp clamp;
     int has_norm, is_gemma, is_interleaved, activation;
 } bsm_prologue_reference_args;
+
+typedef struct {
+    bsm_conversion_reference_args quantizer; // it has no A
+    bsm_expected_outputs expected;
+    bsm_array found_d, found_scales;
+} bsm_quantized_product_args;
 
 typedef struct {
     const unsigned *found, *expected; // null expects the poison

@@ -102,6 +102,7 @@ DEVICE Quantized by_nvfp4_scale(const Args &args, float x, float a) {
 }
 
 DEVICE Quantized quantized(const Args &args, float x, float a) {
+    if (encoding_of(args.d.type).bits == 16) return {0, x};
     const float most = value_of(encoding_of(args.d.type).largest, args.d.type);
     return args.d_scales.type == FP32   ? by_fp32_scale(args, x, a, most)
            : args.d_scales.type == E8M0 ? by_mx_scale(args, x, a, most)
@@ -174,6 +175,7 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void expect_int4(co
 }
 
 #include "harness/prologue.cuh"
+#include "harness/quantized_product.cuh"
 
 extern "C" __global__
 __launch_bounds__(BSM_HARNESS_THREADS) void expect_dequantized(const __grid_constant__ Args args) {

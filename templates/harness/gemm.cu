@@ -57,16 +57,9 @@ struct ReferenceTiles {
 };
 static_assert(sizeof(ReferenceTiles) == BSM_REFERENCE_SHARED_BYTES && SPREAD * SPREAD == BSM_HARNESS_THREADS);
 
-// Not inlined, since each thread has 16 outputs and the activations in float64 are long.
-__device__ __attribute__((noinline)) bsm_expected finish(int activation, bsm_expected sum, float residual) {
-    const bsm_expected x = activation ? activated(activation, sum) : sum;
-    const float rounding = residual != 0 ? 0x1p-22f * (fabsf(residual) + fabsf(x.value)) : 0;
-    return {x.value + residual, x.slack + rounding};
-}
-
 // One block for each 64x64 outputs.
-extern "C" __global__
-__launch_bounds__(BSM_HARNESS_THREADS) void reference(const __grid_constant__ bsm_reference_args args) {
+extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
+                                        2) void reference(const __grid_constant__ bsm_reference_args args) {
     ReferenceTiles &tiles = *reinterpret_cast<ReferenceTiles *>(shared_memory());
     const i64 down = (args.end[0] - args.first[0] + TILE - 1) / TILE;
     const i64 across = (args.end[1] - args.first[1] + TILE - 1) / TILE;
@@ -107,14 +100,28 @@ __launch_bounds__(BSM_HARNESS_THREADS) void reference(const __grid_constant__ bs
         const i64 m = first[0] + y + i * SPREAD, n = first[1] + x + j * SPREAD;
         if (m >= args.end[0] || n >= args.end[1]) continue;
         const float alpha = args.global_scale.data ? read(args.global_scale, group, n, 0) : args.alpha;
-        const float addend = args.c.data ? args.beta * read(args.c, group, m, n) : 0;
+        const float bias = args.bias.data ? args.beta * read(args.bias, group, 0, n) : 0;
         const float slack =
             args.slack_per_norm * sqrtf(squares[i][j]) + args.slack_per_value * fabsf(float(sums[i][j]));
-        const float bias = args.c_is_residual ? 0 : addend;
-        args.expected[group * args.expected_group_stride + (m - args.first_row) * args.operands[1].values.rows + n] =
-            finish(args.activation, {float(alpha * sums[i][j] + bias), fabsf(alpha) * slack + 0x1p-22f * fabsf(bias)},
-                   addend - bias);
+        args.expected[group * args.expected_group_stride + (m - args.first_row) * args.operands[1].values.rows + n] = {
+            float(alpha * sums[i][j] + bias), fabsf(alpha) * slack + 0x1p-22f * fabsf(bias)};
     }
+}
+
+extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
+                                        1) void take_later_steps(const __grid_constant__ bsm_later_steps_args args) {
+    const bsm_expected_outputs &d = args.outputs;
+    for_each_element(d.groups, d.rows - d.first_row, d.columns, [&](i64 group, i64 row, i64 column) {
+        bsm_expected *sum = &expected_at(d, group, row, column), x = *sum;
+        if (has_mark(x, BSM_ANYTHING) || has_mark(x, BSM_POISON)) return;
+        if (d.gate)
+            x = gated(args.activation, args.clamp, x, sum[d.gate == INTERLEAVED ? 1 : d.columns]);
+        else if (args.activation)
+            x = activated(args.activation, x);
+        const float residual =
+            args.residual.data ? args.residual_factor * read(args.residual, group, d.first_row + row, column) : 0;
+        *sum = {x.value + residual, x.slack + (residual != 0 ? 0x1p-22f * (fabsf(residual) + fabsf(x.value)) : 0)};
+    });
 }
 
 DEVICE void count_stray(const bsm_compare_args &args, const void *data, i64 from, i64 to, i64 thread, i64 threads) {
@@ -135,17 +142,17 @@ DEVICE float error_of(u32 output, int type, float expected) {
 extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
                                         1) void compare(const __grid_constant__ bsm_compare_args args) {
     const bsm_array &d = args.d;
-    const i64 rows = d.rows - args.first_row, bytes = encoding_of(d.type).bits / 8;
+    const i64 rows = d.rows - args.expected.first_row, bytes = encoding_of(d.type).bits / 8;
     u64 wrong = 0, first_wrong = ~0ull;
     float worst = 0;
     for_each_element(d.groups, rows, d.columns, [&](i64 group, i64 row, i64 column) {
         const u64 number = (group * rows + row) * d.columns + column;
-        const bsm_expected expected = args.expected[number];
-        const i64 at = index_of(d, group, args.first_row + row, column) * bytes;
-        if (__float_as_uint(expected.slack) == BSM_ANYTHING * 0x01010101u) return;
-        if (__float_as_uint(expected.slack) == BSM_POISON * 0x01010101u)
-            return count_stray(args, d.data, at, at + bytes, 0, 1);
-        const float error = error_of(read_bits(d, group, args.first_row + row, column), d.type, expected.value);
+        const bsm_expected expected = expected_at(args.expected, group, row, column);
+        const i64 at = index_of(d, group, args.expected.first_row + row, column) * bytes;
+        if (has_mark(expected, BSM_ANYTHING)) return;
+        if (has_mark(expected, BSM_POISON)) return count_stray(args, d.data, at, at + bytes, 0, 1);
+        const float error =
+            error_of(read_bits(d, group, args.expected.first_row + row, column), d.type, expected.value);
         const float allowed = expected.slack + args.rounding * (fabsf(expected.value) + expected.slack) + args.tiniest;
         if (error <= allowed)
             worst = fmaxf(worst, error / allowed);

@@ -31,11 +31,14 @@ DEVICE Bounded normalized(const PrologueArgs &args, i64 row, i64 column, double 
     return {value, 0x1p-20 * fabs(value)};
 }
 
-DEVICE Bounded gated(const PrologueArgs &args, i64 row, i64 column) {
+DEVICE Bounded gated_input(const PrologueArgs &args, i64 row, i64 column) {
     const i64 first = args.is_interleaved ? 2 * column : column;
-    const double gate = value_at(args.a, row, first);
-    const double up = value_at(args.a, row, first + (args.is_interleaved ? 1 : args.a.columns / 2));
-    const double activated = exact_activation(args.activation, gate);
+    double gate = value_at(args.a, row, first),
+           up = value_at(args.a, row, first + (args.is_interleaved ? 1 : args.a.columns / 2));
+    const double limit = args.clamp.limit, alpha = limit ? args.clamp.alpha : 1;
+    if (limit && gate > limit) gate = limit;
+    if (limit) up = (up > limit ? limit : up < -limit ? -limit : up) + args.clamp.beta;
+    const double activated = exact_activation(args.activation, alpha * gate) / alpha;
     return {activated * up, 0x1p-20 * fmax(fabs(gate), fabs(activated)) * fabs(up)};
 }
 
@@ -47,7 +50,7 @@ __launch_bounds__(BSM_HARNESS_THREADS) void bound_input(const __grid_constant__ 
     double divisor = 0;
     for_each_element(1, args.a.rows, bounds->a.columns, [&](i64, i64 row, i64 column) {
         if (args.has_norm && row != known_row) divisor = root_mean_square(args, known_row = row);
-        const Bounded x = args.has_norm ? normalized(args, row, column, divisor) : gated(args, row, column);
+        const Bounded x = args.has_norm ? normalized(args, row, column, divisor) : gated_input(args, row, column);
         const double slack = x.slack < infinity() ? x.slack : 0;
         const u32 low = nearest(x.value - slack, type), high = nearest(x.value + slack, type);
         write_bits(bounds[0].a, 0, row, column, slack ? low : nearest(x.value, type));

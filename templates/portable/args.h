@@ -14,11 +14,12 @@ typedef struct {
     bsm_view scales[2]; // those that change along K
     bsm_view epilogue_scales[2];
     const int *routing;
-    bsm_view residual;
 
     // Of the streaming kernel
     unsigned long long weight_policy;
     int release_early; // let the next kernel start at once, not as blocks exit
+
+    bsm_epilogue_args epilogue;
 } bsm_portable_args;
 
 #endif

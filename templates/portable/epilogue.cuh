@@ -3,10 +3,12 @@
 #ifndef BSM_PORTABLE_EPILOGUE_CUH
 #define BSM_PORTABLE_EPILOGUE_CUH
 
-#include "portable/columns.cuh"
 #include "portable/operands.cuh"
+#include "portable/vectors.cuh"
 
-DEVICE u32 sum_at(u32 slice, u32 m, u32 n) { return shared_base() + 4 * ((slice * A::EXTENT + m) * SUMS_PITCH + n); }
+constexpr int SLICE_BYTES = 4 * A::EXTENT * SUMS_PITCH;
+
+DEVICE u32 sum_at(u32 slice, u32 m, u32 n) { return shared_base() + slice * SLICE_BYTES + 4 * (m * SUMS_PITCH + n); }
 
 DEVICE void share_sums(const Accumulator &sum) {
     __syncthreads();
@@ -18,22 +20,12 @@ DEVICE void share_sums(const Accumulator &sum) {
 }
 
 DEVICE void store_sums(const Args &args, const Tile &tile) {
-    constexpr int ACROSS = B::EXTENT / 4;
-    const u32 column = threadIdx.x % ACROSS * 4;
-    Columns columns(args, tile, column);
+    FourColumns columns(args, tile, Vectors{args, tile}, threadIdx.x % ROW_THREADS * 4);
     const int rows = min(A::EXTENT, tile.end_along(args, 0) - tile.first[0]);
 #pragma unroll 2
-    for (int row = threadIdx.x / ACROSS; row < rows; row += THREADS / ACROSS) {
-        const int m = tile.first[0] + row;
-        if (m < tile.begin_along(0)) continue;
-        float4 total = load_shared4(sum_at(0, row, column));
-#pragma unroll
-        for (int slice = 1; slice < SLICES; slice++) {
-            const float4 part = load_shared4(sum_at(slice, row, column));
-            total = {total.x + part.x, total.y + part.y, total.z + part.z, total.w + part.w};
-        }
-        columns.finish(m, total);
-    }
+    for (int row = threadIdx.x / ROW_THREADS; row < rows; row += THREADS / ROW_THREADS)
+        if (tile.first[0] + row >= tile.begin_along(0))
+            columns.finish(row, [&](int place) { return total_of<SLICES>(sum_at(0, row, place), SLICE_BYTES); });
     __syncthreads();
 }
 

@@ -27,8 +27,8 @@ template <class X> class Elements {
     static DEVICE void copy(const Args &args, const Tile &tile, int k, u32 stage) {
         const u32 line = threadIdx.x / X::UNITS, unit = threadIdx.x % X::UNITS;
         if (PASS > X::LINES && line >= X::LINES) return;
-        const int across = (X::IS_K_MAJOR ? tile.first[X::SIDE] : k) + line;
-        const int along = (X::IS_K_MAJOR ? k : tile.first[X::SIDE]) + unit * X::UNIT;
+        const int across = X::IS_K_MAJOR ? row_at<X::SIDE>(args, tile, line) : k + line;
+        const int along = X::IS_K_MAJOR ? k + unit * X::UNIT : row_at<X::SIDE>(args, tile, unit * X::UNIT);
         const bsm_view &matrix = args.operands[X::SIDE];
         const i64 pitch = bytes_of(X::IS_K_MAJOR ? matrix.row_stride : matrix.column_stride);
         const u8 *from = static_cast<const u8 *>(matrix.data) + bytes_of(tile.group * matrix.group_stride) +
@@ -41,8 +41,12 @@ template <class X> class Elements {
         const int lines = tile.end_along(args, ACROSS) - across;
 
         // The shuffle permutes a row's bits, so it can be taken of each term of a sum whose terms share none.
-        const auto source = [&](int below) { return from + X::stored_row(below) * pitch; };
-        const auto count = [&](int below) { return below >= first_line && below < lines ? end : 0; };
+        const auto gap = [&](int below) { // between the gates and the ups, if that lies before a later line
+            return X::IS_K_MAJOR && IS_IN_HALVES<X::SIDE> ? row_at<X::SIDE>(args, tile, line + below) - across - below
+                                                          : 0;
+        };
+        const auto source = [&](int below) { return from + (i64(X::stored_row(below)) + gap(below)) * pitch; };
+        const auto count = [&](int below) { return below >= first_line && below + gap(below) < lines ? end : 0; };
         const bool is_cut_short = X::BITS > 4 && end % X::UNIT; // the rest of it may lie past the allocation
         if (GATHER || begin > 0 || is_cut_short) {
 #pragma unroll 1
@@ -56,9 +60,9 @@ template <class X> class Elements {
     }
 };
 
-// fp32 scales, one for each block of rows and each step.
+// fp32 scales, one for each step and each granule: a range of rows that never straddles two blocks.
 template <class X> class BlockScales {
-    static constexpr int BLOCKS = (X::EXTENT + X::BLOCK_ROWS - 1) / X::BLOCK_ROWS, COUNT = BLOCKS * SLICES;
+    static constexpr int BLOCKS = X::EXTENT / X::GRANULE, COUNT = BLOCKS * SLICES;
 
   public:
     static DEVICE void copy(const Args &args, const Tile &tile, int k, u32 stage) {
@@ -67,7 +71,7 @@ template <class X> class BlockScales {
 #pragma unroll
         for (int pass = 0; pass < COUNT; pass += THREADS) {
             const u32 i = pass + threadIdx.x;
-            const u32 row = tile.first[X::SIDE] + i % BLOCKS * X::BLOCK_ROWS, step = u32(k) / STEP_K + i / BLOCKS;
+            const u32 row = row_at<X::SIDE>(args, tile, i % BLOCKS * X::GRANULE), step = u32(k) / STEP_K + i / BLOCKS;
             const bool exists = row < tile.end_along(args, X::SIDE) && step * STEP_K < args.sides[2];
             if (i < COUNT)
                 copy_async(stage + X::SCALES_AT + 4 * i,
@@ -76,7 +80,7 @@ template <class X> class BlockScales {
     }
 
     static DEVICE float read(u32 stage, u32 row) {
-        return load_shared(stage + X::SCALES_AT + 4 * (slice_of_warp() * BLOCKS + row / X::BLOCK_ROWS));
+        return load_shared(stage + X::SCALES_AT + 4 * (slice_of_warp() * BLOCKS + row / X::GRANULE));
     }
 };
 
@@ -88,7 +92,7 @@ template <class X> class Microscales {
     static DEVICE i64 start_of(const Args &args, const Tile &tile, u32 row) {
         const bsm_view &scales = args.scales[X::SIDE];
         return tile.group * scales.group_stride +
-               first_scale_of<X::SCALES_LAYOUT>(X::stored_row(tile.first[X::SIDE] + row), scales.row_stride);
+               first_scale_of<X::SCALES_LAYOUT>(X::stored_row(row_at<X::SIDE>(args, tile, row)), scales.row_stride);
     }
 
   public:
@@ -98,7 +102,7 @@ template <class X> class Microscales {
             const u32 row = i / WORDS, word = u32(k) / (4 * X::BLOCK_K) + i % WORDS;
             const i64 start = start_of(args, tile, row);
             const int skew = IS_LINEAR ? start & 3 : 0, left = u32(args.sides[2]) / X::BLOCK_K + skew - 4 * word;
-            const bool exists = tile.first[X::SIDE] + row < tile.end_along(args, X::SIDE);
+            const bool exists = row_at<X::SIDE>(args, tile, row) < tile.end_along(args, X::SIDE);
             const u8 *from = static_cast<const u8 *>(args.scales[X::SIDE].data) + start - skew +
                              i64(word) * SCALE_WORD_STRIDE<X::SCALES_LAYOUT>;
             if (IS_LINEAR && exists && left > 0 && left < 4)

@@ -16,8 +16,8 @@ class Promotion {
         for (int i = 0; i < 2 * A::ROW_GROUPS; i++)
             of_a[i / 2][i % 2] = BlockScales<A>::read(stage, Accumulator::m_of(i / 2, i % 2));
 #pragma unroll
-        for (int i = 0; i < B::ROW_GROUPS; i++) // a warp's rows never straddle two blocks of 128
-            of_b[i / 2][i % 2] = B::BLOCK_ROWS > 1 && i > 0
+        for (int i = 0; i < B::ROW_GROUPS; i++)
+            of_b[i / 2][i % 2] = B::GRANULE >= 8 * B::ROW_GROUPS && i > 0
                                      ? of_b[0][0]
                                      : BlockScales<B>::read(stage, Accumulator::n_of(i / 2, i % 2 * 2));
     }

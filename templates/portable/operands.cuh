@@ -13,6 +13,7 @@
 #include "portable/scheduler.cuh"
 
 constexpr int THREADS = 32 * WARPS[0] * WARPS[1] * SLICES;
+constexpr bool BLOCK_SCALED = HAS_BLOCK_SCALES[1];
 constexpr int K_BLOCKS = 4, K_BLOCK_SIZE = STEP_K / K_BLOCKS, STAGE_K = STEP_K * SLICES;
 
 template <int WHICH> struct Operand {
@@ -37,7 +38,8 @@ template <int WHICH> struct Operand {
     static constexpr Type SCALE = MICROSCALE[SIDE];
     static constexpr bool IS_MICROSCALED = SCALE != FP32;
     static constexpr Layout SCALES_LAYOUT = SCALE_LAYOUT[SIDE];
-    static constexpr int BLOCK_ROWS = SCALE_ROWS[SIDE], BLOCK_K = SCALE == E4M3 ? 16 : 32;
+    static constexpr int BLOCK_ROWS = SCALE_ROWS[SIDE], GRANULE = SCALE_GRANULE[SIDE],
+                         BLOCK_K = SCALE == E4M3 ? 16 : 32;
     static constexpr int SCALES_AT = STEP_SCALES_AT[SIDE];
     using Source = Chunk<ELEMENT, SCALE, WIDE_TYPE>;
 };

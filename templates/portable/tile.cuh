@@ -2,6 +2,7 @@
 #ifndef BSM_PORTABLE_TILE_CUH
 #define BSM_PORTABLE_TILE_CUH
 
+#include "epilogue/gate.cuh"
 #include "portable/args.h"
 #include "ragged.cuh"
 

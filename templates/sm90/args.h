@@ -66,7 +66,7 @@ typedef struct {
     bsm_view epilogue_scales[2];
     const int *routing;
     bsm_fallback *fallback;
-    bsm_view residual;
+    bsm_epilogue_args epilogue;
 } bsm_launch_args;
 
 #endif

@@ -11,27 +11,28 @@ template <class X> constexpr int SCALES_AT = STEP_SCALES_AT[X::SIDE]; // within 
 
 // ---- The producer
 
-// A lane's share of one operand's scales. Four-byte copies take any strides, but they and their arrivals get in the
-// way of wgmma's reads. So an aligned column of scales comes by TMA, and only lanes that may copy arrive.
-// Rows past the edge keep stale scales, which reach only outputs that are never stored.
+// A lane's share of one operand's scales, or of one half of them. Four-byte copies take any strides, but they and their
+// arrivals get in the way of wgmma's reads. So an aligned column of scales comes by TMA, and only lanes that may copy
+// arrive. Rows past the edge keep stale scales, which reach only outputs that are never stored.
 template <class X, bool ALIGNED> class ScaleStream {
-    static constexpr int BLOCK_ROWS = SCALE_ROWS[X::SIDE];
+    static constexpr int BLOCK_ROWS = SCALE_ROWS[X::SIDE], ROWS = IS_IN_HALVES<X::SIDE> ? TILE_OUTPUTS : X::EXTENT;
     static constexpr bool IN_BULK = IS_SCALED<X> && ALIGNED && BLOCK_ROWS == 1;
-    static constexpr int ROUNDS = IN_BULK ? 1 : (X::EXTENT / GRANULE<X> + 31) / 32;
+    static constexpr int ROUNDS = IN_BULK ? 1 : (ROWS / GRANULE<X> + 31) / 32;
     static_assert(ROUNDS == 1 || BLOCK_ROWS == 1, "later rounds are found by adding rows");
 
     const bsm_view &view;
+    const int place; // within the tile
     const float *next;
     int bulk_rows;
     int rows_left; // from this lane's first row on, which lies behind the bulk
 
   public:
-    DEVICE ScaleStream(const Args &args, const Tile &tile) : view(args.scales[X::SIDE]) {
-        const int rows = min(args.sides[X::SIDE] - tile.first[X::SIDE], X::EXTENT);
+    DEVICE ScaleStream(const Args &args, const Tile &tile, int place = 0) : view(args.scales[X::SIDE]), place(place) {
+        const int first = row_at<X::SIDE>(args, tile, place), rows = min(args.sides[X::SIDE] - first, ROWS);
         bulk_rows = IN_BULK ? max(rows, 0) & -4 : 0;
         const int own = bulk_rows + lane() * GRANULE<X>;
         next = static_cast<const float *>(view.data) + tile.group * view.group_stride +
-               u32(tile.first[X::SIDE] + own) / BLOCK_ROWS * view.row_stride + tile.first_step * view.column_stride;
+               u32(first + own) / BLOCK_ROWS * view.row_stride + tile.first_step * view.column_stride;
         rows_left = rows - own;
     }
 
@@ -39,7 +40,7 @@ template <class X, bool ALIGNED> class ScaleStream {
 
     DEVICE void copy_step(const Pipeline &stage) {
         if (!IS_SCALED<X>) return;
-        const u32 to = stage.metadata() + SCALES_AT<X>;
+        const u32 to = stage.metadata() + SCALES_AT<X> + 4 * place / GRANULE<X>;
         if (lane() == 0 && bulk_rows > 0) copy_bulk(to, next - bulk_rows, bulk_bytes(), stage.full());
 #pragma unroll
         for (int i = 0; i < 32 * ROUNDS; i += 32)
@@ -53,13 +54,15 @@ template <bool ALIGNED, class Scheduler> DEVICE void load_block_scales(const Arg
     wait_for_previous_kernel();
     for (; scheduler.has_tile; scheduler.advance()) {
         ScaleStream<A, ALIGNED> a(args, scheduler.tile);
-        ScaleStream<B, ALIGNED> b(args, scheduler.tile);
+        ScaleStream<B, ALIGNED> b(args, scheduler.tile), ups(args, scheduler.tile, TILE_OUTPUTS);
+        const u32 bulk_bytes = a.bulk_bytes() + b.bulk_bytes() + (GATE == HALVES ? ups.bulk_bytes() : 0);
 #pragma unroll 1
         for (int step = 0; step < scheduler.tile.steps && lane() < args.scale_lanes; step++, pipeline.advance()) {
             pipeline.wait_until_empty();
-            if (ALIGNED && lane() == 0) barrier_arrive_expecting(pipeline.full(), a.bulk_bytes() + b.bulk_bytes());
+            if (ALIGNED && lane() == 0) barrier_arrive_expecting(pipeline.full(), bulk_bytes);
             a.copy_step(pipeline);
             b.copy_step(pipeline);
+            if constexpr (GATE == HALVES) ups.copy_step(pipeline);
             barrier_arrive_after_copies(pipeline.full());
         }
     }
@@ -81,7 +84,7 @@ class StepScales {
         for (int block = 0; block < ROW_BLOCKS && IS_SCALED<Rows>; block++) {
             const u32 from = metadata + SCALES_AT<Rows> + (warp.own_row(block) + lane() / 4) / ROW_GRANULE * 4;
             rows[block][0] = load_shared(from);
-            rows[block][1] = ROW_GRANULE == 1 ? load_shared(from + 8 * 4) : rows[block][0];
+            rows[block][1] = ROW_GRANULE <= 8 ? load_shared(from + 8 / ROW_GRANULE * 4) : rows[block][0];
         }
 #pragma unroll
         for (int i = 0; i < COLUMN_COUNT && IS_SCALED<Columns>; i += COLUMN_GRANULE == 1 ? 2 : 4) {

@@ -1,12 +1,10 @@
 // Hopper's GEMM, on persistent blocks whose warps either produce or do math. The prelude includes the parts that this
-// kernel uses: one of mainloops/, one of groups/ and one of loaders/.
+// kernel uses: one of mainloops/, one of groups/, one of loaders/ and one of epilogues/.
 #include "prelude.cuh"
-#include "sm90/epilogue.cuh"
 #include "sm90/scheduler.cuh"
 
-// The prelude includes these two only where they are called.
+// The prelude includes this only where it is called.
 template <class Scheduler> __device__ void load_epilogue_vectors(const Args &args, Scheduler &scheduler);
-__device__ void reduce_split_k(const Args &args, Accumulator &sum, const MathWarp &warp);
 
 // One thread of each math warp calls this. A warp can initialise only one barrier at a time.
 DEVICE void init_barriers(const Args &args, int warp) {
@@ -18,6 +16,7 @@ DEVICE void init_barriers(const Args &args, int warp) {
         if (HAS_EPILOGUE_VECTORS) barrier_init(barrier_of(args, VECTORS_FULL, warp), 32);
         if (HAS_EPILOGUE_VECTORS) barrier_init(barrier_of(args, VECTORS_EMPTY, warp), CONSUMER_WARPS);
         Groups::init_barriers(args, warp);
+        Epilogue::init_barriers(args, warp);
         if (REDUCTION_IN_STAGES) barrier_init(barrier_of(args, REDUCTION_FREE), CONSUMER_WARPS * SPLIT);
         if (SPLIT > 1) barrier_init(barrier_of(args, REDUCTION_FULL), 1);
         Mainloop::init_barriers(args, warp);
@@ -62,11 +61,9 @@ DEVICE void consume(const Args &args, u32 math_warp) {
         groups.consume(args, tile, sum, pipeline, warp, [&] {
             if (CONSUMERS > 1 && lane() == 0) barrier_arrive(barrier_of(args, MATH_ORDER, 1 - warp.consumer));
         });
-        if constexpr (SPLIT > 1)
-            if (tile.is_split) reduce_split_k(args, sum, warp);
         epilogue.store(tile, sum);
     }
-    epilogue.wait_for_slots();
+    epilogue.wait_for_stores();
 }
 
 extern "C" __global__ __launch_bounds__(THREADS,
@@ -74,7 +71,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
     const int warp = warp_uniform(threadIdx.x / 32);
     if (warp == MATH_WARPS && elect_one()) {
         Loader::prefetch_maps(args);
-        if (STORE_SLOTS > 0) tma_prefetch_map(&args.d_map);
+        Epilogue::prefetch_map(args);
     }
     Scheduler scheduler(args); // of the producer warps
     if (warp < MATH_WARPS && elect_one()) init_barriers(args, warp);

@@ -6,7 +6,7 @@
 #define BSM_SM90_OPERANDS_CUH
 
 #include "arch/sm90.cuh"
-#include "prelude.cuh"
+#include "epilogue/gate.cuh"
 #include "sm90/args.h"
 
 using Args = bsm_launch_args;

@@ -17,6 +17,7 @@ struct Tile {
         return (RAGGED_DIM == DIM_K ? origin_of(begin) : 0) + (first_step + step) * X::STEP_K;
     }
 
+    DEVICE int begin_along(int dim) const { return GROUPING == OFFSETS && dim == RAGGED_DIM ? begin : 0; }
     DEVICE int end_along(const Args &args, int dim) const {
         return RAGGED && dim == RAGGED_DIM ? end : args.sides[dim];
     }

@@ -1,11 +1,13 @@
 // The GEMM for few rows and packed weights. Such a product takes as long as its weights take to arrive, so nothing
 // stands before the first load: no descriptor, no pipeline and no producer warp.
 //
-// Each warp takes whole steps of K for the whole tile. It loads a step's weights straight into registers, decodes them
-// there, and multiplies with mma.sync, in which they are the rows. Warps hide each other's latency, and meet only to
-// add up their sums.
-#include "portable/columns.cuh"
+// Each warp takes whole steps of K for the whole tile, or a part of it. It loads a step's weights straight into
+// registers, decodes them there, and multiplies with mma.sync, in which they are the rows. Warps hide each other's
+// latency, and meet only to add up their sums.
+#include "prelude.cuh"
+
 #include "portable/scheduler.cuh"
+#include "portable/vectors.cuh"
 #include "streaming/operands.cuh"
 #include "streaming/reduction.cuh"
 
@@ -82,19 +84,20 @@ DEVICE void share_sums(const Sums &sums, int rows) {
 
 extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) //
     void blocksmith_gemm(const __grid_constant__ Args args) {
-    const int first_step = blockIdx.x % SPLIT * WARPS + warp_uniform(warp()), k = args.sides[2];
+    const int first_step = blockIdx.x % SPLIT * PART_WARPS + u32(warp_uniform(warp())) / PARTS, k = args.sides[2];
     const auto exists = [&](int step, int half = 0) { return step * packed::STEP_K + half * packed::HALF_K < k; };
     if (GROUPING != UNGROUPED) wait_for_previous_kernel();
     Scheduler scheduler(args, SPLIT);
     Reduction reduction;
     for (Tile tile; scheduler.next(tile);) {
-        Weights weights(args, tile, first_step);
+        const Tile part = part_of(args, tile);
+        Weights weights(args, part, first_step);
         WeightStep held;
         const bool has_steps = exists(first_step);
         if (has_steps && CONSTANT_B) weights.fetch_next(held, exists(first_step, 1), true);
         if (has_steps && !CONSTANT_B && GROUPING == UNGROUPED) weights.prefetch(exists(first_step, 1));
         const int rows = min(TILE_M, tile.end_along(args, 0) - tile.first[0]);
-        if (own_row() < rows) Columns::prefetch(args, tile, tile.first[0] + own_row(), own_column());
+        if (own_row() < rows) Vectors{args, tile}.prefetch(own_row(), own_column());
         wait_for_previous_kernel();
         if (args.release_early) let_next_kernel_start();
         if (has_steps && !CONSTANT_B) weights.fetch_next(held, exists(first_step, 1), true);
@@ -104,7 +107,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) //
         Sums sums = {};
 #pragma unroll 1
         for (int step = first_step; exists(step);) {
-            const BlockScales block_scales(args, tile, step);
+            const BlockScales block_scales(args, part, step);
             wait_for_copies();
             __syncwarp();
             sum_step(sums, held, activations, block_scales, exists(step, 1));
@@ -114,9 +117,9 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) //
             weights.fetch_next(held, exists(step, 1), false);
             activations.start_copying_next();
         }
-        Columns columns(args, tile, own_column());
+        FourColumns columns(args, tile, Vectors{args, tile}, own_column());
         share_sums(sums, rows);
-        reduction.add_up(rows, [&](int row, float4 total) { columns.finish(tile.first[0] + row, total); });
+        reduction.add_up(rows, [&](int row, auto read) { columns.finish(row, read); });
         __syncthreads();
     }
 }

@@ -6,10 +6,20 @@
 #include "packed/decoders.cuh"
 #include "portable/tile.cuh"
 
-constexpr int THREADS = 32 * WARPS, TEAM = SPLIT * WARPS; // a team of warps takes turns at a tile's steps
-constexpr int ROW_GROUPS = TILE_M / 8, SLABS = TILE_N / packed::SLAB_ROWS; // an MMA takes one of each
+// A warp's rows of B lie in one strip, so a wider tile, or one in halves, has several parts. Each part has a team of
+// warps, which take turns at its steps.
+constexpr int PARTS = TILE_N / PART_ROWS, PART_WARPS = WARPS / PARTS, TEAM = SPLIT * PART_WARPS, THREADS = 32 * WARPS;
+constexpr int ROW_GROUPS = TILE_M / 8, SLABS = PART_ROWS / packed::SLAB_ROWS; // an MMA takes one of each
 
 DEVICE u32 warp() { return threadIdx.x / 32; }
+
+// A warp's part of a tile, as a tile of its own. One that lies past N is moved back, and its sums are never stored.
+DEVICE Tile part_of(const Args &args, Tile tile) {
+    if constexpr (PARTS > 1)
+        tile.first[1] =
+            min(row_at<1>(args, tile, warp_uniform(warp()) % PARTS * PART_ROWS), (args.sides[1] - 1) & -PART_ROWS);
+    return tile;
+}
 
 // A warp's own shared memory. It holds a step of A, and at last the warp's sums.
 DEVICE u32 buffer_of(u32 warp) { return shared_base() + warp * WARP_BYTES; }
@@ -29,7 +39,7 @@ class Weights {
     DEVICE Weights(const Args &args, const Tile &tile, int first_step) : policy(args.weight_policy) {
         const bsm_view &b = args.operands[1];
         const u32 row = tile.first[1],
-                  slab = TILE_N < packed::STRIP_ROWS ? row % packed::STRIP_ROWS / packed::SLAB_ROWS : 0;
+                  slab = PART_ROWS < packed::STRIP_ROWS ? row % packed::STRIP_ROWS / packed::SLAB_ROWS : 0;
         const u8 *strip =
             static_cast<const u8 *>(b.data) + tile.group * b.group_stride + row / packed::STRIP_ROWS * b.row_stride;
         const u8 *step = strip + packed::FIRST_STEP_AT + first_step * packed::STEP_BYTES;

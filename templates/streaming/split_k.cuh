@@ -12,8 +12,8 @@ class ClusterReduction {
 
     static DEVICE u32 rank() { return blockIdx.x % SPLIT; }
     static DEVICE u32 barrier() { return buffer_of(WARPS); }
-    static DEVICE u32 slot_of(u32 turn, u32 part) {
-        return barrier() + 16 + (turn * SPLIT + part) * ROW_BYTES + 4 * own_column();
+    static DEVICE u32 slot_of(u32 turn, u32 from, u32 place) {
+        return barrier() + 16 + (turn * SPLIT + from) * ROW_BYTES + 4 * place;
     }
 
   public:
@@ -31,16 +31,21 @@ class ClusterReduction {
         const int owned = (rows + SPLIT - 1 - rank()) / SPLIT;
         cluster_wait();
         if (threadIdx.x == 0) barrier_arrive_expecting(barrier(), owned * SPLIT * ROW_BYTES);
-        BlockReduction().add_up(rows, [](u32 row, float4 total) {
-            const u32 owner = row % SPLIT;
-            store_remote(in_block(slot_of(row / SPLIT, rank()), owner), total.x, total.y, total.z, total.w,
-                         in_block(barrier(), owner));
+        BlockReduction().add_up(rows, [](u32 row, auto read) {
+#pragma unroll
+            for (int i = 0; i < 4 * SUMS_PER_OUTPUT; i += 4) {
+                const u32 owner = row % SPLIT, place = place_of_sum(own_column(), i);
+                const float4 total = read(place);
+                store_remote(in_block(slot_of(row / SPLIT, rank(), place), owner), total.x, total.y, total.z, total.w,
+                             in_block(barrier(), owner));
+            }
         });
         barrier_wait_cluster(barrier(), phase);
         phase ^= 1;
 #pragma unroll 1
         for (int turn = own_row(); turn < owned; turn += ROWS_AT_ONCE)
-            finish(turn * SPLIT + rank(), total_of<SPLIT>(slot_of(turn, 0), ROW_BYTES));
+            finish(turn * SPLIT + rank(),
+                   [&](u32 place) { return total_of<SPLIT>(slot_of(turn, 0, place), ROW_BYTES); });
         __syncwarp();
         cluster_arrive();
     }

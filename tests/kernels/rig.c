@@ -1,6 +1,8 @@
 #include "rig.h"
 
+#include "compiler.h"
 #include "lookup.h"
+#include "search/emit.h"
 #include "search/isa.h"
 
 #include <ftw.h>
@@ -138,16 +140,36 @@ double expect_verified(bsm_workload *workload) {
     return check.worst;
 }
 
+void expect_fault_caught(const bsm_kernel *kernel, const char *honest, const char *planted, const char *verdict) {
+    char *source = NULL;
+    expect_ok(bsm_emit(kernel, &source));
+    char *changed = with_replacement(source, honest, planted);
+    bsm_cubin cubin;
+    bsm_launcher launcher;
+    bsm_check_result check;
+    bsm_workload workload = workload_of(&kernel->problem, (bsm_workload_options){0});
+    expect_ok(bsm_compile(changed, rig.device.arch, &cubin));
+    expect_ok(bsm_harness_load(&rig, kernel, &cubin, &launcher));
+    expect_ok(bsm_workload_check(&workload, &launcher, &check));
+    assert_false(check.right);
+    expect_in(check.why.text, verdict);
+    bsm_workload_destroy(&workload);
+    free(cubin.image);
+    free(changed);
+    free(source);
+}
+
 void *read_output(const bsm_workload *workload, size_t *bytes) {
     const bsm_workload_part *d = &workload->parts[BSM_D];
-    const size_t element = (size_t)bsm_bytes_of((bsm_type)d->array.type, 1);
-    const size_t rows = (size_t)(d->array.groups * d->array.rows), row_bytes = (size_t)d->array.columns * element;
+    const bsm_type type = (bsm_type)d->array.type;
+    const size_t rows = (size_t)(d->array.groups * d->array.rows),
+                 row_bytes = (size_t)bsm_bytes_of(type, d->array.columns);
     char *copy = malloc(d->set_bytes);
     if (!copy) give_up("out of memory");
     expect_ok(BSM_CU(MemcpyDtoHAsync, copy, d->memory, d->set_bytes, rig.stream));
     expect_ok(BSM_CU(StreamSynchronize, rig.stream));
     for (size_t row = 0; row < rows; row++)
-        memmove(copy + row * row_bytes, copy + d->guard_bytes + row * (size_t)d->stride * element, row_bytes);
+        memmove(copy + row * row_bytes, copy + d->guard_bytes + row * (size_t)bsm_bytes_of(type, d->stride), row_bytes);
     if (bytes) *bytes = rows * row_bytes;
     return copy;
 }

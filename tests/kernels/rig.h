@@ -40,6 +40,9 @@ bsm_workload workload_of(const bsm_problem *problem, bsm_workload_options option
 double expect_right(bsm_workload *workload, const bsm_kernel *kernel);
 double expect_verified(bsm_workload *workload);
 
+// Replaces a text in the kernel's source, and expects the check to fail with `verdict` in its reason.
+void expect_fault_caught(const bsm_kernel *kernel, const char *honest, const char *planted, const char *verdict);
+
 // Set 0's output without its padding. The caller frees it.
 void *read_output(const bsm_workload *workload, size_t *bytes);
 void expect_output(const bsm_workload *workload, const void *expected);

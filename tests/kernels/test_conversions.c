@@ -119,6 +119,7 @@ static void draw_prologue(uint64_t *seed, bool is_norm, bsm_problem *problem) {
     } else {
         problem->gate = BSM_GATE_HALVES;
         problem->activation = BSM_ACTIVATION_SILU;
+        problem->clamp = below(seed, 3) == 0;
     }
 }
 
@@ -126,7 +127,8 @@ static bsm_problem draw_problem(uint64_t *seed, bsm_op op, bool has_prologue, in
     bsm_problem problem = {.op = op};
     if (has_prologue) draw_prologue(seed, number % 2, &problem);
     do { // Formats take turns. INT4 has families of its own, which test_packed.c checks.
-        problem.a = (bsm_format)(BSM_FORMAT_NVFP4 - number++ % (BSM_FORMAT_NVFP4 - BSM_FORMAT_FP8_BLOCK + 1));
+        const int formats = has_prologue ? BSM_FORMAT_NVFP4 : BSM_FORMAT_NVFP4 - BSM_FORMAT_FP8_BLOCK + 1;
+        problem.a = (bsm_format)(BSM_FORMAT_NVFP4 - number++ % formats);
         problem.k = draw_size(seed, 900);
         if (has_prologue)
             problem.k = bsm_round_up(problem.k * (is_emulated() ? 1 : 1 + below(seed, 18)), BSM_FUSED_K_UNIT);
@@ -225,22 +227,7 @@ static void expect_caught(const char *text, const char *honest, const char *plan
     const bsm_problem problem = problem_of("quantize %s", text);
     const char *config = problem.norm ? "quantize tile=1x512 threads=64" : "quantize tile=32x128";
     const bsm_kernel kernel = kernel_of(&problem, &rig.device, name_in_this_run(config).text);
-    char *source = NULL;
-    expect_ok(bsm_emit(&kernel, &source));
-    char *changed = with_replacement(source, honest, planted);
-    bsm_cubin cubin;
-    bsm_launcher launcher;
-    bsm_check_result check;
-    bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
-    expect_ok(bsm_compile(changed, rig.device.arch, &cubin));
-    expect_ok(bsm_harness_load(&rig, &kernel, &cubin, &launcher));
-    expect_ok(bsm_workload_check(&workload, &launcher, &check));
-    assert_false(check.right);
-    expect_in(check.why.text, verdict);
-    bsm_workload_destroy(&workload);
-    free(cubin.image);
-    free(changed);
-    free(source);
+    expect_fault_caught(&kernel, honest, planted, verdict);
 }
 
 TEST(a_wrong_quantizer_fails_the_gate) {

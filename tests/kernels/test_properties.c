@@ -2,6 +2,7 @@
 // generator's own lists, so a new family, format, option or parameter joins by being listed.
 #include "rig.h"
 
+#include "problem/epilogue.h"
 #include "problem/packing.h"
 #include "search/isa.h"
 
@@ -21,10 +22,16 @@ static int64_t draw_size(uint64_t *seed, int64_t most) {
     return below(seed, 3) ? size : bsm_round_up(size, 64) + below(seed, 3) - 1;
 }
 
+static int unit_of_n(const bsm_problem *problem) {
+    if (problem->gate == BSM_GATE_HALVES && (bsm_is_microscaled(problem->b) || bsm_is_packed(problem))) return 128;
+    if (problem->d_format) return 32 * bsm_sums_per_output(problem);
+    return problem->b_layout == BSM_SHUFFLED ? 32 : problem->gate ? 16 : 1;
+}
+
 static void draw_shape(uint64_t *seed, bsm_problem *problem) {
     const bool is_grouped = bsm_is_grouped(problem);
     problem->m = draw_size(seed, 400);
-    problem->n = bsm_round_up(draw_size(seed, is_grouped ? 300 : 600), problem->b_layout == BSM_SHUFFLED ? 32 : 1);
+    problem->n = bsm_round_up(draw_size(seed, is_grouped ? 300 : 600), unit_of_n(problem));
     const int k_unit = bsm_is_microscaled(problem->b) || bsm_is_packed(problem) ? 32 : 1;
     const int group = bsm_is_int4(problem->b) ? bsm_format_of(problem->b)->block_k : 0;
     problem->k = bsm_round_up(draw_size(seed, is_grouped ? 600 : 1100), BSM_MAX(k_unit, group));
@@ -71,10 +78,11 @@ static bsm_problem draw_problem(uint64_t *seed, const bsm_family *family, int nu
     } while (bsm_is_conversion(&problem) || bsm_is_grouped(&problem) != number / FORMATS % 2 ||
              !suits(family, &problem));
 
-    for (int i = 0; i < bsm_problem_option_count; i++) {
-        const bsm_problem_option *option = &bsm_problem_options[i];
+    // Some options need one that comes later in the list, so that is drawn from twice.
+    for (int i = 0; i < 2 * bsm_problem_option_count; i++) {
+        const bsm_problem_option *option = &bsm_problem_options[i % bsm_problem_option_count];
         const char *value = option->choices ? option->choices[below(seed, option->max + 1)] : "1";
-        if (!value || below(seed, option->choices ? 4 : 8) > 1) continue;
+        if (!value || below(seed, option->choices ? 5 : 14) > 1) continue;
         bsm_problem changed = problem;
         expect_ok(bsm_problem_set(&changed, option->name, value));
         draw_shape(seed, &changed);

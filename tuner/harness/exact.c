@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "packing.h"
 #include "problem/conversion.h"
+#include "problem/epilogue.h"
 #include "problem/packing.h"
 
 #include <inttypes.h>
@@ -33,9 +34,12 @@ static bsm_array image_of(const bsm_workload *w, bsm_role role) {
 }
 
 static bsm_conversion_reference_args reference_args_of(const bsm_workload *w) {
-    const bsm_problem *p = &w->problem;
+    const bsm_problem conversion = w->problem.d_format ? bsm_output_quantizer(&w->problem) : w->problem,
+                      *p = &conversion;
     const int block_rows = bsm_block_rows(p), block_k = bsm_format_of(p->a)->block_k;
-    const bsm_role given = p->static_scale && !bsm_format_of(p->a)->has_global_scale ? BSM_D_SCALES : BSM_GLOBAL_SCALE;
+    const bsm_role given = p->static_scale && !bsm_format_of(p->a)->has_global_scale ? BSM_D_SCALES
+                           : w->problem.d_format                                     ? BSM_D_GLOBAL_SCALE
+                                                                                     : BSM_GLOBAL_SCALE;
     return (bsm_conversion_reference_args){
         .a = w->parts[BSM_A].array,
         .a_scales = w->parts[BSM_A_SCALES].array,
@@ -56,7 +60,7 @@ static bsm_conversion_reference_args reference_args_of(const bsm_workload *w) {
 
 static size_t peak_bytes(const bsm_workload *w) {
     const bsm_array *scales = &w->parts[BSM_D_SCALES].array;
-    return (size_t)(scales->rows * scales->columns) * sizeof(float);
+    return (size_t)BSM_MAX(scales->rows * scales->columns, 1) * sizeof(float);
 }
 
 static size_t bound_bytes(const bsm_problem *p) { return (size_t)bsm_bytes_of(bsm_unquantized_type(p), p->m * p->k); }
@@ -70,6 +74,7 @@ static bsm_prologue_reference_args prologue_args_of(const bsm_workload *w) {
                                         .found_d = w->parts[BSM_D].array,
                                         .found_scales = w->parts[BSM_D_SCALES].array,
                                         .epsilon = bsm_workload_operands(w, 0).epsilon,
+                                        .clamp = bsm_workload_clamp(w),
                                         .has_norm = p->norm != BSM_NORM_NONE,
                                         .is_gemma = p->norm == BSM_NORM_GEMMA,
                                         .is_interleaved = p->gate == BSM_GATE_INTERLEAVED,
@@ -137,6 +142,16 @@ bsm_status bsm_exact_compute_reference(bsm_workload *w) {
     return BSM_CU(StreamSynchronize, w->harness->stream);
 }
 
+size_t bsm_exact_image_bytes(const bsm_workload *w) { return image_at(w, BSM_ROLE_COUNT); }
+
+bsm_status bsm_exact_admit_product(const bsm_workload *w, const bsm_expected_outputs *expected) {
+    bsm_quantized_product_args args = {reference_args_of(w), *expected, w->parts[BSM_D].array,
+                                       w->parts[BSM_D_SCALES].array};
+    BSM_TRY(BSM_CU(MemsetD8Async, w->check_memory + IMAGES_AT, BSM_POISON, bsm_exact_image_bytes(w) - IMAGES_AT,
+                   w->harness->stream));
+    return run(w, "admit_product", expected->groups * expected->rows, &args);
+}
+
 // ---- The comparison
 
 // `skipped` is the guard's length, so that a place counts from the data's start.
@@ -159,7 +174,7 @@ static bsm_status compare(const bsm_workload *w, bsm_compare_images_args args, c
 
 bsm_status bsm_exact_verify(bsm_workload *w, size_t workspace_bytes, bsm_check_result *check) {
     *check = (bsm_check_result){.right = true};
-    if (bsm_has_prologue(&w->problem)) {
+    if (bsm_is_conversion(&w->problem) && bsm_has_prologue(&w->problem)) {
         bsm_prologue_reference_args prologue = prologue_args_of(w);
         BSM_TRY(run(w, "admit_outputs", w->problem.m, &prologue));
     }

@@ -8,6 +8,11 @@
 bsm_status bsm_exact_compute_reference(bsm_workload *w);
 
 // Compares the outputs with their images, and the guard behind `workspace_bytes` with the poison.
+
+// For a GEMM that quantizes D. Its images take so much of check_memory, and must be made anew before each comparison.
+size_t bsm_exact_image_bytes(const bsm_workload *w);
+bsm_status bsm_exact_admit_product(const bsm_workload *w, const bsm_expected_outputs *expected);
+
 bsm_status bsm_exact_verify(bsm_workload *w, size_t workspace_bytes, bsm_check_result *check);
 
 #endif

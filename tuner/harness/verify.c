@@ -47,21 +47,46 @@ static void refer_to_unpacked(const bsm_workload *w, bsm_reference_operand *b) {
     b->is_rounded = bsm_is_int4(w->problem.b) && !bsm_may_sum_in_fp8(&w->problem);
 }
 
+static size_t expected_at(const bsm_workload *w) {
+    return w->problem.d_format ? bsm_exact_image_bytes(w) : VERDICT_BYTES;
+}
+
+static bsm_expected_outputs expected_outputs_of(const bsm_workload *w) {
+    const bsm_array *d = &w->parts[BSM_D].array;
+    return (bsm_expected_outputs){.sums = bsm_pointer_to(w->check_memory + expected_at(w)),
+                                  .groups = d->groups,
+                                  .first_row = w->options.first_checked_row,
+                                  .rows = d->rows,
+                                  .columns = d->columns,
+                                  .gate = (int)w->problem.gate};
+}
+
+static bsm_status take_later_steps(const bsm_workload *w) {
+    const bsm_problem *p = &w->problem;
+    const bool adds_c = p->bias == BSM_BIAS_MATRIX;
+    if (!p->activation && !p->residual && !adds_c) return BSM_OK;
+    bsm_later_steps_args args = {.outputs = expected_outputs_of(w),
+                                 .residual = w->parts[adds_c ? BSM_C : BSM_RESIDUAL].array,
+                                 .residual_factor = adds_c ? bsm_workload_operands(w, 0).beta : 1,
+                                 .activation = (int)p->activation,
+                                 .clamp = bsm_workload_clamp(w)};
+    return bsm_harness_run(w->harness, "take_later_steps",
+                           bsm_workload_blocks(w, args.outputs.groups * args.outputs.rows), 0, &args);
+}
+
 static bsm_reference_args reference_args_of(const bsm_workload *w) {
     const bsm_problem *p = &w->problem;
     const bsm_array *d = &w->parts[BSM_D].array;
     const bsm_operands operands = bsm_workload_operands(w, 0);
     bsm_reference_args args = {.global_scale = w->parts[BSM_GLOBAL_SCALE].array,
-                               .c = w->parts[BSM_C].array,
+                               .bias = p->bias == BSM_BIAS_VECTOR ? w->parts[BSM_C].array : (bsm_array){0},
                                .groups = w->boxes ? 1 : p->groups,
-                               .expected = bsm_pointer_to(w->check_memory + VERDICT_BYTES),
+                               .expected = expected_outputs_of(w).sums,
                                .expected_group_stride =
-                                   d->groups > 1 ? (d->rows - w->options.first_checked_row) * d->columns : 0,
+                                   d->groups > 1 ? (d->rows - w->options.first_checked_row) * p->n : 0,
                                .first_row = w->options.first_checked_row,
                                .alpha = operands.alpha,
-                               .beta = operands.beta,
-                               .activation = (int)p->activation,
-                               .c_is_residual = p->bias == BSM_BIAS_MATRIX};
+                               .beta = operands.beta};
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
         const bsm_operand_info x = bsm_operand_of(p, side);
         args.operands[side] =
@@ -80,8 +105,8 @@ bsm_status bsm_workload_compute_reference(bsm_workload *w) {
     if (bsm_is_conversion(&w->problem)) return bsm_exact_compute_reference(w);
     const bsm_problem *p = &w->problem;
     const bsm_array *d = &w->parts[BSM_D].array;
-    const size_t bytes = VERDICT_BYTES + (size_t)(d->groups * (d->rows - w->options.first_checked_row) * d->columns) *
-                                             sizeof(bsm_expected);
+    const size_t bytes =
+        expected_at(w) + (size_t)(d->groups * (d->rows - w->options.first_checked_row) * p->n) * sizeof(bsm_expected);
     BSM_TRY(BSM_CU(MemAlloc, &w->check_memory, bytes));
     BSM_TRY(
         BSM_CU(MemsetD8Async, w->check_memory, p->alignment ? BSM_ANYTHING : BSM_POISON, bytes, w->harness->stream));
@@ -89,6 +114,7 @@ bsm_status bsm_workload_compute_reference(bsm_workload *w) {
     if (!w->boxes) BSM_TRY(compute_box(w, &args, &(bsm_box){.end = {p->m, p->n, p->k}}));
     for (; w->boxes && args.first_group < p->groups; args.first_group++)
         BSM_TRY(compute_box(w, &args, &w->boxes[args.first_group]));
+    BSM_TRY(take_later_steps(w));
     return BSM_CU(StreamSynchronize, w->harness->stream);
 }
 
@@ -101,10 +127,11 @@ static void explain(const bsm_workload *w, const bsm_mismatches *mismatches, bsm
     if (check->right) return;
     bsm_line_add(&check->why, "at M=%" PRId64 ",", w->problem.m);
     if (mismatches->wrong) {
-        const int64_t first = (int64_t)mismatches->first_wrong, skipped = w->options.first_checked_row;
+        const int64_t first = (int64_t)mismatches->first_wrong, skipped = w->options.first_checked_row,
+                      columns = bsm_output_columns(&w->problem);
         bsm_line_add(&check->why, " %llu outputs are wrong, first [%" PRId64 ", %" PRId64 "]%s", mismatches->wrong,
-                     skipped + first / w->problem.n % ((int64_t)w->parts[BSM_D].array.rows - skipped),
-                     first % w->problem.n, mismatches->stray ? ", and" : "");
+                     skipped + first / columns % ((int64_t)w->parts[BSM_D].array.rows - skipped), first % columns,
+                     mismatches->stray ? ", and" : "");
     }
     if (mismatches->stray) bsm_line_add(&check->why, " %llu bytes outside the output were written", mismatches->stray);
 }
@@ -112,14 +139,18 @@ static void explain(const bsm_workload *w, const bsm_mismatches *mismatches, bsm
 static bsm_status verify(bsm_workload *w, size_t workspace_bytes, bsm_check_result *check) {
     BSM_TRY(bsm_workload_compute_reference(w));
     if (bsm_is_conversion(&w->problem)) return bsm_exact_verify(w, workspace_bytes, check);
+    const bsm_expected_outputs expected = expected_outputs_of(w);
+    if (w->problem.d_format) {
+        BSM_TRY(bsm_exact_admit_product(w, &expected));
+        return bsm_exact_verify(w, workspace_bytes, check);
+    }
     const bsm_workload_part *d = &w->parts[BSM_D];
     const bsm_data_type out = w->problem.out;
     bsm_compare_args args = {.d = d->array,
                              .guard_bytes = (int64_t)d->guard_bytes,
                              .span_bytes = (int64_t)(d->set_bytes - d->guard_bytes),
                              .past_workspace = workspace_bytes ? bsm_pointer_to(w->workspace + workspace_bytes) : NULL,
-                             .expected = bsm_pointer_to(w->check_memory + VERDICT_BYTES),
-                             .first_row = w->options.first_checked_row,
+                             .expected = expected,
                              .rounding = 0x1p-22f + (out == BSM_TYPE_BF16   ? 0x1p-8f
                                                      : out == BSM_TYPE_FP16 ? 0x1p-11f
                                                                             : 0),

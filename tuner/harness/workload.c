@@ -94,11 +94,28 @@ static float size_without_global_scale(const bsm_workload *w, bsm_role role) {
     return type_of(w, role) == BSM_E2M1 ? NVFP4_SCALE * deviation_of(w, role) : 1;
 }
 
+// Of what an activation gets.
+static float size_of_sums(const bsm_problem *p) { return bsm_is_conversion(p) ? 1 : sqrtf(fmaxf((float)p->k, 1)); }
+
+static float size_of_results(const bsm_problem *p) {
+    const bool is_squared = !bsm_is_conversion(p) && (p->gate || p->activation == BSM_ACTIVATION_RELU2);
+    return is_squared ? size_of_sums(p) * size_of_sums(p) / 4 : size_of_sums(p);
+}
+
+// A limit that many values pass.
+bsm_reference_clamp bsm_workload_clamp(const bsm_workload *w) {
+    const float size = size_of_sums(&w->problem);
+    return w->problem.clamp ? (bsm_reference_clamp){size, 1.702f, size / 8} : (bsm_reference_clamp){0};
+}
+
 static bsm_fill_args distribution_of(const bsm_workload *w, bsm_role role) {
-    if (role == BSM_D_SCALES) return (bsm_fill_args){.is_scale = true, .mean = 1 / deviation_of(w, BSM_D)};
-    if (role == BSM_GLOBAL_SCALE && bsm_is_conversion(&w->problem))
-        return (bsm_fill_args){.is_scale = true,
-                               .mean = w->problem.inverse_global ? 4 * NVFP4_SCALE : 0.25f / NVFP4_SCALE};
+    const float result = size_of_results(&w->problem);
+    if (role == BSM_RESIDUAL && !bsm_is_conversion(&w->problem)) return (bsm_fill_args){.deviation = result};
+    if (role == BSM_D_SCALES) return (bsm_fill_args){.is_scale = true, .mean = result / deviation_of(w, BSM_D)};
+    if (role == BSM_D_GLOBAL_SCALE || (role == BSM_GLOBAL_SCALE && bsm_is_conversion(&w->problem))) {
+        const float inverse = (role == BSM_D_GLOBAL_SCALE ? 0.5f / result : 4) * NVFP4_SCALE;
+        return (bsm_fill_args){.is_scale = true, .mean = w->problem.inverse_global ? inverse : 1 / inverse};
+    }
     if (role == BSM_GLOBAL_SCALE)
         return (bsm_fill_args){.is_scale = true,
                                .mean = 1 / size_without_global_scale(w, BSM_A) / size_without_global_scale(w, BSM_B)};
@@ -146,7 +163,7 @@ static bsm_status fill_part(const bsm_workload *w, bsm_role role) {
         args.array.data = in_set(&w->parts[role], set);
         BSM_TRY(fill(w, &args));
     }
-    const bool is_promised = w->problem.pow2_scales && (role == BSM_A_SCALES || role == BSM_B_SCALES);
+    const bool is_promised = bsm_has_pow2_scales(&w->problem) && (role == BSM_A_SCALES || role == BSM_B_SCALES);
     return is_promised && w->parts[role].memory ? round_to_powers_of_two(w, &w->parts[role]) : BSM_OK;
 }
 
@@ -262,11 +279,15 @@ void bsm_workload_destroy(bsm_workload *workload) {
 
 bsm_operands bsm_workload_operands(const bsm_workload *workload, int set) {
     const bool is_addmm = workload->problem.op == BSM_OP_ADDMM;
+    const bsm_reference_clamp clamp = bsm_workload_clamp(workload);
     bsm_operands operands = {.size = sizeof operands,
                              .m = workload->problem.m,
                              .alpha = is_addmm ? ALPHA : 1,
                              .beta = is_addmm ? BETA : 1,
                              .epsilon = workload->problem.norm ? EPSILON : 0,
+                             .gate_limit = clamp.limit,
+                             .gate_alpha = clamp.alpha,
+                             .gate_beta = clamp.beta,
                              .workspace = bsm_pointer_to(workload->workspace),
                              .workspace_bytes = bsm_workspace_limit(&workload->problem)};
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {

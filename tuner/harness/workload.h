@@ -57,6 +57,8 @@ bsm_status bsm_workload_fill_weights(const bsm_workload *w, const bsm_weights *w
 
 bsm_operands bsm_workload_operands(const bsm_workload *workload, int set);
 
+bsm_reference_clamp bsm_workload_clamp(const bsm_workload *w);
+
 static inline bool bsm_workload_writes(const bsm_workload *w, bsm_role role) {
     return w->parts[role].memory && bsm_is_written(&w->problem, role);
 }

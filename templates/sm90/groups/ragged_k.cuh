@@ -27,14 +27,12 @@ template <class X> DEVICE void trim(const Tile &tile, u32 stage, const MathWarp 
 }
 
 class Groups : public GroupsDefaults {
-    u32 trims = 0; // so far, which gives the barrier's phase
+    ConsumerSync sync;
 
   public:
     static DEVICE void fill_table(const Args &args) { GroupTable(args).fill(); }
 
-    static DEVICE void init_barriers(const Args &args, int consumer) {
-        barrier_init(barrier_of(args, TRIMMED, consumer), 32 * CONSUMER_WARPS);
-    }
+    static DEVICE void init_barriers(const Args &args, int consumer) { ConsumerSync::init(args, consumer); }
 
     template <class Scheduler> static DEVICE bool locate(const Args &args, Scheduler &scheduler, u32 index) {
         const GroupTable table(args);
@@ -60,8 +58,7 @@ class Groups : public GroupsDefaults {
             trim<A>(part, pipeline.tiles(), warp);
             trim<B>(part, pipeline.tiles(), warp);
             publish_to_async_proxy();
-            barrier_arrive(barrier_of(args, TRIMMED, warp.consumer));
-            barrier_wait(barrier_of(args, TRIMMED, warp.consumer), trims++ & 1);
+            sync(args, warp);
             Mainloop::consume(args, part, sum, pipeline, warp, [] {});
         }
         all_issued();

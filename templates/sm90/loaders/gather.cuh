@@ -12,7 +12,7 @@ template <class X> DEVICE void gather(const Args &args, const Tile &tile, int st
     for (int i = thread; i < X::EXTENT * UNITS; i += 32 * LOADER_WARPS) {
         const bool along_k = from.column_stride == 1; // neighbouring threads should read neighbouring addresses
         const int line = along_k ? i / UNITS : i % X::EXTENT, unit = along_k ? i % UNITS : i / X::EXTENT;
-        const int row = tile.first[X::SIDE] + line, k = tile.k_of<X>(step) + unit * ELEMENTS;
+        const int row = row_at<X::SIDE>(args, tile, line), k = tile.k_of<X>(step) + unit * ELEMENTS;
         const int valid = row < args.sides[X::SIDE] ? args.sides[2] - k : 0;
         const i64 first = tile.group * from.group_stride + row * from.row_stride + k * from.column_stride;
         u32 words[4] = {};

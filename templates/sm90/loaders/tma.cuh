@@ -12,7 +12,10 @@
 template <class X> class TmaSlice {
     // A transposed operand has K for its lines, and comes as one box for each 64 of its rows.
     static constexpr int WIDTH = X::ROW_BYTES < LINE_BYTES ? X::ROW_BYTES : LINE_BYTES;
-    static constexpr int BOX_LINES = X::IS_K_MAJOR ? X::EXTENT : MMA_M, LINES = BOX_LINES / X::SHARERS;
+    static constexpr int BOX_LINES = X::IS_K_MAJOR ? X::EXTENT : MMA_M;
+    // No slice may hold both gates and ups, so a block that has no sharers takes two.
+    static constexpr int SLICES = IS_IN_HALVES<X::SIDE> && X::IS_K_MAJOR && X::SHARERS == 1 ? 2 : 1;
+    static constexpr int LINES = BOX_LINES / X::SHARERS / SLICES;
     static constexpr int LOADED_ROW_BYTES = LOADED_BY_TMA[X::SIDE] ? X::ROW_BYTES : 0;
     static constexpr int BOXES = X::EXTENT * LOADED_ROW_BYTES / (BOX_LINES * WIDTH);
 
@@ -33,15 +36,18 @@ template <class X> class TmaSlice {
 
     // Calls use(map, offset within the stage, x, y, z) for each box.
     template <int FIRST = 0, int END = BOXES, class Use> DEVICE void for_each_box(int step, Use use) const {
-        const int line = first_line(), k = tile.k_of<X>(step);
+        const int k = tile.k_of<X>(step);
         const int group = args.operands[X::SIDE].group_stride ? tile.group : 0;
-        const int row = X::IS_K_MAJOR && rows_left <= line ? -line : tile.first[X::SIDE];
+        const int first_row = X::IS_K_MAJOR && rows_left <= first_line() ? -first_line() : tile.first[X::SIDE];
         const void *map = reinterpret_cast<const u8 *>(args.operand_maps[X::SIDE]) + map_at;
 #pragma unroll
-        for (int box = FIRST; box < END; box++) {
-            const int along = box * WIDTH / X::ELEMENT_BYTES;
-            use(map, X::AT + (box * BOX_LINES + line) * WIDTH, (X::IS_K_MAJOR ? k : row) + along,
-                (X::IS_K_MAJOR ? row : k) + line, group);
+        for (int i = FIRST * SLICES; i < END * SLICES; i++) {
+            const int box = i / SLICES, line = first_line() + i % SLICES * LINES,
+                      along = box * WIDTH / X::ELEMENT_BYTES;
+            const int place = X::IS_K_MAJOR ? line : along;
+            const int row = IS_IN_HALVES<X::SIDE> ? row_at<X::SIDE>(args, tile, place) : first_row + place;
+            use(map, X::AT + (box * BOX_LINES + line) * WIDTH, X::IS_K_MAJOR ? k + along : row,
+                X::IS_K_MAJOR ? row : k + line, group);
         }
     }
 

@@ -62,6 +62,8 @@ class MicroscaleStream {
         const int turn = (rows - 1) / ROWS_AT_ONCE, row = turn * ROWS_AT_ONCE;
         if (rows <= 0 || row >= Rows::EXTENT) return rows;
         const u8 *from = next[0] + turn * to_next_row;
+        if constexpr (IS_IN_HALVES<Rows::SIDE>) // then the tile is full
+            from = next[Rows::EXTENT / MMA_M - 1] + (MMA_M / ROWS_AT_ONCE - 1) * to_next_row;
 #pragma unroll 1
         for (int word = 0; word < WORDS; word++)
             store_shared(to + 4 * ((row + own_row()) * WORDS + word),
@@ -87,9 +89,10 @@ class MicroscaleStream {
         skew = place_of(args, tile, own_row()) % 4;
 #pragma unroll
         for (int block = 0; block < Rows::EXTENT / MMA_M; block++)
-            next[block] = static_cast<const u8 *>(view.data) + tile.group * view.group_stride +
-                          first_scale_of<LAYOUT>(first_row + block * MMA_M, view.row_stride) +
-                          scale_past_first<LAYOUT>(first) - skew;
+            next[block] =
+                static_cast<const u8 *>(view.data) + tile.group * view.group_stride +
+                first_scale_of<LAYOUT>(row_at<Rows::SIDE>(args, tile, block * MMA_M) + own_row(), view.row_stride) +
+                scale_past_first<LAYOUT>(first) - skew;
         to_next_row = first_scale_of<LAYOUT>(ROWS_AT_ONCE, view.row_stride);
         rows_left = args.sides[Rows::SIDE] - first_row;
         bytes_left = skew + args.sides[2] / CHUNK_SIZE * ChunkOf<Rows>::SCALES - first;

@@ -26,14 +26,17 @@ class StripLoader {
     const Args &args;
     const u8 *first;
     const int first_half, strips;
+    const int ups_after; // the strips from the first gate to the first up
 
     // Calls copy(offset within the stage, address, bytes).
     template <class Copy> DEVICE void for_each_run(int step, Copy copy) const {
         using packed::HALF_BYTES, packed::STEP_BYTES;
         const u32 half = first_half + step * STAGE_HALVES;
-        const u8 *from = first + i64(half / 2) * packed::STEP_BYTES;
+        const u8 *in_first = first + i64(half / 2) * packed::STEP_BYTES;
 #pragma unroll
-        for (int strip = 0; strip < STRIPS; strip++, from += args.operands[1].row_stride) {
+        for (int strip = 0; strip < STRIPS; strip++) {
+            const int after = GATE == HALVES && 2 * strip >= STRIPS ? ups_after + strip - STRIPS / 2 : strip;
+            const u8 *from = in_first + after * args.operands[1].row_stride;
             const u32 to = B::AT + strip * STRIP_PITCH;
             if (strip >= strips) break;
             if (STAGE_HALVES == 1) { // a second half lands as it lies, less the first one's codes
@@ -51,9 +54,10 @@ class StripLoader {
 
   public:
     DEVICE StripLoader(const Args &args, const Tile &tile)
-        : args(args), first(strip_of(args, tile, tile.first[1]) + packed::FIRST_STEP_AT),
+        : args(args), first(strip_of(args, tile, row_at<1>(args, tile, 0)) + packed::FIRST_STEP_AT),
           first_half(tile.first_step * STAGE_HALVES),
-          strips(max(0, min(STRIPS, (args.sides[1] - tile.first[1] + packed::STRIP_ROWS - 1) / packed::STRIP_ROWS))) {}
+          strips(max(0, min(STRIPS, (args.sides[1] - tile.first[1] + packed::STRIP_ROWS - 1) / packed::STRIP_ROWS))),
+          ups_after(args.sides[1] / (2 * packed::STRIP_ROWS)) {}
 
     static DEVICE void prefetch_maps(const Args &) {}
 
@@ -97,7 +101,8 @@ class SlabReader {
           own_half(~tile.first_step & 1) {
 #pragma unroll
         for (int block = 0; block < ROW_BLOCKS && !packed::HAS_STEP_SCALES && tile.steps > 0; block++) {
-            const u8 *strip = strip_of(args, tile, min(tile.first[1] + int(warp.block_row(block)), args.sides[1] - 1));
+            const u8 *strip =
+                strip_of(args, tile, min(row_at<1>(args, tile, warp.block_row(block)), args.sides[1] - 1));
             of_rows[block] = packed::Scales::of(packed::InGlobalMemory{strip, BSM_EVICT_NORMAL}, slab, lane());
         }
     }

@@ -103,6 +103,10 @@ template <int BYTES> u32 load_shared_bytes(u32 from) {
     return BYTES == 1 ? emulator::load<u8>(from) : BYTES == 2 ? emulator::load<u16>(from) : emulator::load<u32>(from);
 }
 inline void store_shared(u32 to, float v) { emulator::store(to, v); }
+template <int BYTES> void store_shared_bytes(u32 to, u32 v) {
+    if constexpr (BYTES == 1) emulator::store(to, u8(v));
+    if constexpr (BYTES == 2) emulator::store(to, u16(v));
+}
 inline void store_shared4(u32 to, const u32 (&v)[4]) { emulator::store(to, uint4{v[0], v[1], v[2], v[3]}); }
 
 template <int WORDS> void load_global(u32 *v, const void *from, u64) {

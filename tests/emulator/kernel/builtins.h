@@ -49,8 +49,6 @@ double exp(double), erf(double), tanh(double);
 float erff(float);
 int printf(const char *, ...);
 }
-#define __expf expf // glibc has a symbol of this name
-inline float __fdividef(float a, float b) { return a / b; }
 template <class T> bool isnan(T x) { return __builtin_isnan(x); }
 template <class T> bool isinf(T x) { return __builtin_isinf(x); }
 template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }

@@ -95,6 +95,7 @@ float larger_fp32(float a, float b, bool nan_wins);
 u16 pack_e4m3(float low, float high);
 u16 pack_e5m2(float low, float high);
 float rough_reciprocal(float x);
+float rough_exp2(float x);
 
 bool elect_one();
 void cluster_arrive();

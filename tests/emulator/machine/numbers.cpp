@@ -105,5 +105,6 @@ u32 arch::larger_fp16(u32 a, u32 b, bool nan_wins) { return larger_pairs(a, b, n
 
 // A card's last bit may differ.
 float arch::rough_reciprocal(float x) { return flushed(1 / flushed(x)); }
+float arch::rough_exp2(float x) { return flushed(std::exp2(flushed(x))); }
 
 } // namespace emulator
