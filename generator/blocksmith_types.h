@@ -51,8 +51,17 @@ typedef enum bsm_op {
     BSM_OP_CONVERT_SCALES = 10, /* a_scales -> d_scales, in another layout; m and k are those of the elements */
 
     /* Weights of [m, k] to and from BSM_PACKED. The problem's `a` and `b` are those of the GEMM that takes them. */
-    BSM_OP_PACK = 11,  /* a, a_scales and any zero_points -> d */
-    BSM_OP_UNPACK = 12 /* a -> d, d_scales and any zero_points */
+    BSM_OP_PACK = 11,   /* a, a_scales and any zero_points -> d */
+    BSM_OP_UNPACK = 12, /* a -> d, d_scales and any zero_points */
+
+    /* The layers take 16-bit tokens A[m, k] through an inner width of n to D[m, k]. Their dtype is that of their two
+     * GEMMs. The first one's weights are b, and the second one's down. docs/layers.md has their options. */
+    BSM_OP_MLP = 13,
+    BSM_OP_MOE = 14, /* with `groups` experts, of which expert_ids[m, top_k] names each token's */
+
+    /* Conversions round a layer of experts. quantize with a top_k is the third: it sorts the tokens by expert. */
+    BSM_OP_ROUTE = 15,  /* logits a[m, k] and any bias c[k] -> expert_ids and the weights d, both [m, top_k] */
+    BSM_OP_COMBINE = 16 /* the experts' rows a, positions and expert_weights -> d */
 } bsm_op;
 
 /* An operand's element type and the block of elements that shares a scale. FP8 is e4m3 unless named. Scales
@@ -143,9 +152,17 @@ typedef enum bsm_cut {
 /* How the work is expected to spread over the groups. It guides tuning; any routing gives the right result. */
 typedef enum bsm_load {
     BSM_LOAD_EVEN = 0,
-    BSM_LOAD_RAMP = 1,  /* rising steadily from none to twice the mean */
-    BSM_LOAD_SKEWED = 2 /* four fifths of it in a sixteenth of the groups */
+    BSM_LOAD_RAMP = 1,   /* rising steadily from none to twice the mean */
+    BSM_LOAD_SKEWED = 2, /* four fifths of it in a sixteenth of the groups */
+    BSM_LOAD_RANDOM = 3  /* as when each row picks its group by chance */
 } bsm_load;
+
+/* How route turns a token's logits into its experts' scores. */
+typedef enum bsm_scoring {
+    BSM_SCORING_SOFTMAX = 0,
+    BSM_SCORING_SIGMOID = 1,
+    BSM_SCORING_SQRT_SOFTPLUS = 2
+} bsm_scoring;
 
 /* In place of a bsm_load: the groups fall into `count` equal runs, and each run's groups have this relative load. */
 typedef struct bsm_histogram {
@@ -186,10 +203,10 @@ typedef struct bsm_problem {
     int32_t fast_accum;   /* 1: FP8 sums stay in the tensor cores' short accumulator */
     int32_t unaligned_ab; /* 1: A's and B's addresses and strides need not be multiples of 16 bytes. Slow. */
     int32_t unaligned_d;  /* 1: nor need D's */
-    int32_t constant_b;   /* 1: no kernel that may still be running writes B, so B may be read early */
-    int32_t sm_limit;     /* use at most this many SMs; 0 means all */
-    int32_t capacity;     /* grouped_masked: the rows that each group's A and D have room for */
-    int32_t alignment;    /* grouped_contiguous: groups start on multiples of this many rows; 0 means 128 */
+    int32_t constant_b; /* 1: no kernel that may still be running writes B or the routing, so they may be read early */
+    int32_t sm_limit;   /* use at most this many SMs; 0 means all */
+    int32_t capacity;   /* grouped_masked: the rows that each group's A and D have room for */
+    int32_t alignment;  /* grouped_contiguous: groups start on multiples of this many rows; 0 means 128 */
     bsm_cut cut;
     bsm_load load;
     bsm_histogram histogram;
@@ -218,6 +235,19 @@ typedef struct bsm_problem {
     /* 1: with g = min(gate, limit) and u = clamp(up, -limit, limit), the gate is g * sigmoid(alpha * g) * (u + beta).
      * The activation must be SiLU, and the constants are operands. */
     int32_t clamp;
+
+    /* Of moe and its conversions */
+    int32_t top_k;
+    int32_t experts;       /* if set, ids count this many experts, and expert_map gives each one's group or -1 */
+    int32_t shared_expert; /* 1: the last group is an expert that no id names, and that every token takes in full */
+    int32_t weigh_input;   /* 1: a weight multiplies its expert's input, not its output */
+    int32_t uncombined;    /* 1: D has a weighted row for each of a token's experts, in place of their sum */
+    int32_t wide_ids;      /* 1: expert_ids are int64, not int32 */
+
+    /* Of route */
+    bsm_scoring scoring;
+    int32_t renormalize;               /* 1: a token's weights are divided by their sum */
+    int32_t expert_groups, top_groups; /* if set, a token's experts come from its best few of so many equal groups */
 } bsm_problem;
 
 /* A matrix in device memory. Strides count elements, also where two share a byte. Tiled scales, those of whole rows
@@ -253,6 +283,17 @@ typedef struct bsm_operands {
      * gpt-oss 7, 1.702 and 1. */
     double gate_limit, gate_alpha, gate_beta;
     bsm_matrix d_global_scale; /* the one given scale above those of a GEMM's NVFP4 D, or NULL for 1 */
+
+    /* Of a layer. The first four are to its second GEMM what b, b_scales, global_scale and c are to its first. The
+     * last two are the given scales of the GEMMs' inputs, if those are in fp8-tensor or NVFP4. */
+    bsm_matrix down, down_scales, down_global_scale, down_bias;
+    bsm_matrix input_scale, down_input_scale;
+
+    /* Of moe and its conversions. An id that names no group here, such as -1, adds nothing. */
+    bsm_matrix expert_ids, expert_weights; /* [m, top_k]; the weights are fp32 */
+    bsm_matrix expert_map;                 /* int32[experts] */
+    bsm_matrix positions;                  /* int32[m, top_k + shared_expert]: the sorted row of each choice, or -1 */
+    double routed_scale;                   /* multiplies the weights; 0 means 1 */
 } bsm_operands;
 
 #ifdef __cplusplus

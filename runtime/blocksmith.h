@@ -14,8 +14,8 @@ extern "C" {
 /* Tuned kernels in one or more files. Threads and contexts may share it, and a forked child may go on with it. */
 typedef struct bsm_cache bsm_cache;
 
-/* The kernels of a GEMM or a conversion, loaded into one CUDA context. It never changes, so threads and streams may
- * share it. */
+/* The kernels of a GEMM, a conversion or a layer, loaded into one CUDA context. It never changes, so threads and
+ * streams may share it. */
 typedef struct bsm_gemm bsm_gemm;
 
 /* cudaStream_t and CUstream are both this type. NULL is the legacy default stream. */
@@ -90,12 +90,17 @@ BSM_API void bsm_release(bsm_gemm *gemm);
 /* Says which kernel serves `m`, and where it came from. Set choice->size first. */
 BSM_API bsm_status bsm_describe(const bsm_gemm *gemm, int64_t m, bsm_choice *choice);
 
+/* The same for each part of a layer, in the order of their launches. Any other problem has one part. */
+BSM_API int bsm_part_count(const bsm_gemm *gemm);
+BSM_API bsm_status bsm_describe_part(const bsm_gemm *gemm, int part, int64_t m, bsm_choice *choice);
+
 /* The workspace that is enough for every prepared M. Launches that may overlap need one each. */
 BSM_API size_t bsm_workspace_bytes(const bsm_gemm *gemm);
 
 /* Checks the operands and enqueues the work. It does not allocate, lock, read files or synchronise, so it is safe
  * under graph capture and from many threads. The current context must be the one of bsm_prepare, or none; a device's
- * green contexts count as its primary context. No output or workspace may overlap another buffer, but C may be D. */
+ * green contexts count as its primary context. No output or workspace may overlap another buffer, but C or a
+ * residual may be its own sum. */
 BSM_API bsm_status bsm_launch(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream);
 
 #ifdef __cplusplus

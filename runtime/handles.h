@@ -5,6 +5,7 @@
 #include "compile_memo.h"
 #include "launcher.h"
 #include "lookup.h"
+#include "problem/layer.h"
 
 #include <pthread.h>
 
@@ -36,6 +37,9 @@ struct bsm_gemm {
     bsm_loaded_kernel *loaded;
     int loaded_count;
     size_t workspace_bytes;
+    // A layer has no kernels of its own, but a prepared problem for each of its parts.
+    bsm_layer_parts *layer;
+    bsm_gemm *parts[BSM_LAYER_PARTS_MAX];
 };
 
 // The public structs' sizes in the first release, which are the least that a program can pass. They never change.

@@ -1,19 +1,32 @@
 // The calls on a prepared problem. None of them allocates, locks or waits.
+#include "base/numbers.h"
 #include "handles.h"
+#include "overlap.h"
 
 #include <inttypes.h>
 
-static bsm_status find_entry(const bsm_gemm *gemm, int64_t m, int *index) {
-    *index = bsm_dispatch_find(&gemm->table, m);
-    if (*index >= 0) return BSM_OK;
-    if (m >= gemm->problem.m && m <= gemm->max_m)
-        return BSM_FAIL(BSM_ERROR_NOT_FOUND, "an empty problem has no kernel");
+static bsm_status check_m(const bsm_gemm *gemm, int64_t m) {
+    if (m >= gemm->problem.m && m <= gemm->max_m) return BSM_OK;
     return BSM_FAIL(BSM_ERROR_ARGUMENT, "m is %" PRId64 ", but %s was prepared for m from %" PRId64 " to %" PRId64, m,
                     bsm_problem_key(&gemm->problem).text, gemm->problem.m, gemm->max_m);
 }
 
+static bsm_status find_entry(const bsm_gemm *gemm, int64_t m, int *index) {
+    *index = bsm_dispatch_find(&gemm->table, m);
+    if (*index >= 0) return BSM_OK;
+    BSM_TRY(check_m(gemm, m));
+    return BSM_FAIL(BSM_ERROR_NOT_FOUND, "an empty problem has no kernel");
+}
+
+static int64_t passes_of(const bsm_gemm *gemm, int64_t m) {
+    return BSM_MAX(bsm_ceil_div(m, gemm->layer->pass_tokens), 1);
+}
+
+// ---- Describing
+
 bsm_status bsm_describe(const bsm_gemm *gemm, int64_t m, bsm_choice *choice) {
     BSM_REQUIRE(gemm);
+    if (gemm->layer) return BSM_FAIL(BSM_ERROR_ARGUMENT, "a layer has several kernels; call bsm_describe_part");
     int index = 0;
     BSM_TRY(find_entry(gemm, m, &index));
     const bsm_dispatch_entry *entry = &gemm->table.entries[index];
@@ -26,14 +39,70 @@ bsm_status bsm_describe(const bsm_gemm *gemm, int64_t m, bsm_choice *choice) {
     return bsm_hand_back("choice", &answer, sizeof answer, choice, BSM_FIRST_CHOICE_BYTES, BSM_DROP_UNKNOWN);
 }
 
+int bsm_part_count(const bsm_gemm *gemm) { return !gemm ? 0 : gemm->layer ? gemm->layer->count : 1; }
+
+bsm_status bsm_describe_part(const bsm_gemm *gemm, int part, int64_t m, bsm_choice *choice) {
+    BSM_REQUIRE(gemm);
+    if (part < 0 || part >= bsm_part_count(gemm))
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "part is %d, but there are %d", part, bsm_part_count(gemm));
+    if (!gemm->layer) return bsm_describe(gemm, m, choice);
+    BSM_TRY(check_m(gemm, m));
+    const int64_t tokens = bsm_ceil_div(m, passes_of(gemm, m));
+    return bsm_describe(gemm->parts[part], tokens * gemm->layer->parts[part].rows_per_token, choice);
+}
+
 size_t bsm_workspace_bytes(const bsm_gemm *gemm) { return gemm ? gemm->workspace_bytes : 0; }
 
+// ---- Launching
+
+static bsm_status find_launcher(const bsm_gemm *gemm, int64_t m, const bsm_launcher **launcher) {
+    int index = 0;
+    BSM_TRY(find_entry(gemm, m, &index));
+    *launcher = &gemm->loaded[gemm->kernel_of_entry[index]].launcher;
+    return BSM_OK;
+}
+
+static bsm_status run_kernel(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream) {
+    const bsm_launcher *launcher = NULL;
+    BSM_TRY(find_launcher(gemm, operands->m, &launcher));
+    return bsm_launcher_run(launcher, operands, stream);
+}
+
+// All operands are checked before the first part starts, so a refused call changes nothing.
+static bsm_status run_layer(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream) {
+    const bsm_layer_parts *layer = gemm->layer;
+    bsm_checked_operands checked;
+    BSM_TRY(bsm_check_layer_operands(&gemm->problem, layer, operands, &checked));
+
+    const int64_t passes = passes_of(gemm, operands->m), most = bsm_ceil_div(operands->m, passes);
+    bsm_layer_buffers buffers;
+    bsm_lay_out_buffers(layer, most, &buffers);
+    size_t of_parts = 0;
+    for (int i = 0; i < layer->count; i++) of_parts = BSM_MAX(of_parts, gemm->parts[i]->workspace_bytes);
+    BSM_TRY(bsm_check_workspace(operands, buffers.bytes + of_parts));
+    BSM_TRY(bsm_check_overlap(&gemm->problem, &checked, buffers.bytes + of_parts));
+
+    for (int64_t number = 0; number < passes; number++) {
+        const int64_t first = operands->m * number / passes;
+        const bsm_layer_pass pass = {first, operands->m * (number + 1) / passes - first, &buffers};
+        for (int i = 0; i < layer->count; i++) {
+            bsm_operands own;
+            bsm_operands_of_part(&layer->parts[i], &checked, &pass, &own);
+            BSM_TRY(run_kernel(gemm->parts[i], &own, stream));
+        }
+    }
+    return BSM_OK;
+}
+
+static bsm_status run(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream) {
+    return gemm->layer ? run_layer(gemm, operands, stream) : run_kernel(gemm, operands, stream);
+}
+
 // A green context may launch the primary context's kernels. The driver refuses a kernel of any other context.
-static bsm_status launch_from_another_context(const bsm_launcher *launcher, const bsm_operands *operands,
-                                              bsm_stream stream) {
+static bsm_status run_from_another_context(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream) {
     static const char remedy[] = "gemm was prepared in another CUDA context; prepare one for each context";
     if (!bsm_in_green_context()) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s", remedy);
-    const bsm_status status = bsm_launcher_run(launcher, operands, stream);
+    const bsm_status status = run(gemm, operands, stream);
     return status == BSM_ERROR_CUDA ? BSM_FAIL(status, "%s, perhaps because %s", bsm_last_error(), remedy) : status;
 }
 
@@ -44,16 +113,14 @@ bsm_status bsm_launch(const bsm_gemm *gemm, const bsm_operands *operands, bsm_st
     bsm_problem problem = gemm->problem;
     problem.m = ours.m;
     if (ours.m >= 0 && bsm_is_empty(&problem)) return BSM_OK;
-    int index = 0;
-    BSM_TRY(find_entry(gemm, ours.m, &index));
-    const bsm_launcher *launcher = &gemm->loaded[gemm->kernel_of_entry[index]].launcher;
+    BSM_TRY(check_m(gemm, ours.m));
 
     CUcontext current = NULL;
     BSM_TRY(BSM_CU(CtxGetCurrent, &current));
-    if (current == gemm->context) return bsm_launcher_run(launcher, &ours, stream);
-    if (current) return launch_from_another_context(launcher, &ours, stream);
+    if (current == gemm->context) return run(gemm, &ours, stream);
+    if (current) return run_from_another_context(gemm, &ours, stream);
     BSM_TRY(BSM_CU(CtxPushCurrent, gemm->context));
-    const bsm_status status = bsm_launcher_run(launcher, &ours, stream);
+    const bsm_status status = run(gemm, &ours, stream);
     bsm_cu.CtxPopCurrent(&current);
     return status;
 }

@@ -72,7 +72,7 @@ bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, C
 
 // ---- Launching
 
-static bsm_status check_workspace(const bsm_operands *operands, size_t needed) {
+bsm_status bsm_check_workspace(const bsm_operands *operands, size_t needed) {
     if (needed == 0) return BSM_OK;
     if (!operands->workspace || operands->workspace_bytes < needed)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "the workspace has %zu bytes; this launch needs %zu",
@@ -103,7 +103,7 @@ bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands 
     bsm_checked_operands checked;
     BSM_TRY(bsm_check_operands(&kernel->problem, operands, &checked));
     const size_t workspace_bytes = bsm_workspace_of(kernel, operands->m);
-    BSM_TRY(check_workspace(operands, workspace_bytes));
+    BSM_TRY(bsm_check_workspace(operands, workspace_bytes));
     BSM_TRY(bsm_check_overlap(&kernel->problem, &checked, workspace_bytes));
     kernel->config.family->plan(kernel, &checked, launcher->resident_clusters, &call->plan);
     call->stream = stream;

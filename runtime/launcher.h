@@ -18,6 +18,8 @@ bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, C
 // Checks the operands and enqueues the work, for any M.
 bsm_status bsm_launcher_run(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream);
 
+bsm_status bsm_check_workspace(const bsm_operands *operands, size_t needed);
+
 // bsm_launcher_run in two halves, so that a benchmark can time the driver's share.
 typedef struct {
     bsm_plan plan;

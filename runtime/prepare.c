@@ -1,4 +1,5 @@
 // bsm_prepare and bsm_release. Everything slow happens here, so that a launch has nothing left to do.
+#include "base/numbers.h"
 #include "handles.h"
 #include "load.h"
 #include "miss_log.h"
@@ -29,6 +30,29 @@ static bsm_status reopen_stores(bsm_cache *cache) {
     return bsm_store_status(opened);
 }
 
+// NOLINTNEXTLINE(misc-no-recursion): no part is a layer
+static bsm_status prepare_parts(bsm_cache *cache, bsm_prepare_options how, bsm_gemm *gemm) {
+    bsm_layer_parts *layer = gemm->layer = malloc(sizeof *layer);
+    if (!layer) return BSM_OUT_OF_MEMORY();
+    BSM_TRY(bsm_parts_of_layer(&gemm->problem, layer));
+    const int64_t most = BSM_MIN(gemm->max_m, layer->pass_tokens);
+    const int64_t fewest = most < gemm->max_m ? BSM_MIN(gemm->problem.m, most / 2) : gemm->problem.m;
+    for (int i = 0; i < layer->count; i++) {
+        bsm_problem part = layer->parts[i].problem;
+        part.m = fewest * layer->parts[i].rows_per_token;
+        how.size = sizeof how;
+        how.max_m = most * layer->parts[i].rows_per_token;
+        BSM_TRY(bsm_prepare(cache, &part, &how, &gemm->parts[i]));
+        gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, gemm->parts[i]->workspace_bytes);
+    }
+    bsm_layer_buffers buffers;
+    bsm_lay_out_buffers(layer, most, &buffers);
+    gemm->workspace_bytes += buffers.bytes;
+    gemm->context = gemm->parts[0]->context;
+    return BSM_OK;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
 static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_prepare_options *options,
                           bsm_gemm *gemm) {
     bsm_prepare_options how = {0};
@@ -37,6 +61,7 @@ static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bs
     bsm_problem largest = gemm->problem;
     largest.m = gemm->max_m;
     if (bsm_is_empty(&largest)) return BSM_OK;
+    if (bsm_is_layer(&largest)) return prepare_parts(cache, how, gemm);
     bsm_device device;
     BSM_TRY(bsm_current_device(&gemm->context, &device));
     BSM_TRY(reopen_stores(cache));
@@ -49,6 +74,7 @@ static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bs
     return status;
 }
 
+// NOLINTNEXTLINE(misc-no-recursion)
 bsm_status bsm_prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_prepare_options *options,
                        bsm_gemm **gemm) {
     BSM_REQUIRE(gemm);
@@ -64,8 +90,10 @@ bsm_status bsm_prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_p
     return status;
 }
 
-void bsm_release(bsm_gemm *gemm) {
+void bsm_release(bsm_gemm *gemm) { // NOLINT(misc-no-recursion)
     if (!gemm) return;
+    for (int i = 0; i < BSM_LAYER_PARTS_MAX; i++) bsm_release(gemm->parts[i]);
+    free(gemm->layer);
     bsm_unload_kernels(gemm);
     free(gemm);
 }

@@ -39,6 +39,7 @@ tuner_sources = files(
   'cli/step_summary.c',
   'cli/tune_command.c',
   'cli/upkeep_command.c',
+  'harness/choices.c',
   'harness/exact.c',
   'harness/harness.c',
   'harness/verify.c',

@@ -1,6 +1,7 @@
 #include "problem_list.h"
 
 #include "base/numbers.h"
+#include "problem/layer.h"
 #include "problem/packing.h"
 
 #include <search.h>
@@ -24,7 +25,7 @@ static bsm_status make_room(bsm_problem_list *list) {
     return BSM_OK;
 }
 
-bsm_status bsm_problem_list_add(bsm_problem_list *list, const bsm_problem *problem) {
+static bsm_status add_one(bsm_problem_list *list, const bsm_problem *problem) {
     const bsm_line line = bsm_problem_text(problem);
     if (tfind(line.text, &list->texts, compare_texts)) return BSM_OK;
     BSM_TRY(make_room(list));
@@ -35,6 +36,14 @@ bsm_status bsm_problem_list_add(bsm_problem_list *list, const bsm_problem *probl
         return BSM_OUT_OF_MEMORY();
     }
     list->problems[list->count++] = *problem;
+    return BSM_OK;
+}
+
+bsm_status bsm_problem_list_add(bsm_problem_list *list, const bsm_problem *problem) {
+    if (!bsm_is_layer(problem)) return add_one(list, problem);
+    bsm_layer_parts layer;
+    BSM_TRY(bsm_parts_of_layer(problem, &layer));
+    for (int i = 0; i < layer.count; i++) BSM_TRY(add_one(list, &layer.parts[i].problem));
     return BSM_OK;
 }
 

@@ -13,7 +13,7 @@ typedef struct {
     void *texts; // a search tree, to find repeats
 } bsm_problem_list;
 
-// A problem that the list already holds is not added again.
+// A problem that the list already holds is not added again. A layer is added as its parts.
 bsm_status bsm_problem_list_add(bsm_problem_list *list, const bsm_problem *problem);
 void bsm_problem_list_free(bsm_problem_list *list);
 

@@ -1,9 +1,12 @@
 // From a conversion's kernel to its prelude, and from a launch's operands to its grids and arguments.
 #include "base/numbers.h"
 #include "convert/convert.h"
+#include "experts/experts.h"
 #include "problem/conversion.h"
 #include "search/isa.h"
 #include "search/prelude.h"
+
+#include <limits.h>
 
 // ---- The prelude
 
@@ -38,6 +41,8 @@ void bsm_convert_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
         bsm_write_bool(source, "IS_GEMMA", p->norm == BSM_NORM_GEMMA);
     }
     if (p->gate) bsm_write_activation(p, source);
+    bsm_write_int(source, "COPIES", p->weigh_input ? 1 : bsm_choices_per_token(p));
+    if (p->top_k) bsm_write_choices(p, source);
 }
 
 // ---- The plan
@@ -56,6 +61,10 @@ bsm_convert_cover bsm_convert_cover_of(const bsm_kernel *kernel, int64_t m) {
     };
     const int64_t padded_columns = is_tiled ? cover.scale_columns * (moves_scales ? 1 : block_k) : cover.columns;
     cover.down = bsm_ceil_div(BSM_MAX(cover.rows, cover.scale_rows), tile[0]);
+    if (p->top_k) { // A's rows are the tokens, or their choices
+        cover.scale_rows *= bsm_choices_per_token(p);
+        cover.down = cover.rows *= p->weigh_input ? bsm_choices_per_token(p) : 1;
+    }
     cover.across = bsm_convert_goes_along_rows(p) ? 1 : bsm_ceil_div(padded_columns, tile[1]);
     return cover;
 }
@@ -95,7 +104,17 @@ static bsm_convert_args args_of(const bsm_kernel *kernel, const bsm_checked_oper
         .residual = operands->views[BSM_RESIDUAL],
         .new_residual = operands->views[BSM_NEW_RESIDUAL],
         .clamp = operands->clamp,
+        .choices = bsm_choices_of(p, operands),
     };
+}
+
+// The choices of few tokens need no sort ahead of them, but a block more.
+static void plan_sort(const bsm_kernel *kernel, int64_t tokens, bsm_plan *plan) {
+    const int64_t choices = tokens * bsm_choices_per_token(&kernel->problem);
+    const unsigned most = kernel->problem.sm_limit ? (unsigned)kernel->problem.sm_limit : UINT_MAX;
+    const bool sorts = choices > BSM_UNSORTED_CHOICES_MAX;
+    plan->prepass.blocks = BSM_MIN(sorts ? (unsigned)bsm_ceil_div(choices, BSM_SORT_THREADS) : 0, most);
+    plan->main.blocks = BSM_MIN(plan->main.blocks + !sorts, most);
 }
 
 void bsm_convert_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
@@ -112,6 +131,10 @@ void bsm_convert_plan(const bsm_kernel *kernel, const bsm_checked_operands *oper
 
     bsm_launch_plan *prepass = &plan->prepass;
     *prepass = *launch;
+    if (kernel->problem.top_k) {
+        plan_sort(kernel, operands->given->m, plan);
+        return;
+    }
     prepass->blocks = BSM_MIN(launch->blocks, (unsigned)BSM_MIN(kernel->convert.sm_count, BSM_AMAX_SLOTS));
     prepass->args.convert.a_policy = BSM_EVICT_NORMAL;
     if (!kernel->convert.stages) return;

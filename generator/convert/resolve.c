@@ -67,10 +67,12 @@ static bsm_status check_blocks(const bsm_problem *problem, const int tile[2], in
 }
 
 // What a thread loads before it converts any, in tiles.
-static int tiles_loaded(const bsm_problem *problem) { return 1 + bsm_has_prologue(problem) + problem->residual; }
+static int tiles_loaded(const bsm_problem *problem) { return 1 + (problem->norm || problem->gate) + problem->residual; }
 
 static bsm_status check_prologue(const bsm_problem *problem, const int tile[2], int vector) {
-    if (bsm_has_prologue(problem) && vector != BSM_FUSED_K_UNIT) return BSM_REFUSE("a norm or a gate needs run=8");
+    if (bsm_has_prologue(problem) && vector != BSM_FUSED_K_UNIT)
+        return BSM_REFUSE("a norm, a gate or a top_k needs run=8");
+    if (problem->top_k && tile[0] != 1) return BSM_REFUSE("with a top_k, a tile lies in one row");
     if (problem->norm && (tile[0] != 1 || tile[1] < problem->k || tile[1] > BSM_NORM_K_MAX))
         return BSM_REFUSE("a norm's tile must be one row that holds all of K, and at most %d wide", BSM_NORM_K_MAX);
     return BSM_OK;
@@ -104,7 +106,8 @@ static int registers_needed(const bsm_kernel *kernel) {
     const int held = (int)bsm_round_up(tiles_loaded(p) * bsm_convert_bytes_per_thread(kernel) / 4, 8);
     const bool loads_by_element = p->op == BSM_OP_CONVERT_SCALES || p->unaligned_ab || p->unaligned_d ||
                                   p->k % bsm_convert_value(kernel, CONVERT_VECTOR);
-    return loads_by_element ? 64 + 4 * held : 32 + held + held / 32 * 16 + 16 * bsm_has_prologue(p);
+    return loads_by_element ? 64 + 4 * held
+                            : 32 + held + held / 32 * 16 + 16 * bsm_has_prologue(p) + (int)bsm_round_up(p->top_k, 8);
 }
 
 static bsm_status resolve_single_launch(bsm_kernel *kernel, const bsm_device *device) {
@@ -131,6 +134,14 @@ static bsm_status resolve_single_launch(bsm_kernel *kernel, const bsm_device *de
     return BSM_OK;
 }
 
+// Shared memory holds two counts for each group, or one for each warp and choice.
+static void resolve_sort(bsm_kernel *kernel) {
+    const int counts = 8 * ((int)kernel->problem.groups + 1);
+    const int ranks = 4 * kernel->threads / 32 * bsm_choices_per_token(&kernel->problem);
+    kernel->shared_bytes += BSM_DESTINATION_BYTES + BSM_MAX(counts, ranks);
+    kernel->prepass = (bsm_prepass){"sort", BSM_SORT_THREADS, counts};
+}
+
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *problem = &kernel->problem;
     if (bsm_is_int4(problem->a)) return BSM_REFUSE("INT4 needs the family int4_%s", bsm_op_name(problem->op));
@@ -146,6 +157,7 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
 
     kernel->template_name = moves_scales                     ? "convert/convert_scales.cu"
                             : problem->norm                  ? "convert/norm.cu"
+                            : problem->top_k                 ? "convert/dispatch.cu"
                             : problem->gate                  ? "convert/gate.cu"
                             : problem->op == BSM_OP_QUANTIZE ? "convert/quantize.cu"
                                                              : "convert/dequantize.cu";
@@ -153,6 +165,7 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     kernel->registers = BSM_MIN(255, SM_REGISTERS / kernel->threads / kernel->blocks_per_sm / 8 * 8);
     kernel->shared_bytes = BSM_CONVERT_SHARED_BYTES;
     if (problem->norm) kernel->shared_bytes += (int)sizeof(float) * BSM_NORM_K_MAX / BSM_NORM_SPAN;
+    if (problem->top_k) resolve_sort(kernel);
     kernel->cluster_size = 1;
     kernel->convert.sm_count = device->sm_count;
     if (is_single_launch) return resolve_single_launch(kernel, device);

@@ -42,7 +42,7 @@ static void offer_with_refinements(bsm_enumeration *e, const bsm_config *config,
 static void offer_tiles(bsm_enumeration *e, const bsm_problem *problem, bsm_config config, int vector,
                         bsm_level level) {
     const int threads = config.values[CONVERT_THREADS][0];
-    const bool is_fixed = bsm_convert_goes_along_rows(problem) || bsm_block_rows(problem) > 1; // by the format
+    const bool is_fixed = bsm_convert_goes_along_rows(problem) || bsm_block_rows(problem) > 1 || problem->top_k;
     for (int vector_count = 1; vector_count <= 16; vector_count *= 2) {
         const int area = threads * vector * vector_count;
         for (int columns = 8 * vector; columns <= BSM_MIN(area, 65536); columns *= 2) {
@@ -61,7 +61,7 @@ static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, 
     for (int threads = 64; threads <= 1024; threads *= 2) {
         config.values[CONVERT_THREADS][0] = threads;
         bsm_level level = {.clusters = threads == 256 ? 0 : threads == 64 ? 3 : threads == 1024 ? 2 : 1};
-        if (problem->norm) level.clusters = 0; // K leaves few choices
+        if (problem->norm || problem->top_k) level.clusters = 0; // K leaves few choices
         if (moves_scales) offer_tiles(enumeration, problem, config, 4, level);
         for (int vector = 8; vector <= 32 && !moves_scales; vector *= 2) {
             config.values[CONVERT_VECTOR][0] = vector;
@@ -94,7 +94,7 @@ void bsm_portable_convert_enumerate(bsm_enumeration *enumeration, const bsm_prob
 bool bsm_convert_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_convert_cover cover = bsm_convert_cover_of(kernel, kernel->problem.m);
     const int width = kernel->config.values[CONVERT_TILE][1];
-    const int narrowest = kernel->problem.norm ? 512 : 128; // a norm's tile is one row, for at least 64 threads
+    const int narrowest = kernel->problem.norm || kernel->problem.top_k ? 512 : 128; // one row for 64 threads
     if (width > narrowest && width >= 2 * cover.columns) return true;
     return bsm_convert_value(kernel, CONVERT_GRID) == CONVERT_GRID_RESIDENT &&
            cover.down * cover.across <= (int64_t)kernel->blocks_per_sm * device->sm_count;
@@ -112,7 +112,12 @@ static double instructions_of(const bsm_kernel *kernel) {
     const double prologue = p->gate ? 9 : p->norm ? 8 + 3 * p->residual : 0; // for each element
     const double per_vector = 20 + (scales_each_vector ? 50 + 2 * log2((double)format->block_k / vector) : 0);
     const double per_tile = 40 + (p->op == BSM_OP_QUANTIZE && !scales_each_vector ? 45 : 0);
-    return per_tile + (double)tile[0] * tile[1] / kernel->threads * (per_element + prologue + per_vector / vector);
+    const double choices = bsm_choices_per_token(p), others = fmin((double)p->m * choices, BSM_UNSORTED_CHOICES_MAX);
+    const double dispatch =
+        choices *
+        (20 + (p->m * bsm_choices_per_token(p) > BSM_UNSORTED_CHOICES_MAX ? 0 : 3 * others / kernel->threads));
+    return per_tile + dispatch +
+           (double)tile[0] * tile[1] / kernel->threads * (per_element + prologue + per_vector / vector);
 }
 
 static double wide_bytes_of(const bsm_problem *p, int64_t count) {

@@ -7,7 +7,7 @@
 static bool has_scales_along_k(const bsm_problem *p) { return bsm_format_of(p->b)->block_k != BSM_WHOLE; }
 
 bsm_type bsm_unquantized_type(const bsm_problem *problem) {
-    return bsm_wide_type(problem->op == BSM_OP_QUANTIZE ? problem->input : problem->out);
+    return bsm_wide_type(problem->input ? problem->input : problem->out);
 }
 
 int bsm_block_rows(const bsm_problem *problem) { return bsm_format_of(problem->b)->block_rows[BSM_SIDE_B]; }
@@ -33,15 +33,16 @@ static void fill_defaults(bsm_problem *p) {
 
 static const char *against_shape(const bsm_problem *p) {
     if (!bsm_is_repacking(p) && (p->b != p->a || !(bsm_format_of(p->a)->scaled || bsm_has_prologue(p))))
-        return "the dtype of a conversion is one format with scales, or 16 bits after a norm or a gate";
+        return "the dtype of a conversion is one format with scales, or 16 bits with a norm, a gate or a top_k";
     if (p->d_format) return "d_format is for GEMMs; the dtype says what quantize writes";
     if (p->n) return "a conversion has no N; its shape is Mx0xK";
     if (!bsm_is_repacking(p) && bsm_is_microscaled(p->a) && p->k % bsm_format_of(p->a)->block_k)
         return "K must be a multiple of the block: 16 for nvfp4, and 32 for MX";
     if (p->m * bsm_round_up(p->k, 128) > (int64_t)1 << 38)
         return "a tensor, with K padded to 128, may have 2^38 elements";
-    if (p->groups > 1 || p->b_layout || p->b_scales || p->bias != BSM_BIAS_NONE || (p->activation && !p->gate) ||
-        p->fast_accum || p->constant_b || p->capacity || p->alignment || p->cut || p->load || p->histogram.count)
+    if ((p->groups > 1 && !p->top_k) || p->b_layout || p->b_scales || p->bias != BSM_BIAS_NONE ||
+        (p->activation && !p->gate) || p->fast_accum || p->constant_b || p->capacity || p->alignment || p->cut ||
+        p->load || p->histogram.count)
         return "a conversion has no groups, no B, no bias, no activation without a gate, and no sums";
     return NULL;
 }
@@ -72,11 +73,13 @@ static const char *against_prologue(const bsm_problem *p) {
     if (p->residual && !p->norm) return "a residual needs a norm";
     if (!bsm_has_prologue(p) || bsm_against_gate(p)) return bsm_against_gate(p);
     if (p->op != BSM_OP_QUANTIZE) return "only quantize takes a norm or a gate";
-    if (p->norm && p->gate) return "give a norm or a gate, not both";
-    if (mixes_rows(p)) return "after a norm or a gate, no scale may be computed from several rows";
-    if (p->input == BSM_TYPE_FP32) return "a norm or a gate takes an input in bf16 or fp16";
+    if (!!p->norm + !!p->gate + !!p->top_k > 1) return "give only one of a norm, a gate and a top_k";
+    if (p->top_k && (p->uncombined || p->d_layout || bsm_is_tiled(p->d_scales)))
+        return "with a top_k, quantize writes plain rows and untiled scales, and takes no uncombined";
+    if (mixes_rows(p)) return "with a norm, a gate or a top_k, no scale may be computed from several rows";
+    if (p->input == BSM_TYPE_FP32) return "a norm, a gate or a top_k takes an input in bf16 or fp16";
     if (p->unaligned_ab || p->k % BSM_FUSED_K_UNIT)
-        return "a norm or a gate needs aligned rows, and a K that is a multiple of 8";
+        return "a norm, a gate or a top_k needs aligned rows, and a K that is a multiple of 8";
     return p->norm && p->k > BSM_NORM_K_MAX ? "a norm's K may be at most 16384" : NULL;
 }
 
@@ -97,7 +100,7 @@ static const char *against_int4(const bsm_problem *p) {
     if (p->input == BSM_TYPE_FP32 || p->out == BSM_TYPE_FP32)
         return "INT4 converts to and from the type of its scales, bf16 or fp16";
     if (p->pow2_scales || p->unaligned_ab || p->unaligned_d || bsm_has_prologue(p))
-        return "INT4 is for weights: it takes no pow2_scales, unaligned rows, norm or gate";
+        return "INT4 is for weights: it takes no pow2_scales, unaligned rows, norm, gate or top_k";
     return NULL;
 }
 

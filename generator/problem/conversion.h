@@ -2,15 +2,17 @@
 #ifndef BSM_CONVERSION_H
 #define BSM_CONVERSION_H
 
-#include "problem/problem.h"
+#include "problem/experts.h"
 
 // The part of bsm_problem_finish that only they need.
 bsm_status bsm_conversion_finish(bsm_problem *problem);
 
 enum { BSM_FUSED_K_UNIT = 8, BSM_NORM_K_MAX = 16384 };
 
-// Whether a norm or a gate comes before the quantizer.
-static inline bool bsm_has_prologue(const bsm_problem *problem) { return problem->norm || problem->gate; }
+// Whether a norm, a gate or a sort by expert comes with the quantizer.
+static inline bool bsm_has_prologue(const bsm_problem *problem) {
+    return problem->norm || problem->gate || bsm_dispatches(problem);
+}
 
 // What quantize reads, or dequantize writes.
 bsm_type bsm_unquantized_type(const bsm_problem *problem);

@@ -56,6 +56,10 @@ bsm_status bsm_epilogue_finish(bsm_problem *p) {
 
 // ---- What follows from the options
 
+bool bsm_epilogue_can_quantize(bsm_format format, int64_t columns) {
+    return against_d_format(&(bsm_problem){.op = BSM_OP_SCALED_MM, .n = columns, .d_format = format}) == NULL;
+}
+
 bsm_type bsm_stored_type(const bsm_problem *problem) {
     return problem->d_format ? bsm_format_of(problem->d_format)->element : bsm_output_type(problem);
 }

@@ -15,6 +15,9 @@ static inline int bsm_sums_per_output(const bsm_problem *problem) { return probl
 // Whether an output needs more than its own sum.
 static inline bool bsm_combines_columns(const bsm_problem *problem) { return problem->gate || problem->d_format; }
 
+// Whether it could be the d_format of a D with so many columns.
+bool bsm_epilogue_can_quantize(bsm_format format, int64_t columns);
+
 // Of D's elements.
 bsm_type bsm_stored_type(const bsm_problem *problem);
 

@@ -6,7 +6,7 @@ static const bsm_type_info types[BSM_TYPE_COUNT] = {
     [BSM_BF16] = {"BF16", "bf16", 16}, [BSM_FP16] = {"FP16", "f16", 16},   [BSM_FP32] = {"FP32", "f32", 32},
     [BSM_E4M3] = {"E4M3", "e4m3", 8},  [BSM_E5M2] = {"E5M2", "e5m2", 8},   [BSM_E2M1] = {"E2M1", "e2m1", 4},
     [BSM_E8M0] = {"E8M0", "ue8m0", 8}, [BSM_INT32] = {"INT32", "s32", 32}, [BSM_INT4] = {"INT4", "u4", 4},
-    [BSM_BYTE] = {"BYTE", "u8", 8},
+    [BSM_BYTE] = {"BYTE", "u8", 8},    [BSM_INT64] = {"INT64", "s64", 64},
 };
 
 #define ROUNDING(name) (1u << BSM_ROUND_##name)

@@ -19,6 +19,7 @@ typedef enum {
     BSM_INT32,
     BSM_INT4,
     BSM_BYTE,
+    BSM_INT64,
     BSM_TYPE_COUNT
 } bsm_type;
 

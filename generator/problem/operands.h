@@ -20,6 +20,16 @@ typedef enum {
     BSM_NEW_RESIDUAL,
     BSM_ZERO_POINTS,
     BSM_D_GLOBAL_SCALE,
+    BSM_DOWN,
+    BSM_DOWN_SCALES,
+    BSM_DOWN_GLOBAL_SCALE,
+    BSM_DOWN_BIAS,
+    BSM_INPUT_SCALE,
+    BSM_DOWN_INPUT_SCALE,
+    BSM_EXPERT_IDS,
+    BSM_EXPERT_WEIGHTS,
+    BSM_EXPERT_MAP,
+    BSM_POSITIONS,
     BSM_ROLE_COUNT
 } bsm_role;
 
@@ -36,7 +46,11 @@ typedef struct {
     const char *remedy; // the problem's flag that lifts both, or NULL
 } bsm_matrix_shape;
 
+const char *bsm_role_name(bsm_role role);
+
+// For any problem but a layer. The second spares the launch path a copy.
 bsm_matrix_shape bsm_shape_of(const bsm_problem *problem, int64_t m, bsm_role role);
+void bsm_write_shape(const bsm_problem *problem, int64_t m, bsm_role role, bsm_matrix_shape *shape);
 bool bsm_is_written(const bsm_problem *problem, bsm_role role); // if it is used at all
 
 // In memory, a matrix is `count` lines of `length` contiguous elements. A tiled one has a line for each row of tiles.
@@ -53,6 +67,7 @@ void bsm_set_matrix(bsm_operands *operands, bsm_role role, bsm_matrix matrix);
 typedef struct {
     const bsm_operands *given;
     float alpha, beta; // 1 except in addmm
+    float routed_scale;
     bsm_clamp clamp;
     bsm_matrix_shape shapes[BSM_ROLE_COUNT];
     bsm_view views[BSM_ROLE_COUNT]; // as kernels see them: a stride that the caller need not set is 0
@@ -63,6 +78,12 @@ bsm_view bsm_epilogue_scales(const bsm_problem *problem, const bsm_checked_opera
 
 // What every GEMM's epilogue takes from the operands, beside those scales.
 bsm_epilogue_args bsm_epilogue_args_of(const bsm_problem *problem, const bsm_checked_operands *operands);
+
+// The two halves of bsm_check_operands(), for a layer. There a matrix has one role in the layer, and another in the
+// part whose problem is given. Its shape must be in `checked`, and its view is left there.
+bsm_status bsm_check_scalars(const bsm_problem *problem, const bsm_operands *operands, bsm_checked_operands *checked);
+bsm_status bsm_check_matrix(const bsm_problem *problem, bsm_role role_in_part, bsm_role role,
+                            bsm_checked_operands *checked);
 
 // For a problem that is not empty.
 bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands, bsm_checked_operands *checked);

@@ -18,6 +18,10 @@ static const bsm_op_info ops[BSM_OP_END] = {
     [BSM_OP_CONVERT_SCALES] = {"convert_scales", .is_conversion = true},
     [BSM_OP_PACK] = {"pack", .is_conversion = true},
     [BSM_OP_UNPACK] = {"unpack", .is_conversion = true},
+    [BSM_OP_MLP] = {"mlp", .is_layer = true},
+    [BSM_OP_MOE] = {"moe", .is_layer = true},
+    [BSM_OP_ROUTE] = {"route", .is_conversion = true},
+    [BSM_OP_COMBINE] = {"combine", .is_conversion = true},
 };
 
 static const char *const output_names[] = {
@@ -40,7 +44,11 @@ static const char *const gate_names[] = {
 static const char *const norm_names[] = {[BSM_NORM_NONE] = "none", [BSM_NORM_RMS] = "rms", [BSM_NORM_GEMMA] = "gemma"};
 static const char *const cut_names[] = {[BSM_CUT_M] = "m", [BSM_CUT_N] = "n", [BSM_CUT_K] = "k"};
 static const char *const load_names[] = {
-    [BSM_LOAD_EVEN] = "even", [BSM_LOAD_RAMP] = "ramp", [BSM_LOAD_SKEWED] = "skewed"};
+    [BSM_LOAD_EVEN] = "even", [BSM_LOAD_RAMP] = "ramp", [BSM_LOAD_SKEWED] = "skewed", [BSM_LOAD_RANDOM] = "random"};
+// Each is also the name of a function in templates/experts/route.cu.
+static const char *const scoring_names[] = {[BSM_SCORING_SOFTMAX] = "softmax",
+                                            [BSM_SCORING_SIGMOID] = "sigmoid",
+                                            [BSM_SCORING_SQRT_SOFTPLUS] = "sqrt_softplus"};
 static const char *const rounding_names[BSM_ROUNDING_END] = {
     [BSM_ROUND_RECIPROCAL] = "reciprocal",
     [BSM_ROUND_DIVIDE] = "divide",
@@ -66,7 +74,7 @@ static const char *const rounding_names[BSM_ROUNDING_END] = {
 const bsm_problem_option bsm_problem_options[] = {
     CHOICE(out, "the type of C, a residual, and a D that is not quantized (default: fp16 for fp16 operands, else bf16)",
            output_names),
-    OPTION(groups, "the batch size of bmm, or the groups of a grouped op", BSM_DIMENSION_MAX, NULL),
+    OPTION(groups, "the batch size of bmm, the groups of a grouped op, or the experts of moe", BSM_DIMENSION_MAX, NULL),
     CHOICE(a_layout, "how A[M, K] lies in memory", layout_names),
     CHOICE(b_layout, "how B[N, K] lies in memory", b_layout_names),
     CHOICE(a_scales, "how A's block scales lie in memory", scale_layout_names),
@@ -75,7 +83,7 @@ const bsm_problem_option bsm_problem_options[] = {
     FLAG(fast_accum, "keep FP8 sums in the tensor cores' short accumulator"),
     FLAG(unaligned_ab, "A and B need not be aligned to 16 bytes"),
     FLAG(unaligned_d, "D need not be aligned to 16 bytes"),
-    FLAG(constant_b, "no kernel that may still be running writes B"),
+    FLAG(constant_b, "no kernel that may still be running writes B or the routing"),
     OPTION(sm_limit, "use at most this many SMs", 1024, NULL),
     OPTION(capacity, "grouped_masked: the rows that each group has room for", BSM_DIMENSION_MAX, NULL),
     OPTION(alignment, "grouped_contiguous: groups start on multiples of this (default: 128)", 1024, NULL),
@@ -84,7 +92,7 @@ const bsm_problem_option bsm_problem_options[] = {
     OPTION(histogram, "in place of load: the relative loads of equal runs of groups, as in 60/4/1/0", BSM_HISTOGRAM_MAX,
            NULL),
     FLAG(batch_invariant, "a row's bits depend on neither M nor the other rows"),
-    CHOICE(input, "quantize: the type of A (default: bf16)", output_names),
+    CHOICE(input, "quantize and route: the type of A (default: bf16)", output_names),
     CHOICE(d_layout, "conversions: the order of the quantized rows that are written", d_layout_names),
     CHOICE(d_scales, "how the scales that are written lie in memory", scale_layout_names),
     CHOICE(rounding, "whose formula to quantize by", rounding_names),
@@ -93,11 +101,21 @@ const bsm_problem_option bsm_problem_options[] = {
     FLAG(inverse_global, "the global scale of a conversion, or of a GEMM's NVFP4 D, divides"),
     CHOICE(activation, "what the epilogue applies after the bias, or to a gate", activation_names),
     CHOICE(gate, "make activation(gate) * up of values that lie so along N, or along quantize's A[M, 2K]", gate_names),
-    CHOICE(norm, "quantize: first normalize each row", norm_names),
+    CHOICE(norm, "quantize and mlp: first normalize each row", norm_names),
     FLAG(residual, "add a residual: last in a GEMM, or before a norm, which writes out the sum"),
     FLAG(zero_points, "each INT4 scale has a zero point"),
     CHOICE(d_format, "the format to which a GEMM quantizes D", bsm_format_names),
     FLAG(clamp, "clamp a SiLU gate and its up, as gpt-oss and DeepSeek-V4 do"),
+    OPTION(top_k, "the experts of each token", BSM_TOP_K_MAX, NULL),
+    OPTION(experts, "moe: the experts of all ranks, which a map takes to this rank's", BSM_DIMENSION_MAX, NULL),
+    FLAG(shared_expert, "moe: every token also takes the last expert"),
+    FLAG(weigh_input, "moe: weights multiply the experts' inputs, not their outputs"),
+    FLAG(uncombined, "moe: write a row for each of a token's experts, not their sum"),
+    FLAG(wide_ids, "expert ids are int64"),
+    CHOICE(scoring, "route: how logits become scores", scoring_names),
+    FLAG(renormalize, "route: a token's weights add up to 1"),
+    OPTION(expert_groups, "route: the experts fall into this many groups", 32, NULL),
+    OPTION(top_groups, "route: a token chooses among its best so many groups", 32, NULL),
 };
 const int bsm_problem_option_count = BSM_COUNT(bsm_problem_options);
 
@@ -223,6 +241,7 @@ bsm_status bsm_problem_parse(const char *text, bsm_problem *problem) {
 const bsm_op_info *bsm_op_of(bsm_op op) { return &ops[op]; }
 const char *bsm_op_name(bsm_op op) { return ops[op].name; }
 const char *bsm_activation_name(bsm_activation activation) { return activation_names[activation]; }
+const char *bsm_scoring_name(bsm_scoring scoring) { return scoring_names[scoring]; }
 const char *bsm_rounding_name(bsm_rounding rounding) { return rounding_names[rounding]; }
 
 bsm_line bsm_problem_dtype(const bsm_problem *problem) {
@@ -266,7 +285,10 @@ bsm_type bsm_wide_type(bsm_data_type name) {
 bsm_type bsm_output_type(const bsm_problem *problem) { return bsm_wide_type(problem->out); }
 
 int64_t bsm_output_columns(const bsm_problem *problem) {
-    return bsm_is_conversion(problem) ? problem->k : problem->gate ? problem->n / 2 : problem->n;
+    if (problem->op == BSM_OP_ROUTE) return problem->top_k;
+    return bsm_is_conversion(problem) || bsm_is_layer(problem) ? problem->k
+           : problem->gate                                     ? problem->n / 2
+                                                               : problem->n;
 }
 
 bsm_type bsm_scale_type(const bsm_problem *problem, bsm_format format) {
@@ -315,6 +337,7 @@ bsm_scaling bsm_epilogue_scaling(const bsm_problem *problem, bsm_side side) {
 
 bool bsm_is_grouped(const bsm_problem *problem) { return ops[problem->op].is_routed; }
 bool bsm_is_conversion(const bsm_problem *problem) { return ops[problem->op].is_conversion; }
+bool bsm_is_layer(const bsm_problem *problem) { return ops[problem->op].is_layer; }
 
 // The M of grouped_masked is only a hint.
 bool bsm_is_empty(const bsm_problem *problem) {

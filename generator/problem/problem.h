@@ -8,6 +8,7 @@
 #include "problem/format.h"
 
 #define BSM_DIMENSION_MAX ((int64_t)1 << 30)
+enum { BSM_EXPERTS_MAX = 1024, BSM_TOP_K_MAX = 16 };
 enum { BSM_GROUPS_MAX = 4096, BSM_HISTOGRAM_MAX = sizeof((bsm_histogram){0}.loads) };
 
 // The fields after op, dtype and shape. Parsing, printing, the CLI and Lua all read this list.
@@ -35,6 +36,9 @@ bsm_status bsm_problem_set(bsm_problem *problem, const char *name, const char *v
 // Everything else in the project takes finished problems.
 bsm_status bsm_problem_finish(bsm_problem *problem);
 
+// Refuses any option that is set but is not among these names, which end with NULL.
+bsm_status bsm_check_options(const bsm_problem *problem, const char *const *allowed);
+
 // Reads the canonical text, with the options in any order, and finishes the problem.
 bsm_status bsm_problem_parse(const char *text, bsm_problem *problem);
 
@@ -49,19 +53,22 @@ typedef struct {
     const char *name;
     bsm_grouping grouping;
     bool is_routed;     // the device reads its groups from bsm_operands.routing
-    bool is_conversion; // not a GEMM
+    bool is_conversion; // one kernel that is not a GEMM
+    bool is_layer;      // several problems, which layer.h lists
 } bsm_op_info;
 
-enum { BSM_OP_END = BSM_OP_UNPACK + 1, BSM_ROUNDING_END = BSM_ROUND_TORCHAO_CUDA + 1 };
+enum { BSM_OP_END = BSM_OP_COMBINE + 1, BSM_ROUNDING_END = BSM_ROUND_TORCHAO_CUDA + 1 };
 enum { BSM_ACTIVATION_END = BSM_ACTIVATION_GELU_TANH + 1 };
 const bsm_op_info *bsm_op_of(bsm_op op);
 const char *bsm_op_name(bsm_op op);
 const char *bsm_activation_name(bsm_activation activation);
+const char *bsm_scoring_name(bsm_scoring scoring);
 const char *bsm_rounding_name(bsm_rounding rounding);
 
 bool bsm_is_grouped(const bsm_problem *problem);
-bool bsm_is_conversion(const bsm_problem *problem); // not a GEMM
-bool bsm_is_empty(const bsm_problem *problem);      // so that it needs no kernel
+bool bsm_is_conversion(const bsm_problem *problem);
+bool bsm_is_layer(const bsm_problem *problem);
+bool bsm_is_empty(const bsm_problem *problem); // so that it needs no kernel
 
 // Both count only the rows and groups that the expected load reaches.
 double bsm_problem_flops(const bsm_problem *problem);

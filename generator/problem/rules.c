@@ -4,6 +4,8 @@
 #include "base/numbers.h"
 #include "problem/conversion.h"
 #include "problem/epilogue.h"
+#include "problem/experts.h"
+#include "problem/layer.h"
 #include "problem/packing.h"
 
 #include <inttypes.h>
@@ -42,7 +44,7 @@ static void fill_defaults(bsm_problem *p) {
     if (!p->b) p->b = p->a;
     if (!p->op) p->op = usual_op(p);
     if (!p->groups) p->groups = 1;
-    if (!p->out && (!bsm_is_conversion(p) || p->op == BSM_OP_DEQUANTIZE))
+    if (!p->out && (!bsm_is_conversion(p) || p->op == BSM_OP_DEQUANTIZE || p->op == BSM_OP_COMBINE))
         p->out = p->a == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16;
     if (!p->bias) p->bias = p->op == BSM_OP_ADDMM ? BSM_BIAS_VECTOR : BSM_BIAS_NONE;
     if (!p->alignment && p->op == BSM_OP_GROUPED_CONTIGUOUS) p->alignment = 128;
@@ -137,7 +139,6 @@ static const char *against_grouping(const bsm_problem *p) {
         return "a column-major A needs an alignment that is a multiple of 64";
     if (p->cut && p->op != BSM_OP_GROUPED_OFFSETS) return "only grouped_offsets has a cut";
     if (p->cut && bsm_format_of(p->b)->block_k != BSM_WHOLE) return "scales along K allow only cut=m";
-    if (p->constant_b && bsm_is_grouped(p)) return "constant_b is of no use where the routing decides which B is read";
     return against_load(p);
 }
 
@@ -154,11 +155,26 @@ static bsm_status check_size(const bsm_problem *p) {
                     bsm_problem_text(p).text);
 }
 
+bsm_status bsm_check_options(const bsm_problem *problem, const char *const *allowed) {
+    static const bsm_problem defaults = {.groups = 1, .bias = BSM_BIAS_NONE};
+    for (const bsm_problem_option *o = bsm_problem_options; o < bsm_problem_options + bsm_problem_option_count; o++) {
+        bool is_allowed = bsm_problem_get(problem, o) == bsm_problem_get(&defaults, o);
+        for (const char *const *name = allowed; *name; name++) is_allowed |= strcmp(*name, o->name) == 0;
+        if (!is_allowed)
+            return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s takes no %s", bsm_problem_text(problem).text,
+                            bsm_op_name(problem->op), o->name);
+    }
+    return BSM_OK;
+}
+
 bsm_status bsm_problem_finish(bsm_problem *problem) {
     BSM_TRY(check_ranges(problem));
     fill_defaults(problem);
     if (problem->zero_points && !bsm_is_int4(problem->b))
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: only INT4 has zero_points", bsm_problem_text(problem).text);
+    BSM_TRY(bsm_check_expert_options(problem));
+    if (bsm_is_layer(problem)) return bsm_layer_finish(problem);
+    if (problem->op == BSM_OP_ROUTE || problem->op == BSM_OP_COMBINE) return bsm_experts_finish(problem);
     if (bsm_is_conversion(problem)) return bsm_conversion_finish(problem);
     const char *rule =
         problem->input || problem->d_layout || problem->norm ? "input, d_layout and norm are for conversions" : NULL;

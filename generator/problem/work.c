@@ -4,14 +4,32 @@
 #include "problem/epilogue.h"
 #include "problem/operands.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
+
+// A quantile of the Poisson distribution, or for a large mean of a logistic one with its variance. The golden ratio
+// spreads the groups' quantiles evenly, so that even a few add up to about their share.
+static int64_t random_load(double mean, int64_t group) {
+    const double share = fmod(0.618033988749895 * (double)(group + 1), 1);
+    if (mean > 30) return (int64_t)fmax(0, round(mean + 0.55 * sqrt(mean) * log(share / (1 - share))));
+    int64_t count = 0;
+    for (double term = exp(-mean), sum = term; sum < share; sum += term) term *= mean / (double)++count;
+    return count;
+}
 
 static int64_t load_of(const bsm_problem *p, int64_t group) {
     const int64_t hot = BSM_MAX(p->groups / 16, 1), spacing = p->groups / hot;
     if (p->histogram.count) return p->histogram.loads[group * p->histogram.count / p->groups];
     if (p->load == BSM_LOAD_RAMP) return 2 * group + 1;
     if (p->load == BSM_LOAD_EVEN || p->groups == 1) return 1;
+    if (p->load == BSM_LOAD_RANDOM) {
+        const double mean = (double)(p->cut == BSM_CUT_M   ? p->m
+                                     : p->cut == BSM_CUT_N ? p->n
+                                                           : p->k) /
+                            (p->capacity ? 1 : (double)p->groups);
+        return BSM_MAX(random_load(mean, group), group == 0 && mean * (double)p->groups < 4);
+    }
     return group % spacing == 0 && group / spacing < hot ? 4 * (p->groups - hot) : hot;
 }
 

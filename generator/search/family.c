@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "convert/convert.h"
+#include "experts/experts.h"
 #include "portable/portable.h"
 #include "problem/operands.h"
 #include "sm90/sm90.h"
@@ -28,6 +29,8 @@ const bsm_family *const bsm_families[] = {
     &bsm_unpack,
     &bsm_int4_quantize,
     &bsm_int4_dequantize,
+    &bsm_route,
+    &bsm_combine,
 };
 enum { FAMILY_COUNT = sizeof bsm_families / sizeof(const bsm_family *) };
 const int bsm_family_count = FAMILY_COUNT;

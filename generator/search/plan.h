@@ -37,6 +37,7 @@ typedef struct {
         bsm_convert_args convert;
         bsm_portable_args portable;
         bsm_weights_args weights;
+        bsm_experts_args experts;
     } args;
     bsm_map_plan maps[BSM_MAPS_MAX];
     int map_count;

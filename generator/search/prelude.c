@@ -7,6 +7,8 @@
 
 #include <ctype.h>
 
+enum { LANE_GROUPS_MAX = 16 }; // of the routing, which a lane holds in registers
+
 // ---- Enums
 
 static const char *const scalings[BSM_SCALING_COUNT] = {
@@ -100,6 +102,10 @@ void bsm_write_include(bsm_buffer *source, const char *template_name) {
 void bsm_write_grouping(const bsm_problem *problem, bsm_buffer *source) {
     bsm_write_named(source, "Grouping GROUPING", groupings[bsm_op_of(problem->op)->grouping]);
     bsm_write_named(source, "int RAGGED_DIM", dimensions[problem->cut]);
+    int lane_groups = 1;
+    while (bsm_is_grouped(problem) && 32 * (int64_t)lane_groups < problem->groups && lane_groups < LANE_GROUPS_MAX)
+        lane_groups *= 2;
+    bsm_write_int(source, "LANE_GROUPS", lane_groups);
 }
 
 void bsm_write_activation(const bsm_problem *problem, bsm_buffer *source) {

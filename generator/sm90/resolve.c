@@ -302,7 +302,7 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
 
 static bool can_start_early(const bsm_kernel *kernel) {
     return kernel->config.values[SM90_PDL][0] != SM90_PDL_OFF && !kernel->sm90.gather && !kernel->sm90.expands[1] &&
-           !bsm_is_grouped(&kernel->problem);
+           (!bsm_is_grouped(&kernel->problem) || kernel->problem.constant_b);
 }
 
 // A wave reads the fewest bytes when it covers as many rows of A as of B.
@@ -340,7 +340,8 @@ static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
     bsm_settle(kernel, SM90_PDL, SM90_PDL_LATE);
     const int prefetch = bsm_settle(kernel, SM90_PREFETCH, bsm_sm90_usual_prefetch(kernel));
     if (prefetch && !can_start_early(kernel))
-        return BSM_REFUSE("prefetch needs dependent launch, and an aligned B that is neither routed nor expanded");
+        return BSM_REFUSE(
+            "prefetch needs dependent launch, and an aligned B that is not expanded, and is constant if it is routed");
     if (prefetch > l->stages) return BSM_REFUSE("prefetch=%d exceeds the %d stages", prefetch, l->stages);
     return BSM_OK;
 }

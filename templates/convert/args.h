@@ -2,10 +2,13 @@
 #ifndef BSM_CONVERT_ARGS_H
 #define BSM_CONVERT_ARGS_H
 
-#include "args.h"
+#include "experts/args.h"
 
 // The first pass of two fills the workspace with the amaxes of its blocks, repeated as need be.
 enum { BSM_AMAX_THREADS = 1024, BSM_AMAX_SLOTS = 256, BSM_CONVERT_SHARED_BYTES = 4 * 32 };
+
+// A block that sorts tokens has the rows of its own token in shared memory.
+enum { BSM_DESTINATION_BYTES = 4 * 32 };
 
 // A norm has a partial sum in shared memory for each span of a row that one warp loads at once.
 enum { BSM_NORM_SPAN = 32 * 8 };
@@ -24,6 +27,7 @@ typedef struct {
     float epsilon;
     bsm_view norm_weight, residual, new_residual;
     bsm_clamp clamp;
+    bsm_choices choices;
 } bsm_convert_args;
 
 #endif

@@ -1,4 +1,4 @@
-// What the norm and the gate share. Each works in fp32, and rounds its result once, to the input's type.
+// What the norm, the gate and the dispatch share. Each works in fp32, and rounds its result once, to the input's type.
 #ifndef BSM_CONVERT_PROLOGUE_CUH
 #define BSM_CONVERT_PROLOGUE_CUH
 

@@ -5,6 +5,9 @@
 
 #include "convert/quantize_tile.cuh"
 
+// Whatever defines load() defines this too. It runs before the previous kernel has ended.
+DEVICE void prefetch_parameters(const bsm_convert_args &args, Place first);
+
 // The first pass. Its blocks are few and large, so that each warp of the second can read all their amaxes for itself:
 // nothing has to be zeroed beforehand, and no block waits for another.
 extern "C" __global__ __launch_bounds__(BSM_AMAX_THREADS,

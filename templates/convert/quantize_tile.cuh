@@ -7,8 +7,7 @@
 constexpr bool QUANTIZES = CODE_TYPE != UNQUANTIZED_TYPE, MICROSCALED = SCALE_TYPE != FP32;
 constexpr bool TWO_PASSES = QUANTIZES && !STATIC_SCALE && (BLOCK_ROWS == 0 || SCALE_TYPE == E4M3);
 
-// plain_input.cuh, norm.cu and gate.cu each define these. The first runs before the previous kernel has ended.
-DEVICE void prefetch_parameters(const bsm_convert_args &args, Place first);
+// plain_input.cuh, norm.cu, gate.cu and dispatch.cu each define this.
 DEVICE void load(Tile &tile, const bsm_convert_args &args, Place first);
 
 // ---- Amaxes, as the bits of an fp32 magnitude, which integers order rightly
@@ -83,10 +82,12 @@ template <int SHARERS, class TensorScale>
 DEVICE auto scale_of_block(const bsm_convert_args &args, Place at, u32 own_amax, TensorScale tensor_scale) {
     const float amax = __uint_as_float(amax_among<SHARERS>(own_amax));
     const auto scale = scale_of_amax(amax, tensor_scale);
-    const Place block = block_of(at.stored<D_SHUFFLED>());
-    StoredScale *to = scale_at<D_SCALE_LAYOUT>(args.d_scales, block.row, block.column);
-    if (threadIdx.x % SHARERS == 0 && block.row < args.scale_rows && block.column < args.scale_columns)
-        *to = is_inside(args, at) ? scale.stored : 0;
+    for_each_destination(at, [&](Place in_d) {
+        const Place block = block_of(in_d);
+        StoredScale *to = scale_at<D_SCALE_LAYOUT>(args.d_scales, block.row, block.column);
+        if (threadIdx.x % SHARERS == 0 && block.row < args.scale_rows && block.column < args.scale_columns)
+            *to = is_inside(args, at) ? scale.stored : 0;
+    });
     return scale;
 }
 

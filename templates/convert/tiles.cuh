@@ -35,6 +35,16 @@ DEVICE Place place_in(const bsm_convert_args &args, u32 tile) {
     return {down * TILE_ROWS + thread / LANES, across * TILE_COLUMNS + thread % LANES * VECTOR_SIZE};
 }
 
+DEVICE int *destinations() { return reinterpret_cast<int *>(shared_memory() + BSM_CONVERT_SHARED_BYTES); }
+
+// Calls use(place) for each place in D that this one of A goes to. Only dispatch.cu makes copies.
+template <class Use> DEVICE void for_each_destination(Place at, Use use) {
+    if constexpr (COPIES == 0) use(at.stored<D_SHUFFLED>());
+#pragma unroll
+    for (int copy = 0; copy < COPIES; copy++)
+        if (const int row = destinations()[copy]; row >= 0) use(Place{u32(row), at.column});
+}
+
 DEVICE bool is_inside(const bsm_convert_args &args, Place at) { return at.row < args.rows && at.column < args.columns; }
 
 DEVICE void follow_previous_kernel(const bsm_convert_args &args) {
@@ -83,8 +93,10 @@ template <Type TYPE> struct Vector {
     }
 
     DEVICE void store(const bsm_convert_args &args, Place at) const {
-        Unit *to = address(args.d, at.stored<D_SHUFFLED>());
-        if (!is_inside(args, at)) return;
+        if (is_inside(args, at)) for_each_destination(at, [&](Place to) { store(args, at, address(args.d, to)); });
+    }
+
+    DEVICE void store(const bsm_convert_args &args, Place at, Unit *to) const {
         if (D_ALIGNED && (WHOLE_VECTORS || at.column + VECTOR_SIZE <= args.columns)) {
 #pragma unroll
             for (int w = 0; w < WORDS; w += ACCESS_WORDS)

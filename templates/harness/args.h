@@ -87,6 +87,12 @@ typedef struct {
 } bsm_later_steps_args;
 
 typedef struct {
+    bsm_expected_outputs outputs;
+    bsm_array rows, positions, weights; // the last is unused if its data is null
+    float routed_scale;
+} bsm_combine_reference_args;
+
+typedef struct {
     unsigned long long wrong, first_wrong; // outputs, and the first one's number in row-major order
     unsigned long long stray;              // bytes outside the output that lost their poison
     unsigned worst;                        // the bits of the largest error, as a share of what is allowed
@@ -111,12 +117,16 @@ typedef struct {
     int rounding, static_scale, pow2_scales, inverse_global;
 } bsm_conversion_reference_args;
 
-// A norm or a gate may round a value either way if it lies near a tie. So its reference is a pair of bounds, which
-// stand for the A of two plain quantizers.
+// A norm, a gate or a weight may round a value either way if it lies near a tie. So its reference is a pair of bounds,
+// which stand for the A of two plain quantizers.
 typedef struct {
     bsm_conversion_reference_args bounds[2]; // the lower and the upper; their peaks are the least and the greatest
     bsm_array a, norm_weight, residual, new_residual; // the last is an image
     bsm_array found_d, found_scales;
+    const long long *choices; // with a top_k: that of each sorted row, or -1
+    bsm_array expert_weights;
+    int top_k, choices_per_token;
+    float routed_scale;
     double epsilon;
     bsm_reference_clamp clamp;
     int has_norm, is_gemma, is_interleaved, activation;

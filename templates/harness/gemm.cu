@@ -124,6 +124,24 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
     });
 }
 
+extern "C" __global__
+__launch_bounds__(BSM_HARNESS_THREADS,
+                  1) void expect_combined(const __grid_constant__ bsm_combine_reference_args args) {
+    const i64 choices = args.positions.columns, terms = args.outputs.rows == args.rows.rows ? 1 : choices;
+    for_each_element(1, args.outputs.rows, args.outputs.columns, [&](i64, i64 row, i64 column) {
+        double sum = 0, size = 0;
+        for (i64 choice = row * terms; choice < (row + 1) * terms; choice++) {
+            const i64 token = choice / choices, slot = choice % choices;
+            const int position = read_bits(args.positions, 0, token, slot);
+            const bool has_weight = args.weights.data && slot < args.weights.columns;
+            const double weight = has_weight ? double(args.routed_scale) * read(args.weights, 0, token, slot) : 1;
+            const double term = position < 0 ? 0 : weight * read(args.rows, 0, position, column);
+            sum += term, size += fabs(term);
+        }
+        expected_at(args.outputs, 0, row, column) = {float(sum), float(0x1p-23 * (terms + 1) * size)};
+    });
+}
+
 DEVICE void count_stray(const bsm_compare_args &args, const void *data, i64 from, i64 to, i64 thread, i64 threads) {
     for (i64 at = from + thread; at < to; at += threads)
         if (static_cast<const u8 *>(data)[at] != BSM_POISON) atomicAdd(&args.mismatches->stray, 1ull);

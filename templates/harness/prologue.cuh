@@ -1,5 +1,5 @@
-// The part of conversions.cu for a quantizer with a norm or a gate: bounds on its input from float64, and the check of
-// its outputs against them.
+// The part of conversions.cu for a quantizer with a norm, a gate or a top_k: bounds on its input from float64, and the
+// check of its outputs against them.
 #ifndef BSM_HARNESS_PROLOGUE_CUH
 #define BSM_HARNESS_PROLOGUE_CUH
 
@@ -42,15 +42,25 @@ DEVICE Bounded gated_input(const PrologueArgs &args, i64 row, i64 column) {
     return {activated * up, 0x1p-20 * fmax(fabs(gate), fabs(activated)) * fabs(up)};
 }
 
-extern "C" __global__
-__launch_bounds__(BSM_HARNESS_THREADS) void bound_input(const __grid_constant__ PrologueArgs args) {
+DEVICE Bounded dispatched(const PrologueArgs &args, i64 row, i64 column) {
+    const i64 token = args.choices[row] / args.choices_per_token, slot = args.choices[row] % args.choices_per_token;
+    if (!args.expert_weights.data || slot == args.top_k) return {value_at(args.a, token, column), 0};
+    const double value =
+        double(args.routed_scale) * value_at(args.expert_weights, token, slot) * value_at(args.a, token, column);
+    return {value, 0x1p-22 * fabs(value)};
+}
+
+extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
+                                        1) void bound_input(const __grid_constant__ PrologueArgs args) {
     const Args *bounds = args.bounds;
     const int type = args.a.type;
     i64 known_row = -1;
     double divisor = 0;
-    for_each_element(1, args.a.rows, bounds->a.columns, [&](i64, i64 row, i64 column) {
+    for_each_element(1, bounds->a.rows, bounds->a.columns, [&](i64, i64 row, i64 column) {
         if (args.has_norm && row != known_row) divisor = root_mean_square(args, known_row = row);
-        const Bounded x = args.has_norm ? normalized(args, row, column, divisor) : gated_input(args, row, column);
+        const Bounded x = args.has_norm  ? normalized(args, row, column, divisor)
+                          : args.choices ? dispatched(args, row, column)
+                                         : gated_input(args, row, column);
         const double slack = x.slack < infinity() ? x.slack : 0;
         const u32 low = nearest(x.value - slack, type), high = nearest(x.value + slack, type);
         write_bits(bounds[0].a, 0, row, column, slack ? low : nearest(x.value, type));

@@ -10,10 +10,10 @@
 
 constexpr bool TILES_VARY = RAGGED && RAGGED_DIM != DIM_K; // with the routing
 
-// Reads the routing 32 groups at a time. A strip is a line of tiles across the ragged dimension; if that is K, it
-// is a whole group.
+// Reads the routing a round of groups at a time. A strip is a line of tiles across the ragged dimension; if that is K,
+// it is a whole group.
 class GroupScan {
-    int first_group = 0, last_end = 0;
+    int round = 0, last_end = 0;
     u32 strips_before = 0;
 
   public:
@@ -24,21 +24,29 @@ class GroupScan {
     // Gives the tile the group that holds `strip`, which never goes back. The count is 0 if no group does.
     DEVICE Strips find(const Args &args, u32 strip, Tile &tile) {
 #pragma unroll 1
-        for (; first_group < args.groups; first_group += 32) {
-            const bool exists = first_group + int(lane()) < args.groups;
-            int next_end = last_end;
-            const Span span =
-                span_of(exists ? args.routing[first_group + lane()] : 0, args.sides[RAGGED_DIM], next_end);
-            const u32 count = RAGGED_DIM == DIM_K ? exists : span.strips(TILE[RAGGED_DIM % 2]);
-            const u32 past = strips_before + scan(count, [](u32 a, u32 b) { return a + b; });
+        for (; round < args.groups; round += GroupRun::ROUND) {
+            const GroupRun run(args.routing, args.groups, round, args.sides[RAGGED_DIM], last_end);
+            const auto count_of = [&](int i) -> u32 {
+                return RAGGED_DIM == DIM_K ? run.first + i < args.groups : run.span(i).strips(TILE[RAGGED_DIM % 2]);
+            };
+            u32 own = 0;
+#pragma unroll
+            for (int i = 0; i < LANE_GROUPS; i++) own += count_of(i);
+            const u32 past = strips_before + sum_so_far(own);
             const u32 holder = __reduce_max_sync(~0u, past <= strip ? lane() + 1 : 0);
             if (holder < 32) {
-                tile.group = first_group + holder;
+                Strips strips = {};
+                Span span = {};
+                u32 first = past - own;
+#pragma unroll
+                for (int i = 0; i < LANE_GROUPS; first += count_of(i++))
+                    if (first <= strip) tile.group = run.first + i, span = run.span(i), strips = {first, count_of(i)};
+                tile.group = __shfl_sync(~0u, tile.group, holder);
                 tile.begin = __shfl_sync(~0u, span.begin, holder);
                 tile.end = __shfl_sync(~0u, span.end, holder);
-                return {__shfl_sync(~0u, past - count, holder), __shfl_sync(~0u, count, holder)};
+                return {__shfl_sync(~0u, strips.first, holder), __shfl_sync(~0u, strips.count, holder)};
             }
-            last_end = next_end;
+            last_end = run.last_end();
             strips_before = __shfl_sync(~0u, past, 31);
         }
         return {};

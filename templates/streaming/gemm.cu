@@ -86,7 +86,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) //
     void blocksmith_gemm(const __grid_constant__ Args args) {
     const int first_step = blockIdx.x % SPLIT * PART_WARPS + u32(warp_uniform(warp())) / PARTS, k = args.sides[2];
     const auto exists = [&](int step, int half = 0) { return step * packed::STEP_K + half * packed::HALF_K < k; };
-    if (GROUPING != UNGROUPED) wait_for_previous_kernel();
+    if (GROUPING != UNGROUPED && !CONSTANT_B) wait_for_previous_kernel();
     Scheduler scheduler(args, SPLIT);
     Reduction reduction;
     for (Tile tile; scheduler.next(tile);) {
@@ -122,4 +122,5 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) //
         reduction.add_up(rows, [&](int row, auto read) { columns.finish(row, read); });
         __syncthreads();
     }
+    if (GROUPING != UNGROUPED) wait_for_previous_kernel(); // even with no tile, it must not end before that one
 }

@@ -11,10 +11,11 @@ portable_runs = {
   'conversions': {'80': '*'},
   'packed': {'89': 'a_batch_invariant*'},
   'fused': {'80': '*'},
+  'layers': {'80': '*'},
 }
 
 foreach name : ['properties', 'shapes', 'numerics', 'bounds', 'microscaled', 'grouped', 'runtime', 'tuner', 'ranks',
-                'conditions', 'preparing', 'conversions', 'quantized_values', 'packed', 'fused']
+                'conditions', 'preparing', 'conversions', 'quantized_values', 'packed', 'fused', 'layers']
   program = executable('test_' + name, 'test_' + name + '.c', link_with: rig, dependencies: test_deps)
   test('emulated_' + name, program, suite: 'kernels', env: emulator_env, depends: emulator_libs, timeout: 280,
        priority: name == 'properties' ? 2 : 1)

@@ -1,6 +1,7 @@
 #include "exact.h"
 
 #include "base/numbers.h"
+#include "choices.h"
 #include "packing.h"
 #include "problem/conversion.h"
 #include "problem/epilogue.h"
@@ -9,7 +10,7 @@
 #include <inttypes.h>
 
 // check_memory holds the mismatches, the tensor's peak, the images and then the blocks' peaks. With a norm or a
-// gate, a second set of peaks and the two bounds on the input follow.
+// gate, a second set of peaks and the two bounds on the input follow. With a top_k, so does each row's choice.
 enum { TENSOR_PEAK_AT = 128, IMAGES_AT = 256 };
 
 static bsm_status run(const bsm_workload *w, const char *name, int64_t rows, void *args) {
@@ -63,7 +64,15 @@ static size_t peak_bytes(const bsm_workload *w) {
     return (size_t)BSM_MAX(scales->rows * scales->columns, 1) * sizeof(float);
 }
 
-static size_t bound_bytes(const bsm_problem *p) { return (size_t)bsm_bytes_of(bsm_unquantized_type(p), p->m * p->k); }
+static int64_t rows_of_d(const bsm_workload *w) { return w->parts[BSM_D].array.rows; }
+
+static size_t bound_bytes(const bsm_workload *w) {
+    return (size_t)bsm_bytes_of(bsm_unquantized_type(&w->problem), rows_of_d(w) * w->problem.k);
+}
+
+static size_t choices_at(const bsm_workload *w) {
+    return image_at(w, BSM_ROLE_COUNT) + 2 * (peak_bytes(w) + bound_bytes(w));
+}
 
 static bsm_prologue_reference_args prologue_args_of(const bsm_workload *w) {
     const bsm_problem *p = &w->problem;
@@ -73,6 +82,11 @@ static bsm_prologue_reference_args prologue_args_of(const bsm_workload *w) {
                                         .new_residual = image_of(w, BSM_NEW_RESIDUAL),
                                         .found_d = w->parts[BSM_D].array,
                                         .found_scales = w->parts[BSM_D_SCALES].array,
+                                        .choices = p->top_k ? bsm_pointer_to(w->check_memory + choices_at(w)) : NULL,
+                                        .expert_weights = w->parts[BSM_EXPERT_WEIGHTS].array,
+                                        .top_k = p->top_k,
+                                        .choices_per_token = bsm_choices_per_token(p),
+                                        .routed_scale = (float)bsm_workload_operands(w, 0).routed_scale,
                                         .epsilon = bsm_workload_operands(w, 0).epsilon,
                                         .clamp = bsm_workload_clamp(w),
                                         .has_norm = p->norm != BSM_NORM_NONE,
@@ -84,8 +98,9 @@ static bsm_prologue_reference_args prologue_args_of(const bsm_workload *w) {
         bsm_conversion_reference_args *bound = &args.bounds[i];
         *bound = reference_args_of(w);
         bound->peaks = bsm_pointer_to(peaks + i * peak_bytes(w));
-        bound->a.data = bsm_pointer_to(peaks + 2 * peak_bytes(w) + i * bound_bytes(p));
+        bound->a.data = bsm_pointer_to(peaks + 2 * peak_bytes(w) + i * bound_bytes(w));
         bound->a.columns = bound->a.row_stride = p->k;
+        if (p->top_k) bound->a.rows = w->sorted_rows;
     }
     return args;
 }
@@ -93,8 +108,8 @@ static bsm_prologue_reference_args prologue_args_of(const bsm_workload *w) {
 static bsm_status prepare_images(bsm_workload *w) {
     const bsm_array *scales = &w->parts[BSM_D_SCALES].array;
     const size_t peaks_at = image_at(w, BSM_ROLE_COUNT),
-                 bytes = peaks_at + (bsm_has_prologue(&w->problem) ? 2 * (peak_bytes(w) + bound_bytes(&w->problem))
-                                                                   : peak_bytes(w));
+                 bytes = bsm_has_prologue(&w->problem) ? choices_at(w) + (size_t)rows_of_d(w) * sizeof(int64_t)
+                                                       : peaks_at + peak_bytes(w);
     CUstream stream = w->harness->stream;
     BSM_TRY(BSM_CU(MemAlloc, &w->check_memory, bytes));
     BSM_TRY(BSM_CU(MemsetD8Async, w->check_memory, 0, bytes, stream));
@@ -125,7 +140,10 @@ static bsm_status compute_images(const bsm_workload *w) {
     bsm_conversion_reference_args args = reference_args_of(w);
     if (bsm_has_prologue(&w->problem)) {
         bsm_prologue_reference_args prologue = prologue_args_of(w);
-        BSM_TRY(run(w, "bound_input", w->problem.m, &prologue));
+        const bsm_array routing = image_of(w, BSM_ROUTING), positions = image_of(w, BSM_POSITIONS);
+        if (w->problem.top_k && w->problem.m)
+            BSM_TRY(bsm_expect_sorted(w, &routing, &positions, bsm_pointer_to(w->check_memory + choices_at(w))));
+        BSM_TRY(run(w, "bound_input", rows_of_d(w), &prologue));
         args = prologue.bounds[0];
     } else if (op == BSM_OP_QUANTIZE && !is_int4) {
         BSM_TRY(run(w, "find_peaks", w->problem.m, &args));
@@ -133,7 +151,7 @@ static bsm_status compute_images(const bsm_workload *w) {
     const char *name = op == BSM_OP_QUANTIZE     ? is_int4 ? "expect_int4" : "expect_quantized"
                        : op == BSM_OP_DEQUANTIZE ? "expect_dequantized"
                                                  : "expect_moved_scales";
-    return bsm_is_empty(&w->problem) ? BSM_OK : run(w, name, w->problem.m, &args);
+    return bsm_is_empty(&w->problem) ? BSM_OK : run(w, name, BSM_MAX(w->problem.m, rows_of_d(w)), &args);
 }
 
 bsm_status bsm_exact_compute_reference(bsm_workload *w) {
@@ -176,7 +194,7 @@ bsm_status bsm_exact_verify(bsm_workload *w, size_t workspace_bytes, bsm_check_r
     *check = (bsm_check_result){.right = true};
     if (bsm_is_conversion(&w->problem) && bsm_has_prologue(&w->problem)) {
         bsm_prologue_reference_args prologue = prologue_args_of(w);
-        BSM_TRY(run(w, "admit_outputs", w->problem.m, &prologue));
+        BSM_TRY(run(w, "admit_outputs", rows_of_d(w), &prologue));
     }
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         const bsm_workload_part *part = &w->parts[role];
@@ -184,7 +202,7 @@ bsm_status bsm_exact_verify(bsm_workload *w, size_t workspace_bytes, bsm_check_r
         const bsm_compare_images_args args = {.found = bsm_pointer_to(part->memory),
                                               .expected = bsm_pointer_to(w->check_memory + image_at(w, role)),
                                               .bytes = (int64_t)part->set_bytes,
-                                              .type = part->array.type};
+                                              .type = part->array.type == BSM_INT32 ? BSM_BYTE : part->array.type};
         BSM_TRY(compare(w, args, bsm_shape_of(&w->problem, 0, role).name, part->guard_bytes, check));
     }
     if (workspace_bytes == 0) return BSM_OK;

@@ -1,6 +1,7 @@
 #include "verify.h"
 
 #include "base/numbers.h"
+#include "choices.h"
 #include "exact.h"
 #include "problem/packing.h"
 
@@ -100,9 +101,25 @@ static bsm_reference_args reference_args_of(const bsm_workload *w) {
     return args;
 }
 
+// The other outputs have one right set of bytes.
+static bool has_rounding_errors(const bsm_problem *p) {
+    return !bsm_is_conversion(p) || p->op == BSM_OP_ROUTE || p->op == BSM_OP_COMBINE;
+}
+
+static bsm_status compute_for_experts(bsm_workload *w) {
+    const bsm_array *d = &w->parts[BSM_D].array;
+    BSM_TRY(BSM_CU(MemAlloc, &w->check_memory, expected_at(w) + (size_t)(d->rows * d->columns) * sizeof(bsm_expected)));
+    bsm_combine_reference_args args = {expected_outputs_of(w), w->parts[BSM_A].array, w->parts[BSM_POSITIONS].array,
+                                       w->parts[BSM_EXPERT_WEIGHTS].array,
+                                       (float)bsm_workload_operands(w, 0).routed_scale};
+    if (w->problem.op == BSM_OP_ROUTE) return bsm_expect_routed(w, args.outputs.sums);
+    return bsm_harness_run(w->harness, "expect_combined", bsm_workload_blocks(w, d->rows), 0, &args);
+}
+
 bsm_status bsm_workload_compute_reference(bsm_workload *w) {
     if (w->check_memory) return BSM_OK;
-    if (bsm_is_conversion(&w->problem)) return bsm_exact_compute_reference(w);
+    if (!has_rounding_errors(&w->problem)) return bsm_exact_compute_reference(w);
+    if (bsm_is_conversion(&w->problem)) return compute_for_experts(w);
     const bsm_problem *p = &w->problem;
     const bsm_array *d = &w->parts[BSM_D].array;
     const size_t bytes =
@@ -138,23 +155,23 @@ static void explain(const bsm_workload *w, const bsm_mismatches *mismatches, bsm
 
 static bsm_status verify(bsm_workload *w, size_t workspace_bytes, bsm_check_result *check) {
     BSM_TRY(bsm_workload_compute_reference(w));
-    if (bsm_is_conversion(&w->problem)) return bsm_exact_verify(w, workspace_bytes, check);
+    if (!has_rounding_errors(&w->problem)) return bsm_exact_verify(w, workspace_bytes, check);
     const bsm_expected_outputs expected = expected_outputs_of(w);
     if (w->problem.d_format) {
         BSM_TRY(bsm_exact_admit_product(w, &expected));
         return bsm_exact_verify(w, workspace_bytes, check);
     }
     const bsm_workload_part *d = &w->parts[BSM_D];
-    const bsm_data_type out = w->problem.out;
+    const bsm_type out = (bsm_type)d->array.type;
     bsm_compare_args args = {.d = d->array,
                              .guard_bytes = (int64_t)d->guard_bytes,
                              .span_bytes = (int64_t)(d->set_bytes - d->guard_bytes),
                              .past_workspace = workspace_bytes ? bsm_pointer_to(w->workspace + workspace_bytes) : NULL,
                              .expected = expected,
-                             .rounding = 0x1p-22f + (out == BSM_TYPE_BF16   ? 0x1p-8f
-                                                     : out == BSM_TYPE_FP16 ? 0x1p-11f
-                                                                            : 0),
-                             .tiniest = out == BSM_TYPE_FP16 ? 0x1p-25f : 0x1p-126f,
+                             .rounding = 0x1p-22f + (out == BSM_BF16   ? 0x1p-8f
+                                                     : out == BSM_FP16 ? 0x1p-11f
+                                                                       : 0),
+                             .tiniest = out == BSM_FP16 ? 0x1p-25f : 0x1p-126f,
                              .mismatches = bsm_pointer_to(w->check_memory)};
     bsm_mismatches mismatches = {.first_wrong = UINT64_MAX};
     CUstream stream = w->harness->stream;
@@ -163,7 +180,7 @@ static bsm_status verify(bsm_workload *w, size_t workspace_bytes, bsm_check_resu
     BSM_TRY(BSM_CU(MemcpyDtoHAsync, &mismatches, w->check_memory, sizeof mismatches, stream));
     BSM_TRY(BSM_CU(StreamSynchronize, stream));
     explain(w, &mismatches, check);
-    return BSM_OK;
+    return w->problem.op == BSM_OP_ROUTE ? bsm_verify_routed(w, check) : BSM_OK;
 }
 
 bsm_status bsm_workload_verify(bsm_workload *w, bsm_check_result *check) { return verify(w, 0, check); }

@@ -1,14 +1,17 @@
 #include "workload.h"
 
 #include "base/numbers.h"
+#include "choices.h"
 #include "packing.h"
+#include "problem/experts.h"
 #include "problem/packing.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 enum { GUARD_ALIGNMENT = 1024, SETS_MAX = 256 };
-static const float ALPHA = 0.75f, BETA = -1.5f, EPSILON = 0x1p-7f; // large enough to show if it is dropped
+static const float ALPHA = 0.75f, BETA = -1.5f, ROUTED_SCALE = 2.5f,
+                   EPSILON = 0x1p-7f; // large enough to show if it is dropped
 
 int bsm_timing_sets(const bsm_problem *problem, const bsm_device *device) {
     return (int)fmin(SETS_MAX, ceil(5.0 * (double)device->l2_bytes / fmax(bsm_problem_bytes(problem), 1)));
@@ -244,14 +247,19 @@ bsm_status bsm_workload_route(bsm_workload *w, const int64_t *counts) {
 
 // ---- The whole
 
+static bool is_integer(const bsm_workload *w, bsm_role role) {
+    return w->parts[role].array.type == BSM_INT32 || w->parts[role].array.type == BSM_INT64;
+}
+
 static bsm_status create_parts(bsm_workload *w) {
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         BSM_TRY(allocate_part(w, role));
-        if (!w->parts[role].memory || role == BSM_ROUTING || bsm_workload_writes(w, role)) continue;
+        if (!w->parts[role].memory || is_integer(w, role) || bsm_workload_writes(w, role)) continue;
         BSM_TRY(role == BSM_B && bsm_is_packed(&w->problem) ? bsm_make_packed_b(w) : fill_part(w, role));
     }
     BSM_TRY(allocate(&w->workspace, bsm_workspace_limit(&w->problem) + BSM_WORKSPACE_GUARD_BYTES, "workspace"));
     if (bsm_is_grouped(&w->problem)) BSM_TRY(route_by_load(w));
+    BSM_TRY(bsm_make_up_choices(w));
     return BSM_CU(StreamSynchronize, w->harness->stream);
 }
 
@@ -285,6 +293,7 @@ bsm_operands bsm_workload_operands(const bsm_workload *workload, int set) {
                              .alpha = is_addmm ? ALPHA : 1,
                              .beta = is_addmm ? BETA : 1,
                              .epsilon = workload->problem.norm ? EPSILON : 0,
+                             .routed_scale = bsm_has_expert_weights(&workload->problem) ? ROUTED_SCALE : 0,
                              .gate_limit = clamp.limit,
                              .gate_alpha = clamp.alpha,
                              .gate_beta = clamp.beta,

@@ -37,6 +37,7 @@ typedef struct {
     bsm_workload_part parts[BSM_ROLE_COUNT];
     bsm_weights weights;      // of a packed B: those of set 0, unpacked
     CUdeviceptr workspace;    // enough for any kernel, and a guard; all sets share it
+    int64_t sorted_rows;      // of a quantizer with a top_k: those that some choice takes
     bsm_box *boxes;           // of a grouped op: what the routing gives each group
     CUdeviceptr check_memory; // the mismatches, then the reference of set 0
 } bsm_workload;

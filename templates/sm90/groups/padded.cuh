@@ -6,11 +6,11 @@
 #include "sm90/groups/groups.cuh"
 
 class Groups : public GroupsDefaults {
-    // The routing is the previous kernel's to write, so until that has ended it may come no nearer than L2. Prefetches
-    // of one line queue up, so only one thread of a block asks.
+    // Unless it is constant, the routing is the previous kernel's to write, so until that has ended it may come no
+    // nearer than L2. Prefetches of one line queue up, so only one thread of a block asks.
     template <class Scheduler> static DEVICE int read_routing(const Args &args, const Scheduler &scheduler, int index) {
         if (threadIdx.x == 32 * MATH_WARPS && scheduler.is_in_first_wave()) prefetch_into_l2(args.routing + index);
-        wait_for_previous_kernel();
+        if (!args.constant_b) wait_for_previous_kernel();
         return scheduler.uniform(args.routing[index]);
     }
 

@@ -17,20 +17,24 @@ class GroupTable {
 
     DEVICE u32 write_groups() const {
         constexpr int STRIP = TILE[RAGGED_DIM % 2] * CLUSTER[RAGGED_DIM % 2];
-        for (int group = lane(); group < args.groups; group += 32)
-            copy_async(at(FIRST_GROUP + 2 * group), args.routing + group);
-        wait_for_copies();
         int last_end = 0;
         u32 strips = 0;
-        for (int first = 0; first < args.groups; first += 32) {
-            const int group = first + lane();
-            const Span span = span_of(group < args.groups ? end_of(group) : 0, args.sides[RAGGED_DIM], last_end);
-            strips += scan(span.strips(STRIP), [](u32 a, u32 b) { return a + b; });
-            if (group < args.groups) {
-                write(FIRST_GROUP + 2 * group, span.end);
-                write(FIRST_GROUP + 2 * group + 1, strips);
+#pragma unroll 1
+        for (int round = 0; round < args.groups; round += GroupRun::ROUND) {
+            const GroupRun run(args.routing, args.groups, round, args.sides[RAGGED_DIM], last_end);
+            u32 own = 0;
+#pragma unroll
+            for (int i = 0; i < LANE_GROUPS; i++) own += run.span(i).strips(STRIP);
+            strips += sum_so_far(own) - own;
+#pragma unroll
+            for (int i = 0; i < LANE_GROUPS; i++) {
+                strips += run.span(i).strips(STRIP);
+                if (run.first + i >= args.groups) continue;
+                write(FIRST_GROUP + 2 * (run.first + i), run.span(i).end);
+                write(FIRST_GROUP + 2 * (run.first + i) + 1, strips);
             }
             strips = __shfl_sync(~0u, strips, 31);
+            last_end = run.last_end();
         }
         return strips;
     }
@@ -41,7 +45,7 @@ class GroupTable {
     // A whole warp calls this.
     DEVICE void fill() const {
         for (int group = 8 * lane(); group < args.groups; group += 8 * 32) prefetch_into_l2(args.routing + group);
-        wait_for_previous_kernel();
+        if (!args.constant_b) wait_for_previous_kernel();
         const u32 tiles = write_groups() * args.schedule.per_strip.value, clusters = gridDim.x / CLUSTER_BLOCKS;
         const u32 last_wave = SPLIT > 1 ? tiles % (clusters * SPLIT) : 0;
         write(TILES, tiles);

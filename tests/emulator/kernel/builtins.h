@@ -41,7 +41,8 @@ inline uint4 make_uint4(u32 x, u32 y, u32 z, u32 w) { return {x, y, z, w}; }
 
 extern "C" {
 float fmaf(float, float, float), fminf(float, float), fmaxf(float, float), powf(float, float), ldexpf(float, int);
-float fabsf(float), sqrtf(float), expf(float), exp2f(float), logf(float), log2f(float), sinf(float), cosf(float);
+float fabsf(float), sqrtf(float), expf(float), log1pf(float), exp2f(float), logf(float), log2f(float), sinf(float),
+    cosf(float);
 float rintf(float), floorf(float), ceilf(float), truncf(float), copysignf(float, float);
 double fma(double, double, double), fmin(double, double), fmax(double, double), ldexp(double, int);
 double fabs(double), sqrt(double), exp2(double), log2(double), rint(double), floor(double), ceil(double);
@@ -112,6 +113,10 @@ template <class T> T __shfl_xor_sync(u32 lanes, T value, u32 flip) {
 }
 inline u32 __reduce_max_sync(u32 lanes, u32 value) {
     for (u32 flip = 1; flip < 32; flip *= 2) value = max(value, __shfl_xor_sync(lanes, value, flip));
+    return value;
+}
+inline u32 __reduce_add_sync(u32 lanes, u32 value) {
+    for (u32 flip = 1; flip < 32; flip *= 2) value += __shfl_xor_sync(lanes, value, flip);
     return value;
 }
 inline bool __all_sync(u32 lanes, bool holds) { return !__reduce_max_sync(lanes, !holds); }

@@ -1,0 +1,13 @@
+// The families of route and combine, which run on every card.
+#ifndef BSM_EXPERTS_FAMILIES_H
+#define BSM_EXPERTS_FAMILIES_H
+
+#include "search/family.h"
+
+extern const bsm_family bsm_route, bsm_combine;
+
+// What they share with a quantizer that sorts tokens by expert.
+void bsm_write_choices(const bsm_problem *problem, bsm_buffer *source);
+bsm_choices bsm_choices_of(const bsm_problem *problem, const bsm_checked_operands *operands);
+
+#endif

@@ -1,0 +1,57 @@
+#include "problem/experts.h"
+
+static bsm_status refuse_for(const bsm_problem *problem, const char *rule) {
+    return rule ? BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(problem).text, rule) : BSM_OK;
+}
+
+// ---- Each of these gives the rule that a problem breaks, or NULL.
+
+static const char *against_options(const bsm_problem *p) {
+    const bool needs_top_k = p->op == BSM_OP_MOE || p->op == BSM_OP_ROUTE || p->op == BSM_OP_COMBINE;
+    if (p->op != BSM_OP_ROUTE && (p->scoring || p->renormalize || p->expert_groups || p->top_groups))
+        return "only route takes scoring, renormalize, expert_groups and top_groups";
+    if (!p->top_k)
+        return needs_top_k || p->experts || p->shared_expert || p->weigh_input || p->uncombined || p->wide_ids
+                   ? "experts need a top_k"
+                   : NULL;
+    if (!needs_top_k && p->op != BSM_OP_QUANTIZE) return "only moe, route, combine and quantize take a top_k";
+    if (p->groups - p->shared_expert > BSM_EXPERTS_MAX) return "a rank may have 1024 experts beside a shared one";
+    if (p->op == BSM_OP_MOE || p->op == BSM_OP_ROUTE) return NULL;
+    return p->m * bsm_choices_per_token(p) > BSM_CHOICES_MAX ? "the tokens may make 2^20 choices in all" : NULL;
+}
+
+static const char *against_route(const bsm_problem *p) {
+    if (p->k > BSM_EXPERTS_MAX || p->k < p->top_k) return "K counts the experts, from top_k to 1024";
+    if (p->bias == BSM_BIAS_MATRIX) return "the bias must be a vector";
+    if (!p->expert_groups != !p->top_groups) return "expert_groups and top_groups go together";
+    if (!p->expert_groups) return NULL;
+    if (p->k % p->expert_groups || p->k < 2 * (int64_t)p->expert_groups)
+        return "the experts must fall into equal groups of two or more";
+    if (p->top_groups > p->expert_groups) return "top_groups exceeds expert_groups";
+    return p->k / p->expert_groups * p->top_groups < p->top_k ? "the top groups hold fewer than top_k experts" : NULL;
+}
+
+static const char *against_combine(const bsm_problem *p) {
+    if (bsm_output_type(p) != bsm_format_of(p->a)->element) return "combine writes the type that it reads";
+    if (p->m * bsm_choices_per_token(p) * p->k > (int64_t)1 << 38) return "a tensor may have 2^38 elements";
+    return p->k % 8 ? "combine needs a K that is a multiple of 8" : NULL;
+}
+
+bsm_status bsm_check_expert_options(const bsm_problem *problem) {
+    return refuse_for(problem, against_options(problem));
+}
+
+bsm_status bsm_experts_finish(bsm_problem *p) {
+    static const char *const of_route[] = {"input",       "bias",          "top_k",      "wide_ids", "scoring",
+                                           "renormalize", "expert_groups", "top_groups", "sm_limit", NULL};
+    static const char *const of_combine[] = {"out",        "top_k",      "shared_expert", "weigh_input",
+                                             "uncombined", "constant_b", "sm_limit",      NULL};
+    const bool is_route = p->op == BSM_OP_ROUTE;
+    p->batch_invariant = 0; // every such kernel is, so both spellings share a key
+    if (p->n) return refuse_for(p, "a conversion has no N; its shape is Mx0xK");
+    if (p->b != p->a || bsm_format_of(p->a)->scaled) return refuse_for(p, "its dtype is bf16 or fp16");
+    if (is_route && !p->input) p->input = p->a == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16;
+    if (is_route) p->a = p->b = p->input == BSM_TYPE_FP16 ? BSM_FORMAT_FP16 : BSM_FORMAT_BF16;
+    BSM_TRY(bsm_check_options(p, is_route ? of_route : of_combine));
+    return refuse_for(p, is_route ? against_route(p) : against_combine(p));
+}

@@ -1,0 +1,26 @@
+// The conversions round a layer of experts: route, combine, and a quantize that sorts tokens by expert.
+#ifndef BSM_EXPERTS_H
+#define BSM_EXPERTS_H
+
+#include "problem/problem.h"
+
+// A choice is one of a token's experts. Sorting gives each a row of its own.
+enum { BSM_CHOICES_MAX = 1 << 20 };
+
+static inline int bsm_choices_per_token(const bsm_problem *problem) { return problem->top_k + problem->shared_expert; }
+
+static inline bool bsm_dispatches(const bsm_problem *problem) {
+    return problem->op == BSM_OP_QUANTIZE && problem->top_k;
+}
+
+static inline bool bsm_has_expert_weights(const bsm_problem *problem) {
+    return problem->top_k && (!bsm_dispatches(problem) || problem->weigh_input);
+}
+
+// Checks the options about experts, in a problem of any op.
+bsm_status bsm_check_expert_options(const bsm_problem *problem);
+
+// The part of bsm_problem_finish that only route and combine need.
+bsm_status bsm_experts_finish(bsm_problem *problem);
+
+#endif

@@ -1,0 +1,103 @@
+// Sorts the tokens' choices by their groups, keeping the order of the tokens. A choice's position is its row among the
+// sorted ones. No block waits for another: each counts all the choices for itself.
+#ifndef BSM_EXPERTS_SORT_CUH
+#define BSM_EXPERTS_SORT_CUH
+
+#include "experts/args.h"
+#include "prelude.cuh"
+#include "scan.cuh"
+
+// A choice that names no group here gets the one past the last.
+DEVICE u32 group_of(const bsm_choices &choices, u32 choice) {
+    const u32 token = choice / CHOICES, slot = choice % CHOICES, routed = choices.groups - (CHOICES - TOP_K);
+    if (slot == TOP_K) return routed;
+    const i64 at = token * choices.ids.row_stride + slot;
+    u64 id = WIDE_IDS ? static_cast<const i64 *>(choices.ids.data)[at] : static_cast<const int *>(choices.ids.data)[at];
+    if constexpr (HAS_MAP) id = id < choices.experts ? choices.map[id] : -1;
+    return id < routed ? id : choices.groups;
+}
+
+DEVICE int &position_of(const bsm_choices &choices, u32 choice) {
+    return static_cast<int *>(
+        choices.positions.data)[choice / CHOICES * choices.positions.row_stride + choice % CHOICES];
+}
+
+// For each group, in shared memory.
+struct GroupCount {
+    u32 before, rest; // some choice, and from it on
+};
+
+// Leaves in `before` the position of each group's first choice from `first` on. The whole block calls this.
+DEVICE void count_choices(const bsm_choices &choices, u32 first, GroupCount *counts, bool writes_ends) {
+    for (u32 group = threadIdx.x; group <= choices.groups; group += blockDim.x) counts[group] = {};
+    __syncthreads();
+#pragma unroll 4
+    for (u32 choice = threadIdx.x; choice < choices.tokens * CHOICES; choice += blockDim.x) {
+        GroupCount &count = counts[group_of(choices, choice)];
+        atomicAdd(choice < first ? &count.before : &count.rest, 1);
+    }
+    __syncthreads();
+    if (threadIdx.x < 32) { // each lane takes a run of groups
+        const u32 run = (choices.groups + 31) / 32, own = threadIdx.x * run, end = min(own + run, choices.groups);
+        u32 rows = 0;
+        for (u32 group = own; group < end; group++) rows += counts[group].before + counts[group].rest;
+        rows = sum_so_far(rows) - rows;
+        for (u32 group = own; group < end; group++) {
+            const GroupCount count = counts[group];
+            counts[group].before = rows + count.before;
+            rows += count.before + count.rest;
+            if (writes_ends) choices.ends[group] = rows;
+        }
+    }
+    __syncthreads();
+}
+
+// Writes the positions of as many choices as the block has threads. Warps take their groups' next rows in turn.
+DEVICE void sort_choices(const bsm_choices &choices, u32 first, GroupCount *counts) {
+    count_choices(choices, first, counts, first == 0);
+    const u32 choice = first + threadIdx.x, lane = threadIdx.x % 32;
+    const bool exists = choice < choices.tokens * CHOICES;
+    const u32 group = exists ? group_of(choices, choice) : choices.groups;
+    u32 alike = 0, position = 0; // a bit for each lane with this group
+#pragma unroll
+    for (int other = 0; other < 32; other++) alike |= u32(__shfl_sync(~0u, group, other) == group) << other;
+#pragma unroll 1
+    for (u32 turn = 0; turn < blockDim.x / 32; turn++) {
+        if (turn == threadIdx.x / 32) {
+            position = counts[group].before + __popc(alike & ((1u << lane) - 1));
+            __syncwarp();
+            if (alike >> lane == 1) counts[group].before = position + 1;
+        }
+        __syncthreads();
+    }
+    if (exists) position_of(choices, choice) = group < choices.groups ? position : -1;
+}
+
+// Finds the positions of COUNT choices from `first` on, without a sort: each is the number of choices that go before
+// it. `ranks` is shared memory with room for COUNT of each warp. Thread i gets the position of choice i.
+template <int COUNT> DEVICE int rank_choices(const bsm_choices &choices, u32 first, u32 *ranks) {
+    const auto key_of = [&](u32 choice) { return group_of(choices, choice) * BSM_UNSORTED_CHOICES_MAX + choice; };
+    const u32 own_key = key_of(first + min(threadIdx.x % 32, COUNT - 1));
+    u32 keys[COUNT], earlier[COUNT] = {};
+    u32 key = threadIdx.x < choices.tokens * CHOICES ? key_of(threadIdx.x) : ~0u; // loaded before any is waited for
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) keys[i] = __shfl_sync(~0u, own_key, i), earlier[i] = key < keys[i];
+#pragma unroll 4
+    for (u32 choice = threadIdx.x + blockDim.x; choice < choices.tokens * CHOICES; choice += blockDim.x) {
+        key = key_of(choice);
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) earlier[i] += key < keys[i];
+    }
+#pragma unroll
+    for (int i = 0; i < COUNT; i++) {
+        const u32 of_warp = __reduce_add_sync(~0u, earlier[i]);
+        if (threadIdx.x % 32 == 0) ranks[threadIdx.x / 32 * COUNT + i] = of_warp;
+    }
+    __syncthreads();
+    u32 position = 0;
+    for (u32 warp = 0; warp < blockDim.x / 32 && threadIdx.x < COUNT; warp++)
+        position += ranks[warp * COUNT + threadIdx.x];
+    return own_key / BSM_UNSORTED_CHOICES_MAX < choices.groups ? position : -1;
+}
+
+#endif

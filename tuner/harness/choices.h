@@ -1,0 +1,19 @@
+// The tokens' experts in a workload: made up, sorted and routed on the host, apart from the kernels that it checks.
+#ifndef BSM_CHOICES_H
+#define BSM_CHOICES_H
+
+#include "verify.h"
+
+// Fills a workload's ids, map or positions. Unless it is to be timed, some ids name no expert and some repeat.
+bsm_status bsm_make_up_choices(bsm_workload *w);
+
+// For a quantizer with a top_k: writes the images of the routing and of the positions, and for each sorted row its
+// choice, or -1.
+bsm_status bsm_expect_sorted(const bsm_workload *w, const bsm_array *routing, const bsm_array *positions,
+                             void *choices);
+
+// For route: writes what is expected of the weights, and checks the ids.
+bsm_status bsm_expect_routed(const bsm_workload *w, bsm_expected *weights);
+bsm_status bsm_verify_routed(const bsm_workload *w, bsm_check_result *check);
+
+#endif
