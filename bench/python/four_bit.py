@@ -11,7 +11,7 @@ from cases import Case
 from race import Call
 from torch import Tensor, nn
 
-_HUMMING_WEIGHTS = {
+HUMMING_WEIGHTS = {
     "int4-g128": {"dtype": "uint4", "group_size": 128},
     "nvfp4": {"dtype": "float4e2m1", "scale_dtype": "float8e4m3", "group_size": 16},
     "mxfp4": {"dtype": "float4e2m1", "scale_dtype": "float8e8m0", "group_size": 32},
@@ -26,13 +26,13 @@ def _scales_in_rows(case: Case, inputs: tuple[str, ...], weights: Any) -> Tensor
 
 def humming(case: Case, dependent_launch: bool = False) -> Call | None:
     """With only this M's entry of its table, which would otherwise compile dozens of kernels."""
-    if (scales := _scales_in_rows(case, ("bf16", "fp8-row"), _HUMMING_WEIGHTS)) is None:
+    if (scales := _scales_in_rows(case, ("bf16", "fp8-row"), HUMMING_WEIGHTS)) is None:
         return None
     p, a = case.problem, case.a
     inputs = None if a.scales is None else {"dtype": "float8e4m3"}
     make = importlib.import_module("humming.layer").HummingLayer
     with a.data.device:
-        layer = make(p.n, p.k, dict(_HUMMING_WEIGHTS[case.b.format.name]), inputs, torch_dtype=torch.bfloat16)
+        layer = make(p.n, p.k, dict(HUMMING_WEIGHTS[case.b.format.name]), inputs, torch_dtype=torch.bfloat16)
     layer.load_from_tensors({"weight": case.b.data.view(torch.int32), "weight_scale": scales})
     layer.transform()
     config = importlib.import_module("humming.tune").get_heuristics_config(layer.humming_config, p.m)
@@ -58,7 +58,7 @@ def _marlin_fp4(case: Case, scales: Tensor) -> Call:
 
 def marlin(case: Case) -> Call | None:
     """As vLLM builds it."""
-    if (scales := _scales_in_rows(case, ("bf16",), _HUMMING_WEIGHTS)) is None:
+    if (scales := _scales_in_rows(case, ("bf16",), HUMMING_WEIGHTS)) is None:
         return None
     if not case.b.format.is_int4:
         return _marlin_fp4(case, scales)

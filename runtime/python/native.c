@@ -63,10 +63,16 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "OL", &capsule, &m)) return NULL;
     const bsm_gemm *gemm = PyCapsule_GetPointer(capsule, GEMM);
     if (!gemm) return NULL;
-    bsm_choice choice = {.size = sizeof choice};
-    const bsm_status status = bsm_describe(gemm, m, &choice);
-    if (status != BSM_OK) return raise_status(status);
-    return Py_BuildValue("siL", choice.config, (int)choice.origin, (long long)choice.tuned_m);
+    PyObject *parts = PyList_New(bsm_part_count(gemm));
+    for (int i = 0; parts && i < bsm_part_count(gemm); i++) {
+        bsm_choice choice = {.size = sizeof choice};
+        const bsm_status status = bsm_describe_part(gemm, i, m, &choice);
+        PyObject *part = status == BSM_OK
+                             ? Py_BuildValue("siL", choice.config, (int)choice.origin, (long long)choice.tuned_m)
+                             : raise_status(status);
+        if (!part || PyList_SetItem(parts, i, part) != 0) Py_CLEAR(parts);
+    }
+    return parts;
 }
 
 static PyObject *packed_bytes(PyObject *Py_UNUSED(module), PyObject *args) {
@@ -99,7 +105,17 @@ static const struct {
              ROLE(norm_weight),
              ROLE(residual),
              ROLE(new_residual),
-             ROLE(zero_points)};
+             ROLE(zero_points),
+             ROLE(d_global_scale),
+             ROLE(down),
+             ROLE(down_scales),
+             ROLE(down_global_scale),
+             ROLE(down_bias),
+             ROLE(input_scale),
+             ROLE(down_input_scale),
+             ROLE(expert_ids),
+             ROLE(expert_weights),
+             ROLE(expert_map)};
 enum { ROLE_COUNT = sizeof roles / sizeof roles[0] };
 
 static bool is_matrix(int role) {
@@ -115,15 +131,16 @@ typedef struct {
     long long offsets[ROLE_COUNT]; // within that tensor, in bytes
 } bound_call;
 
-enum { TENSORS_MAX = 16 };
+enum { TENSORS_MAX = 32 };
 
 static void free_call(PyObject *capsule) { PyMem_Free(PyCapsule_GetPointer(capsule, CALL)); }
 
 static PyObject *bind(PyObject *Py_UNUSED(module), PyObject *args) {
     PyObject *capsule = NULL, *places = NULL;
     bound_call call = {.operands.size = sizeof call.operands};
-    if (!PyArg_ParseTuple(args, "OO!ffd", &capsule, &PyTuple_Type, &places, &call.operands.alpha, &call.operands.beta,
-                          &call.operands.epsilon) ||
+    bsm_operands *o = &call.operands;
+    if (!PyArg_ParseTuple(args, "OO!ffd(ddd)d", &capsule, &PyTuple_Type, &places, &o->alpha, &o->beta, &o->epsilon,
+                          &o->gate_limit, &o->gate_alpha, &o->gate_beta, &o->routed_scale) ||
         !(call.gemm = PyCapsule_GetPointer(capsule, GEMM)))
         return NULL;
     call.operands.workspace_bytes = bsm_workspace_bytes(call.gemm);

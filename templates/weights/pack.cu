@@ -7,14 +7,11 @@
 using namespace packed;
 using Args = bsm_weights_args;
 
-template <int BYTES> struct Unsigned { using Type = u32; };
-template <> struct Unsigned<1> { using Type = u8; };
-template <> struct Unsigned<2> { using Type = u16; };
-
 // A register of a fragment holds a run of neighbours along K.
 constexpr int RUN = FRAGMENT_K / 8;
-using Run = Unsigned<RUN * BITS / 8>::Type;
-using Scale = Unsigned<PAIR_BYTES / 2>::Type;
+constexpr int RUN_BITS = RUN * BITS, BITS_AT_ONCE = BITS > 4 ? 32 : 1; // wider codes keep their order
+using Run = Unsigned<RUN_BITS>::Type;
+using Scale = Unsigned<4 * PAIR_BYTES>::Type;
 
 // Where a bit of a register's run lies within the fragment's words. packed/decoders.cuh has the reasons.
 DEVICE int place_of(int reg, int bit_of_run) {
@@ -92,7 +89,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void pack_weights(const __gr
         u32 words[HALF_WORDS] = {};
         share.for_each_run([&](u32 run, int first, int reg) {
 #pragma unroll
-            for (int bit = 0; bit<RUN * BITS; bit += BITS> 4 ? 32 : 1)
+            for (int bit = 0; bit < RUN_BITS; bit += BITS_AT_ONCE)
                 words[first + place_of(reg, bit) / 32] |= (BITS > 4 ? run : run >> bit & 1) << place_of(reg, bit) % 32;
         });
 #pragma unroll
@@ -122,7 +119,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void unpack_weights(const __
         share.for_each_run([&](Run &run, int first, int reg) {
             u32 bits = 0;
 #pragma unroll
-            for (int bit = 0; bit<RUN * BITS; bit += BITS> 4 ? 32 : 1) {
+            for (int bit = 0; bit < RUN_BITS; bit += BITS_AT_ONCE) {
                 const u32 moved = words[first + place_of(reg, bit) / 32] >> place_of(reg, bit) % 32;
                 bits |= BITS > 4 ? moved : (moved & 1) << bit;
             }

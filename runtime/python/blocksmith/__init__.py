@@ -3,17 +3,27 @@
 from . import _native, compat
 from ._cache import record, use_cache
 from ._dense import addmm, bmm, mm
+from ._experts import Experts, ExpertWeights
+from ._gemm import gemm
 from ._grouped import grouped_mm, scaled_grouped_mm
+from ._kernel import Clamp
 from ._linear import Linear
 from ._load import load_checkpoint
+from ._mlp import MLP
+from ._norms import gated, rms_norm
 from ._quantize import Quantized, dequantize, quantize
-from ._scaled import gemm, scaled_mm
+from ._route import route
+from ._scaled import scaled_mm
 from ._swap import swap_linears
 from ._tune import tune
 from ._weights import Packed, Weights, pack, unpack
 
 __version__ = _native.version()
 __all__ = [
+    "MLP",
+    "Clamp",
+    "ExpertWeights",
+    "Experts",
     "Linear",
     "Packed",
     "Quantized",
@@ -22,6 +32,7 @@ __all__ = [
     "bmm",
     "compat",
     "dequantize",
+    "gated",
     "gemm",
     "grouped_mm",
     "load_checkpoint",
@@ -29,6 +40,8 @@ __all__ = [
     "pack",
     "quantize",
     "record",
+    "rms_norm",
+    "route",
     "scaled_grouped_mm",
     "scaled_mm",
     "swap_linears",

@@ -47,7 +47,7 @@ class Problem:
 
     def __post_init__(self) -> None:
         for name, value in self.options.items():
-            if not re.fullmatch(r"[\w/]*", str(value)):  # or it could set other fields
+            if not re.fullmatch(r"[\w/-]*", str(value)):  # or it could set other fields
                 raise ValueError(f"{name} is {value!r}, which is not one word")
 
     def text(self, m: int) -> str:
@@ -171,6 +171,6 @@ def load(problem: Problem, device: torch.device) -> tuple[_native.Gemm, int] | N
 
     _record(text)
     if _log.isEnabledFor(logging.DEBUG):
-        config, origin, tuned_m = _native.describe(cache.loaded[key][0], problem.m)
-        _log.debug("%s runs %s (%s, chosen for M=%d)", text, config, _ORIGINS[origin], tuned_m)
+        for config, origin, tuned_m in _native.describe(cache.loaded[key][0], problem.m):
+            _log.debug("%s runs %s (%s, chosen for M=%d)", text, config, _ORIGINS[origin], tuned_m)
     return cache.loaded[key]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +16,20 @@ from ._formats import FLOAT_NAMES, check_choice
 from ._views import View, check_dtype, check_shape, matrix, wrong_strides
 
 ROLES = _native.role_names()
+
+
+class Clamp(NamedTuple):
+    """With g = min(gate, limit) and u = clamp(up, -limit, limit), a gate gives g * sigmoid(alpha * g) * (u + beta).
+
+    DeepSeek-V4 has Clamp(10), and gpt-oss has Clamp(7, 1.702, 1).
+    """
+
+    limit: float
+    alpha: float = 1.0
+    beta: float = 0.0
+
+
+NO_CLAMP = Clamp(0.0, 0.0, 0.0)
 
 
 class Kernel:
@@ -33,6 +48,8 @@ class Kernel:
         beta: float = 1,
         tensors: Sequence[str] | None = None,
         epsilon: float = 0,
+        clamp: Clamp = NO_CLAMP,
+        routed_scale: float = 0,
     ) -> None:
         gemm, self.workspace_bytes = _cache.load(problem, device) or (None, 0)
         self.m, self.device_index = problem.m, device.index
@@ -43,7 +60,9 @@ class Kernel:
             if tensors:
                 index = tensors.index(view.name) if view else -1
             places.append((index, view.offset, view.stride, view.group_stride) if view else (index, 0, 0, 0))
-        self.call = None if gemm is None else _native.bind(gemm, tuple(places), alpha, beta, epsilon)
+        self.call = (
+            None if gemm is None else _native.bind(gemm, tuple(places), alpha, beta, epsilon, clamp, routed_scale)
+        )
 
     def launch(
         self,
@@ -56,8 +75,9 @@ class Kernel:
         global_scale: Tensor | None = None,
         routing: Tensor | None = None,
         d_scales: Tensor | None = None,
-        zero_points: Tensor | None = None,
+        **later: Tensor | None,
     ) -> None:
+        """`later` are the tensors of the roles that follow the workspace."""
         if self.call is None:  # a dry run
             (d.view(torch.uint8) if d.itemsize == 1 else d).zero_()
             return
@@ -77,8 +97,8 @@ class Kernel:
                 d_scales,
                 workspace,
             )
-            if zero_points is not None:
-                tensors += None, None, None, zero_points  # past a norm's
+            if later:
+                tensors += tuple(map(later.get, ROLES[len(tensors) :]))
             _cuda.launch((self.call,), self.m, tensors, self.device_index)
         except ValueError as error:
             raise renamed(error, self.names) from None
@@ -95,6 +115,7 @@ class Product:
     Args:
         views: Of the inputs, by role. A and B are [rows, K].
         options: Those of the problem's that do not follow from the views.
+        output: The view of a D that is quantized, and that the caller passes to `kernel` itself.
     """
 
     def __init__(
@@ -109,6 +130,8 @@ class Product:
         expected_m: int | None = None,
         alpha: float = 1,
         beta: float = 1,
+        clamp: Clamp = NO_CLAMP,
+        output: View | None = None,
         **options: str | int,
     ) -> None:
         a, b = views["a"], views["b"]
@@ -117,10 +140,11 @@ class Product:
         check_choice("out_dtype", out_dtype, FLOAT_NAMES)
         groups = next((view.groups for view in (a, b, views.get("routing")) if view and view.groups is not None), None)
         is_stacked = (a.groups is not None and b.groups is not None) or options.get("cut") == "k"
-        self.shape = (groups or 0, a.rows, b.rows) if is_stacked else (a.rows, b.rows)
+        columns = b.rows // 2 if options.get("gate") else b.rows
+        self.shape = (groups or 0, a.rows, columns) if is_stacked else (a.rows, columns)
         self.strides = torch.empty(self.shape, device="meta").stride()
         self.dtype, self.device_index = out_dtype, device.index
-        d = self._output(out)
+        d = output or self._output(out)
         self.kernel = None
         if math.prod(self.shape) == 0 or groups == 0:
             return
@@ -133,10 +157,11 @@ class Product:
             **{role: view.layout or "" for role in ("a_scales", "b_scales") if (view := views.get(role))},
             "unaligned_ab": int(not (a.is_aligned and b.is_aligned)),
             "unaligned_d": int(not d.is_aligned),
+            "clamp": int(clamp != NO_CLAMP),
             **options,
         }
         problem = Problem(op, dtype, a.rows if expected_m is None else expected_m, b.rows, a.columns, options)
-        self.kernel = Kernel(problem, device, {**views, "d": d}, alpha, beta)
+        self.kernel = Kernel(problem, device, {**views, "d": d}, alpha, beta, clamp=clamp)
 
     def _output(self, out: Tensor | None) -> View:
         if out is None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from operator import itemgetter
 from typing import Any
 
@@ -17,13 +17,14 @@ from ._formats import (
     HALF_TYPES,
     WHOLE,
     check_choice,
+    dtype_name,
     gains_by_packing,
     needs_packing,
     operand_formats,
 )
 from ._layer import rounding_for
 from ._linear_op import linear as linear_op
-from ._packed_module import PackedModule
+from ._packed_module import QuantizedModule
 from ._quantize import quantize
 from ._views import check_dimensions, check_dtype, check_shape, check_stored_as
 
@@ -32,7 +33,7 @@ _from_buffers = itemgetter(*_TENSORS)
 _beside_packed = itemgetter(*_TENSORS[2:])
 
 
-class Linear(PackedModule):
+class Linear(QuantizedModule):
     """nn.Linear for inference, in a format such as "fp8-block", "bf16:nvfp4" or "bf16:int4-g128".
 
     Its result has the input's type, or under autocast that of autocast.
@@ -161,6 +162,52 @@ class Linear(PackedModule):
         )
         return layer.to(device=device, dtype=dtype)
 
+    @classmethod
+    def concatenate(cls, layers: Sequence[Linear]) -> Linear:
+        """One layer for several that share their input, such as query, key and value. Their outputs lie side by side.
+
+        No weight is rounded again. Where the layers' scales do not line up, each row gets its own.
+        """
+        first = layers[0]
+        for layer in layers:
+            if (layer.format, layer.in_features) != (first.format, first.in_features):
+                raise ValueError(f"a Linear({layer.extra_repr()}) does not go beside a Linear({first.extra_repr()})")
+        input_format, format = operand_formats(first.format)
+        parts = [layer._as_rows() for layer in layers]
+        sizes = [layer.out_features for layer in layers]
+
+        def joined(name: str, absent: float | None = None, by_row: bool = False) -> Any:
+            tensors = [getattr(part, name, None) for part in parts]
+            if (known := next((x for x in tensors if x is not None), None)) is None:
+                return None
+            if absent is None and any(x is None for x in tensors):
+                raise ValueError(f"only some of the layers have {name}")
+            tensors = [known.new_full((1,), absent) if x is None else x for x in tensors]
+            if by_row:
+                tensors = [x.reshape(-1).expand(size) for x, size in zip(tensors, sizes, strict=True)]
+            return torch.cat([x.view(torch.uint8) if x.itemsize == 1 else x for x in tensors]).view(known.dtype)
+
+        if format.block_columns == WHOLE and not format.is_int4:
+            scales, format = joined("scales", by_row=True), FORMATS[format.name.replace("tensor", "row")]
+        elif format.block_rows > 1 and any(size % format.block_rows for size in sizes[:-1]):
+            rows = [layer.scales.repeat_interleave(format.block_rows, 0)[: layer.out_features] for layer in layers]
+            scales, format = torch.cat(rows), FORMATS["fp8-1x128"]
+        else:
+            scales = joined("scales")
+        input_scales = [layer.input_scale for layer in layers if layer.input_scale is not None]
+        return cls(
+            joined("weight"),
+            scales,
+            dtype_name(input_format, format),
+            global_scale=joined("global_scale", 1, by_row=True),
+            input_scale=torch.stack([x.reshape(1) for x in input_scales]).amax(0)
+            if len(input_scales) == len(layers)
+            else None,
+            bias=joined("bias", 0, by_row=True),
+            zero_points=joined("zero_points"),
+            pack=first._wants_packing,
+        )
+
     def forward(self, input: Tensor) -> Tensor:
         is_matrix, is_eager = input.dim() == 2, not torch.compiler.is_compiling()
         tensors: tuple[Any, ...]
@@ -224,34 +271,3 @@ class Linear(PackedModule):
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, format={self.format}, bias={self.bias is not None}"
-
-    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
-        """Codes go only with their scales, though load_state_dict would take either alone, and convert it."""
-        state, prefix = args[:2]
-        names = "weight", "scales", "global_scale", "zero_points"
-        if any(prefix + name in state for name in names):
-            rows = self._as_rows()
-            for name, tensor in ((prefix + name, getattr(rows, name, None)) for name in names):
-                if _layout_of(state.get(name)) != _layout_of(tensor):
-                    raise RuntimeError(
-                        f"{name} is {_layout_of(state.get(name))} in the state, but {_layout_of(tensor)} in this "
-                        f"{self.format} layer; load a checkpoint with swap_linears or Linear.from_checkpoint"
-                    )
-        super()._load_from_state_dict(*args, **kwargs)
-
-    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Linear:
-        """Module.to and half() cast every float, but must only move the codes and scales."""
-
-        def keeping_bits(tensor: Tensor) -> Tensor:
-            if tensor is self.bias:
-                return fn(tensor)
-            return fn(tensor.view({4: torch.int32, 2: torch.int16, 1: torch.uint8}[tensor.itemsize])).view(tensor.dtype)
-
-        super()._apply(keeping_bits, recurse)
-        return self
-
-
-def _layout_of(tensor: Tensor | None) -> str:
-    if tensor is None:
-        return "absent"
-    return f"{tensor.dtype} {list(tensor.shape) if tensor.numel() > 1 else [1]}"

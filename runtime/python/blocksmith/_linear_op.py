@@ -25,7 +25,7 @@ from ._views import View, check_dimensions, check_dtype, check_shape, matrix, ve
 _ARGUMENTS = {"a": "input", "b": "weight", "b_scales": "scales", "c": "bias"}  # by their roles
 
 
-class _ByDoubling(dict[int, Launches]):
+class ByDoubling(dict[int, Launches]):
     """A layer's launches, by (M - 1).bit_length()."""
 
     def __init__(self, load: Callable[[int], Launches]) -> None:
@@ -38,17 +38,18 @@ class _ByDoubling(dict[int, Launches]):
         return launches
 
 
-def _rows(name: str, tensor: Tensor) -> View:
+def any_rows(name: str, tensor: Tensor) -> View:
     check_dimensions(name, tensor, 2)
     return replace(matrix(name, tensor), rows=2)  # two rows stand for any number
 
 
-def _needs_copy(rows: View) -> bool:
+def needs_copy(rows: View | None) -> bool:
+    assert rows
     could_be_aligned = rows.columns * rows.bits // 8 % ALIGNMENT == 0
     return rows.columns > 0 and (rows.layout != "row" or (could_be_aligned and not rows.is_aligned))
 
 
-def _row_major(matrix: Tensor) -> Tensor:
+def row_major(matrix: Tensor) -> Tensor:
     """Unlike contiguous(), this also gives a single row or column the usual strides."""
     return matrix.new_empty(matrix.shape).copy_(matrix)
 
@@ -106,20 +107,20 @@ def _plan(
 ) -> Run:
     a_format = operand_formats(format)[0]
     check_dtype("input", input, *(FLOAT_NAMES if a_format.scale else [a_format.element]))
-    a = _rows("input", input)
+    a = any_rows("input", input)
     packing = a.columns, packed_rows, has_zero_points
     b, weights = _check_weights(weight, weight_scales, bias, global_scale, input_scale, format, out_dtype, *packing)
     check_factors(a, b)
     if b.layout == "column":
         return lambda input, weight, *rest: linear.run(input, weight.contiguous(), *rest)
-    if _needs_copy(a):
-        return lambda input, *rest: linear.run(_row_major(input), *rest)
+    if needs_copy(a):
+        return lambda input, *rest: linear.run(row_major(input), *rest)
     if (view := weights["b_scales"]) and view.layout == "column":
-        return lambda input, weight, scales, *rest: linear.run(input, weight, _row_major(scales), *rest)
+        return lambda input, weight, scales, *rest: linear.run(input, weight, row_major(scales), *rest)
     n, k, options = b.rows, b.columns, (constant_weight, batch_invariant, prefers_column_scales, b.is_aligned)
     layer = Layer(format, n, k, input.dtype, out_dtype, bias is not None, input_scale is not None, *options)
     layer = replace(layer, is_packed=packed_rows is not None, has_zero_points=has_zero_points)
-    by_doubling = _ByDoubling(partial(_layer.load, layer, {"a": a}, weights, input.device))
+    by_doubling = ByDoubling(partial(_layer.load, layer, {"a": a}, weights, input.device))
     strides, index = (n, 1), input.device.index
 
     def run(input: Tensor, weight: Tensor, scales: Any, bias: Any, factor: Any, input_scale: Any, *_: Any) -> Tensor:
@@ -177,14 +178,14 @@ def _plan_fused(
 ) -> Run:
     dtype, index = input.dtype, input.device.index
     check_dtype("input", input, torch.bfloat16, torch.float16)
-    a = _rows("input", input)
+    a = any_rows("input", input)
     packing = a.columns // (2 if activation else 1), packed_rows, has_zero_points
     b, weights = _check_weights(weight, weight_scales, bias, global_scale, input_scale, format, dtype, *packing)
     check_factors(a, replace(b, columns=2 * b.columns) if activation else b)
     if not (b.rows and b.columns and all(x is None or x.is_contiguous() for x in (weight, weight_scales))):
         raise wrong_strides("weight", weight, "contiguous, as must its scales, and not empty")
-    if _needs_copy(a):
-        return lambda input, *rest: fused_linear.run(_row_major(input), *rest)
+    if needs_copy(a):
+        return lambda input, *rest: fused_linear.run(row_major(input), *rest)
     n, k = b.rows, b.columns
     inputs: Views = {"a": a}
     if norm_weight is not None:
@@ -192,13 +193,13 @@ def _plan_fused(
         inputs["norm_weight"] = vectors("norm_weight", norm_weight, None, k)
     if residual is not None:
         check_dtype("residual", residual, dtype)
-        if _needs_copy(added := _rows("residual", residual)):
-            return lambda input, residual, *rest: fused_linear.run(input, _row_major(residual), *rest)
+        if needs_copy(added := any_rows("residual", residual)):
+            return lambda input, residual, *rest: fused_linear.run(input, row_major(residual), *rest)
         inputs |= {"residual": added, "new_residual": View("new_residual", rows=2, columns=k, row_stride=k)}
     prologue = Prologue("" if norm_weight is None else "rms", residual is not None, activation)
     options = bias is not None, input_scale is not None, True, batch_invariant, True, b.is_aligned, prologue
     layer = Layer(format, n, k, dtype, dtype, *options, packed_rows is not None, has_zero_points)
-    by_doubling = _ByDoubling(partial(_layer.load, layer, inputs, weights, input.device, epsilon=epsilon))
+    by_doubling = ByDoubling(partial(_layer.load, layer, inputs, weights, input.device, epsilon=epsilon))
 
     def run(input: Tensor, residual: Tensor | None, norm_weight: Tensor | None, *rest: Any) -> list[Tensor]:
         if _cuda.current_device() != index:

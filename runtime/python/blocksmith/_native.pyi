@@ -14,15 +14,22 @@ def open_cache(path: bytes, shipped: bytes, writable: bool, /) -> Cache:
 def prepare(cache: Cache, problem: str, min_m: int, max_m: int, may_compile: bool, /) -> tuple[Gemm, int]:
     """Also gives the size of the workspace."""
 
-def describe(gemm: Gemm, m: int, /) -> tuple[str, int, int]:
-    """The config, the bsm_origin, and the M that it was chosen for."""
+def describe(gemm: Gemm, m: int, /) -> list[tuple[str, int, int]]:
+    """For each part: the config, the bsm_origin, and the M that it was chosen for."""
 
 def packed_bytes(problem: str, /) -> int: ...
 def role_names() -> tuple[str, ...]:
     """The fields of bsm_operands that hold an address, in the order that `bind` takes them."""
 
 def bind(
-    gemm: Gemm, places: tuple[tuple[int, int, int, int], ...], alpha: float, beta: float, epsilon: float, /
+    gemm: Gemm,
+    places: tuple[tuple[int, int, int, int], ...],
+    alpha: float,
+    beta: float,
+    epsilon: float,
+    clamp: tuple[float, float, float],
+    routed_scale: float,
+    /,
 ) -> Call:
     """What stays the same from launch to launch.
 

@@ -12,6 +12,7 @@ from torch.utils._pytree import tree_leaves, tree_map_only
 
 from . import _cache, _cuda
 from ._formats import operand_formats
+from ._layer_ops import Projection
 from ._weights import Packed, pack, pack_op, unpack
 
 PARTS = "weight", "scales", "zero_points"  # in the order of Weights
@@ -74,6 +75,7 @@ class PackedModule(nn.Module):
 
     format: str
     packed: Tensor
+    weight: Tensor
     _wants_packing = False
     _packing: Packing | None = None  # while the buffer `packed` stands for the parts
 
@@ -171,3 +173,45 @@ class PackedModule(nn.Module):
         nn.Module._apply(self, fn, recurse)
         self._pack()
         return self
+
+
+class QuantizedModule(PackedModule):
+    """Keeps codes with their scales, and both in their types, whatever is loaded into it or done to it."""
+
+    bias: Tensor | None
+
+    def projection(self) -> Projection:
+        """Its tensors as a layer's op takes them."""
+        weight = self.packed if self._packing else self.weight
+        scales = self._buffers.get("scales") if self._packing else self.scales
+        return Projection(weight, scales, self.bias, self.global_scale, self.input_scale)
+
+    def _load_from_state_dict(self, *args: Any, **kwargs: Any) -> None:
+        """Codes go only with their scales, though load_state_dict would take either alone, and convert it."""
+        state, prefix = args[:2]
+        names = "weight", "scales", "global_scale", "zero_points"
+        if any(prefix + name in state for name in names):
+            rows = self._as_rows()
+            for name, tensor in ((prefix + name, getattr(rows, name, None)) for name in names):
+                if _layout_of(state.get(name)) != _layout_of(tensor):
+                    raise RuntimeError(
+                        f"{name} is {_layout_of(state.get(name))} in the state, but {_layout_of(tensor)} in this "
+                        f"{self.format} layer; load a checkpoint with swap_linears or Linear.from_checkpoint"
+                    )
+        super()._load_from_state_dict(*args, **kwargs)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Any:
+        """Module.to and half() cast every float, but must only move the codes and scales."""
+
+        def keeping_bits(tensor: Tensor) -> Tensor:
+            if tensor is self.bias:
+                return fn(tensor)
+            return fn(tensor.view({4: torch.int32, 2: torch.int16, 1: torch.uint8}[tensor.itemsize])).view(tensor.dtype)
+
+        return super()._apply(keeping_bits, recurse)
+
+
+def _layout_of(tensor: Tensor | None) -> str:
+    if tensor is None:
+        return "absent"
+    return f"{tensor.dtype} {list(tensor.shape) if tensor.numel() > 1 else [1]}"

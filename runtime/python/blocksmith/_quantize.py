@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple, cast, overload
 import torch
 from torch import Tensor
 
-from . import _cuda
+from . import _cache, _cuda
 from ._cache import Problem
 from ._formats import FLOAT_NAMES, TILE_ROWS, WHOLE, Format, check_choice, format_named, tiled_shape
 from ._kernel import Kernel
@@ -68,9 +68,7 @@ def quantize(  # type: ignore[misc]
         return weights if zero_points else Quantized(weights.data, cast(Tensor, weights.scales), None)
     rounding = "" if rounding is None else rounding
     options = format, scale_layout, rounding, scale is not None, pow2_scales, inverse_global, shuffled
-    data, *computed = quantize_op(input, scale, *options, None, None)
-    found = computed if scale is None else [*computed, scale]
-    return Quantized(data, found[0], found[1] if len(found) > 1 else None)
+    return QuantizedOutput.result(quantize_op(input, scale, *options, None, None), scale)
 
 
 def dequantize(
@@ -148,6 +146,54 @@ def _one_scale(name: str, scale: Tensor | None) -> View | None:
         return None
     check_dtype(name, scale, torch.float32)
     return vectors(name, scale, None, 1)
+
+
+class QuantizedOutput:
+    """What a fused kernel quantizes to. A scale of the whole tensor is always given, as `scale`."""
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        layout: str,
+        scale: Tensor | None,
+        scale_name: str,
+        device: torch.device,
+    ) -> None:
+        format = _scaled_format(name)
+        has_tensor_scale = format.block_rows == WHOLE or format.has_global_scale
+        if format.block_rows > 1:
+            raise ValueError(f"{name} has a scale for 128 rows; activations take fp8-1x128")
+        if has_tensor_scale != (scale is not None):
+            raise ValueError(f"{name} {'needs' if has_tensor_scale else 'takes no'} {scale_name}")
+        if shape[-1] % format.per_item:
+            raise ValueError(f"{name} needs an even number of columns, not {shape[-1]}")
+        layouts = TILE_ROWS if format.packs_scales else ["column"] if format.block_columns and len(shape) == 2 else []
+        check_choice("the layout of the scales", layout, ["row", *layouts])
+        data, *computed = outputs = self.fake(torch.empty(0, device="meta"), name, shape, layout)
+        self._written = [(tuple(x.shape), x.stride(), x.dtype, device.index) for x in outputs]
+        self._has_padding = layout in TILE_ROWS
+        self.data = elements("out", data, format)
+        given = _one_scale(scale_name, scale)
+        self.scales = scales("out_scales", computed[0], format, self.data, layout) if computed else given
+        self.global_scale = given if computed else None
+
+    @staticmethod
+    def fake(like: Tensor, name: str, shape: tuple[int, ...], layout: str) -> list[Tensor]:
+        format = _scaled_format(name)
+        is_given = format.block_rows == WHOLE or format.has_global_scale
+        return _fake_quantize(like.new_empty(shape), None, name, layout, "", is_given)
+
+    def allocate(self) -> list[Tensor]:
+        outputs = [_cuda.empty(*output) for output in self._written]
+        if self._has_padding or _cache.is_dry_run():  # which a GEMM leaves as it is
+            outputs[-1].view(torch.uint8).zero_() if outputs[-1].itemsize == 1 else outputs[-1].zero_()
+        return outputs
+
+    @staticmethod
+    def result(written: list[Tensor], scale: Tensor | None) -> Quantized:
+        data, *found = written if scale is None else [*written, scale]
+        return Quantized(data, found[0], found[1] if len(found) > 1 else None)
 
 
 # ---- quantize

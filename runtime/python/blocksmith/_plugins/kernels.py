@@ -47,9 +47,10 @@ def load(layer: Layer, max_rows: int, device: torch.device) -> bool:
     def load_one(problem: Problem) -> bool:
         loaded = _cache.load(problem, device)
         assert loaded
-        _, origin, tuned_m = _native.describe(loaded[0], problem.m)
         first, last = _cache.range_of(problem.m)
-        return origin in _TUNED_ORIGINS and first <= tuned_m < 2 * last
+        most = 2 * last * max(1, int(problem.options.get("top_k", 0)))  # experts have a row for each choice
+        parts = _native.describe(loaded[0], problem.m)
+        return all(origin in _TUNED_ORIGINS and first <= tuned_m < most for _, origin, tuned_m in parts)
 
     sizes = [1 << power for power in range(3, max_rows.bit_length())]
     problems = [problem for m in sizes for problem in (layer.product(m), layer.quantizer(m)) if problem]
