@@ -14,6 +14,17 @@ DEVICE int place_of_sum(int column, int i) {
     return GATE == HALVES ? column + i % 4 + i / 4 * TILE_OUTPUTS : SUMS_PER_OUTPUT * column + i;
 }
 
+// A thread's sums in one row.
+struct RowSums {
+    float4 fours[SUMS_PER_OUTPUT];
+
+    // read(place) gives four neighbours.
+    template <class Read> DEVICE RowSums(int column, Read read) {
+#pragma unroll
+        for (int i = 0; i < SUMS_PER_OUTPUT; i++) fours[i] = read(place_of_sum(column, 4 * i));
+    }
+};
+
 // Adds up four neighbouring sums of several parts of K, always in the same order.
 template <int PARTS> DEVICE float4 total_of(u32 first, u32 distance) {
     float4 total = load_shared4(first);
@@ -83,17 +94,17 @@ template <class Args, class Tile, class Vectors> class FourColumns {
         for (int i = 0; i < SUMS; i++) {
             const int place = place_of_sum(column, i);
             const bool exists = has(GATE == NO_GATE ? i : 0);
-            scales[i] = EPILOGUE_SCALING[1] != UNSCALED && exists ? vectors.template scale<1>(place) : 1;
+            scales[i] = HAS_EPILOGUE_SCALES<1> && exists ? vectors.template scale<1>(place) : 1;
             biases[i] = HAS_BIAS && exists ? vectors.bias(place) : 0;
         }
     }
 
-    // Takes one of the tile's rows through the steps, and stores it. read(place) gives four of its sums.
-    template <class Read> DEVICE void finish(int tile_row, Read read) {
+    // Takes one of the tile's rows through the steps, and stores it.
+    DEVICE void finish(int tile_row, const RowSums &sums) {
         row = tile_row;
 #pragma unroll
         for (int i = 0; i < SUMS; i += 4) {
-            const float4 four = read(place_of_sum(column, i));
+            const float4 four = sums.fours[i / 4];
             values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
         }
         apply_epilogue(*this, args.alpha, args.epilogue);

@@ -18,12 +18,13 @@ template <Type TYPE> class Quantizer;
 __device__ float activate(float x);
 __device__ float gated(float gate, float up, bsm_clamp clamp);
 
+template <int SIDE> constexpr bool HAS_EPILOGUE_SCALES = EPILOGUE_SCALING[SIDE] != UNSCALED;
 template <Type TYPE> constexpr bool IS_QUANTIZED = BITS_OF<TYPE> < 16;
 
 template <class Sums> DEVICE void apply_epilogue(Sums &sums, float alpha, const bsm_epilogue_args &args) {
     const auto scale = [](float &value, float by) { value *= by; };
-    if constexpr (EPILOGUE_SCALING[1] != UNSCALED) sums.template with_scales<1>(scale);
-    if constexpr (EPILOGUE_SCALING[0] != UNSCALED) sums.template with_scales<0>(scale);
+    if constexpr (HAS_EPILOGUE_SCALES<1>) sums.template with_scales<1>(scale);
+    if constexpr (HAS_EPILOGUE_SCALES<0>) sums.template with_scales<0>(scale);
     if constexpr (HAS_ALPHA) sums.each([&](float &value) { value *= alpha; });
     if constexpr (HAS_BIAS) sums.with_bias([](float &value, float bias) { value = __fadd_rn(value, bias); });
     if constexpr (GATE == NO_GATE)

@@ -20,12 +20,13 @@ DEVICE void share_sums(const Accumulator &sum) {
 }
 
 DEVICE void store_sums(const Args &args, const Tile &tile) {
-    FourColumns columns(args, tile, Vectors{args, tile}, threadIdx.x % ROW_THREADS * 4);
-    const int rows = min(A::EXTENT, tile.end_along(args, 0) - tile.first[0]);
+    const int column = threadIdx.x % ROW_THREADS * 4, rows = min(A::EXTENT, tile.end_along(args, 0) - tile.first[0]);
+    FourColumns columns(args, tile, Vectors{args, tile}, column);
 #pragma unroll 2
-    for (int row = threadIdx.x / ROW_THREADS; row < rows; row += THREADS / ROW_THREADS)
-        if (tile.first[0] + row >= tile.begin_along(0))
-            columns.finish(row, [&](int place) { return total_of<SLICES>(sum_at(0, row, place), SLICE_BYTES); });
+    for (int row = threadIdx.x / ROW_THREADS; row < rows; row += THREADS / ROW_THREADS) {
+        const auto read = [&](int place) { return total_of<SLICES>(sum_at(0, row, place), SLICE_BYTES); };
+        if (tile.first[0] + row >= tile.begin_along(0)) columns.finish(row, RowSums(column, read));
+    }
     __syncthreads();
 }
 

@@ -27,7 +27,8 @@ class GroupScan {
         for (; round < args.groups; round += GroupRun::ROUND) {
             const GroupRun run(args.routing, args.groups, round, args.sides[RAGGED_DIM], last_end);
             const auto count_of = [&](int i) -> u32 {
-                return RAGGED_DIM == DIM_K ? run.first + i < args.groups : run.span(i).strips(TILE[RAGGED_DIM % 2]);
+                return RAGGED_DIM == DIM_K ? run.first + i < args.groups
+                                           : run.span(i).strips(RAGGED_DIM == DIM_M ? TILE_M : TILE_N);
             };
             u32 own = 0;
 #pragma unroll

@@ -31,12 +31,12 @@ struct Vectors {
                                  (tile.group * view.group_stride + index) * (bits / 8));
         };
         const bsm_view &of_a = args.epilogue_scales[0], &of_b = args.epilogue_scales[1];
-        if (EPILOGUE_SCALING[0] != UNSCALED && tile.first[1] + column == 0)
+        if (HAS_EPILOGUE_SCALES<0> && tile.first[1] + column == 0)
             fetch(of_a, (tile.first[0] + row) * of_a.row_stride, 32);
 #pragma unroll
         for (int i = 0; i < 4 * SUMS_PER_OUTPUT && row == 0; i += 4) {
             const int n = min(row_at<1>(args, tile, place_of_sum(column, i)), args.sides[1] - 1);
-            if (EPILOGUE_SCALING[1] != UNSCALED && (n == 0 || of_b.row_stride)) fetch(of_b, n * of_b.row_stride, 32);
+            if (HAS_EPILOGUE_SCALES<1> && (n == 0 || of_b.row_stride)) fetch(of_b, n * of_b.row_stride, 32);
             if (HAS_BIAS && args.beta != 0) fetch(args.bias, n, BITS_OF<ADDEND_TYPE>);
         }
     }

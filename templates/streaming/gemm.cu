@@ -119,7 +119,7 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) //
         }
         FourColumns columns(args, tile, Vectors{args, tile}, own_column());
         share_sums(sums, rows);
-        reduction.add_up(rows, [&](int row, auto read) { columns.finish(row, read); });
+        reduction.add_up(rows, [&](int row, const RowSums &totals) { columns.finish(row, totals); });
         __syncthreads();
     }
     if (GROUPING != UNGROUPED) wait_for_previous_kernel(); // even with no tile, it must not end before that one

@@ -1,5 +1,5 @@
 // Adds up the warps' sums, and under split-K the blocks', always in the same order. A thread takes four columns of D,
-// and calls finish(row, read) for each of its rows, as epilogue/four_columns.cuh has it.
+// and calls finish(row, sums) for each of its rows.
 #ifndef BSM_STREAMING_REDUCTION_CUH
 #define BSM_STREAMING_REDUCTION_CUH
 
@@ -17,9 +17,10 @@ struct BlockReduction {
     template <class Finish> DEVICE void add_up(int rows, Finish finish) {
 #pragma unroll 1
         for (int row = own_row(); row < rows; row += ROWS_AT_ONCE)
-            finish(row, [&](u32 place) {
-                return total_of<PART_WARPS>(sum_at(place / PART_ROWS, row, place % PART_ROWS), PARTS * WARP_BYTES);
-            });
+            finish(row, RowSums(own_column(), [&](u32 place) {
+                       return total_of<PART_WARPS>(sum_at(place / PART_ROWS, row, place % PART_ROWS),
+                                                   PARTS * WARP_BYTES);
+                   }));
     }
 };
 

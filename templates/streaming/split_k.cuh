@@ -31,11 +31,11 @@ class ClusterReduction {
         const int owned = (rows + SPLIT - 1 - rank()) / SPLIT;
         cluster_wait();
         if (threadIdx.x == 0) barrier_arrive_expecting(barrier(), owned * SPLIT * ROW_BYTES);
-        BlockReduction().add_up(rows, [](u32 row, auto read) {
+        BlockReduction().add_up(rows, [](u32 row, const RowSums &sums) {
 #pragma unroll
             for (int i = 0; i < 4 * SUMS_PER_OUTPUT; i += 4) {
                 const u32 owner = row % SPLIT, place = place_of_sum(own_column(), i);
-                const float4 total = read(place);
+                const float4 total = sums.fours[i / 4];
                 store_remote(in_block(slot_of(row / SPLIT, rank(), place), owner), total.x, total.y, total.z, total.w,
                              in_block(barrier(), owner));
             }
@@ -44,8 +44,9 @@ class ClusterReduction {
         phase ^= 1;
 #pragma unroll 1
         for (int turn = own_row(); turn < owned; turn += ROWS_AT_ONCE)
-            finish(turn * SPLIT + rank(),
-                   [&](u32 place) { return total_of<SPLIT>(slot_of(turn, 0, place), ROW_BYTES); });
+            finish(turn * SPLIT + rank(), RowSums(own_column(), [&](u32 place) {
+                       return total_of<SPLIT>(slot_of(turn, 0, place), ROW_BYTES);
+                   }));
         __syncwarp();
         cluster_arrive();
     }

@@ -43,7 +43,7 @@ class Epilogue {
         }
     }
 
-    // Calls use(row, read) for this thread's rows, as FourColumns::finish() takes them.
+    // Calls use(row, sums) for this thread's rows.
     template <class Use> DEVICE void for_each_row(Accumulator &sum, int rows, Use use) {
 #pragma unroll 1
         for (int first = 0; first < rows; first += BATCH_ROWS) {
@@ -52,7 +52,7 @@ class Epilogue {
             sync(args, warp);
 #pragma unroll 2
             for (int row = own_row(); row < min(BATCH_ROWS, rows - first); row += ROWS_AT_ONCE)
-                use(first + row, [&](int place) { return load_shared4(sum_at(row, place)); });
+                use(first + row, RowSums(own_column(), [&](int place) { return load_shared4(sum_at(row, place)); }));
         }
     }
 
@@ -61,7 +61,7 @@ class Epilogue {
         if constexpr (BLOCKS > 1) {
             if (tile.is_split) {
                 const SplitRows<BLOCKS> split(args, rows);
-                for_each_row(sum, rows, [&](int row, auto read) { split.send(row, read); });
+                for_each_row(sum, rows, [&](int row, const RowSums &sums) { split.send(row, sums); });
                 return split.receive(finish);
             }
         }
@@ -79,8 +79,8 @@ class Epilogue {
         vectors.wait_until_full(args, tiles_done);
         FourColumns columns(args, tile, vectors, own_column());
         const int rows = max(0, min(A::EXTENT, tile.end_along(args, 0) - tile.first[0]));
-        add_up<SPLIT>(tile, sum, rows, [&](int row, auto read) {
-            if (tile.first[0] + row >= tile.begin_along(0)) columns.finish(row, read);
+        add_up<SPLIT>(tile, sum, rows, [&](int row, const RowSums &sums) {
+            if (tile.first[0] + row >= tile.begin_along(0)) columns.finish(row, sums);
         });
         vectors.release(args);
         tiles_done++;

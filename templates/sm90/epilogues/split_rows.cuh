@@ -24,12 +24,12 @@ template <int BLOCKS> class SplitRows {
         if (threadIdx.x == 0) barrier_arrive_expecting(barrier, owned * BLOCKS * ROW_BYTES);
     }
 
-    template <class Read> DEVICE void send(u32 row, Read read) const {
+    DEVICE void send(u32 row, const RowSums &sums) const {
         const u32 owner = rank_with_split_index(row % BLOCKS);
 #pragma unroll
         for (int i = 0; i < 4 * SUMS_PER_OUTPUT; i += 4) {
             const int place = place_of_sum(own_column(), i);
-            const float4 part = read(place);
+            const float4 part = sums.fours[i / 4];
             store_remote(in_block(slot_of(row / BLOCKS, split_index(), place), owner), part.x, part.y, part.z, part.w,
                          in_block(barrier, owner));
         }
@@ -39,8 +39,9 @@ template <int BLOCKS> class SplitRows {
         barrier_wait_cluster(barrier, 0);
 #pragma unroll 2
         for (int turn = own_row(); turn < owned; turn += ROWS_AT_ONCE)
-            finish(turn * BLOCKS + split_index(),
-                   [&](int place) { return total_of<BLOCKS>(slot_of(turn, 0, place), ROW_BYTES); });
+            finish(turn * BLOCKS + split_index(), RowSums(own_column(), [&](int place) {
+                       return total_of<BLOCKS>(slot_of(turn, 0, place), ROW_BYTES);
+                   }));
     }
 };
 
