@@ -9,7 +9,7 @@
 #include "search/isa.h"
 #include "search/prelude.h"
 
-enum { LANE_REGISTERS = 512, RESERVED_SHARED_BYTES = 1024, BLOCKS_MAX = 16, BAND = 32 };
+enum { LANE_REGISTERS = 512, RESERVED_SHARED_BYTES = 1024, BLOCKS_MAX = 16, BAND = 32, PERSISTENT_BELOW_K = 1024 };
 
 static const char *const pdl_names[] = {"off", "early", "late"};
 static const char *const evict_names[] = {"none", "b"};
@@ -51,7 +51,7 @@ static int registers_needed(const bsm_kernel *kernel) {
     const int of_a = row_groups * (promotes ? 9 : 5) + (row_groups > 3) * 16;
     const int group = bsm_format_of(p->b)->block_k;
     const bool shuffles_scales = group != BSM_WHOLE && group < BSM_PACKED_STEP_K;
-    const int others = 28 + 8 * bsm_is_grouped(p) + 6 * (shuffles_scales && slabs < 4);
+    const int others = 28 + (bsm_is_grouped(p) ? 8 + 8 * (p->groups > 256) : 0) + 6 * (shuffles_scales && slabs < 4);
     const int epilogue = bsm_combines_columns(p) ? 64 + 4 * slabs * row_groups : 0;
     return (int)bsm_round_up(BSM_MAX(slabs * (codes + scales + sums) + of_a + others, epilogue), 8);
 }
@@ -152,7 +152,17 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "using Reduction = %sReduction;\n", kernel->cluster_size > 1 ? "Cluster" : "Block");
 }
 
-// A block for each tile lets the card balance the load. Where the routing decides, most of those could be idle.
+// A cluster for each tile lets the card balance the load, also while the kernel before still holds some SMs. But masked
+// groups could leave most such clusters idle, and short tiles would not pay for their launch.
+static int64_t count_clusters(const bsm_kernel *kernel, const bsm_portable_args *args, int resident_clusters) {
+    const bsm_problem *p = &kernel->problem;
+    int64_t tiles = bsm_count_tiles(p, args->tiles[0], args->tiles[1]);
+    if (p->op == BSM_OP_GROUPED_OFFSETS) tiles = BSM_MIN(tiles, (int64_t)args->sides[0] * args->tiles[1]);
+    if (p->sm_limit) return BSM_MIN(tiles, p->sm_limit / kernel->cluster_size);
+    const bool is_persistent = p->op == BSM_OP_GROUPED_MASKED || (bsm_is_grouped(p) && p->k < PERSISTENT_BELOW_K);
+    return BSM_MIN(tiles, is_persistent ? resident_clusters : INT32_MAX / kernel->cluster_size);
+}
+
 static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters,
                  bsm_plan *plan) {
     const bsm_problem *problem = &kernel->problem;
@@ -165,11 +175,7 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
     args->weight_policy =
         bsm_streaming_value(kernel, STREAMING_EVICT) == STREAMING_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL;
     args->release_early = pdl == STREAMING_PDL_EARLY;
-    const int64_t most = problem->sm_limit         ? problem->sm_limit / kernel->cluster_size
-                         : bsm_is_grouped(problem) ? resident_clusters
-                                                   : INT32_MAX / kernel->cluster_size;
-    launch->blocks =
-        (unsigned)(BSM_MIN(bsm_count_tiles(problem, args->tiles[0], args->tiles[1]), most) * kernel->cluster_size);
+    launch->blocks = (unsigned)(count_clusters(kernel, args, resident_clusters) * kernel->cluster_size);
     launch->map_count = 0;
     launch->dependent = pdl != STREAMING_PDL_OFF;
 }

@@ -9,7 +9,6 @@
 
 class Scheduler {
     const Args &args;
-    bool has_whole_warp = true;
     u32 turn = blockIdx.x / MULTICAST_BLOCKS;
 
   public:
@@ -17,7 +16,7 @@ class Scheduler {
     static constexpr bool STARTS_AT_ONCE = !Groups::READS_ROUTING && Mainloop::KNOWS_STEPS_AT_LAUNCH;
 
     Tile tile;
-    bool has_tile;
+    bool has_tile, has_whole_warp = true;
 
     DEVICE explicit Scheduler(const Args &args) : args(args) {}
 

@@ -56,12 +56,19 @@ def gated(x, activation="silu", gate="halves", clamp=None):
     return gates * torch.sigmoid(clamp.alpha * gates) * (ups.clamp(-clamp.limit, clamp.limit) + clamp.beta)
 
 
+def either_way(inner):
+    """Three versions of the inner values, since the FP8 tensor cores' short sums may send one near a tie either way."""
+    nudge = 2**-11 * inner.square().mean(-1, keepdim=True).sqrt()
+    return inner, inner + nudge, inner - nudge
+
+
 def assert_close(result, expected, format):
-    """A value near a tie may take the other code, which moves a coarse format's result the most."""
+    """Each row must be close to one version of it. A code that differs moves a coarse format's result the most."""
     allowed = 0.04 if operand_formats(format)[0].per_item > 1 else 0.015
-    assert result.shape == expected.shape
-    errors = (result.double() - expected).norm(dim=-1)
-    assert (errors <= allowed * expected.norm(dim=-1)).all(), (errors / expected.norm(dim=-1)).max()
+    versions = expected[None] if expected.dim() == result.dim() else expected
+    assert result.shape == versions.shape[1:]
+    errors, sizes = (result.double() - versions).norm(dim=-1).amin(0), versions[0].norm(dim=-1)
+    assert (errors <= allowed * sizes).all(), (errors / sizes).max()
 
 
 # ---- MLP
@@ -85,7 +92,8 @@ def mlp_in_float64(mlp, x, **epilogue):
         )
 
     inner = gated(project(mlp.gate_up, x), **epilogue)
-    return project(mlp.down, inner.to(x.dtype) if "row" in getattr(mlp.down, "format", "") else inner)
+    dtype = x.dtype if "row" in getattr(mlp.down, "format", "") else inner.dtype
+    return torch.stack([project(mlp.down, version.to(dtype)) for version in either_way(inner)])
 
 
 @pytest.mark.parametrize(
@@ -200,8 +208,8 @@ def experts_of(format, count=5, hidden=128, inner=192, bias=False, **options):
 
 
 def rows_in_float64(layer, x, ids, input_weights=None, **epilogue):
-    """[tokens, choices, hidden], for ids that are indices or -1."""
-    rows = x.new_zeros((*ids.shape, x.size(1)), dtype=torch.float64)
+    """[versions, tokens, choices, hidden], for ids that are indices or -1."""
+    rows = x.new_zeros((3, *ids.shape, x.size(1)), dtype=torch.float64)
     weights = values_of(layer.gate_up), values_of(layer.down)
 
     def project(stack, weight, expert, values):
@@ -216,9 +224,9 @@ def rows_in_float64(layer, x, ids, input_weights=None, **epilogue):
                 x[tokens] if input_weights is None else (x[tokens] * input_weights[tokens, slots, None]).to(x.dtype)
             )
             inner = gated(project(layer.gate_up, weights[0], expert, inputs), **epilogue)
-            rows[tokens, slots] = project(
-                layer.down, weights[1], expert, inner.to(x.dtype) if "row" in layer.down.format else inner
-            )
+            dtype = x.dtype if "row" in layer.down.format else inner.dtype
+            for own, version in zip(rows, either_way(inner), strict=True):
+                own[tokens, slots] = project(layer.down, weights[1], expert, version.to(dtype))
     return rows
 
 
@@ -244,14 +252,14 @@ def choices(tokens, count, top_k):
 )
 def test_experts_give_the_weighted_sum(format):
     layer, x, (ids, weights) = experts_of(format), normal(7, 128), choices(7, 5, 2)
-    assert_close(layer(x, ids, weights), (rows_in_float64(layer, x, ids) * weights[..., None]).sum(1), format)
+    assert_close(layer(x, ids, weights), (rows_in_float64(layer, x, ids) * weights[..., None]).sum(-2), format)
 
 
 def test_experts_as_gpt_oss_has_them():
     epilogue = {"gate": "interleaved", "clamp": Clamp(1, 1.702, 1)}
     layer = experts_of("bf16:mxfp4", hidden=96, inner=96, bias=True, routed_scale=2.5, **epilogue)
     x, (ids, weights) = normal(6, 96), choices(6, 5, 3)
-    expected = 2.5 * (rows_in_float64(layer, x, ids, **epilogue) * weights[..., None]).sum(1)
+    expected = 2.5 * (rows_in_float64(layer, x, ids, **epilogue) * weights[..., None]).sum(-2)
     assert_close(
         layer(x.view(2, 3, 96), ids.int().view(2, 3, 3), weights.view(2, 3, 3)).flatten(0, 1), expected, "bf16"
     )
@@ -262,7 +270,7 @@ def test_a_shared_expert_takes_every_token_and_weights_may_go_on_the_input():
     layer = experts_of("bf16", inner=64, shared_expert=True, weigh_input=True, activation="relu2", gate=None)
     x, (ids, weights) = normal(6, 128), choices(6, 4, 1)
     all_ids, all_weights = functional.pad(ids, (0, 1), value=4), functional.pad(weights, (0, 1), value=1)
-    expected = rows_in_float64(layer, x, all_ids, all_weights, activation="relu2", gate=None).sum(1)
+    expected = rows_in_float64(layer, x, all_ids, all_weights, activation="relu2", gate=None).sum(-2)
     assert_close(layer(x, ids, weights), expected, "bf16")
 
 
@@ -283,7 +291,7 @@ def test_all_tokens_may_take_one_expert_and_each_keeps_its_bits():
     x, weights = normal(1100, 32), torch.rand(1100, 2, device=DEVICE)
     ids = torch.ones(1100, 2, dtype=torch.int32, device=DEVICE)
     together = layer(x, ids, weights)
-    assert_close(together, (rows_in_float64(layer, x, ids) * weights[..., None]).sum(1), "bf16")
+    assert_close(together, (rows_in_float64(layer, x, ids) * weights[..., None]).sum(-2), "bf16")
     assert same_bits(layer(x[700:701], ids[:1], weights[700:701]), together[700:701])
 
 
@@ -300,7 +308,7 @@ def test_a_graph_follows_the_routing(format):
         ids.copy_(choices(9, 64, 8)[0])
         graph.replay()
         for out, own in zip(outs, (ids, ids.flip(0)), strict=True):
-            assert_close(out, (rows_in_float64(layer, x, own) * weights[..., None]).sum(1), format)
+            assert_close(out, (rows_in_float64(layer, x, own) * weights[..., None]).sum(-2), format)
 
 
 @pytest.mark.gpu
@@ -308,7 +316,7 @@ def test_a_long_prompt_goes_in_passes():
     layer, x = experts_of("fp8-block", count=1024, inner=128, constant_weight=True), normal(20001, 128)
     ids, weights = choices(len(x), 1024, 16)
     some = torch.arange(0, len(x), 400, device=DEVICE)
-    expected = (rows_in_float64(layer, x[some], ids[some]) * weights[some, :, None]).sum(1)
+    expected = (rows_in_float64(layer, x[some], ids[some]) * weights[some, :, None]).sum(-2)
     assert_close(layer(x, ids, weights)[some], expected, "fp8-block")
 
 

@@ -71,7 +71,10 @@ TEST(every_field_is_part_of_the_key) {
                                         "grouped_offsets bf16 16x512x256 groups=4",
                                         "quantize nvfp4 32x0x256",
                                         "quantize int4-g32 32x0x256",
-                                        "quantize fp8-row 32x0x256"};
+                                        "quantize fp8-row 32x0x256",
+                                        "quantize fp8-row 32x0x256 groups=4 top_k=2",
+                                        "combine bf16 32x0x256 top_k=2",
+                                        "route bf16 32x0x64 top_k=2 expert_groups=4 top_groups=2"};
     static const char *const numbers[] = {"1", "8"};
     bsm_store *store = open_store(CACHE, true);
     for (int b = 0; b < BSM_COUNT(bases); b++) put_winner(store, problem_of("%s", bases[b]), "ours", LARGE_M);

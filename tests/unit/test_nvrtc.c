@@ -8,7 +8,7 @@
 
 #include <pthread.h>
 
-enum { SAMPLES_MAX = 64 };
+enum { SAMPLES_MAX = 96 };
 
 // The first level-0 candidate of each family, for problems of every kind and size.
 TEST(level_0_compiles_cleanly_in_every_family) {
@@ -29,6 +29,12 @@ TEST(level_0_compiles_cleanly_in_every_family) {
         "grouped_masked fp8-block 128x4096x7168 groups=64 capacity=256 load=ramp",
         "grouped_contiguous fp8-block 8192x7168x2048 groups=8",
         "grouped_offsets bf16 4096x4096x8192 groups=8 cut=k a_layout=column b_layout=column",
+        "scaled_mm fp8-block 4096x8192x4096 activation=silu gate=halves d_format=fp8-1x128",
+        "scaled_mm nvfp4 20x512x160 activation=gelu gate=interleaved d_format=nvfp4",
+        "grouped_offsets bf16:mxfp4 64x5760x2880 groups=32 b_layout=packed activation=silu gate=interleaved clamp=1",
+        "quantize fp8-1x128 8x0x2048 groups=128 top_k=8",
+        "route bf16 8x0x256 top_k=8",
+        "combine bf16 8x0x2048 top_k=8",
         "quantize fp8-tensor 4096x0x4096 input=fp16",
         "quantize fp8-row 4096x0x100001 input=fp32 rounding=vllm unaligned_ab=1",
         "quantize fp8-block 4096x0x4096",

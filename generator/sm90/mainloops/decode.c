@@ -109,6 +109,7 @@ static int registers(const bsm_kernel *kernel, int mma_n) {
 static int wanted_registers(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
     if (decodes_in_order(kernel) || l->columns > 16 || bsm_sm90_row_blocks(l) > 1) return 0;
+    if (kernel->problem.gate || kernel->problem.d_format) return 0; // such an epilogue does
     return l->columns / 2 + fragment_registers(l) + SM90_BOOKKEEPING_REGISTERS +
            (scales_lie_in_rows(kernel) || bsm_is_grouped(&kernel->problem) ? 16 : 0);
 }

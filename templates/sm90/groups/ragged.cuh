@@ -16,7 +16,8 @@ struct Groups : GroupsDefaults {
         const GroupTable table(args);
         Tile &tile = scheduler.tile;
         u32 counts[2] = {schedule.tiles_m, schedule.tiles_n}, rest = index;
-        tile.group = table.group_with(divide(rest, schedule.per_strip));
+        const u32 strip = divide(rest, schedule.per_strip);
+        tile.group = scheduler.has_whole_warp ? table.group_with_by_warp(strip) : table.group_with(strip);
         index -= table.strips_before(tile.group) * schedule.per_strip.value;
         counts[RAGGED_DIM] = table.strips_before(tile.group + 1) - table.strips_before(tile.group);
         rasterize<RAGGED_DIM>(args, tile, index, counts[0], counts[1]);

@@ -66,6 +66,17 @@ class GroupTable {
             if (strips_before(group + left / 2) <= strip) group += left / 2;
         return group;
     }
+
+    // The same in two reads, where a whole warp asks. A thin tile's math takes little longer than the search above.
+    DEVICE int group_with_by_warp(u32 strip) const {
+        const auto has_begun = [&](int group) { return group < args.groups && strips_before(group) <= strip; };
+        const int run = (args.groups + 31) / 32;
+        const int first = (__reduce_add_sync(~0u, u32(has_begun(lane() * run))) - 1) * run;
+        u32 begun = 0;
+#pragma unroll 1
+        for (int within = lane(); within < run; within += 32) begun += has_begun(first + within);
+        return first + __reduce_add_sync(~0u, begun) - 1;
+    }
 };
 
 #endif
