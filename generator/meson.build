@@ -17,6 +17,7 @@ generator_library = static_library(
   'problem/format.c',
   'problem/layer.c',
   'problem/layer_operands.c',
+  'problem/lookahead.c',
   'problem/operands.c',
   'problem/packing.c',
   'problem/problem.c',

@@ -68,6 +68,18 @@ static bsm_status run_kernel(const bsm_gemm *gemm, const bsm_operands *operands,
     return bsm_launcher_run(launcher, operands, stream);
 }
 
+static bsm_status run_part(const bsm_gemm *part, const bsm_operands *operands, const bsm_next_weights *next,
+                           bsm_stream stream) {
+    if (!next) return run_kernel(part, operands, stream);
+    const bsm_launcher *launcher = NULL;
+    bsm_encoded_call call;
+    BSM_TRY(find_launcher(part, operands->m, &launcher));
+    BSM_TRY(bsm_launcher_encode(launcher, operands, stream, &call));
+    const bsm_family *family = launcher->kernel.config.family;
+    if (family->look_ahead) family->look_ahead(&launcher->kernel, next, launcher->resident_clusters, &call.plan);
+    return bsm_launcher_enqueue(launcher, &call);
+}
+
 // All operands are checked before the first part starts, so a refused call changes nothing.
 static bsm_status run_layer(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream) {
     const bsm_layer_parts *layer = gemm->layer;
@@ -88,7 +100,9 @@ static bsm_status run_layer(const bsm_gemm *gemm, const bsm_operands *operands, 
         for (int i = 0; i < layer->count; i++) {
             bsm_operands own;
             bsm_operands_of_part(&layer->parts[i], &checked, &pass, &own);
-            BSM_TRY(run_kernel(gemm->parts[i], &own, stream));
+            bsm_next_weights next;
+            const bool looks_ahead = bsm_next_weights_of(layer, i, &checked, pass.tokens, &next);
+            BSM_TRY(run_part(gemm->parts[i], &own, looks_ahead ? &next : NULL, stream));
         }
     }
     return BSM_OK;

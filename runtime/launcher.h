@@ -20,7 +20,7 @@ bsm_status bsm_launcher_run(const bsm_launcher *launcher, const bsm_operands *op
 
 bsm_status bsm_check_workspace(const bsm_operands *operands, size_t needed);
 
-// bsm_launcher_run in two halves, so that a benchmark can time the driver's share.
+// bsm_launcher_run in two halves, between which the plan may be added to.
 typedef struct {
     bsm_plan plan;
     CUstream stream;

@@ -18,6 +18,14 @@ typedef struct {
     long long group_stride, row_stride, column_stride;
 } bsm_view;
 
+// The first weights of a layer's next GEMM, of which some blocks each fetch a slice into L2. See lookahead.cuh.
+typedef struct {
+    const char *weights;
+    long long group_stride; // in bytes
+    unsigned slice_bytes, group_slices;
+    unsigned slices; // 0 outside a layer
+} bsm_lookahead;
+
 // The constants of a clamped gate.
 typedef struct {
     float limit, alpha, beta;

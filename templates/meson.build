@@ -43,6 +43,7 @@ template_files = files(
   'harness/packing.cu',
   'harness/prologue.cuh',
   'harness/quantized_product.cuh',
+  'lookahead.cuh',
   'packed/decoders.cuh',
   'packed/layout.cuh',
   'portable/args.h',

@@ -54,5 +54,7 @@ size_t bsm_convert_workspace_limit(const bsm_problem *problem);
 size_t bsm_convert_workspace_bytes(const bsm_kernel *kernel, int64_t m);
 void bsm_convert_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
                       bsm_plan *plan);
+void bsm_convert_look_ahead(const bsm_kernel *kernel, const bsm_next_weights *next, int resident_blocks,
+                            bsm_plan *plan);
 
 #endif

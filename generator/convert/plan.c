@@ -141,3 +141,13 @@ void bsm_convert_plan(const bsm_kernel *kernel, const bsm_checked_operands *oper
     launch->blocks = prepass->blocks;
     if (!launch->args.convert.prefetch_tiles) prepass->blocks = 1;
 }
+
+// One SM cannot keep memory busy, and few tokens take few blocks. So the grid gains a block for every other SM.
+void bsm_convert_look_ahead(const bsm_kernel *kernel, const bsm_next_weights *next, int resident_blocks,
+                            bsm_plan *plan) {
+    bsm_convert_args *args = &plan->main.args.convert;
+    const int slices = kernel->convert.sm_count / 2;
+    if (bsm_takes_two_passes(&kernel->problem) || (int64_t)plan->main.blocks + slices > resident_blocks) return;
+    args->lookahead = bsm_lookahead_of(next, (unsigned)slices);
+    plan->main.blocks += args->lookahead.slices;
+}

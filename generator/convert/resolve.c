@@ -186,7 +186,7 @@ static bsm_status resolve_portable(bsm_kernel *kernel, const bsm_device *device)
     .function_name = (function), .conversion = (op), .is_pointless = bsm_convert_is_pointless,                         \
     .estimate_us = bsm_convert_estimate_us, .write_prelude = bsm_convert_write_prelude,                                \
     .workspace_limit = bsm_convert_workspace_limit, .workspace_bytes = bsm_convert_workspace_bytes,                    \
-    .plan = bsm_convert_plan
+    .plan = bsm_convert_plan, .look_ahead = bsm_convert_look_ahead
 #define SM90_FAMILY(function, op)                                                                                      \
     CONVERT_FAMILY(function, op), .name = "sm90_" function, .arch = "sm_90a", .enumerate = bsm_sm90_convert_enumerate, \
                                   .resolve = resolve

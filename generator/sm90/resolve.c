@@ -130,7 +130,9 @@ static int registers_needed(const bsm_kernel *kernel, int mma_n) {
     const int epilogue = l->batch_rows ? 32 + 16 * has_epilogue_vectors(kernel)
                                        : 16 + has_residual * BSM_MIN(l->subtile_columns / 2, 32);
     const int state = l->state_registers + (l->group_table_bytes ? 4 : 0) + (l->split > 1 ? 12 : 0);
-    return sums + BSM_MAX(main_loop, epilogue) + state + SM90_BOOKKEEPING_REGISTERS;
+    const bool has_uneven_owners = l->split > 1 && (l->group_table_bytes || !bsm_is_power_of_two(l->split));
+    const int quantizer = kernel->problem.d_format && !l->batch_rows && has_uneven_owners ? 64 : 0;
+    return sums + BSM_MAX(main_loop, epilogue) + quantizer + state + SM90_BOOKKEEPING_REGISTERS;
 }
 
 // With little to spare, ptxas spills or schedules badly.

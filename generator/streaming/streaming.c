@@ -152,12 +152,17 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "using Reduction = %sReduction;\n", kernel->cluster_size > 1 ? "Cluster" : "Block");
 }
 
+// At most. A strip has at least one row.
+static int64_t count_tiles(const bsm_problem *p, const bsm_portable_args *args) {
+    const int64_t tiles = bsm_count_tiles(p, args->tiles[0], args->tiles[1]);
+    return p->op == BSM_OP_GROUPED_OFFSETS ? BSM_MIN(tiles, (int64_t)args->sides[0] * args->tiles[1]) : tiles;
+}
+
 // A cluster for each tile lets the card balance the load, also while the kernel before still holds some SMs. But masked
 // groups could leave most such clusters idle, and short tiles would not pay for their launch.
 static int64_t count_clusters(const bsm_kernel *kernel, const bsm_portable_args *args, int resident_clusters) {
     const bsm_problem *p = &kernel->problem;
-    int64_t tiles = bsm_count_tiles(p, args->tiles[0], args->tiles[1]);
-    if (p->op == BSM_OP_GROUPED_OFFSETS) tiles = BSM_MIN(tiles, (int64_t)args->sides[0] * args->tiles[1]);
+    const int64_t tiles = count_tiles(p, args);
     if (p->sm_limit) return BSM_MIN(tiles, p->sm_limit / kernel->cluster_size);
     const bool is_persistent = p->op == BSM_OP_GROUPED_MASKED || (bsm_is_grouped(p) && p->k < PERSISTENT_BELOW_K);
     return BSM_MIN(tiles, is_persistent ? resident_clusters : INT32_MAX / kernel->cluster_size);
@@ -180,6 +185,13 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
     launch->dependent = pdl != STREAMING_PDL_OFF;
 }
 
+// What an early wave fetched would be gone from L2 by the end.
+static void look_ahead(const bsm_kernel *kernel, const bsm_next_weights *next, int resident_clusters, bsm_plan *plan) {
+    bsm_portable_args *args = &plan->main.args.portable;
+    if (count_tiles(&kernel->problem, args) <= resident_clusters)
+        args->lookahead = bsm_lookahead_of(next, plan->main.blocks);
+}
+
 const bsm_family bsm_streaming = {
     .name = "streaming",
     .summary = "packed weights go straight to registers and mma.sync, for few rows on any card from sm_80 on",
@@ -191,4 +203,5 @@ const bsm_family bsm_streaming = {
     .estimate_us = bsm_streaming_estimate_us,
     .write_prelude = write_prelude,
     .plan = plan,
+    .look_ahead = look_ahead,
 };

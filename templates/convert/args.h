@@ -28,6 +28,7 @@ typedef struct {
     bsm_view norm_weight, residual, new_residual;
     bsm_clamp clamp;
     bsm_choices choices;
+    bsm_lookahead lookahead; // each slice has a block of its own, at the grid's end
 } bsm_convert_args;
 
 #endif

@@ -3,6 +3,7 @@
 #include "convert/prologue.cuh"
 #include "convert/quantize_tile.cuh"
 #include "experts/sort.cuh"
+#include "lookahead.cuh"
 
 static_assert(TILE_ROWS == 1 && COPIES == (WEIGHS_INPUT ? 1 : CHOICES) && !TWO_PASSES);
 
@@ -54,11 +55,17 @@ extern "C" __global__ __launch_bounds__(THREADS,
                                         BLOCKS_PER_SM) void quantize(const __grid_constant__ bsm_convert_args args) {
     const bool is_sorted = args.choices.tokens * CHOICES > BSM_UNSORTED_CHOICES_MAX;
     follow_previous_kernel(args);
+    const u32 blocks = gridDim.x - args.lookahead.slices;
     u32 turn = blockIdx.x;
+    if (turn >= blocks) {
+        const auto nth_group = [&](u32 n) { return nth_chosen_group(args.choices, n); };
+        if (threadIdx.x < 32) look_ahead(args.lookahead, turn - blocks, threadIdx.x == 0, nth_group);
+        return;
+    }
     if (!is_sorted && turn == 0) count_choices(args.choices, 0, reinterpret_cast<GroupCount *>(sorting_memory()), true);
-    if (!is_sorted) turn = (turn ? turn : gridDim.x) - 1;
+    if (!is_sorted) turn = (turn ? turn : blocks) - 1;
 #pragma unroll 1
-    for (; turn < args.tiles; turn += gridDim.x) {
+    for (; turn < args.tiles; turn += blocks) {
         const Place first = place_in(args, turn);
         Tile tile;
         load(tile, args, first);

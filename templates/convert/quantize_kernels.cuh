@@ -4,6 +4,7 @@
 #define BSM_CONVERT_QUANTIZE_KERNELS_CUH
 
 #include "convert/quantize_tile.cuh"
+#include "lookahead.cuh"
 
 // Whatever defines load() defines this too. It runs before the previous kernel has ended.
 DEVICE void prefetch_parameters(const bsm_convert_args &args, Place first);
@@ -34,6 +35,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
                                         BLOCKS_PER_SM) void quantize(const __grid_constant__ bsm_convert_args args) {
     const auto place_of = [&](u32 turn) { return place_in(args, TWO_PASSES ? args.tiles - 1 - turn : turn); };
     u32 turn = blockIdx.x;
+    if (turn >= args.tiles) return look_ahead(args.lookahead, turn - args.tiles, threadIdx.x == 0, only_group);
     Place first = place_of(turn);
     prefetch_parameters(args, first);
     follow_previous_kernel(args);

@@ -22,6 +22,20 @@ DEVICE int &position_of(const bsm_choices &choices, u32 choice) {
         choices.positions.data)[choice / CHOICES * choices.positions.row_stride + choice % CHOICES];
 }
 
+// The n-th lowest group that some choice names, or -1. A whole warp calls this.
+DEVICE int nth_chosen_group(const bsm_choices &choices, u32 n) {
+    u32 past = 0;
+#pragma unroll 1
+    for (u32 round = 0; round <= n && past <= choices.groups; round++) {
+        u32 lowest = choices.groups;
+#pragma unroll 4
+        for (u32 choice = threadIdx.x % 32; choice < choices.tokens * CHOICES; choice += 32)
+            if (const u32 group = group_of(choices, choice); group >= past) lowest = min(lowest, group);
+        past = ~__reduce_max_sync(~0u, ~lowest) + 1;
+    }
+    return past <= choices.groups ? past - 1 : -1;
+}
+
 // For each group, in shared memory.
 struct GroupCount {
     u32 before, rest; // some choice, and from it on

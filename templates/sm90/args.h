@@ -67,6 +67,7 @@ typedef struct {
     const int *routing;
     bsm_fallback *fallback;
     bsm_epilogue_args epilogue;
+    bsm_lookahead lookahead;
 } bsm_launch_args;
 
 #endif

@@ -78,16 +78,22 @@ void finish_store(const TmaStore &store) {
     });
 }
 
+void check_bulk_source(const char *instruction, const void *from, u32 bytes) {
+    if (bytes == 0 || bytes % 16 || reinterpret_cast<size_t>(from) % 16)
+        fault(CUDA_ERROR_MISALIGNED_ADDRESS, "%s of %u bytes at %p is misaligned", instruction, bytes, from);
+    if (!is_allocated(from, bytes)) fault_out_of_bounds(instruction, from);
+}
+
 } // namespace
 
 void arch::copy_bulk(u32 to, const void *from, u32 bytes, u32 barrier) {
     constexpr const char *INSTRUCTION = "cp.async.bulk";
-    if (bytes == 0 || bytes % 16 || reinterpret_cast<size_t>(from) % 16)
-        fault(CUDA_ERROR_MISALIGNED_ADDRESS, "%s of %u bytes at %p is misaligned", INSTRUCTION, bytes, from);
-    if (!is_allocated(from, bytes)) fault_out_of_bounds(INSTRUCTION, from);
+    check_bulk_source(INSTRUCTION, from, bytes);
     check_previous_kernel_ended(INSTRUCTION, Access::READ);
     start_write(INSTRUCTION, to, bytes, 16, barrier, [=](Block &block) { memcpy(block.at(to), from, bytes); });
 }
+
+void arch::prefetch_bulk(const void *from, u32 bytes) { check_bulk_source("cp.async.bulk.prefetch", from, bytes); }
 
 void arch::tma_prefetch_map(const void *) {}
 void arch::tma_prefetch(const void *map, int x, int y, int z) { describe_box("a TMA prefetch", map, x, y, z, 0); }

@@ -1,0 +1,40 @@
+#include "problem/lookahead.h"
+
+#include "base/numbers.h"
+#include <stdlib.h>
+
+enum { TOKENS_MAX = 256, CHOICES_MAX = 512, SLICE_UNIT = 256, BULK_ALIGNMENT = 16 };
+
+bool bsm_next_weights_of(const bsm_layer_parts *parts, int part, const bsm_checked_operands *layer, int64_t tokens,
+                         bsm_next_weights *next) {
+    if (part + 1 == parts->count) return false;
+    const bsm_layer_part *own = &parts->parts[part], *gemm = own + 1;
+    const bsm_source weights = gemm->sources[BSM_B];
+    if (weights.kind != BSM_FROM_OPERAND || tokens > TOKENS_MAX || tokens * gemm->rows_per_token > CHOICES_MAX)
+        return false;
+    const bool knows_groups = own->problem.top_k || bsm_is_grouped(&own->problem);
+    if (own->problem.sm_limit || (bsm_is_grouped(&gemm->problem) && !knows_groups)) return false;
+
+    const bsm_matrix_shape *shape = &layer->shapes[weights.index];
+    const bsm_view *view = &layer->views[weights.index];
+    const bsm_lines lines = bsm_lines_of(shape);
+    const char *mb = getenv(part ? "BSM_AHEAD1" : "BSM_AHEAD0"); // TEMP
+    *next = (bsm_next_weights){.data = view->data,
+                               .group_bytes = bsm_bytes_of(shape->type, lines.count * lines.length),
+                               .group_stride = bsm_bytes_of(shape->type, view->group_stride),
+                               .wanted_bytes = (mb ? atoi(mb) : 6) << 20};
+    if (!next->wanted_bytes) return false; // TEMP
+    const bool has_gaps = !shape->is_contiguous && view->row_stride != lines.length;
+    return !has_gaps && ((uintptr_t)next->data | (uintptr_t)next->group_stride) % BULK_ALIGNMENT == 0;
+}
+
+bsm_lookahead bsm_lookahead_of(const bsm_next_weights *next, unsigned slices) {
+    const int64_t share = BSM_MIN(BSM_MAX(next->wanted_bytes / slices, SLICE_UNIT), next->group_bytes);
+    const int64_t slice_bytes = share / SLICE_UNIT * SLICE_UNIT;
+    if (!slice_bytes) return (bsm_lookahead){0};
+    return (bsm_lookahead){.weights = next->data,
+                           .group_stride = next->group_stride,
+                           .slice_bytes = (unsigned)slice_bytes,
+                           .group_slices = (unsigned)BSM_MIN(next->group_bytes / slice_bytes, slices),
+                           .slices = slices};
+}
