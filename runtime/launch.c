@@ -48,7 +48,7 @@ bsm_status bsm_describe_part(const bsm_gemm *gemm, int part, int64_t m, bsm_choi
     if (!gemm->layer) return bsm_describe(gemm, m, choice);
     BSM_TRY(check_m(gemm, m));
     const int64_t tokens = bsm_ceil_div(m, passes_of(gemm, m));
-    return bsm_describe(gemm->parts[part], tokens * gemm->layer->parts[part].rows_per_token, choice);
+    return bsm_describe(gemm->parts[part], bsm_expected_rows(&gemm->layer->parts[part], tokens), choice);
 }
 
 size_t bsm_workspace_bytes(const bsm_gemm *gemm) { return gemm ? gemm->workspace_bytes : 0; }
@@ -68,15 +68,19 @@ static bsm_status run_kernel(const bsm_gemm *gemm, const bsm_operands *operands,
     return bsm_launcher_run(launcher, operands, stream);
 }
 
-static bsm_status run_part(const bsm_gemm *part, const bsm_operands *operands, const bsm_next_weights *next,
-                           bsm_stream stream) {
-    if (!next) return run_kernel(part, operands, stream);
+static bsm_status run_part(const bsm_gemm *gemm, int index, const bsm_checked_operands *checked,
+                           const bsm_layer_pass *pass, bsm_stream stream) {
+    const bsm_layer_part *part = &gemm->layer->parts[index];
     const bsm_launcher *launcher = NULL;
+    BSM_TRY(find_launcher(gemm->parts[index], bsm_expected_rows(part, pass->tokens), &launcher));
+    bsm_operands operands;
+    bsm_operands_of_part(part, checked, pass, &operands);
     bsm_encoded_call call;
-    BSM_TRY(find_launcher(part, operands->m, &launcher));
-    BSM_TRY(bsm_launcher_encode(launcher, operands, stream, &call));
+    BSM_TRY(bsm_launcher_encode(launcher, &operands, stream, &call));
     const bsm_family *family = launcher->kernel.config.family;
-    if (family->look_ahead) family->look_ahead(&launcher->kernel, next, launcher->resident_clusters, &call.plan);
+    bsm_next_weights next;
+    if (family->look_ahead && bsm_next_weights_of(gemm->layer, index, checked, pass->tokens, &next))
+        family->look_ahead(&launcher->kernel, &next, launcher->resident_clusters, &call.plan);
     return bsm_launcher_enqueue(launcher, &call);
 }
 
@@ -97,13 +101,7 @@ static bsm_status run_layer(const bsm_gemm *gemm, const bsm_operands *operands, 
     for (int64_t number = 0; number < passes; number++) {
         const int64_t first = operands->m * number / passes;
         const bsm_layer_pass pass = {first, operands->m * (number + 1) / passes - first, &buffers};
-        for (int i = 0; i < layer->count; i++) {
-            bsm_operands own;
-            bsm_operands_of_part(&layer->parts[i], &checked, &pass, &own);
-            bsm_next_weights next;
-            const bool looks_ahead = bsm_next_weights_of(layer, i, &checked, pass.tokens, &next);
-            BSM_TRY(run_part(gemm->parts[i], &own, looks_ahead ? &next : NULL, stream));
-        }
+        for (int i = 0; i < layer->count; i++) BSM_TRY(run_part(gemm, i, &checked, &pass, stream));
     }
     return BSM_OK;
 }

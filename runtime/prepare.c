@@ -39,9 +39,9 @@ static bsm_status prepare_parts(bsm_cache *cache, bsm_prepare_options how, bsm_g
     const int64_t fewest = most < gemm->max_m ? BSM_MIN(gemm->problem.m, most / 2) : gemm->problem.m;
     for (int i = 0; i < layer->count; i++) {
         bsm_problem part = layer->parts[i].problem;
-        part.m = fewest * layer->parts[i].rows_per_token;
+        part.m = bsm_expected_rows(&layer->parts[i], fewest);
         how.size = sizeof how;
-        how.max_m = most * layer->parts[i].rows_per_token;
+        how.max_m = bsm_expected_rows(&layer->parts[i], most);
         BSM_TRY(bsm_prepare(cache, &part, &how, &gemm->parts[i]));
         gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, gemm->parts[i]->workspace_bytes);
     }

@@ -57,6 +57,7 @@ tuner_sources = files(
   'model/architectures.c',
   'model/config_path.c',
   'model/json.c',
+  'model/layers.c',
   'model/model.c',
   'model/module_names.c',
   'model/quantization.c',

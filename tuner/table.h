@@ -10,7 +10,7 @@
 typedef enum { BSM_AS_TABLE, BSM_AS_CSV, BSM_AS_JSON, BSM_TABLE_FORMAT_COUNT } bsm_table_format;
 extern const char *const bsm_table_format_names[BSM_TABLE_FORMAT_COUNT];
 
-enum { BSM_COLUMNS_MAX = 48 };
+enum { BSM_COLUMNS_MAX = 64 };
 
 typedef struct bsm_cell bsm_cell;
 

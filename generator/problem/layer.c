@@ -3,6 +3,9 @@
 #include "base/numbers.h"
 #include "problem/conversion.h"
 #include "problem/epilogue.h"
+#include "problem/packing.h"
+
+#include <math.h>
 
 enum { PASS_CHOICES_MAX = 1 << 17, PASS_TOKENS_MIN = 256 };
 static const size_t PASS_BYTES_MAX = (size_t)1 << 30;
@@ -12,7 +15,7 @@ static const size_t PASS_BYTES_MAX = (size_t)1 << 30;
 static bsm_source operand(bsm_role role) { return (bsm_source){BSM_FROM_OPERAND, (int)role}; }
 
 static bsm_layer_part *add_part(bsm_layer_parts *parts, const char *name, bsm_problem problem, int rows_per_token) {
-    parts->parts[parts->count] = (bsm_layer_part){name, problem, rows_per_token, .sources = {{0}}};
+    parts->parts[parts->count] = (bsm_layer_part){name, problem, rows_per_token, .local_share = 1, .sources = {{0}}};
     return &parts->parts[parts->count++];
 }
 
@@ -119,6 +122,11 @@ static bsm_layer_part *add_product(const bsm_problem *layer, bsm_layer_parts *pa
                                    bsm_problem product, handover input, const bsm_role weights[4]) {
     static const bsm_role own[] = {BSM_B, BSM_B_SCALES, BSM_GLOBAL_SCALE, BSM_C};
     bsm_layer_part *part = add_part(parts, name, product, BSM_MAX(bsm_choices_per_token(layer), 1));
+    const bool needs_workspace = bsm_is_microscaled(layer->b) && !bsm_is_packed(layer); // which must hold all the rows
+    if (layer->experts && !needs_workspace) {
+        const double routed = (double)layer->top_k * (double)(layer->groups - layer->shared_expert) / layer->experts;
+        part->local_share = fmin(1, (routed + layer->shared_expert) / part->rows_per_token);
+    }
     part->sources[BSM_A] = input.values;
     part->sources[BSM_A_SCALES] = input.scales;
     for (int i = 0; i < BSM_COUNT(own); i++) part->sources[own[i]] = operand(weights[i]);
@@ -167,9 +175,13 @@ static void add_combine(const bsm_problem *layer, bsm_layer_parts *parts, bsm_so
     if (!p.weigh_input) part->sources[BSM_EXPERT_WEIGHTS] = operand(BSM_EXPERT_WEIGHTS);
 }
 
+int64_t bsm_expected_rows(const bsm_layer_part *part, int64_t tokens) {
+    return (int64_t)ceil((double)(tokens * part->rows_per_token) * part->local_share);
+}
+
 static bsm_status finish_parts(const bsm_problem *layer, bsm_layer_parts *parts, int64_t tokens) {
     for (bsm_layer_part *part = parts->parts; part < parts->parts + parts->count; part++) {
-        part->problem.m = tokens * part->rows_per_token;
+        part->problem.m = bsm_expected_rows(part, tokens);
         const bsm_status status = bsm_problem_finish(&part->problem);
         if (status != BSM_OK)
             return BSM_FAIL(status, "%s: its part %s would be %s", bsm_problem_text(layer).text, part->name,

@@ -17,6 +17,7 @@ typedef struct {
     const char *name;
     bsm_problem problem; // for one pass over the layer's M
     int rows_per_token;
+    double local_share; // of those rows, the others being expected to go to other ranks' experts
     bsm_source sources[BSM_ROLE_COUNT];
 } bsm_layer_part;
 
@@ -38,6 +39,9 @@ bsm_status bsm_layer_finish(bsm_problem *layer);
 bsm_status bsm_parts_of_layer(const bsm_problem *layer, bsm_layer_parts *parts);
 
 // ---- The launch path, which does not allocate
+
+// The M for which a part's kernel is tuned and chosen.
+int64_t bsm_expected_rows(const bsm_layer_part *part, int64_t tokens);
 
 // Where the buffers lie for a pass of so many tokens. The parts' own workspace follows them.
 typedef struct {

@@ -80,7 +80,7 @@ def listed_by_blocksmith(cli, config):
         file.flush()
         listing = subprocess.check_output([cli, "shapes", "--model", file.name, "--tokens", "1", "--format", "json"])
     layers = collections.Counter()
-    for row in json.loads(listing):
+    for row in (row for row in json.loads(listing) if row["op"] != "moe"):  # which has two of the other rows' weights
         layers[row["groups"] or 1, row["n"], row["k"], row["op"] == "addmm" or row["bias"] == "vector"] += row["count"]
     return layers
 

@@ -8,15 +8,17 @@ export BSM_EMULATOR_SKIP_REPLAYS=1
 models=$(realpath "$(dirname "$0")/models")
 
 # Usage: layers MODEL [FLAG]...
-# Leaves one line for each GEMM in `layers`, for each quantizer in `inputs`, and for each pack and unpack in `packs`: its
-# name, count, op, dtype and shape at 16 tokens. The dtype of packed weights ends in a +.
+# Leaves one line for each GEMM in `layers`, for each quantizer in `inputs`, for each mlp and moe in `wholes`, and for
+# each pack and unpack in `packs`: its name, count, op, dtype and shape at 16 tokens.
+# The dtype of packed weights ends in a +.
 layers() {
     local path=$1
     [[ -e $path ]] || path=$models/$1.json
     expect 0 shapes --model "$path" --tokens 16 --format csv "${@:2}"
     : >inputs
+    : >wholes
     awk -F, 'NR > 1 {
-        file = $4 == "quantize" ? "inputs" : $4 ~ /pack$/ ? "packs" : "layers"
+        file = $4 == "quantize" ? "inputs" : $4 ~ /pack$/ ? "packs" : $4 ~ /^(mlp|moe)$/ ? "wholes" : "layers"
         print $1, $2, $4, $5 ($12 == "packed" ? "+" : ""), $6 "x" $7 "x" $8 >file
     }' out
 }

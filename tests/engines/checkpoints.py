@@ -1,10 +1,10 @@
-"""Small Llama and Qwen3 checkpoints in each quantized format, with the float64 weights that they stand for.
+"""Small Llama, Qwen3 and gpt-oss checkpoints in each quantized format, with the float64 weights that they stand for.
 
 Nothing here uses blocksmith or an engine.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from safetensors.torch import save_file
@@ -116,6 +116,10 @@ KINDS = {
 STATIC_INPUT_SCALE = 2**-4  # inputs up to 28 fit
 
 
+def kind_of_experts(kind):
+    return replace(kind, weights="int4", format="fp8-row:int4-g128") if kind.producer == "w4afp8" else kind
+
+
 def largest_of_blocks(values, height, width):
     return torch.nn.functional.max_pool2d(values.abs()[None], (height, width), ceil_mode=True)[0]
 
@@ -153,6 +157,8 @@ def _quantize_int4(kind, values):
     if kind.producer == "awq":
         order = 0, 2, 4, 6, 1, 3, 5, 7
         tensors = {"qweight": _words(codes.t(), order), "qzeros": _words(zeros.t(), order), "scales": scales.t()}
+    elif kind.producer == "w4afp8":
+        tensors = {"weight": _words((codes + 8) % 16).view(torch.int8), "weight_scale_inv": scales.float()}
     elif kind.producer == "gptq":
         stored = zeros if kind.config.get("checkpoint_format") == "gptq_v2" else (zeros - 1) % 16
         tensors = {"qweight": _words(codes).t(), "qzeros": _words(stored.t()), "scales": scales.t()}
@@ -230,7 +236,7 @@ def write(
         **({"quantization_config": kind.config} if kind.config else {}),
         **fields,
     }
-    tensors, values = {}, {}
+    tensors, values, experts = {}, {}, config.get("num_experts", 0)
 
     def normal(*shape):
         return torch.randn(*shape, generator=generator, dtype=torch.float64)
@@ -238,7 +244,7 @@ def write(
     def add_plain(name, tensor):
         tensors[name], values[name] = tensor.bfloat16(), tensor.bfloat16().double()
 
-    def add_linear(name, n, k, has_bias):
+    def add_linear(name, n, k, has_bias, kind=kind):
         # Sizes differ from block to block and from layer to layer, so a scale in the wrong place shows.
         sizes = spread((normal(-(-n // 128), -(-k // 128)) * 0.5).exp2(), 128, 128, torch.empty(n, k))
         stored, values[f"{name}.weight"] = quantize(kind, normal(n, k) * sizes * k**-0.5)
@@ -256,9 +262,12 @@ def write(
         queries, keys = heads * config["head_dim"], kv_heads * config["head_dim"]
         for name, n, k in ("q", queries, hidden), ("k", keys, hidden), ("v", keys, hidden), ("o", hidden, queries):
             add_linear(f"{block}.self_attn.{name}_proj", n, k, config.get("attention_bias"))
-        for name, n, k in ("gate", inner, hidden), ("up", inner, hidden), ("down", hidden, inner):
-            add_linear(f"{block}.mlp.{name}_proj", n, k, False)
-        for name in ("q", "k") if family == "Qwen3" else ():
+        for mlp in [f"mlp.experts.{i}" for i in range(experts)] or ["mlp"]:
+            for name, n, k in ("gate", inner, hidden), ("up", inner, hidden), ("down", hidden, inner):
+                add_linear(f"{block}.{mlp}.{name}_proj", n, k, False, kind_of_experts(kind) if experts else kind)
+        if experts:
+            add_plain(f"{block}.mlp.gate.weight", normal(experts, hidden) * hidden**-0.5)
+        for name in ("q", "k") if family.startswith("Qwen3") else ():
             add_plain(f"{block}.self_attn.{name}_norm.weight", torch.ones(config["head_dim"]))
         for name in "input", "post_attention":
             add_plain(f"{block}.{name}_layernorm.weight", 1 + normal(hidden) / 4)
@@ -267,3 +276,41 @@ def write(
     (folder / "config.json").write_text(json.dumps(config))
     save_file({name: tensor.contiguous() for name, tensor in tensors.items()}, folder / "model.safetensors")
     return Checkpoint(folder, kind, config, tensors, values)
+
+
+def write_with_experts(folder, kind, *, experts=4, top_k=2, inner=256, layers=1, **fields):
+    """A Qwen3-MoE, whose routers stay in 16 bits."""
+    routers = [f"model.layers.{i}.mlp.gate" for i in range(layers)]
+    key = "ignore" if kind.producer in ("compressed-tensors", "modelopt") else "modules_to_not_convert"
+    if kind.config and kind.producer != "gptq":
+        kind = replace(kind, config=kind.config | {key: ["lm_head", *routers]})
+    fields |= {"num_experts": experts, "num_experts_per_tok": top_k, "moe_intermediate_size": inner}
+    return write(
+        folder, kind, "Qwen3Moe", layers=layers, inner=inner, model_type="qwen3_moe", norm_topk_prob=True, **fields
+    )
+
+
+def write_gpt_oss(folder, *, experts=4, hidden=192, inner=192):
+    """Its experts alone are written: stacked, in MXFP4, with biases, and with gates and ups in turns."""
+    config = {
+        "quant_method": "mxfp4",
+        "modules_to_not_convert": ["model.layers.*.self_attn", "model.layers.*.mlp.router", "lm_head"],
+    }
+    fields = {"num_local_experts": experts, "num_experts_per_tok": 2, "swiglu_limit": 7.0, "sliding_window": 8}
+    fields |= {"model_type": "gpt_oss", "layer_types": ["full_attention"], "attention_bias": True}
+    checkpoint = write(
+        folder, KINDS["bf16"], "GptOss", hidden=hidden, inner=inner, quantization_config=config, **fields
+    )
+    tensors, block = {name: x for name, x in checkpoint.tensors.items() if ".mlp." not in name}, "model.layers.0"
+    tensors[f"{block}.self_attn.sinks"] = torch.zeros(4).bfloat16()
+    tensors[f"{block}.mlp.router.weight"] = torch.randn(experts, hidden).bfloat16()
+    tensors[f"{block}.mlp.router.bias"] = torch.zeros(experts).bfloat16()
+    for name, n, k in ("gate_up_proj", 2 * inner, hidden), ("down_proj", hidden, inner):
+        stored, values = quantize(KINDS["ct-mxfp4"], 4 * k**-0.5 * torch.randn(experts * n, k, dtype=torch.float64))
+        stem = f"{block}.mlp.experts.{name}"
+        tensors[f"{stem}_blocks"] = stored["weight_packed"].view(experts, n, -1, 16)
+        tensors[f"{stem}_scales"] = stored["weight_scale"].view(experts, n, -1)
+        tensors[f"{stem}_bias"] = (2 * torch.randn(experts, n)).bfloat16()
+        checkpoint.values |= {stem: values.view(experts, n, k), f"{stem}_bias": tensors[f"{stem}_bias"].double()}
+    save_file(tensors, folder / "model.safetensors")
+    return replace(checkpoint, tensors=tensors)

@@ -26,15 +26,16 @@ static bsm_status find_untuned_time(bsm_store *store, const bsm_device *device, 
     return status;
 }
 
-static void add_layer(bsm_step *step, const bsm_layer *layer, double tuned_us, double untuned_us, double memory_us) {
-    step->layers++;
+static void add_kernel(bsm_step *step, const bsm_layer *layer, const bsm_layer_part *part, double tuned_us,
+                       double untuned_us, double memory_us) {
+    step->kernels++;
     if (layer->calls == 0) return;
     step->tuned_us += layer->calls * tuned_us;
     step->untuned_us += layer->calls * untuned_us;
     step->memory_us += layer->calls * memory_us;
     if (layer->calls * tuned_us <= step->longest_us) return;
     step->longest_us = layer->calls * tuned_us;
-    step->longest_layer = layer->name;
+    step->longest_kernel = bsm_kernel_name(layer, part);
 }
 
 bsm_status bsm_add_to_steps(bsm_step_summary *summary, const bsm_device_worker *worker, const bsm_problem *problem,
@@ -49,10 +50,12 @@ bsm_status bsm_add_to_steps(bsm_step_summary *summary, const bsm_device_worker *
     BSM_TRY(find_untuned_time(worker->store, device, problem, winner, &untuned_us));
     const double memory_us = bsm_is_conversion(problem) ? 0 : bsm_problem_bytes(problem) / device->memory_bytes_per_us;
     for (const bsm_layer *layer = given->model.layers; layer < given->model.layers + given->model.count; layer++) {
-        for (int i = 0; i < given->batches.count && bsm_layer_has(layer, problem); i++) {
-            bsm_problem asked;
-            BSM_TRY(bsm_layer_problem(layer, given->batches.tokens[i], &asked));
-            if (asked.m == problem->m) add_layer(&summary->steps[i], layer, winner.time_us, untuned_us, memory_us);
+        const int part = bsm_part_in_layer(layer, problem);
+        for (int i = 0; i < given->batches.count && part >= 0; i++) {
+            bsm_layer_parts kernels;
+            BSM_TRY(bsm_layer_kernels(layer, given->batches.tokens[i], &kernels));
+            if (kernels.parts[part].problem.m == problem->m)
+                add_kernel(&summary->steps[i], layer, &kernels.parts[part], winner.time_us, untuned_us, memory_us);
         }
     }
     return BSM_OK;
@@ -60,15 +63,21 @@ bsm_status bsm_add_to_steps(bsm_step_summary *summary, const bsm_device_worker *
 
 bsm_status bsm_show_steps(const bsm_step_summary *summary, const bsm_model_flags *given) {
     static const char *const columns[] = {"tokens", "step_ms", "gain", "memory_%", "longest", "longest_%", NULL};
+    int wanted = 0;
+    for (const bsm_layer *layer = given->model.layers; layer < given->model.layers + given->model.count; layer++) {
+        bsm_layer_parts kernels;
+        BSM_TRY(bsm_layer_kernels(layer, 1, &kernels));
+        wanted += kernels.count;
+    }
     bsm_table table = {.columns = columns};
     for (int i = 0; i < given->batches.count; i++) {
         const bsm_step *step = &summary->steps[i];
-        if (step->layers < given->model.count) continue;
+        if (step->kernels < wanted) continue;
         bsm_table_integer(&table, given->batches.tokens[i]);
         bsm_table_number(&table, step->tuned_us / 1e3, 3);
         bsm_table_number(&table, step->untuned_us / step->tuned_us, 2);
         bsm_table_number(&table, 100 * step->memory_us / step->tuned_us, 0);
-        bsm_table_text(&table, step->longest_layer);
+        bsm_table_text(&table, step->longest_kernel.text);
         bsm_table_number(&table, 100 * step->longest_us / step->tuned_us, 0);
     }
     if (table.count == 0) return BSM_OK;

@@ -5,12 +5,12 @@
 #include "device_workers.h"
 
 typedef struct {
-    int layers;        // that have been added
+    int kernels;       // that have been added
     double tuned_us;   // the winners'
     double untuned_us; // the cost model's choices'; NaN if one of them was not timed
     double memory_us;  // to move the GEMMs' operands once at the card's peak
     double longest_us;
-    const char *longest_layer;
+    bsm_line longest_kernel;
 } bsm_step;
 
 // A zeroed one is empty. With several kinds of card, it is of the first that reports.

@@ -44,15 +44,18 @@ static bsm_status search(bsm_device_worker *worker, const bsm_problem *problem, 
     return status;
 }
 
-static const char *layer_name(const bsm_request *request, const bsm_problem *problem) {
+// Empty if no layer of a model has the problem.
+static bsm_line layer_name(const bsm_request *request, const bsm_problem *problem) {
     const bsm_layer *layer = bsm_find_layer(&request->model_flags->model, problem);
-    return layer ? layer->name : NULL;
+    bsm_layer_parts kernels;
+    if (!layer || bsm_layer_kernels(layer, 1, &kernels) != BSM_OK) return (bsm_line){0};
+    return bsm_kernel_name(layer, &kernels.parts[bsm_part_in_layer(layer, problem)]);
 }
 
 static void list_briefly(const bsm_device_worker *worker, const bsm_problem *problem, const bsm_outcome *outcome) {
     bsm_table *listing = worker->listing;
-    const char *name = layer_name(worker->request, problem);
-    bsm_table_text(listing, name ? name : bsm_problem_text(problem).text);
+    const bsm_line name = layer_name(worker->request, problem);
+    bsm_table_text(listing, name.text[0] ? name.text : bsm_problem_text(problem).text);
     bsm_table_integer(listing, problem->m);
     bsm_table_text(listing, bsm_problem_dtype(problem).text);
     bsm_table_time(listing, outcome->timing.time_us, outcome->timing.spread_us);
@@ -73,7 +76,8 @@ static void list_winner(const bsm_device_worker *worker, const bsm_problem *prob
     bsm_table_text(listing, result_name(outcome));
     bsm_table_text(listing, bsm_config_text(&outcome->winner).text);
     bsm_table_method(listing, outcome->timing);
-    bsm_table_text(listing, layer_name(worker->request, problem));
+    const bsm_line name = layer_name(worker->request, problem);
+    bsm_table_text(listing, name.text[0] ? name.text : NULL);
 }
 
 static bsm_status tune_problem(bsm_device_worker *worker, const bsm_problem *problem) {

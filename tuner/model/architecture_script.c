@@ -86,8 +86,13 @@ static bsm_status set_part_field(void *target, const char *name, const char *val
 
 static bsm_status set_weight_field(void *target, const char *name, const char *value) {
     static const char *const cuts[] = {[BSM_REPLICATED] = "none", [BSM_SHARDS_N] = "n", [BSM_SHARDS_K] = "k"};
-    static const char *const steps[] = {
-        [BSM_FIRST_NORM] = "norm", [BSM_RESIDUAL_NORM] = "residual_norm", [BSM_SWIGLU] = "swiglu"};
+    static const char *const steps[] = {[BSM_FIRST_NORM] = "norm",
+                                        [BSM_RESIDUAL_NORM] = "residual_norm",
+                                        [BSM_SWIGLU] = "swiglu",
+                                        [BSM_CLAMPED_SWIGLU] = "clamped_swiglu",
+                                        [BSM_INTERLEAVED_SWIGLU] = "interleaved_swiglu",
+                                        [BSM_GEGLU] = "geglu",
+                                        [BSM_RELU2] = "relu2"};
     bsm_weight *weight = target;
     if (!strcmp(name, "name")) return set_text(name, value, weight->name, sizeof weight->name);
     if (!strcmp(name, "module")) return set_text(name, value, weight->module, sizeof weight->module);
@@ -97,6 +102,7 @@ static bsm_status set_weight_field(void *target, const char *name, const char *v
     if (!strcmp(name, "other")) return set_size(name, value, &weight->other_side);
     if (!strcmp(name, "experts")) return set_size(name, value, &weight->experts);
     if (!strcmp(name, "experts_per_token")) return set_size(name, value, &weight->experts_per_token);
+    if (!strcmp(name, "weighs_input")) return set_flag(name, value, &weight->weighs_input);
     if (!strcmp(name, "bias")) return set_flag(name, value, &weight->has_bias);
     if (!strcmp(name, "fp32")) return set_flag(name, value, &weight->fp32_out);
     if (!strcmp(name, "unquantized")) return set_flag(name, value, &weight->is_unquantized);

@@ -135,11 +135,22 @@ function router(module, experts, options)
     return weight
 end
 
+-- Nil for an activation that no kernel has.
+local function activation_of_experts()
+    local name = config[first_of("hidden_act", "hidden_activation", "mlp_hidden_act")] or "silu"
+    if name == "swigluoai" or name == "silu" and (config.swiglu_limit or 0) ~= 0 then return "clamped_swiglu" end
+    return ({ silu = "swiglu", gelu_pytorch_tanh = "geglu", relu2 = "relu2" })[name]
+end
+
 function experts(module, count, inner, options)
     options = options or {}
-    local common = { experts = count, bias = options.bias, other = options.hidden_size }
-    common.experts_per_token = size(first_of("num_experts_per_tok", "top_k_experts"))
-    return within(module, pair("experts_", inner, options, common, common))
+    local function fields(after)
+        local top_k = size(first_of("num_experts_per_tok", "top_k_experts"))
+        local own = { experts = count, experts_per_token = top_k, weighs_input = options.weighs_input, after = after }
+        own.bias, own.other = options.bias, options.hidden_size
+        return own
+    end
+    return within(module, pair("experts_", inner, options, fields(), fields(options.after or activation_of_experts())))
 end
 
 -- DeepSeek's: a router with fp32 logits, the routed experts, and the shared ones as one MLP.
@@ -177,10 +188,15 @@ function qwen_feed_forward(block)
     })
 end
 
--- A block whose norms and gate the vLLM plug-in runs inside the quantizers.
-function llama_block(block, options)
+-- Attention behind a norm that the plug-ins fuse. The first block has no residual yet.
+function attention_after_norm(block, options)
     options.after = block == 0 and "norm" or "residual_norm"
-    return { attention(options), mlp("mlp", part "intermediate_size", { is_fused = true }) }
+    return attention(options)
+end
+
+-- A block whose MLP they fuse too.
+function llama_block(block, options)
+    return { attention_after_norm(block, options), mlp("mlp", part "intermediate_size", { is_fused = true }) }
 end
 
 -- ---- The model

@@ -2,8 +2,8 @@
 
 #include "base/numbers.h"
 #include "config_path.h"
+#include "layers.h"
 #include "problem/packing.h"
-#include "shares.h"
 
 #include <limits.h>
 #include <stdio.h>
@@ -11,155 +11,8 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { ALIGNMENT_BYTES = 16, RANKS_MAX = 4096 };
+enum { RANKS_MAX = 4096 };
 enum { SAMPLED_ROWS_MAX = 1024 }; // a head sees one token of each request, and this is vLLM's most by default
-
-// ---- From a weight to a layer
-
-static void keep_fields_of_format(const bsm_formats *formats, bsm_problem *p) {
-    const bsm_format_info *b = bsm_format_of(p->b);
-    if (!bsm_is_microscaled(p->b) && p->b_layout == BSM_SHUFFLED) p->b_layout = BSM_ROW_MAJOR;
-    if (!b->scaled && bsm_is_packed(p)) p->b_layout = BSM_ROW_MAJOR;
-    if (formats->is_packed || bsm_needs_packing(p->a, p->b)) p->b_layout = BSM_PACKED;
-    if (bsm_is_packed(p) && bsm_packs_scales(p->b)) p->b_scales = BSM_ROW_MAJOR;
-    if (!b->scaled || b->block_k != BSM_WHOLE || bsm_is_packed(p)) p->fast_accum = 0;
-    p->zero_points = bsm_is_int4(p->b) && (p->zero_points || formats->zero_points);
-}
-
-static void keep_fields_of_op(const bsm_weight *weight, bsm_problem *p) {
-    if (weight->experts) {
-        if (!p->op) p->op = BSM_OP_GROUPED_OFFSETS;
-        p->constant_b = 0;
-        return;
-    }
-    p->constant_b = 1;
-    p->op = p->bias == BSM_BIAS_VECTOR && !bsm_format_of(p->b)->scaled ? BSM_OP_ADDMM : 0;
-    p->capacity = p->alignment = 0;
-    p->load = BSM_LOAD_EVEN;
-    p->histogram = (bsm_histogram){0};
-}
-
-static bsm_status make_layer(const bsm_weight *weight, const bsm_deployment *deployment, bsm_format plain,
-                             bsm_layer *layer) {
-    *layer = (bsm_layer){
-        .count = 1, .calls = 1, deployment->fields, weight->experts, .experts_per_token = weight->experts_per_token};
-    layer->batches = deployment->dp;
-    layer->is_head = weight->is_head;
-    snprintf(layer->name, sizeof layer->name, "%s", weight->name);
-    bsm_problem *p = &layer->problem;
-    p->a = weight->formats.a ? weight->formats.a : plain;
-    p->b = weight->formats.b ? weight->formats.b : plain;
-    if (!p->out) p->out = weight->fp32_out ? BSM_TYPE_FP32 : plain == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16;
-    if (!p->bias && weight->has_bias) p->bias = BSM_BIAS_VECTOR;
-    keep_fields_of_format(&weight->formats, p);
-    keep_fields_of_op(weight, p);
-    BSM_TRY(bsm_take_share(weight, deployment, layer));
-    const bool has_block_scales = bsm_format_of(p->a)->scaling == BSM_PER_BLOCK && !weight->experts;
-    if (has_block_scales && !deployment->has_a_scales) p->a_scales = BSM_COLUMN_MAJOR;
-
-    // A server's rows lie back to back.
-    p->unaligned_ab |= bsm_bytes_of(bsm_format_of(p->b)->element, p->k) % ALIGNMENT_BYTES != 0;
-    p->unaligned_d |= bsm_bytes_of(bsm_output_type(p), p->n) % ALIGNMENT_BYTES != 0;
-    return bsm_problem_finish(p);
-}
-
-// It must pose the problem that the Python package's linear op does.
-static bsm_status make_quantizer(const bsm_weight *weight, const bsm_problem *product, bsm_format plain,
-                                 bsm_layer *layer) {
-    const bsm_format_info *a = bsm_format_of(product->a);
-    const bsm_rounding unclipped = a->element == BSM_E2M1 ? BSM_ROUND_EVEN : BSM_ROUND_RCEIL;
-    *layer = (bsm_layer){.count = 1, .calls = 1, .is_head = weight->is_head};
-    snprintf(layer->name, sizeof layer->name, "%s_input", weight->name);
-    layer->problem = (bsm_problem){
-        .size = sizeof layer->problem,
-        .op = BSM_OP_QUANTIZE,
-        .a = a->scaling == BSM_PER_BLOCK ? BSM_FORMAT_FP8_1X128 : product->a,
-        .k = product->k,
-        .input = plain == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16,
-        .d_scales = product->a_scales,
-        .rounding = a->scale == BSM_E8M0 ? unclipped : 0,
-        .static_scale = weight->formats.static_scale,
-        .unaligned_ab = bsm_bytes_of(BSM_BF16, product->k) % ALIGNMENT_BYTES != 0,
-        .unaligned_d = bsm_bytes_of(a->element, product->k) % ALIGNMENT_BYTES != 0,
-        .sm_limit = product->sm_limit,
-    };
-    return bsm_problem_finish(&layer->problem);
-}
-
-// False if no kernel does both.
-static bool fuse_into_quantizer(const bsm_weight *weight, bsm_layer *quantizer) {
-    bsm_problem *p = &quantizer->problem;
-    const bool is_gate = weight->fused_input == BSM_SWIGLU;
-    snprintf(quantizer->name, sizeof quantizer->name, "%s_%s", weight->name, is_gate ? "gate" : "norm");
-    p->gate = is_gate ? BSM_GATE_HALVES : BSM_GATE_NONE;
-    p->activation = is_gate ? BSM_ACTIVATION_SILU : BSM_ACTIVATION_NONE;
-    p->norm = is_gate ? BSM_NORM_NONE : BSM_NORM_RMS;
-    p->residual = weight->fused_input == BSM_RESIDUAL_NORM;
-    return bsm_problem_finish(p) == BSM_OK;
-}
-
-static bsm_status add_layer(const bsm_layer *layer, bsm_model *model) {
-    for (bsm_layer *known = model->layers; known < model->layers + model->count; known++) {
-        if (strcmp(known->name, layer->name) != 0 || !bsm_layer_has(known, &layer->problem)) continue;
-        known->count++;
-        known->calls += layer->calls;
-        return BSM_OK;
-    }
-    if (model->count == BSM_LAYERS_MAX)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "it has more than %d kinds of layer", BSM_LAYERS_MAX);
-    model->layers[model->count++] = *layer;
-    return BSM_OK;
-}
-
-// A layer packs its weight as it loads, and unpacks it to save or to change it. No step calls either.
-static bsm_status add_repacking(const bsm_layer *product, bsm_model *model) {
-    static const bsm_op ops[] = {BSM_OP_PACK, BSM_OP_UNPACK};
-    const bsm_problem *p = &product->problem;
-    for (int i = 0; i < BSM_COUNT(ops); i++) {
-        bsm_layer layer = {
-            .count = 1,
-            .problem = {.op = ops[i], .a = p->a, .b = p->b, .m = p->n, .k = p->k, .zero_points = p->zero_points}};
-        snprintf(layer.name, sizeof layer.name, "%.40s_%s", product->name, bsm_op_name(ops[i]));
-        BSM_TRY(bsm_problem_finish(&layer.problem));
-        BSM_TRY(add_layer(&layer, model));
-    }
-    return BSM_OK;
-}
-
-static bsm_status add_served_layers(const bsm_weight *weight, const bsm_deployment *deployment, bsm_format plain,
-                                    bsm_model *model) {
-    bsm_layer product, quantizer;
-    BSM_TRY(make_layer(weight, deployment, plain, &product));
-    if (!weight->experts && bsm_format_of(product.problem.a)->scaled) {
-        BSM_TRY(make_quantizer(weight, &product.problem, plain, &quantizer));
-        bsm_layer fused = quantizer;
-        const bool is_padded = weight->sharding == BSM_SHARDS_K && product.warning.text[0];
-        if (weight->fused_input && !is_padded && fuse_into_quantizer(weight, &fused)) quantizer.calls = 0;
-        BSM_TRY(add_layer(&quantizer, model));
-        if (quantizer.calls == 0) BSM_TRY(add_layer(&fused, model));
-    }
-    BSM_TRY(add_layer(&product, model));
-    return bsm_is_packed(&product.problem) ? add_repacking(&product, model) : BSM_OK;
-}
-
-// A server other than the plug-ins may follow the checkpoint to the letter, so that GEMM is listed too.
-static bsm_status add_layers_of(const bsm_weight *weight, const bsm_deployment *deployment, bsm_format plain,
-                                bsm_model *model) {
-    bsm_weight served = *weight;
-    served.formats = bsm_served_formats(weight, plain);
-    served.formats.is_packed &= !deployment->fields.b_layout && !deployment->fields.b_scales;
-    BSM_TRY(add_served_layers(&served, deployment, plain, model));
-    if (served.formats.a == weight->formats.a && served.formats.b == weight->formats.b && !served.formats.is_packed)
-        return BSM_OK;
-
-    bsm_layer as_saved;
-    bsm_deployment unpacked = *deployment;
-    if (bsm_is_packed(&unpacked.fields)) unpacked.fields.b_layout = BSM_ROW_MAJOR;
-    BSM_TRY(make_layer(weight, &unpacked, plain, &as_saved));
-    as_saved.calls = 0;
-    as_saved.warning = (bsm_line){0}; // the served layer has given it
-    return add_layer(&as_saved, model);
-}
 
 // ---- Formats
 
@@ -219,12 +72,9 @@ static bsm_status list_layers(const char *path, const json_object *config, const
     else
         BSM_TRY(saved);
 
+    BSM_TRY(bsm_add_layers(weights, deployment, plain, model));
     bool has_experts = false;
-    for (const bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++) {
-        const bsm_status status = add_layers_of(weight, deployment, plain, model);
-        if (status != BSM_OK) return BSM_FAIL(status, "%s: %s", weight->name, bsm_last_error());
-        has_experts |= weight->experts > 0;
-    }
+    for (int i = 0; i < weights->count; i++) has_experts |= weights->all[i].experts > 0;
     if (has_experts || (deployment->ep == 1 && !deployment->fields.op)) return BSM_OK;
     return BSM_FAIL(BSM_ERROR_ARGUMENT, "it has no experts, so %s does not apply",
                     deployment->ep > 1 ? "--ep" : "--op");
@@ -259,6 +109,8 @@ bsm_status bsm_read_model(const char *path, const bsm_deployment *deployment, bs
     return status == BSM_OK ? BSM_OK : BSM_FAIL(status, "%s: %s", path, bsm_last_error());
 }
 
+// ---- Its layers at a batch size
+
 // Tokens are taken to spread evenly over the experts, and so over the ranks.
 static int64_t expert_rows(const bsm_layer *layer, int64_t tokens) {
     const bsm_problem *p = &layer->problem;
@@ -273,16 +125,42 @@ bsm_status bsm_layer_problem(const bsm_layer *layer, int64_t tokens, bsm_problem
     *problem = layer->problem;
     if (bsm_is_repacking(problem)) return BSM_OK; // its rows are the weight's
     if (layer->is_head) tokens = BSM_MIN(tokens, SAMPLED_ROWS_MAX);
-    problem->m = layer->experts ? expert_rows(layer, tokens) : tokens;
+    problem->m = !layer->experts         ? tokens
+                 : bsm_is_layer(problem) ? tokens * layer->batches
+                                         : expert_rows(layer, tokens);
     return bsm_problem_finish(problem);
 }
 
-bool bsm_layer_has(const bsm_layer *layer, const bsm_problem *problem) {
-    return strcmp(bsm_problem_key(&layer->problem).text, bsm_problem_key(problem).text) == 0;
+bsm_status bsm_layer_kernels(const bsm_layer *layer, int64_t tokens, bsm_layer_parts *kernels) {
+    bsm_problem problem;
+    BSM_TRY(bsm_layer_problem(layer, tokens, &problem));
+    if (bsm_is_layer(&problem)) return bsm_parts_of_layer(&problem, kernels);
+    kernels->count = 1;
+    kernels->parts[0] = (bsm_layer_part){.problem = problem};
+    return BSM_OK;
+}
+
+bool bsm_have_one_key(const bsm_problem *one, const bsm_problem *other) {
+    return strcmp(bsm_problem_key(one).text, bsm_problem_key(other).text) == 0;
+}
+
+int bsm_part_in_layer(const bsm_layer *layer, const bsm_problem *problem) {
+    bsm_layer_parts kernels;
+    if (bsm_layer_kernels(layer, 1, &kernels) != BSM_OK) return -1;
+    for (int i = 0; i < kernels.count; i++)
+        if (bsm_have_one_key(&kernels.parts[i].problem, problem)) return i;
+    return -1;
+}
+
+bsm_line bsm_kernel_name(const bsm_layer *layer, const bsm_layer_part *part) {
+    bsm_line name = {0};
+    bsm_line_add(&name, "%s", layer->name);
+    if (part->name) bsm_line_add(&name, ".%s", part->name);
+    return name;
 }
 
 const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem) {
     for (const bsm_layer *layer = model->layers; layer < model->layers + model->count; layer++)
-        if (bsm_layer_has(layer, problem)) return layer;
+        if (bsm_part_in_layer(layer, problem) >= 0) return layer;
     return NULL;
 }

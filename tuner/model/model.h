@@ -2,17 +2,18 @@
 #ifndef BSM_MODEL_H
 #define BSM_MODEL_H
 
-#include "problem/problem.h"
+#include "problem/layer.h"
 
 enum { BSM_LAYERS_MAX = 128 };
 
-// The GEMMs of one name and format, or the quantizers of their input, over all of the model's blocks.
+// The GEMMs of one name and format, the quantizers of their input, or a whole mlp or moe, over all of the model's
+// blocks.
 typedef struct {
     char name[48];
     int count;
     int calls;                          // in one step of the vLLM plug-in; 0 where only other servers run it
     bsm_problem problem;                // all but its M
-    int64_t experts, experts_per_token; // of the whole model; 0 unless the layer is grouped
+    int64_t experts, experts_per_token; // of the whole model; 0 unless the layer has experts
     int batches;                        // that the experts serve at once
     bool is_head;                       // which gets only the tokens that are sampled
     bsm_line warning;                   // why the problem differs from the rank's share, with the remedy
@@ -38,8 +39,17 @@ bsm_status bsm_read_model(const char *path, const bsm_deployment *deployment, bs
 // What the layer computes for a batch of this many tokens.
 bsm_status bsm_layer_problem(const bsm_layer *layer, int64_t tokens, bsm_problem *problem);
 
-// Whether the problem is this layer's, at any M.
-bool bsm_layer_has(const bsm_layer *layer, const bsm_problem *problem);
+// The kernels of that: a whole layer's parts, or else the problem as its own one part.
+bsm_status bsm_layer_kernels(const bsm_layer *layer, int64_t tokens, bsm_layer_parts *kernels);
+
+// Whether they differ at most in M.
+bool bsm_have_one_key(const bsm_problem *one, const bsm_problem *other);
+
+// Which of those the problem is, at any M; or -1.
+int bsm_part_in_layer(const bsm_layer *layer, const bsm_problem *problem);
+
+// Such as "o_proj" or "experts.down".
+bsm_line bsm_kernel_name(const bsm_layer *layer, const bsm_layer_part *part);
 
 // The first layer that has the problem, or NULL.
 const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem);

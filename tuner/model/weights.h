@@ -24,8 +24,17 @@ typedef struct {
     bool is_asked;  // by the user, in place of the checkpoint's
 } bsm_formats;
 
-// What comes just before a weight, where the vLLM plug-in does it in the quantizer.
-typedef enum { BSM_NOTHING_FUSED, BSM_FIRST_NORM, BSM_RESIDUAL_NORM, BSM_SWIGLU } bsm_fused_input;
+// What comes just before a weight, where the plug-ins fuse it: a norm, or the activation of the weight listed before.
+typedef enum {
+    BSM_NOTHING_FUSED,
+    BSM_FIRST_NORM,
+    BSM_RESIDUAL_NORM,
+    BSM_SWIGLU,
+    BSM_CLAMPED_SWIGLU,
+    BSM_INTERLEAVED_SWIGLU, // gpt-oss's, which is clamped too
+    BSM_GEGLU,
+    BSM_RELU2
+} bsm_fused_input;
 
 enum { BSM_PARTS_MAX = 6 };
 
@@ -38,6 +47,7 @@ typedef struct {
     bool has_bias, fp32_out, is_head;
     bool is_unquantized; // whatever the checkpoint's scheme, as a router is
     int64_t experts, experts_per_token;
+    bool weighs_input; // of experts, and not their output
     bsm_formats formats;
     bsm_fused_input fused_input;
 } bsm_weight;

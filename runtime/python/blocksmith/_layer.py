@@ -70,9 +70,14 @@ class Layer:
         """Of the input's scales."""
         return "column" if self.prefers_column_scales and self.input_format.block_columns == 128 else "row"
 
+    @property
+    def row_bytes(self) -> int:
+        """Of the input, as the GEMM takes it."""
+        return self.k * self.input_format.element.itemsize // self.input_format.per_item
+
     def quantizer(self, m: int) -> Problem | None:
         format = self.input_format
-        if format.scale is None:
+        if format.scale is None and not self.prologue.norm:
             return None
         options: dict[str, str | int] = {
             "input": FLOAT_NAMES[self.input_dtype],
@@ -80,7 +85,7 @@ class Layer:
             "d_scales": self.scale_layout,
             "static_scale": int(self.has_input_scale),
             "unaligned_ab": int(self.k * self.input_dtype.itemsize % ALIGNMENT != 0),
-            "unaligned_d": int(self.k // format.per_item % ALIGNMENT != 0),
+            "unaligned_d": int(self.row_bytes % ALIGNMENT != 0),
             **self.prologue.options,
         }
         return Problem("quantize", format.name, m, 0, self.k, options)
@@ -88,7 +93,7 @@ class Layer:
     def product(self, m: int) -> Problem:
         a, b = operand_formats(self.format)
         op = "scaled_mm" if b.scale else "addmm" if self.has_bias else "mm"
-        has_aligned_rows = self.k * a.element.itemsize // a.per_item % ALIGNMENT == 0
+        has_aligned_rows = self.row_bytes % ALIGNMENT == 0
         options: dict[str, str | int] = {
             "out": FLOAT_NAMES[self.out_dtype],
             "b_layout": "packed" if self.is_packed else "",
@@ -110,18 +115,20 @@ Launches = Callable[..., object]  # takes M, each of the _TENSORS but the first,
 Views = dict[str, View | None]
 
 
-def _lay_out_scratch(layer: Layer, max_m: int, workspace_bytes: int) -> tuple[View, View]:
+def _lay_out_scratch(layer: Layer, max_m: int, workspace_bytes: int) -> tuple[View, View | None]:
     """The views of the quantized input's codes, which come last, and of its scales."""
     format = layer.input_format
-    assert format.scale is not None
+    offset = round_up(workspace_bytes, _SCRATCH_ALIGNMENT)
+    codes = View("scratch", rows=max_m, columns=layer.k, row_stride=layer.k, offset=offset)
+    if format.scale is None:
+        return codes, None
     down, across = format.scale_shape(max_m, layer.k)
-    scales = View("scratch", rows=down, columns=across, offset=round_up(workspace_bytes, _SCRATCH_ALIGNMENT))
+    scales = View("scratch", rows=down, columns=across, offset=offset)
     if layer.scale_layout == "column":
         scales = replace(scales, row_stride=1, column_stride=down, given_layout="column")
     else:
         scales = replace(scales, row_stride=across)
-    offset = round_up(scales.offset + down * across * format.scale.itemsize, _SCRATCH_ALIGNMENT)
-    codes = View("scratch", rows=max_m, columns=layer.k, row_stride=layer.k, offset=offset)
+    codes = replace(codes, offset=round_up(offset + down * across * format.scale.itemsize, _SCRATCH_ALIGNMENT))
     return codes, View("input_scale") if layer.has_input_scale and format.block_rows == WHOLE else scales
 
 
@@ -144,7 +151,7 @@ def load(layer: Layer, inputs: Views, weights: Views, device: torch.device, m: i
         kernels = [bind(product, views=inputs | weights)]
     else:
         codes, scales = _lay_out_scratch(layer, max_m, fixed_bytes)
-        fixed_bytes, row_bytes = codes.offset, layer.k // format.per_item
+        fixed_bytes, row_bytes = codes.offset, layer.row_bytes
         if format.has_global_scale:
             inputs["global_scale"] = View("input_scale")
             weights["global_scale"] = weights["global_scale"] or View("global_scale")
@@ -155,7 +162,9 @@ def load(layer: Layer, inputs: Views, weights: Views, device: torch.device, m: i
     calls = tuple(kernel.call for kernel in kernels if kernel.call)
 
     def launch_together(m: int, *tensors: Any) -> None:
-        scratch = _cuda.empty_here((fixed_bytes + m * row_bytes,), (1,), torch.uint8) if fixed_bytes else None
+        scratch = (
+            _cuda.empty_here((fixed_bytes + m * row_bytes,), (1,), torch.uint8) if fixed_bytes or row_bytes else None
+        )
         _cuda.launch_here(calls, m, (scratch, *tensors), index)
 
     def launch_around_product_of_factors(m: int, *tensors: Any) -> None:

@@ -68,7 +68,14 @@ def layer_problem(format: str, m: int, n: int, k: int, dtype: torch.dtype, optio
     given = dict(word.partition("=")[::2] for word in options.split())
     if "activation" not in given:
         raise ValueError("a layer needs an activation")
-    return Problem("moe" if more.get("top_k") else "mlp", dtype_name(a, b), m, n, k, {**common, **given, **more})
+    return Problem(
+        "moe" if more.get("top_k") else "mlp",
+        dtype_name(a, b),
+        m,
+        n,
+        k,
+        {**common, **given, **dict(sorted(more.items()))},
+    )
 
 
 def _projection_views(

@@ -76,7 +76,8 @@ def listed_by_blocksmith(cli, folder):
     shapes = collections.Counter()
     command = cli, "shapes", "--model", folder, f"--tp={TP}", "--tokens=1", "--format=json"
     for row in json.loads(subprocess.check_output(command)):
-        shapes[row["groups"] or 1, row["n"], row["k"]] += row["count"]
+        if row["op"] != "moe":  # which has two of the other rows' weights
+            shapes[row["groups"] or 1, row["n"], row["k"]] += row["count"]
     return shapes
 
 

@@ -31,10 +31,12 @@ FUSED_FAMILY = "Mistral"  # 0.35 runs Llama on transformers' code, whose blocks 
 FAMILY = "Llama"  # its Qwen3 has no bias on a layer that is cut along K
 # Only its MiniMax models know the names of the first one's tensors.
 UNKNOWN_KINDS = "mxfp8", "gptq-asymmetric", "gptq-v2", "w4afp8"
+UNKNOWN_EXPERTS = "ct-row-static", "modelopt-row", "modelopt-block", "ct-row-a16", "ct-block-a16"
+GPT_OSS_OPTIONS, RELOADS_PACKED_EXPERTS = {}, True
 
 
 @functools.cache
-def _start_group():
+def group():
     distributed.init_distributed_environment(1, 0, f"file://{tempfile.mkdtemp()}/store", 0, backend="gloo")
     distributed.initialize_model_parallel(backend="gloo")
     group = distributed.get_tp_group()
@@ -43,8 +45,8 @@ def _start_group():
 
 
 def become_rank(rank, tp):
-    group = _start_group()
-    group.world_size, group.rank_in_group = tp, rank
+    ranks = group()
+    ranks.world_size, ranks.rank_in_group = tp, rank
 
 
 def configure(folder, *, max_tokens=8, attention_backend="TRITON_ATTN", **options):
@@ -60,8 +62,9 @@ def configure(folder, *, max_tokens=8, attention_backend="TRITON_ATTN", **option
     ).create_engine_config()
 
 
-def load(folder, *, tp=1, rank=0, **options):
+def load(folder, *, tp=1, rank=0, ep=False, **options):
     config = configure(folder, **options)
+    config.parallel_config.enable_expert_parallel = ep
     config.load_config.device = "cpu"
     with set_current_vllm_config(config):
         become_rank(rank, tp)
@@ -80,6 +83,14 @@ def reload(model, tensors):
         reloading.initialize_layerwise_reload(model)
         model.load_weights(tensors)
         reloading.finalize_layerwise_reload(model, model.test_config.model_config)
+
+
+def run_block(block, x, residual):
+    return block(None, x, residual)
+
+
+def mix(model, x, ids, weights):
+    return model.model.layers[0].mlp.experts.routed_experts.forward_modular(x, weights, ids)
 
 
 def logits(model, states):

@@ -1,7 +1,6 @@
 """An engine builds and loads a model through our plug-in, and each of its layers is compared with float64."""
 
 import json
-import re
 import subprocess
 from dataclasses import replace
 
@@ -70,6 +69,17 @@ def inner_for_two_ranks(name):
 
 def run_cli(*arguments):
     return json.loads(subprocess.check_output([_blocksmith_cli.PROGRAM, *arguments, "--format=json"]))
+
+
+def kernels_of(asked, folder, *flags):
+    """The problems that were asked for and those that --model lists, each with its layers as their parts."""
+
+    def listed(*flags):
+        return {json.dumps(row | {"layer": None, "count": None, "tokens": None}) for row in run_cli("shapes", *flags)}
+
+    plan = _blocksmith_cli.PROGRAM, "shapes", "--model", folder, "--tokens=8", "--format=csv", *flags
+    (folder / "planned.csv").write_bytes(subprocess.check_output(plan))
+    return listed(*(f"--problem={text}" for text in asked)), listed("--shapes", folder / "planned.csv")
 
 
 @pytest.mark.parametrize("name", KINDS)
@@ -158,7 +168,7 @@ class WithoutAttention(torch.nn.Module):
         super().__init__()
         self.qkv_proj, self.o_proj = attention.qkv_proj, attention.o_proj
 
-    def forward(self, positions, hidden_states):
+    def forward(self, positions, hidden_states, forward_batch=None):
         return output_of(self.o_proj, output_of(self.qkv_proj, hidden_states)[:, :256])
 
 
@@ -181,10 +191,16 @@ def block_in_float64(checkpoint, index, x, residual):
     return linear("mlp.down_proj", torch.nn.functional.silu(gate) * up), residual
 
 
-@pytest.mark.parametrize("name", ["fp8-block", "fp8-static", "ct-row", "ct-mxfp8", "ct-int4-fp8"])
-def test_a_blocks_norms_and_gate_run_in_its_quantizers(engine, name, tmp_path, launches, monkeypatch):
-    if not engine.FUSED_FAMILY:
-        pytest.skip("this engine keeps its own norms and gates")
+# The calls into the library that attention's two layers make, and the MLP. Only a whole MLP makes one.
+CALLS = {
+    **dict.fromkeys(["fp8-block", "ct-mxfp8", "ct-row-static"], (2, 2, 1)),
+    **dict.fromkeys(["fp8-static", "ct-row", "ct-int4-fp8"], (2, 2, 2, 2)),
+    **dict.fromkeys(["awq", "ct-nvfp4"], (2, 1, 1)),
+}
+
+
+@pytest.mark.parametrize("name", CALLS)
+def test_a_blocks_norms_and_gate_are_fused(engine, name, tmp_path, launches, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)  # or Dynamo asks for the GPU's random state
     checkpoint = write(engine, tmp_path, name, engine.FUSED_FAMILY, layers=2, rms_norm_eps=0.25)
     x, residual = normal(11, 256), None  # a batch that goes in two pieces
@@ -194,13 +210,28 @@ def test_a_blocks_norms_and_gate_run_in_its_quantizers(engine, name, tmp_path, l
         launches.clear()
         torch.compiler.reset()
         with torch.no_grad():
-            results = block(None, x, residual)
-            assert launches == [8, 8, 3, 3] * 4
-            compiled = torch.compile(block, backend="aot_eager", fullgraph=True, dynamic=True)(None, x, residual)
+            results = engine.run_block(block, x, residual)
+            assert launches == [m for calls in CALLS[name] for m in [8] * calls + [3] * calls]
+            compiled = engine.run_block(
+                torch.compile(block, backend="aot_eager", fullgraph=True, dynamic=True), x, residual
+            )
         for result, again, exact in zip(results, compiled, expected, strict=True):
             assert same_bits(result, again)
             assert (result - exact).norm() < 0.03 * exact.norm()  # a value near a tie may take the next FP8 code
         x, residual = results
+
+
+def test_each_rank_reduces_its_share_of_a_whole_mlp(engine, tmp_path, launches, monkeypatch):
+    checkpoint = write(engine, tmp_path, "fp8-block", engine.FUSED_FAMILY, rms_norm_eps=0.25)
+    x, residual, shares = normal(M, 256), normal(M, 256), []
+    for rank in range(2):
+        block = engine.load(tmp_path, tp=2, rank=rank).model.layers[0]
+        monkeypatch.setattr(engine.group(), "all_reduce", lambda share: shares.append(share) or share)
+        block.mlp(block.post_attention_layernorm(x, residual)[0])
+    assert launches == [M, M] and len(shares) == 2
+    checkpoint.values["model.layers.0.self_attn.o_proj.weight"] *= 0
+    expected = block_in_float64(checkpoint, 0, x, residual)[0]
+    assert (sum(shares) - expected).norm() < 0.03 * expected.norm()
 
 
 @pytest.mark.parametrize(("name", "expected"), [("fp8-block", [8, 8, 8, 8, 3, 3]), ("bf16", [])])
@@ -246,8 +277,8 @@ def test_a_tuned_model_is_served_with_no_compiler_and_no_miss(engine, name, tp, 
     assert output_of(model.model.layers[0].mlp.down_proj, normal(M, inner_for_two_ranks(name) // tp)).isfinite().all()
     assert log[0].endswith("took 5 layers, of which 0 are untuned, and left 0")
     assert (tmp_path / "misses.csv").read_text() == "problem\n"
-    unasked = [row for row in winners if not engine.FUSED_FAMILY and re.search(" (norm|gate)=", row["problem"])]
-    assert len(_cache._cache.loaded) == len(winners) - len(unasked) - len(AS_STATED.get(name, []))
+    served = kernels_of([text for _, text in _cache._cache.loaded], tmp_path, f"--tp={tp}")[0]
+    assert len(served) == len(winners) - len(AS_STATED.get(name, []))
     assert not _cache.settings().compile
 
 
@@ -263,19 +294,13 @@ AS_STATED = {
 
 @pytest.mark.parametrize("name", KINDS)
 def test_the_planner_lists_what_the_plug_in_asks_for(engine, name, tmp_path):
-    write(engine, tmp_path, name, engine.FUSED_FAMILY, inner=inner_for_two_ranks(name), attention_bias=True)
+    write(engine, tmp_path, name, engine.FUSED_FAMILY, inner=inner_for_two_ranks(name), attention_bias=True, layers=2)
     with blocksmith.record() as asked:
         engine.load(tmp_path, tp=2, rank=1)
 
-    def listed(*flags):
-        return {json.dumps(row | {"layer": None, "count": None, "tokens": None}) for row in run_cli("shapes", *flags)}
-
-    planned = listed("--model", tmp_path, "--tp=2", "--tokens=8")
-    fused = {row for row in planned if json.loads(row)["norm"] or json.loads(row)["gate"]}
-    served = listed(*(f"--problem={text}" for text in asked))
-    expected = planned if engine.FUSED_FAMILY else planned - fused
-    assert served <= expected
-    assert [json.loads(row)["dtype"] for row in expected - served] == AS_STATED.get(name, [])
+    served, planned = kernels_of(asked, tmp_path, "--tp=2")
+    assert served <= planned
+    assert [json.loads(row)["dtype"] for row in planned - served] == AS_STATED.get(name, [])
 
 
 @pytest.mark.parametrize("name", ["fp8-block", "bf16"])

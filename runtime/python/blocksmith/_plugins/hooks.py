@@ -7,6 +7,7 @@ import inspect
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import metadata
+from types import ModuleType
 from typing import Any
 
 from packaging.version import Version
@@ -33,7 +34,7 @@ class Hook:
         parameters: The names of the method's first parameters, after self.
     """
 
-    def __init__(self, owner: type, name: str, around: Callable[..., Any], *parameters: str) -> None:
+    def __init__(self, owner: type | ModuleType, name: str, around: Callable[..., Any], *parameters: str) -> None:
         self._owner, self._name, self._around = owner, name, around
         self._original = vars(owner).get(name)
         if self._original is None:
@@ -67,8 +68,19 @@ _mixed_classes: dict[tuple[type, type], type] = {}
 
 
 def mixed(ours: type, theirs: object) -> type:
-    """A class that passes for that of one of the engine's objects, but in which our methods come first."""
+    """A class that passes for that of one of the engine's objects, but in which our methods come first.
+
+    The engines go by a class's name in places, so `ours` may say with `keeps_name` that those should still apply.
+    """
     bases = ours, type(theirs)
     if bases not in _mixed_classes:
-        _mixed_classes[bases] = type(f"Blocksmith{bases[1].__name__}", bases, {})
+        prefix = "" if getattr(ours, "keeps_name", False) else "Blocksmith"
+        _mixed_classes[bases] = type(prefix + bases[1].__name__, bases, {})
     return _mixed_classes[bases]
+
+
+def recast(ours: type, theirs: object, **attributes: Any) -> Any:
+    """A copy of the engine's object, of that mixed class."""
+    copy: Any = object.__new__(mixed(ours, theirs))
+    vars(copy).update(vars(theirs), **attributes)
+    return copy

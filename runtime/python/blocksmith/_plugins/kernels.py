@@ -17,7 +17,7 @@ from .._op import Op, Run
 from .._weights import repacking
 from .parameters import Unservable
 
-_ROWS_MAX = 16384  # a larger batch goes in pieces
+ROWS_MAX = 16384  # a larger batch goes in pieces
 HEAD_ROWS_MAX = 1024  # a head sees one token of each request, and `--model` plans for this many
 _UNQUANTIZED_ROWS_MAX = 64  # beyond it, cuBLAS is about as fast in 16 bits
 _ALIGNMENT = 16  # bytes
@@ -35,30 +35,39 @@ def _leaves_many_rows(format: str, batch_invariant: bool) -> bool:
 
 
 def rows_to_load(format: str, batch_limit: int, batch_invariant: bool) -> int:
-    limit = _UNQUANTIZED_ROWS_MAX if _leaves_many_rows(format, batch_invariant) else _ROWS_MAX
+    limit = _UNQUANTIZED_ROWS_MAX if _leaves_many_rows(format, batch_invariant) else ROWS_MAX
     return _cache.range_of(min(batch_limit, limit))[1]
 
 
-def load(layer: Layer, max_rows: int, device: torch.device) -> bool:
-    """Loads the kernels for every M up to max_rows, compiling on all cores. Says whether all of them were tuned."""
-    if layer.k * layer.input_format.element.itemsize % _ALIGNMENT:
-        raise Unservable(f"its rows are no multiple of {_ALIGNMENT} bytes")
+def load_all(problems: list[Problem], device: torch.device) -> bool:
+    """Compiles on all cores, and says whether every kernel was tuned."""
 
     def load_one(problem: Problem) -> bool:
         loaded = _cache.load(problem, device)
         assert loaded
         first, last = _cache.range_of(problem.m)
-        most = 2 * last * max(1, int(problem.options.get("top_k", 0)))  # experts have a row for each choice
+        if problem.op == "moe":  # whose GEMMs count the rows that reach this rank
+            first, last = 1, last * int(problem.options["top_k"])
         parts = _native.describe(loaded[0], problem.m)
-        return all(origin in _TUNED_ORIGINS and first <= tuned_m < most for _, origin, tuned_m in parts)
+        return all(origin in _TUNED_ORIGINS and first <= tuned_m < 2 * last for _, origin, tuned_m in parts)
 
-    sizes = [1 << power for power in range(3, max_rows.bit_length())]
-    problems = [problem for m in sizes for problem in (layer.product(m), layer.quantizer(m)) if problem]
+    with ThreadPoolExecutor() as pool:
+        return all(list(pool.map(load_one, problems)))
+
+
+def batch_sizes(max_rows: int) -> list[int]:
+    """One of each range in which kernels are loaded."""
+    return [1 << power for power in range(3, max_rows.bit_length())]
+
+
+def load(layer: Layer, max_rows: int, device: torch.device) -> bool:
+    """Loads the kernels for every M up to max_rows."""
+    if layer.k * layer.input_format.element.itemsize % _ALIGNMENT:
+        raise Unservable(f"its rows are no multiple of {_ALIGNMENT} bytes")
+    problems = [problem for m in batch_sizes(max_rows) for problem in (layer.product(m), layer.quantizer(m)) if problem]
     if layer.is_packed:
         problems += [repacking(op, layer.format, layer.n, layer.k, layer.has_zero_points) for op in ("pack", "unpack")]
-    with ThreadPoolExecutor() as pool:
-        is_tuned = list(pool.map(load_one, problems))
-    return all(is_tuned)
+    return load_all(problems, device)
 
 
 def _plan_few_rows(*_: Any) -> Run:

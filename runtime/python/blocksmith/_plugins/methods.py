@@ -8,9 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from .._kernel import NO_CLAMP
+from .._layer_ops import mlp
 from .._linear_op import fused_linear
 from . import kernels, packing
-from .fusion import Deferred
+from .fusion import Deferred, WholeMLP
 from .parameters import Layout
 
 
@@ -42,8 +44,9 @@ class Method:
     """Comes first among the bases of a class that derives from one of the engine's methods."""
 
     call: Call
+    whole_mlp: WholeMLP | None = None
 
-    def apply(self, layer: nn.Module, x: Tensor | Deferred, bias: Tensor | None = None) -> Tensor:
+    def apply(self, layer: nn.Module, x: Tensor | Deferred, bias: Tensor | None = None) -> Tensor | Deferred:
         input = x.input if isinstance(x, Deferred) else x
         if not isinstance(input, Tensor):
             raise TypeError(f"this model gives a linear layer a {type(x).__name__}; serve it without BLOCKSMITH_PLUGIN")
@@ -59,6 +62,9 @@ class Method:
         if call.has_bias and bias is None:  # under row parallelism, on all ranks but the first
             bias = input.new_zeros(call.rows)
         weights = weight, scales, bias if call.has_bias else None, global_scale, input_scale
+        if isinstance(x, Deferred) and self.whole_mlp is not None and x.gate_up is None:
+            x.gate_up = weights
+            return x
         rows = input.reshape(-1, input.size(-1))
         if isinstance(x, Deferred):
             output = self._apply_fused(x, rows, weights)
@@ -74,8 +80,16 @@ class Method:
 
     def _apply_fused(self, x: Deferred, rows: Tensor, weights: tuple[Tensor | None, ...]) -> Tensor:
         residual = None if x.residual is None else x.residual.reshape(rows.shape)
-        options = self.call.layout.format, x.epsilon, x.activation, *self.call.options
-        outputs: list[Tensor] = fused_linear(rows, residual, x.norm_weight, *weights, *options, None, None)
+        call, inputs = self.call, (rows, residual, x.norm_weight)
+        outputs: list[Tensor]
+        if self.whole_mlp is not None and x.gate_up is not None:
+            options, packed_inner = self.whole_mlp.options, self.whole_mlp.inner if call.layout.is_packed else None
+            values = call.layout.format, options, packed_inner, x.epsilon, *NO_CLAMP, call.max_rows
+            outputs = mlp(*inputs, *x.gate_up, *weights, *values, None, None)
+        else:
+            outputs = fused_linear(
+                *inputs, *weights, call.layout.format, x.epsilon, x.activation, *call.options, None, None
+            )
         if residual is not None:
             x.new_residual = outputs[1].view(x.input.shape)
         return outputs[0]

@@ -7,17 +7,27 @@ import logging
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from sglang.srt.layers import linear
+from sglang.srt.layers.activation import SiluAndMul
+from sglang.srt.layers.dp_attention import is_dp_attention_enabled
+from sglang.srt.layers.layernorm import RMSNorm
+from sglang.srt.layers.moe import get_moe_runner_backend
+from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
+from sglang.srt.layers.moe.token_dispatcher.standard import StandardCombineInput, StandardDispatcher
 from sglang.srt.layers.parameter import ChannelQuantScaleParameter
 from sglang.srt.layers.quantization import fp8, modelopt_quant, unquant
 from sglang.srt.layers.quantization.awq import awq
 from sglang.srt.layers.quantization.base_config import LinearMethodBase
 from sglang.srt.layers.quantization.compressed_tensors import compressed_tensors, schemes
+from sglang.srt.layers.quantization.compressed_tensors.schemes import compressed_tensors_w4a4_nvfp4_moe
 from sglang.srt.layers.quantization.gptq import gptq
 from sglang.srt.model_loader import loader as loaders
-from sglang.srt.runtime_context import get_exec, get_schedule
+from sglang.srt.runtime_context import get_exec, get_schedule, get_server_args
 from torch import Tensor, nn
 
+from .._kernel import NO_CLAMP, Clamp
+from .experts import ExpertsMethod, Mixture
 from .hooks import Hook, check_version, installed
 from .methods import QuantizedMethod
 from .parameters import Unservable
@@ -36,6 +46,14 @@ _METHODS = (
 )
 _SCHEMES = {f"CompressedTensors{name}" for name in ("W8A8Fp8", "W4A4Fp4", "W8A16Fp8", "WNA16")}
 _SCHEMES |= {f"{name}LinearScheme" for name in ("AWQ", "AWQMarlin", "GPTQ", "GPTQMarlin")}
+# A method of experts, or its scheme if it has one.
+_EXPERTS_METHODS = {
+    f"{name}MoEMethod" for name in ("UnquantizedFused", "Fp8", "ModelOptFp8", "ModelOptNvFp4Fused", "Mxfp4", "W4AFp8")
+}
+_EXPERTS_METHODS |= {f"CompressedTensors{name}MoE" for name in ("W8A8Fp8", "W4A4Nvfp4", "WNA16", "WNA16Triton")}
+_EXPERTS_METHODS |= {"AWQMoEScheme", "GPTQMarlinMoEScheme"}
+_PLAIN_RUNNERS = "auto", "triton", "marlin"  # the others change how weights load, or what the router gives
+_PLAIN_MODELS = {f"sglang.srt.models.{name}" for name in ("llama", "qwen2", "qwen3")}
 _HOOKED_LOADERS = loaders.DefaultModelLoader, loaders.DummyModelLoader, loaders.RunaiModelStreamerLoader
 # The others quantize, or restore tensors that were already repacked for SGLang's kernels.
 _CHECKPOINT_LOADERS = *_HOOKED_LOADERS, loaders.ModelOptModelLoader
@@ -46,11 +64,38 @@ class BlocksmithLinearMethod(QuantizedMethod, LinearMethodBase):  # type: ignore
     pass
 
 
+class _ExpertsMethod(ExpertsMethod):
+    @property
+    def load_up_proj_weight_first(self) -> bool:
+        """A property, since it must win over what the engine's method has noted on itself."""
+        return False
+
+    def apply(self, layer: Any, dispatch_output: Any) -> Any:
+        weights, ids = dispatch_output.topk_output.topk_weights, dispatch_output.topk_output.topk_ids
+        scale = layer.moe_runner_config.routed_scaling_factor or 1
+        scale = 1.0 if layer.should_fuse_routed_scaling_factor_in_topk else float(scale)
+        x = dispatch_output.hidden_states
+        return StandardCombineInput(self.mix(layer, x, ids, weights, getattr(layer, "blocksmith_map", None), scale))
+
+
+def _gate_of(config: Any) -> tuple[str, str, Clamp]:
+    """The activation, the gate and its clamp."""
+    name, alpha, limit = config.activation, config.gemm1_alpha, config.gemm1_clamp_limit
+    if name == "silu" and config.is_gated and alpha is not None:
+        return name, "interleaved" if config.gate_up_interleaved else "halves", Clamp(float(limit), float(alpha), 1.0)
+    if name == "silu" and config.is_gated and limit is None and config.swiglu_limit is not None:
+        return name, "halves", Clamp(float(config.swiglu_limit))
+    if name not in ("silu", "gelu", "relu2") or (alpha, limit, config.swiglu_limit) != (None, None, None):
+        raise Unservable(f"no kernel of ours has its activation, {name}")
+    return name, "halves" if config.is_gated else "", NO_CLAMP
+
+
 class _Takeover(Takeover):
     log = logging.getLogger("sglang.blocksmith")
     linear_module = linear.__name__
     quantized_method = BlocksmithLinearMethod
     unquantized_methods = unquant.UnquantizedLinearMethod, unquant.UnquantizedEmbeddingMethod
+    experts_method = _ExpertsMethod
 
     def __init__(self, force: bool) -> None:
         schedule = get_schedule()
@@ -58,6 +103,7 @@ class _Takeover(Takeover):
         max_rows = chunk if chunk > 0 else schedule.max_prefill_tokens
         batch_invariant = bool(get_exec().deterministic.enable_deterministic_inference)
         super().__init__(max_rows=max_rows, batch_invariant=batch_invariant, force=force)
+        self._has_lora = bool(get_server_args().enable_lora)  # which reads a layer's input too
 
     def finish(self, model: nn.Module) -> None:
         flags = "use_fp32_lm_head", "use_fp32_lm_head_output"  # of the logits processor
@@ -79,6 +125,50 @@ class _Takeover(Takeover):
     def parameter(self, data: Tensor, loader: Loader) -> nn.Parameter:
         parameter: nn.Parameter = ChannelQuantScaleParameter(data=data, output_dim=0, weight_loader=loader)
         return parameter
+
+    def fusible_parts(self, block: Any) -> int:
+        norms, dtype = (block.input_layernorm, block.post_attention_layernorm), block.self_attn.qkv_proj.params_dtype
+        if not {type(part).__module__ for part in (block, block.self_attn, block.mlp)} <= _PLAIN_MODELS:
+            return 0
+        if not all(type(norm) is RMSNorm and norm.has_weight and norm.weight.dtype == dtype for norm in norms):
+            return 0
+        if self._has_lora or is_dp_attention_enabled() or not _only_all_reduces(block):
+            return 0
+        return 2 if type(block.mlp.act_fn) is SiluAndMul else 1
+
+    def mixture_of(self, layer: Any) -> Mixture:
+        config, name = layer.moe_runner_config, type(getattr(layer, "scheme", layer.quant_method)).__name__
+        if name not in _EXPERTS_METHODS:
+            raise Unservable(f"no kernel of ours does the work of {name}")
+        if type(layer.dispatcher) is not StandardDispatcher or type(layer) is not FusedMoE:
+            raise Unservable("its all-to-all brings its own kernels for experts")
+        if get_moe_runner_backend().value not in _PLAIN_RUNNERS:
+            raise Unservable("its experts need --moe-runner-backend triton")
+        if hasattr(layer, "w2_weight_zero_point"):
+            raise Unservable("the engine does not load its experts' zero points rightly")
+        if self._has_lora or config.no_combine:
+            raise Unservable("the engine needs more of its experts than their sum")
+        counts = layer.top_k, layer.num_local_experts, layer.num_experts if layer.moe_ep_size > 1 else 0
+        return Mixture(
+            layer.hidden_size, layer.params_dtype, *counts, *_gate_of(config), config.apply_router_weight_on_input
+        )
+
+    def build_experts(self, original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:
+        original(layer, *args, **kwargs)
+        if self.take_experts(layer) and layer.moe_ep_size > 1:
+            # The ids are already this rank's. The map only tells how few of them to expect.
+            ids = torch.arange(layer.num_experts, dtype=torch.int32, device=next(layer.parameters()).device)
+            layer.register_buffer("blocksmith_map", ids.where(ids < layer.num_local_experts, -1), persistent=False)
+
+
+def _only_all_reduces(block: Any) -> bool:
+    """Whether nothing else comes between the block's norms and the layers behind them."""
+    communicator = getattr(block, "layer_communicator", None)
+    if communicator is None:
+        return True
+    modes = communicator.layer_scatter_modes
+    is_whole = {mode.name for mode in vars(modes).values()} <= {"TP_ATTN_FULL", "FULL"}
+    return is_whole and communicator._communicate_simple_fn.__name__ == "_trivial"
 
 
 def install(*, force: bool) -> None:
@@ -104,9 +194,11 @@ def _load_model(force: bool, original: Callable[..., nn.Module], loader: Any, *a
         _mark_compile_cache()
         takeover = _Takeover(force)
         hooks = [takeover.hook(method) for method in _METHODS]
+        hooks.append(Hook(FusedMoE, "__init__", takeover.build_experts))
         # SGLang's own kernels for MXFP8, and for the NVFP4 of compressed-tensors, need Blackwell.
         for owner in fp8.Fp8Config, schemes.CompressedTensorsW4A4Fp4:
             hooks.append(Hook(owner, "get_min_capability", lambda original, self: min(original(self), _HOPPER)))
+        hooks.append(Hook(compressed_tensors_w4a4_nvfp4_moe, "is_blackwell_supported", lambda original: True))
     except Exception as error:
         _Takeover.log.warning("blocksmith is off, so sglang keeps its kernels: %s", error)
         return original(loader, *args, **kwargs)

@@ -16,11 +16,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from .. import __version__
+from .. import __version__, _cache
 from .._formats import FLOAT_NAMES
 from .._layer import Layer, Prologue
 from . import fusion, kernels, packing
-from .hooks import Hook, mixed
+from .expert_parameters import read_stacks
+from .experts import ExpertsCall, ExpertsMethod, Mixture
+from .hooks import Hook, recast
 from .methods import Call, Method, QuantizedMethod, is_unquantized
 from .parameters import Layout, Scheme, Unservable, is_128x128, read_layout
 from .shards import Shard
@@ -46,6 +48,7 @@ class Takeover(ABC):
     linear_module: ClassVar[str]  # that defines the engine's ordinary linear layers
     quantized_method: ClassVar[type[QuantizedMethod]]
     unquantized_methods: ClassVar[tuple[type, ...]]
+    experts_method: ClassVar[type[ExpertsMethod]]
 
     def __init__(self, *, max_rows: int, batch_invariant: bool, force: bool) -> None:
         self.max_rows, self.batch_invariant, self.force = max_rows, batch_invariant, force
@@ -73,16 +76,16 @@ class Takeover(ABC):
     def parameter(self, data: Tensor, loader: Loader) -> nn.Parameter:
         """One that the engine's loaders shard and fuse along its first dimension."""
 
+    @abstractmethod
+    def mixture_of(self, layer: nn.Module) -> Mixture:
+        """Raises Unservable if the engine needs more of these experts' method than their weighted sum."""
+
     def withdraw_promises(self, layer: nn.Module) -> None:  # noqa: B027
         """Removes what the engine's method has noted on a layer about its own kernel."""
 
-    def has_plain_norms(self, block: nn.Module) -> bool:
-        """Whether the block's two RMSNorms are known to feed only its linear layers and its residual, as Llama's do."""
-        return False
-
-    def has_plain_gate(self, block: nn.Module) -> bool:
-        """Whether its MLP's SwiGLU is known to feed only the layer behind it."""
-        return False
+    @abstractmethod
+    def fusible_parts(self, block: nn.Module) -> int:
+        """How many of a block's attention and MLP are known to follow a plain RMSNorm, and to run as Llama's do."""
 
     def hook(self, method: type) -> Hook:
         """The hook by which we may take the layers of one of the engine's quantized methods."""
@@ -102,6 +105,8 @@ class Takeover(ABC):
                 taken += 1
                 _fingerprint.update(f"{name} {replace(method.call.layout, replacements={})}".encode())
                 _fingerprint.update(f"{method.call.batch_invariant} {method.call.max_rows}".encode())
+            elif isinstance(method, ExpertsMethod):
+                taken += 1
             else:
                 reasons[self._refusals.get(layer, f"no kernel of ours does the work of {type(method).__name__}")] += 1
         self._fuse(model)
@@ -168,36 +173,70 @@ class Takeover(ABC):
         first_norm = [fusion.FIRST_NORM]  # the first block has no residual yet
         block: Any
         for name, block in list(model.named_modules()):
-            has_plain_norms, has_plain_gate = self.has_plain_norms(block), self.has_plain_gate(block)
-            if has_plain_norms:
-                takes_first = self._load_prologues(block.self_attn.qkv_proj, fusion.NORM, *first_norm)
-                if takes_first and self._load_prologues(block.mlp.gate_up_proj, fusion.NORM):
-                    fusion.defer_norms(block)
-                    _fingerprint.update(f"{name} norms".encode())
-                first_norm = []
-            if has_plain_gate and self._load_prologues(block.mlp.down_proj, fusion.GATE):
-                fusion.defer_gate(block)
-                _fingerprint.update(f"{name} gate".encode())
+            try:
+                parts = self.fusible_parts(block)
+            except AttributeError:  # it is no such block
+                continue
+            if parts and self._load_prologues(block.self_attn.qkv_proj, fusion.NORM, *first_norm):
+                fusion.defer_norms(block, both=parts > 1 and self._fuse_mlp(block))
+                _fingerprint.update(f"{name} {parts}".encode())
+            first_norm = [] if parts else first_norm
+
+    def _fuse_mlp(self, block: Any) -> bool:
+        """Says whether the MLP now does the norm before it."""
+        gate_up, down = block.mlp.gate_up_proj, block.mlp.down_proj
+        if self._may_fuse(gate_up) and self._may_fuse(down):
+            whole = fusion.WholeMLP.of(self._loaded[gate_up], self._loaded[down])
+            if whole and self._load_fused(down, functools.partial(whole.problem, self._loaded[down])):
+                fusion.join_mlp(block, whole)
+                _fingerprint.update(b"whole")
+                return True
+        has_norm, has_gate = self._load_prologues(gate_up, fusion.NORM), self._load_prologues(down, fusion.GATE)
+        if has_gate:
+            fusion.defer_gate(block)
+        _fingerprint.update(f"{has_norm} {has_gate}".encode())
+        return has_norm
+
+    def _may_fuse(self, layer: Any) -> bool:
+        return isinstance(layer.quant_method, QuantizedMethod) and layer.quant_method.call.layout.padding == (0, 0)
 
     def _load_prologues(self, layer: Any, *prologues: Prologue) -> bool:
         """Says whether the layer can do them in its quantizer."""
-        method = layer.quant_method
-        if not isinstance(method, Method) or method.call.layout.padding != (0, 0):
-            return False
-        loaded, device = self._loaded[layer], getattr(layer, method.call.layout.weight).device
-        if loaded.input_format.scale is None:
-            return False
+        return self._may_fuse(layer) and all(
+            self._load_fused(layer, replace(self._loaded[layer], prologue=each).quantizer) for each in prologues
+        )
+
+    def _load_fused(self, layer: Any, problem_at: Callable[[int], _cache.Problem | None]) -> bool:
+        call = layer.quant_method.call
+        problems = [problem for m in kernels.batch_sizes(call.max_rows) if (problem := problem_at(m))]
         try:
-            tuned = [kernels.load(replace(loaded, prologue=each), method.call.max_rows, device) for each in prologues]
+            if not kernels.load_all(problems, getattr(layer, call.layout.weight).device):
+                self._untuned.add(layer)
         except (
             ValueError,
             RuntimeError,
         ) as error:  # such as a kernel that the cache lacks and that may not be compiled
             self.log.debug("blocksmith leaves a norm or a gate unfused: %s", error)
             return False
-        if not all(tuned):
-            self._untuned.add(layer)
-        return True
+        return bool(problems)
+
+    # ---- Experts
+
+    def take_experts(self, layer: Any) -> bool:
+        """Of a layer that has made its parameters, and has loaded nothing yet."""
+        with self._leaving_on_failure(layer):
+            method, mixture = layer.quant_method, self.mixture_of(layer)
+            stacks = read_stacks(layer, mixture.hidden, bool(mixture.gate), mixture.dtype, _scheme_of(method, layer))
+            max_rows = _cache.range_of(min(self.max_rows, kernels.ROWS_MAX))[1]
+            call = ExpertsCall(mixture, *stacks, self.batch_invariant, max_rows)
+            device = getattr(layer, call.up.names["weight"]).device
+            if not self.force:
+                kernels.check_card(device)
+            if not kernels.load_all(call.problems(), device):
+                self._untuned.add(layer)
+            layer.quant_method = recast(self.experts_method, method, call=call)
+            _fingerprint.update(f"{mixture} {call.up.format} {call.options} {max_rows}".encode())
+        return isinstance(layer.quant_method, ExpertsMethod)
 
     # ---- 16-bit layers
 
@@ -210,9 +249,7 @@ class Takeover(ABC):
         layout = Layout(FLOAT_NAMES[weight.dtype], "weight")
         call = self._load_kernels(layer, layout, weight.size(0), weight.size(1), weight.dtype)
         # Models read the weight of a layer whose method is an unquantized one, so ours must pass for that.
-        method: Any = object.__new__(mixed(Method, engine_method))
-        vars(method).update(vars(engine_method), call=call)
-        layer.quant_method = method
+        layer.quant_method = recast(Method, engine_method, call=call)
 
     # ---- Quantized layers
 
@@ -276,16 +313,22 @@ def _block_of(method: Any, layer: nn.Module) -> object:
 
 
 def _scheme_of(method: Any, layer: nn.Module) -> Scheme:
-    """Both engines use these names."""
+    """Both engines use these names. vLLM's experts have in their method what other layers have in a scheme."""
     config, scheme = getattr(method, "quant_config", None), getattr(layer, "scheme", None)
-    has_row_scales = getattr(scheme or config, "group_size", None) == -1
+    has_row_scales = getattr(scheme or config or method, "group_size", None) == -1
+    is_ordered = getattr(config, "desc_act", False) or getattr(scheme or method, "actorder", None) in (
+        "group",
+        "dynamic",
+    )
     return Scheme(
         _block_of(method, layer),
-        {"CompressedTensorsW8A16Fp8": "16-bit", "CompressedTensorsW4A8Fp8": "fp8"}.get(type(scheme).__name__, ""),
+        {"CompressedTensorsW8A16Fp8": "16-bit", "CompressedTensorsW4A8Fp8": "fp8"}.get(
+            type(scheme or method).__name__.removesuffix("MoEMethod"), ""
+        ),
         has_row_scales,
         is_symmetric=getattr(config, "is_sym", False),
         is_gptq_v2=getattr(config, "checkpoint_format", "") == "gptq_v2",
-        has_activation_order=getattr(config, "desc_act", False) and not has_row_scales,
+        has_activation_order=is_ordered and not has_row_scales,
     )
 
 
