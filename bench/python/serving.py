@@ -29,6 +29,18 @@ QWEN3_8B = {
     "vocab_size": 151936,
     "max_position_embeddings": 8192,
 }
+QUARTER_OF_QWEN3_30B = QWEN3_8B | {
+    "architectures": ["Qwen3MoeForCausalLM"],
+    "model_type": "qwen3_moe",
+    "num_hidden_layers": 12,
+    "hidden_size": 2048,
+    "num_key_value_heads": 4,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+    "norm_topk_prob": True,
+}
+ROUTERS = [f"model.layers.{block}.mlp.gate" for block in range(12)]
 BLOCK_FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
 INT4_WEIGHTS = {"type": "int", "num_bits": 4, "symmetric": True, "strategy": "group", "group_size": 128}
 INT4 = {
@@ -38,16 +50,22 @@ INT4 = {
     "config_groups": {"0": {"targets": ["Linear"], "weights": INT4_WEIGHTS}},
 }
 MODELS = {
-    name: {**QWEN3_8B, "quantization_config": config}
-    for name, config in [("dense-fp8", BLOCK_FP8), ("dense-int4", INT4)]
+    name: {**model, "quantization_config": config}
+    for name, model, config in [
+        ("dense-fp8", QWEN3_8B, BLOCK_FP8),
+        ("dense-int4", QWEN3_8B, INT4),
+        ("experts-fp8", QUARTER_OF_QWEN3_30B, BLOCK_FP8 | {"modules_to_not_convert": ROUTERS}),
+    ]
 }
 
 BATCHES, PROMPT, SHORT_PROMPT, STEPS, ROUNDS = (1, 16), 4000, 16, 128, 5
+STOCK_FP8 = {
+    "stock, DeepGEMM": {"VLLM_USE_DEEP_GEMM": "1", "VLLM_DEEP_GEMM_WARMUP": "skip"},
+    "stock, no DeepGEMM": {"VLLM_USE_DEEP_GEMM": "0"},
+}
 STOCK = {
-    "dense-fp8": {
-        "stock, DeepGEMM": {"VLLM_USE_DEEP_GEMM": "1", "VLLM_DEEP_GEMM_WARMUP": "skip"},
-        "stock, no DeepGEMM": {"VLLM_USE_DEEP_GEMM": "0"},
-    },
+    "dense-fp8": STOCK_FP8,
+    "experts-fp8": STOCK_FP8,
     "dense-int4": {"stock, Machete": {}, "stock, Marlin": {"VLLM_DISABLED_KERNELS": "MacheteLinearKernel"}},
 }
 # vLLM would otherwise report usage, and probe a public address.
@@ -64,6 +82,14 @@ def randomize_codes(model: torch.nn.Module) -> None:
             layer: Any = model.get_submodule(name.rpartition(".")[0])
             with packing.unpacked(layer, layer.quant_method.call.layout):
                 layer.get_parameter("weight_packed").data.random_(256)
+
+
+def spread_routing(model: torch.nn.Module) -> None:
+    """With vLLM's tiny dummy weights, every token would choose the same experts."""
+    chance = torch.Generator("cuda").manual_seed(0)
+    routers = [x for name, x in model.named_parameters() if name.endswith(".mlp.gate.weight")]
+    for parameter in [model.get_parameter("model.embed_tokens.weight"), *routers] if routers else []:
+        parameter.data.normal_(generator=chance)
 
 
 def serve(model: str, attention: str | None, environment: dict[str, str], parent: Connection) -> None:
@@ -87,6 +113,7 @@ def serve(model: str, attention: str | None, environment: dict[str, str], parent
     )
 
     llm.apply_model(randomize_codes)
+    llm.apply_model(spread_routing)
 
     def milliseconds(batch: int, prompt: int, new: int) -> float:
         prompts = [{"prompt_token_ids": list(range(row, row + prompt))} for row in range(batch)]
@@ -131,13 +158,14 @@ def main() -> None:
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--cache", default="bench.db", help="where the model's winners are kept")
     parser.add_argument("--attention", help="one of vLLM's attention back ends, such as TRITON_ATTN")
+    parser.add_argument("--untuned", action="store_true", help="also time the plug-in with an empty cache")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, cache = Path(scratch), os.path.abspath(arguments.cache)
         (folder / "config.json").write_text(json.dumps(MODELS[arguments.model]))
         tokens = ",".join(map(str, [*BATCHES, 4096]))
         _tune.run(["tune", f"--model={folder}", f"--tokens={tokens}", f"--cache={cache}"])
-        ours = {"blocksmith": cache, "blocksmith, untuned": str(folder / "empty.db")}
+        ours = {"blocksmith": cache} | ({"blocksmith, untuned": str(folder / "empty.db")} if arguments.untuned else {})
         setups = STOCK[arguments.model] | {
             name: {"BLOCKSMITH_PLUGIN": "1", "BLOCKSMITH_CACHE": path} for name, path in ours.items()
         }

@@ -1,29 +1,26 @@
 #include "problem/lookahead.h"
 
 #include "base/numbers.h"
-#include <stdlib.h>
 
-enum { TOKENS_MAX = 256, CHOICES_MAX = 512, SLICE_UNIT = 256, BULK_ALIGNMENT = 16 };
+enum { TOKENS_MAX = 32, CHOICES_MAX = 128, SLICE_UNIT = 256, BULK_ALIGNMENT = 16 };
+enum { FEWEST_BYTES = 4 << 20, MOST_BYTES = 8 << 20, WEIGHTS_PER_FETCHED_BYTE = 16 }; // as measured on an H100
 
 bool bsm_next_weights_of(const bsm_layer_parts *parts, int part, const bsm_checked_operands *layer, int64_t tokens,
                          bsm_next_weights *next) {
-    if (part + 1 == parts->count) return false;
-    const bsm_layer_part *own = &parts->parts[part], *gemm = own + 1;
+    const bsm_layer_part *gemm = &parts->parts[1];
     const bsm_source weights = gemm->sources[BSM_B];
-    if (weights.kind != BSM_FROM_OPERAND || tokens > TOKENS_MAX || tokens * gemm->rows_per_token > CHOICES_MAX)
-        return false;
-    const bool knows_groups = own->problem.top_k || bsm_is_grouped(&own->problem);
-    if (own->problem.sm_limit || (bsm_is_grouped(&gemm->problem) && !knows_groups)) return false;
+    if (part > 0 || weights.kind != BSM_FROM_OPERAND || gemm->problem.sm_limit) return false;
+    if (tokens > TOKENS_MAX || tokens * gemm->rows_per_token > CHOICES_MAX) return false;
 
     const bsm_matrix_shape *shape = &layer->shapes[weights.index];
     const bsm_view *view = &layer->views[weights.index];
     const bsm_lines lines = bsm_lines_of(shape);
-    const char *mb = getenv(part ? "BSM_AHEAD1" : "BSM_AHEAD0"); // TEMP
+    const int64_t bytes = bsm_bytes_of(shape->type, lines.count * lines.length);
+    const int64_t share = bytes * gemm->rows_per_token / WEIGHTS_PER_FETCHED_BYTE;
     *next = (bsm_next_weights){.data = view->data,
-                               .group_bytes = bsm_bytes_of(shape->type, lines.count * lines.length),
+                               .group_bytes = bytes,
                                .group_stride = bsm_bytes_of(shape->type, view->group_stride),
-                               .wanted_bytes = (mb ? atoi(mb) : 6) << 20};
-    if (!next->wanted_bytes) return false; // TEMP
+                               .wanted_bytes = BSM_MIN(BSM_MAX(share, FEWEST_BYTES), MOST_BYTES)};
     const bool has_gaps = !shape->is_contiguous && view->row_stride != lines.length;
     return !has_gaps && ((uintptr_t)next->data | (uintptr_t)next->group_stride) % BULK_ALIGNMENT == 0;
 }

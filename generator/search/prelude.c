@@ -110,7 +110,6 @@ void bsm_write_grouping(const bsm_problem *problem, bsm_buffer *source) {
 
 void bsm_write_activation(const bsm_problem *problem, bsm_buffer *source) {
     bsm_write_named(source, "Gate GATE", gates[problem->gate]);
-    bsm_write_bool(source, "HAS_ACTIVATION", problem->activation);
     if (problem->activation) bsm_write_include(source, "epilogue/activations.cuh");
     if (!problem->clamp)
         bsm_buffer_add(source, "DEVICE float activate(float x) { return %s(x); }\n",

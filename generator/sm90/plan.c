@@ -157,9 +157,3 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
     if (kernel->prepass.name) bsm_sm90_plan_prepass(kernel, operands, whole);
     add_maps(kernel, operands, plan);
 }
-
-void bsm_sm90_look_ahead(const bsm_kernel *kernel, const bsm_next_weights *next, int resident_clusters,
-                         bsm_plan *plan) {
-    (void)kernel, (void)resident_clusters;
-    plan->main.args.gemm.lookahead = bsm_lookahead_of(next, plan->main.blocks);
-}

@@ -185,13 +185,6 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
     launch->dependent = pdl != STREAMING_PDL_OFF;
 }
 
-// What an early wave fetched would be gone from L2 by the end.
-static void look_ahead(const bsm_kernel *kernel, const bsm_next_weights *next, int resident_clusters, bsm_plan *plan) {
-    bsm_portable_args *args = &plan->main.args.portable;
-    if (count_tiles(&kernel->problem, args) <= resident_clusters)
-        args->lookahead = bsm_lookahead_of(next, plan->main.blocks);
-}
-
 const bsm_family bsm_streaming = {
     .name = "streaming",
     .summary = "packed weights go straight to registers and mma.sync, for few rows on any card from sm_80 on",
@@ -203,5 +196,4 @@ const bsm_family bsm_streaming = {
     .estimate_us = bsm_streaming_estimate_us,
     .write_prelude = write_prelude,
     .plan = plan,
-    .look_ahead = look_ahead,
 };

@@ -35,7 +35,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
                                         BLOCKS_PER_SM) void quantize(const __grid_constant__ bsm_convert_args args) {
     const auto place_of = [&](u32 turn) { return place_in(args, TWO_PASSES ? args.tiles - 1 - turn : turn); };
     u32 turn = blockIdx.x;
-    if (turn >= args.tiles) return look_ahead(args.lookahead, turn - args.tiles, threadIdx.x == 0, only_group);
+    if (turn >= args.tiles) return look_ahead(args.lookahead, turn - args.tiles, [](u32 n) { return n ? -1 : 0; });
     Place first = place_of(turn);
     prefetch_parameters(args, first);
     follow_previous_kernel(args);

@@ -42,13 +42,20 @@ struct GroupCount {
 };
 
 // Leaves in `before` the position of each group's first choice from `first` on. The whole block calls this.
+template <int BATCH>
 DEVICE void count_choices(const bsm_choices &choices, u32 first, GroupCount *counts, bool writes_ends) {
     for (u32 group = threadIdx.x; group <= choices.groups; group += blockDim.x) counts[group] = {};
     __syncthreads();
-#pragma unroll 4
-    for (u32 choice = threadIdx.x; choice < choices.tokens * CHOICES; choice += blockDim.x) {
-        GroupCount &count = counts[group_of(choices, choice)];
-        atomicAdd(choice < first ? &count.before : &count.rest, 1);
+    const u32 total = choices.tokens * CHOICES;
+#pragma unroll 1
+    for (u32 own = threadIdx.x; own < total; own += BATCH * blockDim.x) {
+        u32 groups[BATCH]; // all loaded before the first is counted, as no load may pass an atomic
+#pragma unroll
+        for (int i = 0; i < BATCH; i++) groups[i] = group_of(choices, min(own + i * blockDim.x, total - 1));
+#pragma unroll
+        for (int i = 0; i < BATCH; i++)
+            if (const u32 choice = own + i * blockDim.x; choice < total)
+                atomicAdd(choice < first ? &counts[groups[i]].before : &counts[groups[i]].rest, 1);
     }
     __syncthreads();
     if (threadIdx.x < 32) { // each lane takes a run of groups
@@ -68,7 +75,7 @@ DEVICE void count_choices(const bsm_choices &choices, u32 first, GroupCount *cou
 
 // Writes the positions of as many choices as the block has threads. Warps take their groups' next rows in turn.
 DEVICE void sort_choices(const bsm_choices &choices, u32 first, GroupCount *counts) {
-    count_choices(choices, first, counts, first == 0);
+    count_choices<16>(choices, first, counts, first == 0);
     const u32 choice = first + threadIdx.x, lane = threadIdx.x % 32;
     const bool exists = choice < choices.tokens * CHOICES;
     const u32 group = exists ? group_of(choices, choice) : choices.groups;

@@ -18,7 +18,6 @@ typedef struct {
     // Of the streaming kernel
     unsigned long long weight_policy;
     int release_early; // let the next kernel start at once, not as blocks exit
-    bsm_lookahead lookahead;
 
     bsm_epilogue_args epilogue;
 } bsm_portable_args;

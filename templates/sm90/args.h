@@ -67,7 +67,6 @@ typedef struct {
     const int *routing;
     bsm_fallback *fallback;
     bsm_epilogue_args epilogue;
-    bsm_lookahead lookahead;
 } bsm_launch_args;
 
 #endif

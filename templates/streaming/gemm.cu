@@ -6,7 +6,6 @@
 // latency, and meet only to add up their sums.
 #include "prelude.cuh"
 
-#include "lookahead.cuh"
 #include "portable/scheduler.cuh"
 #include "portable/vectors.cuh"
 #include "streaming/operands.cuh"
@@ -83,13 +82,6 @@ DEVICE void share_sums(const Sums &sums, int rows) {
     __syncthreads();
 }
 
-// With few rows, a group has one strip.
-DEVICE int nth_group(const Args &args, u32 n) {
-    Tile tile;
-    if constexpr (RAGGED) return GroupScan().find(args, n, tile).count ? tile.group : -1;
-    return only_group(n);
-}
-
 extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) //
     void blocksmith_gemm(const __grid_constant__ Args args) {
     const int first_step = blockIdx.x % SPLIT * PART_WARPS + u32(warp_uniform(warp())) / PARTS, k = args.sides[2];
@@ -125,8 +117,6 @@ extern "C" __global__ __launch_bounds__(THREADS, BLOCKS_PER_SM) //
             weights.fetch_next(held, exists(step, 1), false);
             activations.start_copying_next();
         }
-        if (HAS_ACTIVATION && warp() == 0) // as a layer's first GEMM has
-            look_ahead(args.lookahead, blockIdx.x, lane() == 0, [&](u32 n) { return nth_group(args, n); });
         FourColumns columns(args, tile, Vectors{args, tile}, own_column());
         share_sums(sums, rows);
         reduction.add_up(rows, [&](int row, const RowSums &totals) { columns.finish(row, totals); });

@@ -6,7 +6,6 @@
 #ifndef BSM_SM90_GROUPS_GROUPS_CUH
 #define BSM_SM90_GROUPS_GROUPS_CUH
 
-#include "lookahead.cuh"
 #include "sm90/mainloops/mainloop.cuh"
 
 // Leaves the remainder in `x`.
@@ -46,8 +45,6 @@ struct GroupsDefaults {
 
     static DEVICE u32 tiles(const Args &args) { return args.schedule.tiles; }
     static DEVICE u32 whole_tiles(const Args &args) { return args.schedule.whole_tiles; }
-
-    static DEVICE int nth_group(const Args &, u32 n) { return only_group(n); }
 
     template <class Scheduler> static DEVICE u32 count_steps(const Args &args, Scheduler &scheduler) {
         return Mainloop::count_steps(args, scheduler);

@@ -11,12 +11,6 @@ struct Groups : GroupsDefaults {
     static DEVICE u32 tiles(const Args &args) { return GroupTable(args).tiles(); }
     static DEVICE u32 whole_tiles(const Args &args) { return GroupTable(args).whole_tiles(); }
 
-    // With few rows, a group has one strip.
-    static DEVICE int nth_group(const Args &args, u32 n) {
-        const GroupTable table(args);
-        return n < table.strips_before(args.groups) ? table.group_with(n) : -1;
-    }
-
     template <class Scheduler> static DEVICE bool locate(const Args &args, Scheduler &scheduler, u32 index) {
         const bsm_schedule &schedule = args.schedule;
         const GroupTable table(args);

@@ -2,7 +2,6 @@
 #ifndef BSM_SM90_LOADERS_TMA_CUH
 #define BSM_SM90_LOADERS_TMA_CUH
 
-#include "lookahead.cuh"
 #include "sm90/pipeline.cuh"
 
 // Blocks that share a tile each fetch a slice of its lines, and multicast that to the others.
@@ -137,8 +136,6 @@ template <class Scheduler> DEVICE void load_operands(const Args &args, Scheduler
         }
     }
     let_next_kernel_start();
-    if constexpr (HAS_ACTIVATION) // as a layer's first GEMM has
-        look_ahead(args.lookahead, blockIdx.x, true, [&](u32 n) { return Groups::nth_group(args, n); });
     // The block must outlive the arrivals that its cluster still owes it.
     if constexpr (MULTICAST_BLOCKS > 1)
         for (u32 i = 0; i < args.stages; i++, pipeline.advance()) pipeline.last_part().wait_until_empty();

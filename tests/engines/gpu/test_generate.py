@@ -23,6 +23,8 @@ NAMES = (
     "modelopt-nvfp4",
     "ct-int4",
     "awq",
+    "fp8-block experts",
+    "ct-int4 experts",
 )
 OFFLINE = {"VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_HOST_IP": "127.0.0.1", "HF_HUB_OFFLINE": "1"}
 
@@ -32,14 +34,18 @@ pytestmark = pytest.mark.skipif(
 
 
 @pytest.fixture(scope="module")
-def runs(tmp_path_factory):
+def runs(request, tmp_path_factory):
     """vLLM takes a minute to start, so all of them start at once."""
     started = {}
-    for name in NAMES:
-        folder = tmp_path_factory.mktemp(name)
-        checkpoint = checkpoints.write(folder, checkpoints.KINDS[name], "Qwen3", layers=2, hidden=512, inner=768)
+    for name in (item.callspec.params["name"] for item in request.session.items if item.module is request.module):
+        folder, kind = tmp_path_factory.mktemp("model"), checkpoints.KINDS[name.removesuffix(" experts")]
+        if name.endswith(" experts"):  # each token takes all four, since a router's near ties would flip
+            checkpoint = checkpoints.write_with_experts(folder, kind, top_k=4, layers=2, hidden=512)
+        else:
+            checkpoint = checkpoints.write(folder, kind, "Qwen3", layers=2, hidden=512, inner=768)
         own = {
             "BLOCKSMITH_PLUGIN": "1",
+            "VLLM_LOGGING_LEVEL": "INFO",
             "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
             "VLLM_CACHE_ROOT": str(folder / "cache"),
         }
@@ -58,9 +64,10 @@ def reference_model(checkpoint):
     import transformers
 
     fields = {name: value for name, value in checkpoint.config.items() if name not in ("quantization_config", "dtype")}
-    model = transformers.AutoModelForCausalLM.from_config(transformers.AutoConfig.for_model(**fields)).double()
-    model.load_state_dict(checkpoint.values)
-    return model.eval()
+    config = transformers.AutoConfig.for_model(**fields)
+    options = {"experts_implementation": "eager"} if "num_experts" in fields else {}
+    model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
+    return model_class.from_pretrained(None, config=config, state_dict=checkpoint.values, dtype=torch.float64, **options)
 
 
 @pytest.mark.parametrize("name", NAMES)
@@ -73,7 +80,7 @@ def test_log_probabilities_agree_with_transformers(runs, name):
     generated = json.loads((checkpoint.folder / "generated.json").read_text())
     assert {1, 4} <= set(generated["captured"])
     has_quantizers = not checkpoint.kind.format.startswith("bf16")
-    assert all((option in " ".join(generated["loaded"])) == has_quantizers for option in ("norm=rms", "gate=halves"))
+    assert all((option in " ".join(generated["loaded"])) == (name != "bf16") for option in ("norm=rms", "gate=halves"))
     for sequence in generated["sequences"]:
         tokens = torch.tensor(sequence["tokens"])
         with torch.no_grad():
