@@ -5,6 +5,8 @@
 
 #include <inttypes.h>
 
+enum { MEMORY_BOUND_TOKENS = 256 };
+
 static bsm_status check_m(const bsm_gemm *gemm, int64_t m) {
     if (m >= gemm->problem.m && m <= gemm->max_m) return BSM_OK;
     return BSM_FAIL(BSM_ERROR_ARGUMENT, "m is %" PRId64 ", but %s was prepared for m from %" PRId64 " to %" PRId64, m,
@@ -78,6 +80,10 @@ static bsm_status run_part(const bsm_gemm *gemm, int index, const bsm_checked_op
     bsm_encoded_call call;
     BSM_TRY(bsm_launcher_encode(launcher, &operands, stream, &call));
     const bsm_family *family = launcher->kernel.config.family;
+    // Tuning a part alone cannot tell when it should release the next. An MLP's second GEMM would take bandwidth from
+    // its first, while the parts of experts gain by a head start on their routing.
+    if (family->set_release && index + 1 < gemm->layer->count && pass->tokens <= MEMORY_BOUND_TOKENS)
+        family->set_release(gemm->problem.op == BSM_OP_MOE, &call.plan);
     bsm_next_weights next;
     if (family->look_ahead && bsm_next_weights_of(gemm->layer, index, checked, pass->tokens, &next))
         family->look_ahead(&launcher->kernel, &next, launcher->resident_clusters, &call.plan);

@@ -1,5 +1,5 @@
-// Memory would idle while a layer's first kernel works on few tokens. So further blocks of it fetch the next GEMM's first
-// weights into L2. Those of experts are the weights of the lowest groups that have rows.
+// Memory would idle while a layer's first kernel works on few tokens. So further blocks of it fetch the next GEMM's
+// first weights into L2. Those of experts are the weights of the lowest groups that have rows.
 #ifndef BSM_LOOKAHEAD_CUH
 #define BSM_LOOKAHEAD_CUH
 

@@ -74,7 +74,8 @@ struct bsm_family {
     // These two run on the launch path, so they must not allocate. A larger M never needs less workspace.
     size_t (*workspace_bytes)(const bsm_kernel *kernel, int64_t m);
     void (*plan)(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters, bsm_plan *plan);
-    // Optional: lets a plan fetch the weights of a layer's next GEMM.
+    // These two are optional, and fit a plan to the layer's next part.
+    void (*set_release)(bool is_early, bsm_plan *plan);
     void (*look_ahead)(const bsm_kernel *kernel, const bsm_next_weights *next, int resident_clusters, bsm_plan *plan);
 };
 

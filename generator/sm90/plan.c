@@ -157,3 +157,5 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
     if (kernel->prepass.name) bsm_sm90_plan_prepass(kernel, operands, whole);
     add_maps(kernel, operands, plan);
 }
+
+void bsm_sm90_set_release(bool is_early, bsm_plan *plan) { plan->main.args.gemm.release_early = is_early; }

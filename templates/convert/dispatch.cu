@@ -57,8 +57,10 @@ extern "C" __global__ __launch_bounds__(THREADS,
     follow_previous_kernel(args);
     const u32 blocks = gridDim.x - args.lookahead.slices;
     u32 turn = blockIdx.x;
-    if (turn >= blocks) return look_ahead(args.lookahead, turn - blocks, [&](u32 n) { return nth_chosen_group(args.choices, n); });
-    if (!is_sorted && turn == 0) count_choices<2>(args.choices, 0, reinterpret_cast<GroupCount *>(sorting_memory()), true);
+    if (turn >= blocks)
+        return look_ahead(args.lookahead, turn - blocks, [&](u32 n) { return nth_chosen_group(args.choices, n); });
+    if (!is_sorted && turn == 0)
+        count_choices<2>(args.choices, 0, reinterpret_cast<GroupCount *>(sorting_memory()), true);
     if (!is_sorted) turn = (turn ? turn : blocks) - 1;
 #pragma unroll 1
     for (; turn < args.tiles; turn += blocks) {

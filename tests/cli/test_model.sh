@@ -53,14 +53,14 @@ lm_head 1 mm bf16 16x16160x7168
 EOF
     equal "$(wc -l <inputs)" 8
     has inputs '^o_proj_input 61 quantize fp8-1x128 16x0x2048'
-    equal "$(column constant_b | xargs)" "1 1 1 1 1 1 1 1 1 1"
+    equal "$(column constant_b | xargs)" "1 1 1 1 1 1 1 1 1 1 1"
 }
 
 test_experts_follow_ep_and_the_op() {
     layers deepseek-v3 --tp 8 --ep 8
     has layers '^experts_gate_up_proj 58 grouped_offsets fp8-block 16x4096x7168'
     has layers '^shared_gate_up_proj .* 16x512x7168'
-    equal "$(column groups | xargs)" "32 32"
+    equal "$(column groups | xargs)" "32 32 32"
     layers deepseek-v3 --tp 8 --ep 4 --op grouped_masked --capacity 64 --load skewed
     has layers '^experts_down_proj 58 grouped_masked fp8-block 1x7168x1024'
     equal "$(column load | xargs)" "skewed skewed"
@@ -72,7 +72,7 @@ test_data_parallel_ranks_have_whole_dense_layers_and_share_the_experts() {
     layers deepseek-v3 --dp 8 --ep 8
     has layers '^o_proj 61 scaled_mm fp8-block 16x7168x16384'
     has layers '^experts_gate_up_proj 58 grouped_offsets fp8-block 128x4096x7168'
-    equal "$(column groups | xargs)" "32 32"
+    equal "$(column groups | xargs)" "32 32 32"
     layers deepseek-v3 --tp 2 --dp 4 --ep 2
     has layers '^o_proj 61 scaled_mm fp8-block 16x7168x8192'
     has layers '^experts_down_proj 58 grouped_offsets fp8-block 256x7168x512'
@@ -150,7 +150,7 @@ test_int4_checkpoints_list_their_zero_points_and_their_packing() {
     has layers '^o_proj 80 scaled_mm bf16:int4-g128\+ 16x8192x1024'
     equal "$(grep ^o_proj packs | xargs)" \
         "o_proj_pack 80 pack bf16:int4-g128 8192x0x1024 o_proj_unpack 80 unpack bf16:int4-g128 8192x0x1024"
-    equal "$(column zero_points | grep -c 1)" 12
+    equal "$(column zero_points | grep -c 1)" 13
     quantized deepseek-v3 '"quant_method": "w4afp8"'
     layers config.json --tp 8
     has layers '^experts_down_proj 58 grouped_offsets fp8-tensor:int4-g128\+ 128x7168x256'
@@ -181,7 +181,10 @@ test_a_listing_reads_back_as_the_same_problems() {
     equal "$(column tokens | head -n 5 | xargs)" "3 8 16 32 40"
     mv out model.csv
     expect 0 shapes --shapes model.csv --format csv
-    equal "$(cut -d, -f4- out)" "$(cut -d, -f4- model.csv | awk '!seen[$0]++')" # layers share quantizers
+    # Layers share quantizers, and a whole layer reads back as its parts.
+    cut -d, -f4- model.csv | grep -v ^moe | sort -u >planned
+    equal "$(cut -d, -f4- out | sort | comm -13 - planned)" ""
+    equal "$(grep -c ',combine,' out)" 5
 }
 
 test_a_model_is_tuned_and_covered() {
@@ -192,7 +195,7 @@ test_a_model_is_tuned_and_covered() {
     expect 0 cache cover "${model[@]}" --m-range 1..16 --max-ratio 2 --format csv
     has out '^grouped_offsets .*,covered,unmeasured,2,2,2.00' # one token is two rows
     expect 1 cache cover "${model[@]}" --m-range 1..17 --max-ratio 2 --format csv
-    equal "$(column worst_m | xargs)" "17 17 17 34 34 17"
+    equal "$(column worst_m | xargs)" "17 17 17 34 34 17 34 34 17 17"
 }
 
 test_a_packed_model_is_tuned_and_covered() {
@@ -234,15 +237,31 @@ test_a_downloaded_model_goes_by_its_name() {
     has out '^o_proj,64,16,mm,bf16,16,5120,8192'
 }
 
-test_a_llama_like_block_gets_its_fused_quantizers() {
+test_a_llama_like_block_gets_its_norms_and_its_mlp() {
     layers qwen3-32b --dtype fp8-block
+    equal "$(grep -v _input inputs | cut -d' ' -f1,2 | xargs)" "qkv_proj_norm 1 qkv_proj_norm 63"
+    equal "$(cat wholes)" "mlp 64 mlp fp8-block 16x25600x5120"
+    equal "$(column d_scales | xargs -n1 | sort -u) $(column a_scales | xargs -n1 | sort -u)" "column column"
+    layers qwen3-32b --dtype fp8-row # whose gate cannot go into an epilogue that also quantizes
     equal "$(grep -v _input inputs | cut -d' ' -f1,2 | xargs)" \
         "qkv_proj_norm 1 gate_up_proj_norm 64 down_proj_gate 64 qkv_proj_norm 63"
-    equal "$(column d_scales | xargs -n1 | sort -u) $(column a_scales | xargs -n1 | sort -u)" "column column"
+    lacks wholes .
     layers qwen3-32b --dtype fp8-block --a-scales row
     lacks out column
-    layers qwen3-30b-a3b
-    lacks inputs '_norm|_gate '
+    layers qwen3-32b
+    lacks wholes .
+}
+
+test_experts_are_listed_as_one_layer_too() {
+    layers deepseek-v3 --tp 2 --dp 4 --ep 8
+    equal "$(cat wholes)" "experts 58 moe fp8-block 64x2048x7168"
+    equal "$(column top_k | xargs) $(column experts | xargs)" "8 256"
+    layers gpt-oss-120b
+    equal "$(cat wholes)" "experts 36 moe bf16:mxfp4+ 16x2880x2880"
+    equal "$(column gate | xargs) $(column clamp | xargs)" "interleaved 1"
+    has packs '^experts_down_proj_pack'
+    layers deepseek-v3 --op grouped_contiguous
+    lacks wholes .
 }
 
 test_what_is_wrong_is_named() {
@@ -303,7 +322,8 @@ test_tuned_problems_go_by_their_layers_names() {
     has out '^experts_down_proj +4 +bf16$'
     lacks out '.{80}'
     expect 0 "${tune[@]}" --format csv
-    equal "$(column layer | xargs)" "qkv_proj o_proj router experts_gate_up_proj experts_down_proj lm_head"
+    equal "$(column layer | xargs)" "qkv_proj o_proj router experts_gate_up_proj experts_down_proj \
+experts.dispatch experts.gate_up experts.down experts.combine lm_head"
 }
 
 test_a_head_is_planned_for_the_sampled_rows() {

@@ -50,7 +50,7 @@ TEST(a_wrong_problem_is_refused_by_name) {
         {"dequantize mxfp4 8x0x64 rounding=even", "only quantize"},
         {"dequantize mxfp4 8x0x64 d_scales=8x4", "a_scales say"},
         {"convert_scales fp8-row 8x0x64", "only block scales"},
-        {"scaled_mm mxfp4 8x64x64 rounding=even", "a GEMM takes none"},
+        {"scaled_mm mxfp4 8x64x64 rounding=even", "only with a d_format"},
         {"scaled_mm mxfp4 32x64x64 a_layout=shuffled", "only a microscaled B"},
     };
     bsm_problem problem;

@@ -78,8 +78,13 @@ static bsm_status space_of_script(const bsm_script *script, const bsm_problem *p
 
 bsm_status bsm_candidates_for(const bsm_candidates *candidates, const bsm_problem *problem, const bsm_device *device,
                               bsm_space *space) {
-    if (candidates->configs.count > 0) return space_of_configs(&candidates->configs, problem, device, space);
-    if (candidates->script_path) return space_of_script(&candidates->script, problem, device, space);
+    if (candidates->configs.count > 0 || candidates->script_path) {
+        const bsm_status status = candidates->script_path
+                                      ? space_of_script(&candidates->script, problem, device, space)
+                                      : space_of_configs(&candidates->configs, problem, device, space);
+        const bool takes_level = candidates->are_for_model && bsm_is_conversion(problem) && space->count == 0;
+        if (status != BSM_ERROR_UNSUPPORTED || !takes_level) return status;
+    }
     if (candidates->search == BSM_SEARCH_EXHAUSTIVE) return bsm_whole_level(problem, device, candidates->level, space);
     BSM_TRY(bsm_space_of_level(problem, device, candidates->level, space));
     return space->count > 0 ? BSM_OK : BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no kernel computes it on %s", device->arch);

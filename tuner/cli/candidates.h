@@ -20,6 +20,7 @@ typedef struct {
     bsm_search search;
     bsm_level level;
     bsm_script script;
+    bool are_for_model; // whose conversions the user never named, so named candidates may be for its GEMMs alone
 } bsm_candidates;
 
 // Initialises `candidates`, which bsm_flags_parse then fills.

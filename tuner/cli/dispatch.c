@@ -177,6 +177,7 @@ static bsm_status complete_request(unsigned takes, const bsm_flags *flags, bsm_p
         return bsm_check_model_flags(&problems->model_flags);
     }
     if (takes & PROBLEMS) BSM_TRY(bsm_read_problems(problems, &request->problems));
+    request->candidates.are_for_model = problems->model_flags.model.count > 0;
     return BSM_OK;
 }
 

@@ -67,7 +67,9 @@ def reference_model(checkpoint):
     config = transformers.AutoConfig.for_model(**fields)
     options = {"experts_implementation": "eager"} if "num_experts" in fields else {}
     model_class = transformers.MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-    return model_class.from_pretrained(None, config=config, state_dict=checkpoint.values, dtype=torch.float64, **options)
+    return model_class.from_pretrained(
+        None, config=config, state_dict=checkpoint.values, dtype=torch.float64, **options
+    )
 
 
 @pytest.mark.parametrize("name", NAMES)

@@ -28,7 +28,9 @@ def assert_close(result, expected):
 def stacks_of(experts, transposed=False):
     for name in "gate_up_proj", "down_proj":
         weight, bias = getattr(experts, name).bfloat16(), getattr(experts, f"{name}_bias", None)
-        yield ExpertWeights.from_tensor(weight.mT if transposed else weight, bias=None if bias is None else bias.bfloat16())
+        yield ExpertWeights.from_tensor(
+            weight.mT if transposed else weight, bias=None if bias is None else bias.bfloat16()
+        )
 
 
 def test_qwen3_moe():
@@ -48,9 +50,13 @@ def test_deepseek_v3():
     fields = {"n_routed_experts": 8, "n_group": 4, "topk_group": 2, "moe_intermediate_size": 32}
     theirs, x = mlp_of("deepseek_v3", first_k_dense_replace=0, **fields), normal(9, 64)
     options = {"scoring": "sigmoid", "expert_groups": 4, "top_groups": 2, "renormalize": True, "routed_scale": 2.5}
-    routing = blocksmith.route(x.float() @ theirs.gate.weight.t(), 2, bias=theirs.gate.e_score_correction_bias, **options)
+    routing = blocksmith.route(
+        x.float() @ theirs.gate.weight.t(), 2, bias=theirs.gate.e_score_correction_bias, **options
+    )
     shared = theirs.shared_experts
     appended = torch.cat([shared.gate_proj.weight, shared.up_proj.weight]), shared.down_proj.weight
-    stacks = [torch.cat([x, last[None]]).bfloat16() for x, last in zip(theirs.experts.parameters(), appended, strict=True)]
+    stacks = [
+        torch.cat([x, last[None]]).bfloat16() for x, last in zip(theirs.experts.parameters(), appended, strict=True)
+    ]
     ours = Experts(*map(ExpertWeights.from_tensor, stacks), shared_expert=True)
     assert_close(ours(x, *routing), theirs(x[None].float())[0])
