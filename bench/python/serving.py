@@ -5,6 +5,7 @@ import json
 import multiprocessing
 import os
 import statistics
+import sys
 import tempfile
 import time
 from multiprocessing.connection import Connection
@@ -147,6 +148,7 @@ def race(folder: Path, attention: str | None, setups: dict[str, dict[str, str]])
             for name, child in children.items():
                 child.send(None)
                 rounds[name].append(child.recv())
+                print(name, *(f"{ms:.3f}" for ms in rounds[name][-1]), file=sys.stderr)  # in case the run is cut short
     finally:
         for process in processes:
             process.kill()

@@ -142,6 +142,14 @@ static void resolve_sort(bsm_kernel *kernel) {
     kernel->prepass = (bsm_prepass){"sort", BSM_SORT_THREADS, counts};
 }
 
+static const char *template_of(const bsm_problem *problem) {
+    if (problem->op == BSM_OP_CONVERT_SCALES) return "convert/convert_scales.cu";
+    if (problem->op == BSM_OP_DEQUANTIZE) return "convert/dequantize.cu";
+    if (problem->norm) return "convert/norm.cu";
+    if (problem->top_k) return "convert/dispatch.cu";
+    return problem->gate ? "convert/gate.cu" : "convert/quantize.cu";
+}
+
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *problem = &kernel->problem;
     if (bsm_is_int4(problem->a)) return BSM_REFUSE("INT4 needs the family int4_%s", bsm_op_name(problem->op));
@@ -155,12 +163,7 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
                                     is_small || moves_scales || is_single_launch ? CONVERT_L1_SMALL : CONVERT_L1_LARGE);
     bsm_settle(kernel, CONVERT_PDL, is_single_launch ? CONVERT_PDL_LATE : CONVERT_PDL_EARLY);
 
-    kernel->template_name = moves_scales                     ? "convert/convert_scales.cu"
-                            : problem->norm                  ? "convert/norm.cu"
-                            : problem->top_k                 ? "convert/dispatch.cu"
-                            : problem->gate                  ? "convert/gate.cu"
-                            : problem->op == BSM_OP_QUANTIZE ? "convert/quantize.cu"
-                                                             : "convert/dequantize.cu";
+    kernel->template_name = template_of(problem);
     kernel->blocks_per_sm = BSM_MAX(1, SM_REGISTERS / kernel->threads / registers_needed(kernel));
     kernel->registers = BSM_MIN(255, SM_REGISTERS / kernel->threads / kernel->blocks_per_sm / 8 * 8);
     kernel->shared_bytes = BSM_CONVERT_SHARED_BYTES;

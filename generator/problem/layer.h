@@ -34,7 +34,7 @@ typedef struct {
 } bsm_layer_parts;
 
 // The part of bsm_problem_finish that only layers need.
-bsm_status bsm_layer_finish(bsm_problem *layer);
+bsm_status bsm_layer_finish(bsm_problem *p);
 
 bsm_status bsm_parts_of_layer(const bsm_problem *layer, bsm_layer_parts *parts);
 

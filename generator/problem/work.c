@@ -14,7 +14,11 @@ static int64_t random_load(double mean, int64_t group) {
     const double share = fmod(0.618033988749895 * (double)(group + 1), 1);
     if (mean > 30) return (int64_t)fmax(0, round(mean + 0.55 * sqrt(mean) * log(share / (1 - share))));
     int64_t count = 0;
-    for (double term = exp(-mean), sum = term; sum < share; sum += term) term *= mean / (double)++count;
+    double term = exp(-mean), sum = term;
+    while (sum < share) {
+        term *= mean / (double)++count;
+        sum += term;
+    }
     return count;
 }
 

@@ -100,7 +100,7 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     BSM_TRY(resolve_schedule(kernel, device));
 
     const int warps = kernel->threads / 32, split = kernel->cluster_size, needed = registers_needed(kernel);
-    const int by_registers = needed > 256 ? 0 : 4 * (LANE_REGISTERS / needed) / warps;
+    const int by_registers = needed > 256 ? 0 : 4 * (LANE_REGISTERS / BSM_MAX(needed, 8)) / warps;
     if (by_registers == 0)
         return BSM_REFUSE("the tile needs about %d registers for each thread, too many for %d warps", needed, warps);
     const int slots = split > 1 ? 16 + (int)bsm_round_up(tile[0], split) * 4 * tile[1] : 0;

@@ -28,3 +28,14 @@ def test_the_example_of_packing_runs():
     exec(source.replace('"cuda"', repr(str(DEVICE))), names)
     exact = names["x"].double() @ names["weight"].double().t()
     assert torch.cosine_similarity(names["y"].double(), exact).min() > 0.99
+
+
+def test_the_example_of_layers_runs():
+    text = (Path(__file__).parents[2] / "docs/layers.md").read_text()
+    [source] = re.findall(r"```python\n(.*?)```", text, re.DOTALL)
+    names = {}
+    exec(source.replace('"cuda"', repr(str(DEVICE))), names)
+    normalized = torch.nn.functional.rms_norm(names["residual"], (256,))
+    exact = names["down"](torch.nn.functional.silu(names["gate"](normalized)) * names["up"](normalized))
+    assert torch.cosine_similarity(names["y"].double(), exact.double()).min() > 0.99
+    assert names["z"].shape == (4, 256) and names["z"].isfinite().all()

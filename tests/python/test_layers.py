@@ -24,10 +24,7 @@ def values_of(layer):
     if "int4" in format and "fp8" in layer.format:  # beside FP8 no weight is rounded to 16 bits
         codes = torch.stack([layer.weight & 15, layer.weight >> 4], -1).flatten(-2).double() - 8
         return codes * layer.scales.double().repeat_interleave(codes.size(-1) // layer.scales.size(-1), -1)
-    if layer.weight.dim() == 2:
-        parts = [(layer.weight, layer.scales)]
-    else:
-        parts = zip(layer.weight, layer.scales, strict=True)
+    parts = [(layer.weight, layer.scales)] if layer.weight.dim() == 2 else zip(layer.weight, layer.scales, strict=True)
     options = {"out_dtype": torch.float32}
     values = torch.stack([blocksmith.dequantize(w.clone(), s.clone(), format, **options) for w, s in parts]).double()
     if layer.global_scale is not None:
@@ -331,7 +328,7 @@ def test_experts_refuse_what_does_not_fit():
     layer, (ids, weights) = experts_of("bf16", hidden=32, inner=16), choices(3, 5, 2)
     with pytest.raises(ValueError, match=r"ids has the shape \[2, 2\]"):
         layer(normal(3, 32), ids[:2], weights)
-    with pytest.raises(TypeError, match="ids is torch.float32"):
+    with pytest.raises(TypeError, match=r"ids is torch\.float32"):
         layer(normal(3, 32), weights, weights)
     with pytest.raises(ValueError, match="top_k"):
         layer(normal(3, 32), ids.repeat(1, 9), weights.repeat(1, 9))

@@ -18,7 +18,7 @@ static size_t bytes_of(const bsm_array *array) {
 }
 
 static bsm_status download(const bsm_workload *w, const bsm_array *array, void **copy) {
-    *copy = malloc(bytes_of(array) + 1);
+    *copy = calloc(bytes_of(array) + 1, 1);
     if (!*copy) return BSM_OUT_OF_MEMORY();
     if (!array->data) return BSM_OK;
     BSM_TRY(BSM_CU(MemcpyDtoHAsync, *copy, (CUdeviceptr)array->data, bytes_of(array), w->harness->stream));

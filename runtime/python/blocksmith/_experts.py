@@ -102,7 +102,8 @@ class ExpertWeights(QuantizedModule):
         return self
 
     def extra_repr(self) -> str:
-        return f"{self.experts}, {self.in_features}, {self.out_features}, format={self.format}, bias={self.bias is not None}"
+        shape = f"{self.experts}, {self.in_features}, {self.out_features}"
+        return f"{shape}, format={self.format}, bias={self.bias is not None}"
 
 
 def _stacked(tensors: tuple[Any, ...]) -> Tensor | None:

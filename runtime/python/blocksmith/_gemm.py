@@ -94,7 +94,7 @@ def gemm(  # type: ignore[misc]
         load: How the rows spread over the experts, which guides it too: "even" (the default), "ramp", "skewed",
             "random", or proportions such as "60/4/1/0".
         shuffled_b: b and its scales lie in TensorRT-LLM's order.
-        constant_b: A promise that no kernel that may still be running writes b or the routing, which may then load early.
+        constant_b: A promise that no kernel that is still running writes b or the routing, which may then load early.
         batch_invariant: A row's bits depend on neither M nor the other rows.
         out_dtype: By default that of out, else float16 for a float16 a, else bfloat16.
         activation: "relu", "relu2", "silu", "gelu" or "gelu_tanh", applied in fp32 after the bias.
@@ -114,8 +114,7 @@ def gemm(  # type: ignore[misc]
     tensors = a, b, a_scales, b_scales, bias, global_scale, indices, counts, offsets
     options = format, a_scale_layout, b_scale_layout, expected_m, load, shuffled_b, constant_b, fast_accum
     arguments = *tensors, *options, batch_invariant, activation, *packing, out_dtype, out
-    is_plain = gate is clamp is residual is out_format is out_scale is rounding is None and out_scale_layout == "row"
-    if is_plain:
+    if {gate, clamp, out_format, rounding} == {None} and residual is out_scale is None and out_scale_layout == "row":
         return cast(Tensor, _gemm(*arguments))
     constants = map(float, clamp or NO_CLAMP)
     epilogue = residual, out_scale, gate or "", *constants, out_format or "", out_scale_layout, rounding or ""
@@ -276,7 +275,7 @@ def _plan_fused(
         options |= {"output": output.data, "d_format": out_format, "d_scales": out_scale_layout, "rounding": rounding}
     elif out_scale is not None or rounding or out_scale_layout != "row":
         raise ValueError("out_scale, out_scale_layout and rounding need an out_format")
-    product, routing_at = _product_of(views, options, *of_gemm, out)
+    product, routing_at = _product_of(views, options, *[*of_gemm, out])
 
     def run(residual: Tensor | None, out_scale: Tensor | None, *rest: Any) -> list[Tensor]:
         (a, b, *others), d = rest[7:], rest[-2]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from . import _cache, _cuda
+from . import _cuda
 from ._cache import Problem
 from ._formats import FLOAT_NAMES, HALF_TYPES, WHOLE, dtype_name, operand_formats
 from ._kernel import NO_CLAMP, Clamp, Kernel, renamed

@@ -177,7 +177,7 @@ class Linear(QuantizedModule):
         sizes = [layer.out_features for layer in layers]
 
         def joined(name: str, absent: float | None = None, by_row: bool = False) -> Any:
-            tensors = [getattr(part, name, None) for part in parts]
+            tensors: list[Any] = [getattr(part, name, None) for part in parts]
             if (known := next((x for x in tensors if x is not None), None)) is None:
                 return None
             if absent is None and any(x is None for x in tensors):

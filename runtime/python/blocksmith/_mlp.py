@@ -99,7 +99,7 @@ class MLP(nn.Module):
         return cls(Linear.from_linear(both, format), Linear.from_linear(down, format), **options)
 
     def forward(self, input: Tensor, residual: Tensor | None = None) -> Any:
-        """With a residual it gives two tensors: the block's output, and input + residual, which is the next residual."""
+        """With a residual it gives two tensors: the output, and input + residual, which is the next residual."""
         if residual is not None and (self.norm_weight is None or residual.shape != input.shape):
             raise ValueError("a residual needs a norm_weight, and the input's shape")
         width = self.down.out_features

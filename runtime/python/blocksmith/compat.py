@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 
 from ._formats import E2M1_PAIR, E4M3, E5M2, check_choice, round_up, tiled_shape
-from ._quantize import quantize, quantize_op
 from ._gemm import gemm
+from ._quantize import quantize, quantize_op
 from ._views import check_dimensions, check_dtype, check_shape, wrong_strides
 
 __all__ = [

@@ -4,13 +4,13 @@ import re
 
 import pytest
 import torch
-from test_layers import input_values, kernels_of
 
 import blocksmith
 import checkpoints
 from blocksmith import _native
 from checkpoints import KINDS
 from reference import normal
+from test_layers import input_values, kernels_of
 
 EXPERTS, TOP_K, TOKENS = 4, 2, 11  # a batch that goes in two pieces
 

@@ -82,7 +82,7 @@ class Stack:
 
     def _pack(self, given: Mapping[str, Tensor]) -> Tensor:
         """One expert at a time, so that converting takes little memory."""
-        packed = None
+        packed: Tensor | None = None
         for expert in range(len(given["weight"])):
             rows = {role: convert(given[role][expert]).contiguous() for role, convert in self.packed.items()}
             parts = rows["weight"], rows.get("scales"), rows.get("zero_points")

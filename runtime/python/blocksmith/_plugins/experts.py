@@ -51,8 +51,10 @@ class ExpertsCall:
         more: dict[str, str | int] = {"groups": mixture.local_experts, "top_k": mixture.top_k}
         more |= {"experts": mixture.mapped_experts, "clamp": int(mixture.clamp != NO_CLAMP)}
         more |= {"bias": "vector" * ("bias" in up.names), "b_layout": "packed" * bool(up.packed)}
-        sides = self.down.k, mixture.hidden, mixture.dtype, self.options
-        problems = [layer_problem(up.format, m, *sides, **more) for m in kernels.batch_sizes(self.max_rows)]
+        problems = [
+            layer_problem(up.format, m, self.down.k, mixture.hidden, mixture.dtype, self.options, **more)
+            for m in kernels.batch_sizes(self.max_rows)
+        ]
         stacks = (up, self.down) if up.packed else ()
         return problems + [repacking("pack", up.format, x.n, x.k, "zero_points" in x.packed) for x in stacks]
 

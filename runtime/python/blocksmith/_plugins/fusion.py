@@ -79,7 +79,7 @@ class _DeferredNorm(_SecondNorm):
     weight: Tensor
     variance_epsilon: float
 
-    def forward(self, x: Tensor, residual: Any = None, post_residual_addition: Tensor | None = None) -> Any:  # type: ignore[override]
+    def forward(self, x: Tensor, residual: Any = None, post_residual_addition: Tensor | None = None) -> Any:
         added = _tensor_of(residual)
         if added is not None and post_residual_addition is not None:
             added = added + post_residual_addition

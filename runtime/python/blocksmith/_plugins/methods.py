@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -81,7 +81,7 @@ class Method:
     def _apply_fused(self, x: Deferred, rows: Tensor, weights: tuple[Tensor | None, ...]) -> Tensor:
         residual = None if x.residual is None else x.residual.reshape(rows.shape)
         call, inputs = self.call, (rows, residual, x.norm_weight)
-        outputs: list[Tensor]
+        outputs: Any
         if self.whole_mlp is not None and x.gate_up is not None:
             options, packed_inner = self.whole_mlp.options, self.whole_mlp.inner if call.layout.is_packed else None
             values = call.layout.format, options, packed_inner, x.epsilon, *NO_CLAMP, call.max_rows
@@ -92,7 +92,7 @@ class Method:
             )
         if residual is not None:
             x.new_residual = outputs[1].view(x.input.shape)
-        return outputs[0]
+        return cast(Tensor, outputs[0])
 
 
 class QuantizedMethod(Method):
