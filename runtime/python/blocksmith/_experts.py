@@ -83,7 +83,7 @@ class ExpertWeights(QuantizedModule):
             return cls(weight, None, format, bias=bias)
         with _cache.dry_run(False):  # the weight outlives any dry run
             experts = [quantize(expert, own.name, rounding=rounding_for(own.name)) for expert in weight.detach()]
-        data, scales, factors = (_stacked(each) for each in zip(*experts, strict=True))
+        data, scales, factors = (stacked(each) for each in zip(*experts, strict=True))
         assert data is not None
         return cls(
             data,
@@ -106,7 +106,7 @@ class ExpertWeights(QuantizedModule):
         return f"{shape}, format={self.format}, bias={self.bias is not None}"
 
 
-def _stacked(tensors: tuple[Any, ...]) -> Tensor | None:
+def stacked(tensors: tuple[Any, ...]) -> Tensor | None:
     if tensors[0] is None:
         return None
     return torch.stack([x.view(torch.uint8) if x.itemsize == 1 else x for x in tensors]).view(tensors[0].dtype)

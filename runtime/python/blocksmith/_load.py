@@ -20,7 +20,7 @@ _INDEX = "model.safetensors.index.json"
 def load_checkpoint(
     model: nn.Module, folder: str | os.PathLike[str], format: str | None = None, *, skip: Iterable[str] = ()
 ) -> list[str]:
-    """Loads all of a folder's safetensors files, and names the layers that became a Linear. A failure changes nothing.
+    """Loads all of a folder's safetensors files, and names the layers that were replaced. A failure changes nothing.
 
     Each tensor goes to the device of the one that it replaces, or to the CPU if that is on the meta device.
 
@@ -30,7 +30,7 @@ def load_checkpoint(
     """
     checkpoint = _read_folder(Path(folder))
     skipped = matching(skip, {*map(parent_of, checkpoint), *dict(model.named_modules(remove_duplicate=False))})
-    layers = plan_swap(model, format, checkpoint, skipped, _gptq_format_of(Path(folder)))
+    layers = plan_swap(model, format, checkpoint, skipped, _gptq_format_of(Path(folder)), takes_plain_experts=True)
     others = {
         name: tensor
         for name, tensor in checkpoint.items()

@@ -1,4 +1,4 @@
-"""Replaces a model's nn.Linear layers by quantized ones."""
+"""Replaces a model's nn.Linear layers, and transformers' stacked experts, by quantized ones."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ._checkpoints import is_quantized
 from ._linear import Linear
+from ._stacked_experts import has_own_layout, is_stacked_experts, load_experts, quantize_experts
 
 
 def swap_linears(
@@ -23,6 +24,8 @@ def swap_linears(
 ) -> list[str]:
     """Replaces a model's nn.Linear layers, and gives their names. If one cannot be replaced, none is.
 
+    transformers' stacked experts become Experts. Those that cannot have the given format stay, with a warning.
+
     Args:
         format: What to quantize them to. With a checkpoint it is optional, as in Linear.from_checkpoint.
         checkpoint: Take the layers from it, and leave alone those that it does not hold quantized. Each of its
@@ -32,7 +35,7 @@ def swap_linears(
     """
     if format is None and checkpoint is None:
         raise ValueError("give a format or a checkpoint")
-    skipped = matching(skip, {*_linears_of(model), *map(parent_of, checkpoint or ())})
+    skipped = matching(skip, {*_layers_of(model), *map(parent_of, checkpoint or ())})
     replacements = plan_swap(model, format, checkpoint, skipped, gptq_format)
     for name, layer in replacements.items():
         model.set_submodule(name, layer)
@@ -45,15 +48,21 @@ def plan_swap(
     checkpoint: Mapping[str, Tensor] | None,
     skipped: Container[str],
     gptq_format: str | None,
-) -> dict[str, Linear]:
-    """Makes the new layers, and leaves the model as it is."""
+    *,
+    takes_plain_experts: bool = False,
+) -> dict[str, nn.Module]:
+    """Makes the new layers, and leaves the model as it is.
+
+    Args:
+        takes_plain_experts: Also where the checkpoint has experts in 16 bits, but not stacked as the model's are.
+    """
     if type(model) is nn.Linear:
         raise ValueError("model is itself an nn.Linear; use Linear.from_linear")
-    layers = _linears_of(model)
-    stored = None if checkpoint is None else _quantized_layers(checkpoint, layers, skipped)
+    layers = _layers_of(model)
+    stored = None if checkpoint is None else _stored_layers(checkpoint, layers, skipped, takes_plain_experts)
     chosen = [name for name in layers if name not in skipped and (stored is None or name in stored)]
 
-    replacements: dict[nn.Module, Linear] = {}  # a layer may go by several names
+    replacements: dict[nn.Module, nn.Module | None] = {}  # a layer may go by several names
     for name in chosen:
         try:
             if layers[name] not in replacements:
@@ -62,12 +71,13 @@ def plan_swap(
                 )
         except (TypeError, ValueError) as error:
             raise type(error)(f"{name}: {error}") from None
-    return {name: replacements[layers[name]] for name in chosen}
+    return {name: new for name in chosen if (new := replacements[layers[name]]) is not None}
 
 
-def _linears_of(model: nn.Module) -> dict[str, nn.Linear]:
-    """A subclass has a forward of its own, or an owner that reads its weight."""
-    return {name: layer for name, layer in model.named_modules(remove_duplicate=False) if type(layer) is nn.Linear}
+def _layers_of(model: nn.Module) -> dict[str, nn.Module]:
+    """A subclass of nn.Linear has a forward of its own, or an owner that reads its weight."""
+    modules = model.named_modules(remove_duplicate=False)
+    return {name: x for name, x in modules if type(x) is nn.Linear or (name and is_stacked_experts(x))}
 
 
 def parent_of(name: str) -> str:
@@ -92,8 +102,11 @@ def matching(patterns: Iterable[str], names: set[str]) -> set[str]:
     return matches
 
 
-def _quantized_layers(
-    checkpoint: Mapping[str, Tensor], layers: Container[str], skipped: Container[str]
+def _stored_layers(
+    checkpoint: Mapping[str, Tensor],
+    layers: Mapping[str, nn.Module],
+    skipped: Container[str],
+    takes_plain_experts: bool,
 ) -> dict[str, dict[str, Tensor]]:
     """Gives each quantized layer all the tensors that lie under its name."""
     names_under, quantized = defaultdict(list), set()
@@ -108,16 +121,40 @@ def _quantized_layers(
                 "rename the tensor, or skip that name if you load it yourself"
             )
         quantized.add(owner)
-    return {owner: {name: checkpoint[name] for name in names_under[owner]} for owner in quantized}
+    stored = {owner: {name: checkpoint[name] for name in names} for owner, names in names_under.items() if owner}
+    for owner, tensors in stored.items():
+        if (
+            takes_plain_experts
+            and is_stacked_experts(layers[owner])
+            and not has_own_layout(layers[owner], owner, tensors)
+        ):
+            quantized.add(owner)
+    return {owner: stored[owner] for owner in quantized}
 
 
 def _replacement(
-    layer: nn.Linear, name: str, format: str | None, tensors: Mapping[str, Tensor] | None, gptq_format: str | None
-) -> Linear:
+    layer: nn.Module, name: str, format: str | None, tensors: Mapping[str, Tensor] | None, gptq_format: str | None
+) -> nn.Module | None:
     if layer._forward_pre_hooks or layer._forward_hooks or "forward" in vars(layer):
         raise ValueError("the layer has hooks, which would be lost; add them after the swap, or skip it")
-    if tensors is None:
-        return Linear.from_linear(layer, format or "")
+    if isinstance(layer, nn.Linear):
+        return (
+            Linear.from_linear(layer, format or "")
+            if tensors is None
+            else _load_linear(layer, name, format, tensors, gptq_format)
+        )
+    if tensors is not None:
+        return load_experts(layer, name, tensors, format, gptq_format)
+    try:
+        return quantize_experts(layer, format or "")
+    except NotImplementedError as reason:
+        warnings.warn(f"{name} stays as it is: {reason}", stacklevel=4)
+        return None
+
+
+def _load_linear(
+    layer: nn.Linear, name: str, format: str | None, tensors: Mapping[str, Tensor], gptq_format: str | None
+) -> Linear:
     device = None if layer.weight.is_meta else layer.weight.device
     loaded = Linear.from_checkpoint(
         tensors, name, format, dtype=layer.weight.dtype, device=device, gptq_format=gptq_format
