@@ -22,6 +22,10 @@ class Kind:
     zero_points: bool = False
 
     @property
+    def pow2_scales(self):
+        return "scale_fmt" in (self.config or {})
+
+    @property
     def producer(self):
         return self.config and self.config["quant_method"]
 
@@ -67,6 +71,7 @@ _NVFP4 = _floats(4, "tensor_group", group_size=16)
 KINDS = {
     "bf16": Kind(None, "none", "bf16"),
     "fp8-block": Kind(_fp8(weight_block_size=[128, 128]), "block", "fp8-block"),
+    "fp8-ue8m0": Kind(_fp8(weight_block_size=[128, 128], scale_fmt="ue8m0"), "block", "fp8-block"),
     "fp8-tensor": Kind(_fp8(), "tensor", "fp8-row:fp8-tensor"),
     "fp8-static": Kind(_fp8(activation_scheme="static"), "tensor", "fp8-tensor", static=True),
     "mxfp8": Kind(_fp8(quant_method="mxfp8", weight_block_size=[1, 32]), "mxfp8", "mxfp8"),
@@ -189,6 +194,7 @@ def quantize(kind, values):
     elif kind.weights.startswith("mx"):
         scales, stored = ideal.log2().ceil().exp2(), (ideal.log2().ceil() + 127).to(torch.uint8)
     else:
+        ideal = ideal.log2().ceil().exp2() if kind.pow2_scales else ideal
         stored = ideal.to(torch.bfloat16 if is_compressed else torch.float32)  # as these producers save them
         scales = stored.double()
         if kind.weights == "tensor":

@@ -79,6 +79,7 @@ static bsm_status make_quantizer(const bsm_weight *weight, const bsm_problem *pr
         .d_scales = product->a_scales,
         .rounding = rounding_of(product->a),
         .static_scale = weight->formats.static_scale,
+        .pow2_scales = weight->formats.pow2_scales,
         .unaligned_ab = bsm_bytes_of(BSM_BF16, product->k) % ALIGNMENT_BYTES != 0,
         .unaligned_d = bsm_bytes_of(a->element, product->k) % ALIGNMENT_BYTES != 0,
         .sm_limit = product->sm_limit,
@@ -212,6 +213,7 @@ static bool make_whole_layer(const bsm_weight pair[2], const bsm_deployment *dep
     set_activation(pair[1].fused_input, p);
     if (up->a != down->a || up->b != down->b || up->n != (p->gate ? 2 : 1) * down->k || up->k != down->n) return false;
     p->n = down->k, p->a_scales = BSM_ROW_MAJOR, p->constant_b = 1, p->rounding = rounding_of(p->a);
+    p->pow2_scales |= pair[0].formats.pow2_scales;
     if (layer->experts) {
         p->op = BSM_OP_MOE;
         p->top_k = (int32_t)layer->experts_per_token, p->weigh_input = pair[0].weighs_input;

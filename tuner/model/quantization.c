@@ -60,6 +60,7 @@ static bsm_status apply_scheme(const json_object *quantization, const char *fiel
     if (has_blocks && !is_128x128(block)) return REFUSE("there are no kernels for a weight_block_size but [128, 128]");
     bsm_formats formats = formats_of(chosen, plain);
     if (has_blocks) formats.a = formats.b = BSM_FORMAT_FP8_BLOCK;
+    formats.pow2_scales = has_blocks && is(quantization, "scale_fmt", "ue8m0");
     formats.static_scale |= is(quantization, "activation_scheme", "static");
     for (bsm_weight *weight = weights->all; weight < weights->all + weights->count; weight++)
         if (bsm_may_be_quantized(weight) && (!chosen->experts_only || weight->experts)) weight->formats = formats;

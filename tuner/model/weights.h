@@ -19,6 +19,7 @@ typedef struct {
 typedef struct {
     bsm_format a, b;   // 0 where it is not quantized
     bool static_scale; // the checkpoint holds the input's scale
+    bool pow2_scales;  // the input's are rounded up to powers of two
     bool zero_points;
     bool is_packed; // though the pair has other kernels too
     bool is_asked;  // by the user, in place of the checkpoint's

@@ -123,9 +123,13 @@ class Experts(nn.Module):
         weigh_input: A weight multiplies its expert's input, not its output.
         uncombined: Give [tokens, choices, hidden], with a weighted row for each choice.
         load: How the tokens spread over the experts, as in `gemm`. By default that is "random".
+
+    Attributes:
+        pow2_scales: As in Linear. The weights' block scales must be powers of two as well.
     """
 
     expert_map: Tensor | None
+    pow2_scales = False
 
     def __init__(
         self,
@@ -171,7 +175,8 @@ class Experts(nn.Module):
         if input.dim() != 2:
             check_shape("ids", ids, (*leading, *ids.shape[-1:]))
             input, ids, weights = (torch.atleast_2d(x).flatten(0, -2) for x in (input, ids, weights))
-        values = down.format, self._options, down.in_features if down._packing else None, *self._constants, 0
+        options = f"{self._options} pow2_scales=1" if self.pow2_scales else self._options
+        values = down.format, options, down.in_features if down._packing else None, *self._constants, 0
         out: Tensor = moe(
             input, ids, weights, self.expert_map, *self.gate_up.projection(), *down.projection(), *values, None
         )

@@ -60,6 +60,7 @@ class Layer:
     prologue: Prologue = Prologue()
     is_packed: bool = False
     has_zero_points: bool = False
+    pow2_scales: bool = False  # of the input
 
     @property
     def input_format(self) -> Format:
@@ -84,6 +85,7 @@ class Layer:
             "rounding": rounding_for(format.name) or "",
             "d_scales": self.scale_layout,
             "static_scale": int(self.has_input_scale),
+            "pow2_scales": int(self.pow2_scales),
             "unaligned_ab": int(self.k * self.input_dtype.itemsize % ALIGNMENT != 0),
             "unaligned_d": int(self.row_bytes % ALIGNMENT != 0),
             **self.prologue.options,

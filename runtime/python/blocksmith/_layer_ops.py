@@ -52,6 +52,7 @@ class LayerOptions:
     weigh_input: bool = False
     uncombined: bool = False
     load: str = ""
+    pow2_scales: bool = False
 
     @property
     def text(self) -> str:

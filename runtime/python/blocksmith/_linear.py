@@ -48,6 +48,8 @@ class Linear(QuantizedModule):
 
     Attributes:
         constant_weight: A promise that no running kernel writes the weight, which may then load early.
+        pow2_scales: Round the input's fp32 scales up to powers of two, as a config's `scale_fmt` of ue8m0 asks. Set it
+            before the first call.
     """
 
     weight: Tensor
@@ -55,6 +57,7 @@ class Linear(QuantizedModule):
     global_scale: Tensor | None
     input_scale: Tensor | None
     bias: Tensor | None
+    pow2_scales = False
 
     def __init__(
         self,
@@ -259,7 +262,7 @@ class Linear(QuantizedModule):
             bias = None if bias is None else bias.to(dtype)
         tensors = rows, weight, scales, bias, *rest
         layout = (packing.n, packing.has_zero_points) if packing else (None, False)
-        values = self.format, dtype, self.constant_weight, False, False, 0, *layout, None
+        values = self.format, dtype, self.constant_weight, False, False, 0, self.pow2_scales, *layout, None
         output: Tensor = linear_op(*tensors, *values)
         if is_eager and not is_cast and dtype == result_dtype and (shortcut := linear_op.shortcut(tensors, values)):
             _cache.keep_plan(self._shortcut_key(), shortcut)

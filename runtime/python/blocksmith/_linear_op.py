@@ -101,6 +101,7 @@ def _plan(
     batch_invariant: bool,
     prefers_column_scales: bool,
     max_rows: int,
+    pow2_scales: bool,
     packed_rows: int | None,
     has_zero_points: bool,
     _: None,
@@ -119,7 +120,7 @@ def _plan(
         return lambda input, weight, scales, *rest: linear.run(input, weight, row_major(scales), *rest)
     n, k, options = b.rows, b.columns, (constant_weight, batch_invariant, prefers_column_scales, b.is_aligned)
     layer = Layer(format, n, k, input.dtype, out_dtype, bias is not None, input_scale is not None, *options)
-    layer = replace(layer, is_packed=packed_rows is not None, has_zero_points=has_zero_points)
+    layer = replace(layer, is_packed=packed_rows is not None, has_zero_points=has_zero_points, pow2_scales=pow2_scales)
     by_doubling = ByDoubling(partial(_layer.load, layer, {"a": a}, weights, input.device))
     strides, index = (n, 1), input.device.index
 
@@ -148,7 +149,7 @@ linear: Op = Op(
     "linear",
     "Tensor input, Tensor weight, Tensor? scales, Tensor? bias, Tensor? global_scale, Tensor? input_scale, "
     "str format, ScalarType out_dtype, bool constant_weight, bool batch_invariant, bool prefers_column_scales, "
-    "SymInt max_rows, SymInt? packed_rows, bool has_zero_points",
+    "SymInt max_rows, bool pow2_scales, SymInt? packed_rows, bool has_zero_points",
     _plan,
     lambda input, weight, *rest: _new_output(input, weight, rest[-2], rest[5]),
     any_rows=1,
@@ -172,6 +173,7 @@ def _plan_fused(
     activation: str,
     batch_invariant: bool,
     max_rows: int,
+    pow2_scales: bool,
     packed_rows: int | None,
     has_zero_points: bool,
     *_: None,
@@ -198,7 +200,7 @@ def _plan_fused(
         inputs |= {"residual": added, "new_residual": View("new_residual", rows=2, columns=k, row_stride=k)}
     prologue = Prologue("" if norm_weight is None else "rms", residual is not None, activation)
     options = bias is not None, input_scale is not None, True, batch_invariant, True, b.is_aligned, prologue
-    layer = Layer(format, n, k, dtype, dtype, *options, packed_rows is not None, has_zero_points)
+    layer = Layer(format, n, k, dtype, dtype, *options, packed_rows is not None, has_zero_points, pow2_scales)
     by_doubling = ByDoubling(partial(_layer.load, layer, inputs, weights, input.device, epsilon=epsilon))
 
     def run(input: Tensor, residual: Tensor | None, norm_weight: Tensor | None, *rest: Any) -> list[Tensor]:
@@ -229,7 +231,7 @@ fused_linear: Op = Op(
     "fused_linear",
     "Tensor input, Tensor? residual, Tensor? norm_weight, Tensor weight, Tensor? scales, Tensor? bias, "
     "Tensor? global_scale, Tensor? input_scale, str format, float epsilon, str activation, bool batch_invariant, "
-    "SymInt max_rows, SymInt? packed_rows, bool has_zero_points",
+    "SymInt max_rows, bool pow2_scales, SymInt? packed_rows, bool has_zero_points",
     _plan_fused,
     _fake_fused,
     outputs=("out", "new_residual"),

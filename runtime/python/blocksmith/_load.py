@@ -5,13 +5,16 @@ from __future__ import annotations
 import json
 import os
 from collections import defaultdict
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from ._checkpoints import CACHE_SCALES
+from ._experts import Experts
+from ._linear import Linear
 from ._swap import matching, owner_of, parent_of, plan_swap
 
 _INDEX = "model.safetensors.index.json"
@@ -31,6 +34,8 @@ def load_checkpoint(
     checkpoint = _read_folder(Path(folder))
     skipped = matching(skip, {*map(parent_of, checkpoint), *dict(model.named_modules(remove_duplicate=False))})
     layers = plan_swap(model, format, checkpoint, skipped, _gptq_format_of(Path(folder)), takes_plain_experts=True)
+    if any(config.get("scale_fmt") == "ue8m0" for config in _quantization_configs(Path(folder))):
+        _round_input_scales(layers.values())
     others = {
         name: tensor
         for name, tensor in checkpoint.items()
@@ -46,13 +51,23 @@ def load_checkpoint(
     return list(layers)
 
 
-def _gptq_format_of(folder: Path) -> str | None:
+def _quantization_configs(folder: Path) -> Iterator[dict[str, Any]]:
     for file in folder / "config.json", folder / "quantize_config.json":
         config = json.loads(file.read_bytes()) if file.exists() else {}
-        config = config.get("quantization_config") or config
+        yield config.get("quantization_config") or config
+
+
+def _gptq_format_of(folder: Path) -> str | None:
+    for config in _quantization_configs(folder):
         if config.get("quant_method") == "gptq" or "desc_act" in config:
             return str(config.get("checkpoint_format", "gptq"))
     return None
+
+
+def _round_input_scales(layers: Iterable[nn.Module]) -> None:
+    for layer in layers:
+        if isinstance(layer, Linear | Experts):
+            layer.pow2_scales = getattr(layer, "down", layer).format == "fp8-block"
 
 
 def _read_folder(folder: Path) -> dict[str, Tensor]:

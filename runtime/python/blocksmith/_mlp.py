@@ -70,9 +70,9 @@ class MLP(nn.Module):
         self.gate_up, self.down = gate_up, down
         self.register_buffer("norm_weight", None if norm_weight is None else norm_weight.detach())
         norm = "" if norm_weight is None else "gemma" if gemma else "rms"
-        self._options = LayerOptions(
-            activation, gate or "", norm, has_zero_points.pop(), constant_weight, batch_invariant
-        ).text
+        flags = has_zero_points.pop(), constant_weight, batch_invariant
+        pow2_scales = getattr(down, "pow2_scales", False)
+        self._options = LayerOptions(activation, gate or "", norm, *flags, pow2_scales=pow2_scales).text
         self._constants = float(epsilon if norm else 0), *map(float, clamp or NO_CLAMP)
 
     @classmethod

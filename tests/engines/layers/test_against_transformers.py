@@ -151,3 +151,13 @@ def test_a_faulty_expert_is_named_and_changes_nothing(removed, added, message, t
     with pytest.raises((KeyError, ValueError), match=message):
         blocksmith.load_checkpoint(model, tmp_path)
     assert list(model.modules()) == before
+
+
+def test_a_scale_format_of_ue8m0_reaches_every_quantizer(tmp_path):
+    checkpoint = checkpoints.write_with_experts(tmp_path, KINDS["fp8-ue8m0"], experts=2, inner=128)
+    model = model_of(checkpoint)
+    blocksmith.load_checkpoint(model, tmp_path)
+    with blocksmith.record() as problems:
+        assert distance(model, dequantized_model_of(checkpoint)) < 0.1
+    assert {problem.split()[0] for problem in problems if "pow2_scales=1" in problem} == {"quantize", "moe"}
+    assert all("pow2_scales=1" in problem for problem in problems if not problem.startswith("scaled_mm"))

@@ -31,6 +31,7 @@ def input_values(x, kind, first_column=0):
         return x.double()
     left = first_column % 128 if format == "fp8-1x128" else 0
     options = {"fp8-tensor": {"scale": scalar(STATIC_INPUT_SCALE)}, "mxfp8": {"rounding": "rceil"}}.get(format, {})
+    options |= {"pow2_scales": kind.pow2_scales}
     data, scales, _ = blocksmith.quantize(torch.nn.functional.pad(x, (left, 0)), format, **options)
     return decode(data, scales, format)[:, left:]
 

@@ -39,12 +39,15 @@ class ExpertsCall:
     down: Stack
     batch_invariant: bool
     max_rows: int
+    pow2_scales: bool
 
     @property
     def options(self) -> str:
         mixture, has_zero_points = self.mixture, "zero_points" in self.up.packed
         flags = has_zero_points, True, self.batch_invariant
-        return LayerOptions(mixture.activation, mixture.gate, "", *flags, weigh_input=mixture.weighs_input).text
+        return LayerOptions(
+            mixture.activation, mixture.gate, "", *flags, weigh_input=mixture.weighs_input, pow2_scales=self.pow2_scales
+        ).text
 
     def problems(self) -> list[Problem]:
         mixture, up = self.mixture, self.up

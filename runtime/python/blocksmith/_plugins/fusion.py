@@ -51,9 +51,8 @@ class WholeMLP(NamedTuple):
             return None
         if down.input_format.name == "fp8-row":
             return None
-        return WholeMLP(
-            LayerOptions("silu", "halves", "rms", down.has_zero_points, True, down.batch_invariant).text, down.k
-        )
+        flags = down.has_zero_points, True, down.batch_invariant
+        return WholeMLP(LayerOptions("silu", "halves", "rms", *flags, pow2_scales=down.pow2_scales).text, down.k)
 
     def problem(self, down: Layer, m: int) -> Problem:
         more = {"bias": "vector" * down.has_bias, "b_layout": "packed" * down.is_packed}

@@ -75,7 +75,7 @@ def _plan_few_rows(*_: Any) -> Run:
         if input.size(0) > max_rows:
             return nn.functional.linear(input, weight, bias)  # as the engine would
         format = FLOAT_NAMES[weight.dtype]
-        options = format, input.dtype, True, False, False, 0, None, False
+        options = format, input.dtype, True, False, False, 0, False, None, False
         return linear_op.run(input, weight, None, bias, None, None, *options, None)
 
     return run
@@ -101,11 +101,12 @@ def linear(
     format: str,
     batch_invariant: bool,
     max_rows: int,
+    pow2_scales: bool,
     packed_rows: int | None,
     has_zero_points: bool,
 ) -> Tensor:
     if _leaves_many_rows(format, batch_invariant):
         return cast(Tensor, _linear_for_few_rows(input, weight, bias, max_rows, None))
     tensors = input, weight, scales, bias, global_scale, input_scale
-    options = format, input.dtype, True, batch_invariant, True, max_rows, packed_rows, has_zero_points
+    options = format, input.dtype, True, batch_invariant, True, max_rows, pow2_scales, packed_rows, has_zero_points
     return cast(Tensor, linear_op(*tensors, *options, None))

@@ -26,6 +26,7 @@ class Call:
     max_rows: int
     rows: int
     tensors: tuple[str | None, ...]  # the names of the op's weight, scales, global scale and input scale
+    pow2_scales: bool
 
     @staticmethod
     def tensors_of(layout: Layout) -> tuple[str | None, ...]:
@@ -34,10 +35,10 @@ class Call:
         return packing.NAME, None if layout.packed_parts[1] else layout.scales, layout.global_scale, layout.input_scale
 
     @property
-    def options(self) -> tuple[bool, int, int | None, bool]:
+    def options(self) -> tuple[bool, int, bool, int | None, bool]:
         """The last arguments of both ops."""
         packed_rows = self.rows if self.layout.is_packed else None
-        return self.batch_invariant, self.max_rows, packed_rows, self.layout.zero_points is not None
+        return self.batch_invariant, self.max_rows, self.pow2_scales, packed_rows, self.layout.zero_points is not None
 
 
 class Method:

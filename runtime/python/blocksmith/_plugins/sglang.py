@@ -97,12 +97,14 @@ class _Takeover(Takeover):
     unquantized_methods = unquant.UnquantizedLinearMethod, unquant.UnquantizedEmbeddingMethod
     experts_method = _ExpertsMethod
 
-    def __init__(self, force: bool) -> None:
+    def __init__(self, force: bool, model_config: Any) -> None:
         schedule = get_schedule()
         chunk = schedule.chunked_prefill_size or -1
         max_rows = chunk if chunk > 0 else schedule.max_prefill_tokens
         batch_invariant = bool(get_exec().deterministic.enable_deterministic_inference)
-        super().__init__(max_rows=max_rows, batch_invariant=batch_invariant, force=force)
+        super().__init__(
+            max_rows=max_rows, batch_invariant=batch_invariant, force=force, hf_config=model_config.hf_config
+        )
         self._has_lora = bool(get_server_args().enable_lora)  # which reads a layer's input too
 
     def finish(self, model: nn.Module) -> None:
@@ -192,7 +194,7 @@ def _load_model(force: bool, original: Callable[..., nn.Module], loader: Any, *a
         if type(loader) not in _CHECKPOINT_LOADERS:
             raise Unservable(f"{type(loader).__name__} may load weights that were repacked for other kernels")
         _mark_compile_cache()
-        takeover = _Takeover(force)
+        takeover = _Takeover(force, kwargs["model_config"])
         hooks = [takeover.hook(method) for method in _METHODS]
         hooks.append(Hook(FusedMoE, "__init__", takeover.build_experts))
         # SGLang's own kernels for MXFP8, and for the NVFP4 of compressed-tensors, need Blackwell.

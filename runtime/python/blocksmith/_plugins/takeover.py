@@ -42,6 +42,7 @@ class Takeover(ABC):
 
     Args:
         max_rows: The most tokens in one of the engine's batches.
+        hf_config: The model's config, as transformers reads it.
     """
 
     log: ClassVar[logging.Logger]
@@ -50,9 +51,10 @@ class Takeover(ABC):
     unquantized_methods: ClassVar[tuple[type, ...]]
     experts_method: ClassVar[type[ExpertsMethod]]
 
-    def __init__(self, *, max_rows: int, batch_invariant: bool, force: bool) -> None:
+    def __init__(self, *, max_rows: int, batch_invariant: bool, force: bool, hf_config: object) -> None:
         self.max_rows, self.batch_invariant, self.force = max_rows, batch_invariant, force
         self.has_wider_head = False
+        self._is_ue8m0 = (getattr(hf_config, "quantization_config", None) or {}).get("scale_fmt") == "ue8m0"
         self._refusals: dict[nn.Module, str] = {}
         self._untuned: set[nn.Module] = set()
         self._loaded: dict[nn.Module, Layer] = {}
@@ -104,7 +106,7 @@ class Takeover(ABC):
             if isinstance(method := layer.quant_method, Method):
                 taken += 1
                 _fingerprint.update(f"{name} {replace(method.call.layout, replacements={})}".encode())
-                _fingerprint.update(f"{method.call.batch_invariant} {method.call.max_rows}".encode())
+                _fingerprint.update(f"{method.call.options}".encode())
             elif isinstance(method, ExpertsMethod):
                 taken += 1
             else:
@@ -147,13 +149,17 @@ class Takeover(ABC):
         if not self.is_linear(layer) and self.has_wider_head:
             raise Unservable("the head has a type of its own")
 
+    def _has_pow2_scales(self, format: str) -> bool:
+        return self._is_ue8m0 and format in ("fp8-block", "fp8-1x128")
+
     def _load_kernels(self, layer: nn.Module, layout: Layout, n: int, k: int, dtype: torch.dtype) -> Call:
         device = getattr(layer, layout.weight).device
         if not self.force:
             kernels.check_card(device)
         batch_limit = self.max_rows if self.is_linear(layer) else min(self.max_rows, kernels.HEAD_ROWS_MAX)
         max_rows = kernels.rows_to_load(layout.format, batch_limit, self.batch_invariant)
-        call = Call(layout, self.adds_bias(layer), self.batch_invariant, max_rows, n, Call.tensors_of(layout))
+        tensors, pow2_scales = Call.tensors_of(layout), self._has_pow2_scales(layout.format)
+        call = Call(layout, self.adds_bias(layer), self.batch_invariant, max_rows, n, tensors, pow2_scales)
         self._loaded[layer] = Layer(
             *(layout.format, n, k, dtype, dtype, call.has_bias),
             has_input_scale=layout.input_scale is not None,
@@ -162,6 +168,7 @@ class Takeover(ABC):
             prefers_column_scales=True,
             is_packed=layout.is_packed,
             has_zero_points=layout.zero_points is not None,
+            pow2_scales=pow2_scales,
         )
         if not kernels.load(self._loaded[layer], max_rows, device):
             self._untuned.add(layer)
@@ -228,7 +235,9 @@ class Takeover(ABC):
             method, mixture = layer.quant_method, self.mixture_of(layer)
             stacks = read_stacks(layer, mixture.hidden, bool(mixture.gate), mixture.dtype, _scheme_of(method, layer))
             max_rows = _cache.range_of(min(self.max_rows, kernels.ROWS_MAX))[1]
-            call = ExpertsCall(mixture, *stacks, self.batch_invariant, max_rows)
+            call = ExpertsCall(
+                mixture, *stacks, self.batch_invariant, max_rows, self._has_pow2_scales(stacks[0].format)
+            )
             device = getattr(layer, call.up.names["weight"]).device
             if not self.force:
                 kernels.check_card(device)

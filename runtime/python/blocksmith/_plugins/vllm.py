@@ -113,7 +113,12 @@ class _Takeover(Takeover):
 
     def __init__(self, config: Any, model_config: Any, force: bool) -> None:
         max_rows = config.scheduler_config.max_num_batched_tokens
-        super().__init__(max_rows=max_rows, batch_invariant=bool(envs.VLLM_BATCH_INVARIANT), force=force)
+        super().__init__(
+            max_rows=max_rows,
+            batch_invariant=bool(envs.VLLM_BATCH_INVARIANT),
+            force=force,
+            hf_config=model_config.hf_config,
+        )
         self._has_lora = config.lora_config is not None  # which reads a layer's input too
         self.has_wider_head = model_config.head_dtype not in (None, model_config.dtype)
 
