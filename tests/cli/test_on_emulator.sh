@@ -160,4 +160,15 @@ test_a_quantizer_is_tuned_and_cached_like_a_gemm() {
     has err 'torchao, torchao_cuda'
 }
 
+test_a_layer_is_tuned_as_its_parts() {
+    echo 'return { level(0)[1] }' >best.lua
+    expect 0 tune --op moe --dtype fp8-block --groups 4 --experts 8 --top-k 2 --shape 3x128x128 \
+        --problem "route bf16 3x0x8 top_k=2" --space best.lua --cache c.db --format csv
+    # Half of the six choices are expected on this rank.
+    equal "$(tail -n +2 out | cut -d' ' -f1,3 | xargs)" \
+        "quantize 3x0x128 grouped_offsets 3x256x128 grouped_offsets 3x128x128 combine 3x0x128 route 3x0x8"
+    expect 0 cache cover --op moe --dtype fp8-block --groups 4 --experts 8 --top-k 2 --shape 3x128x128 \
+        --measured --cache c.db
+}
+
 run_cases
