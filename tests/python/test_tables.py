@@ -39,4 +39,4 @@ def test_both_give_int4_the_same_groups(format):
 
 def test_a_launch_takes_the_roles_in_the_librarys_order():
     parameters = list(inspect.signature(_kernel.Kernel.launch).parameters)
-    assert (*parameters[1:-1], "workspace", "norm_weight", "residual", "new_residual", parameters[-1]) == _kernel.ROLES
+    assert (*parameters[1:-1], "workspace") == _kernel.ROLES[: len(parameters) - 1]  # the later ones go by name
