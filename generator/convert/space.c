@@ -112,10 +112,9 @@ static double instructions_of(const bsm_kernel *kernel) {
     const double prologue = p->gate ? 9 : p->norm ? 8 + 3 * p->residual : 0; // for each element
     const double per_vector = 20 + (scales_each_vector ? 50 + 2 * log2((double)format->block_k / vector) : 0);
     const double per_tile = 40 + (p->op == BSM_OP_QUANTIZE && !scales_each_vector ? 45 : 0);
-    const double choices = bsm_choices_per_token(p), others = fmin((double)p->m * choices, BSM_UNSORTED_CHOICES_MAX);
-    const double dispatch =
-        choices *
-        (20 + (p->m * bsm_choices_per_token(p) > BSM_UNSORTED_CHOICES_MAX ? 0 : 3 * others / kernel->threads));
+    const double choices = bsm_choices_per_token(p), all_choices = (double)p->m * choices;
+    const double ranking = all_choices > BSM_UNSORTED_CHOICES_MAX ? 0 : 3 * all_choices / kernel->threads;
+    const double dispatch = choices * (20 + ranking);
     return per_tile + dispatch +
            (double)tile[0] * tile[1] / kernel->threads * (per_element + prologue + per_vector / vector);
 }

@@ -31,9 +31,8 @@ int bsm_streaming_part_rows(const bsm_kernel *kernel) {
     return BSM_MIN(kernel->problem.gate == BSM_GATE_HALVES ? rows / 2 : rows, BSM_STRIP_ROWS);
 }
 
-static int sums_pitch(const bsm_kernel *kernel) {
-    return bsm_streaming_part_rows(kernel) + 4;
-} // which puts a warp's stores in different banks
+// The padding puts a warp's stores in different banks.
+static int sums_pitch(const bsm_kernel *kernel) { return bsm_streaming_part_rows(kernel) + 4; }
 
 static int warp_bytes(const bsm_kernel *kernel) {
     const int *tile = kernel->config.values[STREAMING_TILE];

@@ -55,6 +55,11 @@ class Problem:
         return " ".join([self.op, self.dtype, f"{m}x{self.n}x{self.k}", *options])
 
 
+def load_options(load: str | None) -> dict[str, Any]:
+    """An expected load is either a name, or proportions such as "60/4/1/0"."""
+    return {"load": load, "histogram": ""} if load and load.isalpha() else {"load": "", "histogram": load or ""}
+
+
 def _is_default(name: str, value: str | int) -> bool:
     return not value or (value == "row" and name.endswith(("_layout", "_scales")))
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from . import _cuda
+from ._cache import load_options
 from ._formats import dtype_name, operand_formats
 from ._kernel import NO_CLAMP, Clamp, Product, check_factors
 from ._op import Op, Run
@@ -216,8 +217,7 @@ def _product_of(
         fast_accum=int(fast_accum),
         batch_invariant=int(batch_invariant),
         activation=activation or "",
-        load=load if load and load.isalpha() else "",
-        histogram=load if load and not load.isalpha() else "",
+        **load_options(load),
         **more_options,
     )
     return product, 6 if indices is not None else 7 if counts is not None else 8

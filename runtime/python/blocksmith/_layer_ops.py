@@ -10,11 +10,11 @@ import torch
 from torch import Tensor
 
 from . import _cuda
-from ._cache import Problem
+from ._cache import Problem, load_options
 from ._formats import FLOAT_NAMES, HALF_TYPES, WHOLE, dtype_name, operand_formats
 from ._kernel import NO_CLAMP, Clamp, Kernel, renamed
 from ._layer import Launches, Views, rounding_for
-from ._linear_op import ByDoubling, any_rows, needs_copy, row_major
+from ._linear_op import ByDoubling, any_rows, needs_copy, norm_views, row_major, rows_from, run_behind_norm
 from ._op import Op, Run
 from ._scaled import bias_view, check_microscaled, global_scale_view, weight_scales_view, weight_view
 from ._views import View, check_dimensions, check_dtype, check_shape, vectors, wrong_strides
@@ -56,9 +56,7 @@ class LayerOptions:
 
     @property
     def text(self) -> str:
-        options = {**vars(self), "histogram" if self.load[:1].isdigit() else "load": self.load}
-        if "histogram" in options:
-            del options["load"]
+        options = vars(self) | load_options(self.load)
         return " ".join(f"{name}={1 if value is True else value}" for name, value in options.items() if value)
 
 
@@ -183,10 +181,6 @@ def _with_whole_factor(*tensors: Any) -> tuple[Any, ...]:
     return *others, input_scale if factor is None else factor * input_scale, input_scale
 
 
-def _from_row(first: int, *tensors: Any) -> Any:
-    return tensors if first == 0 else [None if x is None else x[first:] for x in tensors]
-
-
 # ---- mlp
 
 
@@ -196,39 +190,19 @@ def _plan_mlp(input: Tensor, residual: Tensor | None, norm_weight: Tensor | None
         raise ValueError("an MLP takes no out")
     a = any_rows("input", input)
     layer = _Layer(input, tuple(weights), format, options, packed_inner, 2)
-    k, dtype, index = layer.k, input.dtype, input.device.index
-    views: Views = {"a": a, "d": View("out", rows=2, columns=k, row_stride=k)}
     if needs_copy(a):
         return lambda input, *rest: mlp.run(row_major(input), *rest)
-    if norm_weight is not None:
-        check_dtype("norm_weight", norm_weight, dtype)
-        views["norm_weight"] = vectors("norm_weight", norm_weight, None, k)
-    if residual is not None:
-        check_dtype("residual", residual, dtype)
-        if needs_copy(added := any_rows("residual", residual)):
-            return lambda input, residual, *rest: mlp.run(input, row_major(residual), *rest)
-        views |= {"residual": added, "new_residual": View("new_residual", rows=2, columns=k, row_stride=k)}
+    k = layer.k
+    views: Views = {"a": a, "d": View("out", rows=2, columns=k, row_stride=k)}
+    views |= norm_views(norm_weight, residual, k, input.dtype)
+    if residual is not None and needs_copy(views["residual"]):
+        return lambda input, residual, *rest: mlp.run(input, row_major(residual), *rest)
     names = "out", "input", "residual", "new_residual", "norm_weight"
     launch = layer.launches(
         names, views, {"residual": int(residual is not None)}, epsilon=epsilon, clamp=Clamp(limit, alpha, beta)
     )
-
-    def run(input: Tensor, residual: Tensor | None, norm_weight: Tensor | None, *rest: Any) -> list[Tensor]:
-        if _cuda.current_device() != index:
-            with torch.cuda.device(index):
-                return run(input, residual, norm_weight, *rest)
-        m, new_residual = input.shape[0], None
-        out = _cuda.empty_here((m, k), (k, 1), dtype)
-        if residual is not None:
-            check_shape("residual", residual, (m, k))
-            new_residual = _cuda.empty_here((m, k), (k, 1), dtype)
-        for first in range(0, m, piece := max_rows or m or 1):
-            launch(
-                min(m - first, piece), *_from_row(first, out, input, residual, new_residual), norm_weight, *rest[:10]
-            )
-        return [out] if new_residual is None else [out, new_residual]
-
-    return run
+    tensors = len(names) + len(weights)
+    return run_behind_norm(lambda m, *arguments: launch(m, *arguments[:tensors]), input, k, k, max_rows)
 
 
 mlp: Op = Op(
@@ -290,7 +264,7 @@ def _plan_moe(input: Tensor, ids: Tensor, expert_weights: Tensor, expert_map: Te
         check_shape("weights", weights, (m, top_k))
         out = _cuda.empty_here((m, *row_shape), strides, dtype)
         for first in range(0, m, piece := max_rows or m or 1):
-            launch(min(m - first, piece), *_from_row(first, out, input, ids, weights), expert_map, *rest[:10])
+            launch(min(m - first, piece), *rows_from(first, out, input, ids, weights), expert_map, *rest[:10])
         return out
 
     return run

@@ -54,6 +54,46 @@ def row_major(matrix: Tensor) -> Tensor:
     return matrix.new_empty(matrix.shape).copy_(matrix)
 
 
+def rows_from(first: int, *tensors: Tensor | None) -> Any:
+    return tensors if first == 0 else [None if x is None else x[first:] for x in tensors]
+
+
+def norm_views(norm_weight: Tensor | None, residual: Tensor | None, k: int, dtype: torch.dtype) -> Views:
+    """By their roles. The caller must copy a residual whose view needs_copy."""
+    views: Views = {}
+    if norm_weight is not None:
+        check_dtype("norm_weight", norm_weight, dtype)
+        views["norm_weight"] = vectors("norm_weight", norm_weight, None, k)
+    if residual is not None:
+        check_dtype("residual", residual, dtype)
+        views["residual"] = any_rows("residual", residual)
+        views["new_residual"] = View("new_residual", rows=2, columns=k, row_stride=k)
+    return views
+
+
+def run_behind_norm(launch: Callable[..., object], like: Tensor, n: int, k: int, max_rows: int) -> Run:
+    """For an op that begins with an input, a residual and a norm's weight, and gives its output and the new residual.
+
+    `launch` takes a piece's M, its rows of the output, the input and both residuals, and then the op's other arguments.
+    """
+    dtype, index = like.dtype, like.device.index
+
+    def run(input: Tensor, residual: Tensor | None, *rest: Any) -> list[Tensor]:
+        if _cuda.current_device() != index:
+            with torch.cuda.device(index):
+                return run(input, residual, *rest)
+        m, new_residual = input.shape[0], None
+        out = _cuda.empty_here((m, n), (n, 1), dtype)
+        if residual is not None:
+            check_shape("residual", residual, (m, k))
+            new_residual = _cuda.empty_here((m, k), (k, 1), dtype)
+        for first in range(0, m, piece := max_rows or m or 1):
+            launch(min(m - first, piece), *rows_from(first, out, input, residual, new_residual), *rest)
+        return [out] if new_residual is None else [out, new_residual]
+
+    return run
+
+
 def _check_weights(
     weight: Tensor,
     weight_scales: Tensor | None,
@@ -178,7 +218,7 @@ def _plan_fused(
     has_zero_points: bool,
     *_: None,
 ) -> Run:
-    dtype, index = input.dtype, input.device.index
+    dtype = input.dtype
     check_dtype("input", input, torch.bfloat16, torch.float16)
     a = any_rows("input", input)
     packing = a.columns // (2 if activation else 1), packed_rows, has_zero_points
@@ -189,37 +229,21 @@ def _plan_fused(
     if needs_copy(a):
         return lambda input, *rest: fused_linear.run(row_major(input), *rest)
     n, k = b.rows, b.columns
-    inputs: Views = {"a": a}
-    if norm_weight is not None:
-        check_dtype("norm_weight", norm_weight, dtype)
-        inputs["norm_weight"] = vectors("norm_weight", norm_weight, None, k)
-    if residual is not None:
-        check_dtype("residual", residual, dtype)
-        if needs_copy(added := any_rows("residual", residual)):
-            return lambda input, residual, *rest: fused_linear.run(input, row_major(residual), *rest)
-        inputs |= {"residual": added, "new_residual": View("new_residual", rows=2, columns=k, row_stride=k)}
+    inputs: Views = {"a": a, **norm_views(norm_weight, residual, k, dtype)}
+    if residual is not None and needs_copy(inputs["residual"]):
+        return lambda input, residual, *rest: fused_linear.run(input, row_major(residual), *rest)
     prologue = Prologue("" if norm_weight is None else "rms", residual is not None, activation)
     options = bias is not None, input_scale is not None, True, batch_invariant, True, b.is_aligned, prologue
     layer = Layer(format, n, k, dtype, dtype, *options, packed_rows is not None, has_zero_points, pow2_scales)
     by_doubling = ByDoubling(partial(_layer.load, layer, inputs, weights, input.device, epsilon=epsilon))
 
-    def run(input: Tensor, residual: Tensor | None, norm_weight: Tensor | None, *rest: Any) -> list[Tensor]:
-        if _cuda.current_device() != index:
-            with torch.cuda.device(index):
-                return run(input, residual, norm_weight, *rest)
-        m, new_residual = input.shape[0], None
-        out = _cuda.empty_here((m, n), (n, 1), dtype)
-        if residual is not None:
-            check_shape("residual", residual, (m, k))
-            new_residual = _cuda.empty_here((m, k), (k, 1), dtype)
-        for first in range(0, m, max_rows):
-            rows = min(m - first, max_rows)
-            piece = [x if x is None or first == 0 else x[first:] for x in (out, input, residual, new_residual)]
-            launches = by_doubling.get((rows - 1).bit_length()) or by_doubling.load(rows)
-            launches(rows, *piece[:2], *rest[:5], norm_weight, *piece[2:])
-        return [out] if new_residual is None else [out, new_residual]
+    def launch(
+        m: int, out: Tensor, input: Tensor, residual: Any, new_residual: Any, norm_weight: Any, *rest: Any
+    ) -> None:
+        launches = by_doubling.get((m - 1).bit_length()) or by_doubling.load(m)
+        launches(m, out, input, *rest[:5], norm_weight, residual, new_residual)
 
-    return run
+    return run_behind_norm(launch, input, n, k, max_rows)
 
 
 def _fake_fused(input: Tensor, residual: Tensor | None, _: Any, weight: Tensor, *rest: Any) -> list[Tensor]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor, nn
@@ -41,7 +42,7 @@ class ExpertsCall:
     max_rows: int
     pow2_scales: bool
 
-    @property
+    @cached_property
     def options(self) -> str:
         mixture, has_zero_points = self.mixture, "zero_points" in self.up.packed
         flags = has_zero_points, True, self.batch_invariant
