@@ -66,6 +66,7 @@ tuner_sources = files(
   'report/page.c',
   'report/plot.c',
   'report/standings.c',
+  'report/steps.c',
 )
 
 model_scripts = custom_target(

@@ -37,17 +37,22 @@ def race(contenders: Mapping[str, Sequence[Call]], timing: str = "back-to-back")
 
 
 def _median_times(contenders: Mapping[str, Sequence[Call]]) -> dict[str, float]:
-    graphs = [(name, capture(calls)) for name, calls in contenders.items()]
+    return race_graphs({name: (capture(calls), len(calls)) for name, calls in contenders.items()})
+
+
+def race_graphs(contenders: Mapping[str, tuple[torch.cuda.CUDAGraph, int]]) -> dict[str, float]:
+    """Each comes with the number of calls in it."""
+    graphs = [*contenders.items()]
     times: dict[str, list[float]] = {name: [] for name in contenders}
     chance = random.Random(0)
     for _ in range(ROUNDS):
         chance.shuffle(graphs)
-        for name, graph in graphs:
+        for name, (graph, calls) in graphs:
             start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
             graph.replay()
             start.record()
             graph.replay()
             end.record()
             end.synchronize()
-            times[name].append(1e3 * start.elapsed_time(end) / len(contenders[name]))
+            times[name].append(1e3 * start.elapsed_time(end) / calls)
     return {name: statistics.median(samples) for name, samples in times.items()}

@@ -196,7 +196,8 @@ static bsm_status resolve_portable(bsm_kernel *kernel, const bsm_device *device)
 #define PORTABLE_FAMILY(function, op)                                                                                  \
     CONVERT_FAMILY(function, op), .name = "portable_" function,                                                        \
                                   .summary = "sm90_" function " for any card from sm_80 on",                           \
-                                  .enumerate = bsm_portable_convert_enumerate, .resolve = resolve_portable
+                                  .is_for = bsm_needs_portable_families, .enumerate = bsm_portable_convert_enumerate,  \
+                                  .resolve = resolve_portable
 
 const bsm_family bsm_sm90_quantize = {
     SM90_FAMILY("quantize", BSM_OP_QUANTIZE),

@@ -80,7 +80,8 @@ void bsm_sm90_convert_enumerate(bsm_enumeration *enumeration, const bsm_problem 
     static const bsm_family *const families[BSM_OP_END] = {[BSM_OP_QUANTIZE] = &bsm_sm90_quantize,
                                                            [BSM_OP_DEQUANTIZE] = &bsm_sm90_dequantize,
                                                            [BSM_OP_CONVERT_SCALES] = &bsm_sm90_convert_scales};
-    if (bsm_has_own_families(device)) enumerate(enumeration, problem, families);
+    (void)device;
+    enumerate(enumeration, problem, families);
 }
 
 void bsm_portable_convert_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem,
@@ -88,7 +89,8 @@ void bsm_portable_convert_enumerate(bsm_enumeration *enumeration, const bsm_prob
     static const bsm_family *const families[BSM_OP_END] = {[BSM_OP_QUANTIZE] = &bsm_portable_quantize,
                                                            [BSM_OP_DEQUANTIZE] = &bsm_portable_dequantize,
                                                            [BSM_OP_CONVERT_SCALES] = &bsm_portable_convert_scales};
-    if (!bsm_has_own_families(device)) enumerate(enumeration, problem, families);
+    (void)device;
+    enumerate(enumeration, problem, families);
 }
 
 bool bsm_convert_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {

@@ -222,6 +222,12 @@ static bsm_status resolve_sm120(bsm_kernel *kernel, const bsm_device *device) {
     return resolve(kernel, device);
 }
 
+static bool has_tcgen05(const bsm_device *device) { return bsm_block_scaled_mma_of(device) == BSM_TCGEN05; }
+
+static bool has_block_scaled_mma_sync(const bsm_device *device) {
+    return bsm_block_scaled_mma_of(device) == BSM_BLOCK_SCALED_MMA_SYNC;
+}
+
 #define PORTABLE_FAMILY                                                                                                \
     .function_name = "blocksmith_gemm", .is_pointless = bsm_portable_is_pointless,                                     \
     .estimate_us = bsm_portable_estimate_us, .write_prelude = bsm_portable_write_prelude, .plan = bsm_portable_plan
@@ -229,6 +235,7 @@ static bsm_status resolve_sm120(bsm_kernel *kernel, const bsm_device *device) {
 const bsm_family bsm_portable = {
     .name = "portable",
     .summary = "cp.async and mma.sync, for any card from sm_80 on; what its MMAs lack is decoded to 16 bits",
+    .is_for = bsm_needs_portable_families,
     .params = portable_params,
     .enumerate = bsm_portable_enumerate,
     .resolve = resolve_portable,
@@ -239,6 +246,7 @@ const bsm_family bsm_sm100_block_scaled = {
     .name = "sm100_block_scaled",
     .summary = "tcgen05 and tensor memory, for MX, NVFP4 and block scales that are powers of two",
     .is_unproven = true,
+    .is_for = has_tcgen05,
     .params = sm100_params,
     .enumerate = bsm_sm100_enumerate,
     .resolve = resolve_sm100,
@@ -249,6 +257,7 @@ const bsm_family bsm_sm120_block_scaled = {
     .name = "sm120_block_scaled",
     .summary = "the portable kernel with sm_120a's own MMA for MX and NVFP4",
     .is_unproven = true,
+    .is_for = has_block_scaled_mma_sync,
     .params = sm120_params,
     .enumerate = bsm_sm120_enumerate,
     .resolve = resolve_sm120,

@@ -41,18 +41,18 @@ static void enumerate(bsm_enumeration *e, const bsm_family *family) {
 }
 
 void bsm_portable_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    (void)problem;
-    if (!bsm_has_own_families(device)) enumerate(enumeration, &bsm_portable);
+    (void)problem, (void)device;
+    enumerate(enumeration, &bsm_portable);
 }
 
 void bsm_sm100_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    (void)problem;
-    if (bsm_block_scaled_mma_of(device) == BSM_TCGEN05) enumerate(enumeration, &bsm_sm100_block_scaled);
+    (void)problem, (void)device;
+    enumerate(enumeration, &bsm_sm100_block_scaled);
 }
 
 void bsm_sm120_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    if (bsm_block_scaled_mma_of(device) == BSM_BLOCK_SCALED_MMA_SYNC && bsm_is_microscaled(problem->a))
-        enumerate(enumeration, &bsm_sm120_block_scaled);
+    (void)device;
+    if (bsm_is_microscaled(problem->a)) enumerate(enumeration, &bsm_sm120_block_scaled);
 }
 
 bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {

@@ -44,6 +44,10 @@ bsm_status bsm_family_find(const char *name, const bsm_family **family) {
     return BSM_OK;
 }
 
+bool bsm_family_is_for(const bsm_family *family, const bsm_device *device) {
+    return (!family->arch || strcmp(family->arch, device->arch) == 0) && (!family->is_for || family->is_for(device));
+}
+
 bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem) {
     return family->conversion == (bsm_is_conversion(problem) ? problem->op : 0);
 }

@@ -53,7 +53,8 @@ typedef struct bsm_enumeration bsm_enumeration;
 struct bsm_family {
     const char *name;
     const char *summary;
-    const char *arch; // the one target that it runs on, or NULL if `resolve` decides
+    const char *arch;                         // the one target that it runs on, or NULL if `resolve` decides
+    bool (*is_for)(const bsm_device *device); // whether it is in this card's levels; NULL means wherever it runs
     // It has never run on the hardware that it is for, so it serves only where the tuner has seen it give right
     // results.
     bool is_unproven;
@@ -84,6 +85,7 @@ extern const int bsm_family_count;
 
 bsm_status bsm_family_find(const char *name, const bsm_family **family);
 
+bool bsm_family_is_for(const bsm_family *family, const bsm_device *device);
 bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem); // judged by the op alone
 
 // For a family's `resolve`.

@@ -20,3 +20,4 @@ void bsm_write_isa(int isa, bsm_buffer *source) {
 }
 
 bool bsm_has_own_families(const bsm_device *device) { return bsm_capability_of(device) == 90; }
+bool bsm_needs_portable_families(const bsm_device *device) { return !bsm_has_own_families(device); }

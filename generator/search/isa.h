@@ -24,5 +24,6 @@ void bsm_write_isa(int isa, bsm_buffer *source);
 
 // Whether the device has faster families for every problem, so that its levels hold no portable one.
 bool bsm_has_own_families(const bsm_device *device);
+bool bsm_needs_portable_families(const bsm_device *device);
 
 #endif

@@ -88,7 +88,8 @@ bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bs
 static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
     bsm_enumeration enumeration = {problem, device, level, space, BSM_OK};
     for (int i = 0; i < bsm_family_count; i++)
-        if (bsm_family_computes(bsm_families[i], problem)) bsm_families[i]->enumerate(&enumeration, problem, device);
+        if (bsm_family_computes(bsm_families[i], problem) && bsm_family_is_for(bsm_families[i], device))
+            bsm_families[i]->enumerate(&enumeration, problem, device);
     bsm_space_rank(space);
     return enumeration.status;
 }

@@ -129,6 +129,23 @@ test_the_report_shows_times_and_keeps_text_as_text() {
     lacks report.html '<script|<b>|src=|href=|nan|inf\b'
 }
 
+# shellcheck disable=SC2016 # awk's fields
+test_the_report_shows_where_a_step_goes() {
+    echo '{"model_type": "llama", "hidden_size": 64, "intermediate_size": 128, "num_hidden_layers": 2,
+        "num_attention_heads": 2, "num_key_value_heads": 1, "vocab_size": 192}' >config.json
+    BSM_EMULATOR_EARLY_READS=1 expect 0 tune --model config.json --tokens 8 "${one[@]}" --cache old.db
+    edit_cache old.db tuned.db 'if ($5) $7 = 100'
+    expect 0 report --model config.json --tokens 8,16 --cache tuned.db
+    has out '<th>tokens<th>8$' # nothing was timed for 16
+    has out '<th>step \(ms\)<th>0.900$'
+    has out '<th>o_proj <small>× 2</small><td[^>]*>22.2%$'
+    has out '<th>lm_head <small>× 1</small><td[^>]*>11.1%$'
+    expect 0 report --model config.json --tp 2 --cache tuned.db
+    has out 'At no batch size'
+    refused 'takes no problems but one --model' report "${layer[@]}" --cache tuned.db
+    refused 'apply only to --model' report --tp 2 --cache tuned.db
+}
+
 test_a_slip_neither_makes_nor_harms_a_cache() {
     echo "my notes" >notes.txt
     expect 1 cache merge notes.txt

@@ -163,6 +163,11 @@ test_modules_are_named_by_whole_words_or_patterns() {
     has layers '^down_proj 69 scaled_mm'
     has layers '^down_proj 11 mm'
 
+    quantized llama-3-70b '"quant_method": "fp8", "modules_to_not_convert": ["model\\.layers\\.(0|1)\\.mlp", ".*79.mlp.down"]'
+    layers config.json
+    has layers '^gate_up_proj 2 mm'
+    has layers '^down_proj 3 mm'
+
     quantized llama-3-70b '"quant_method": "fp8", "ignored_layers": ["model.layers.?.mlp", "layers.7[!0-7].self_attn"]'
     layers config.json
     has layers '^down_proj 10 mm'

@@ -29,6 +29,18 @@ test_help_and_version() {
     expect 0 space --help
     has out '--a-scales row\|column'
     has out '^Family sm90_swap'
+    lacks out '^Family (portable|sm100)'
+    expect 0 space --help --arch b200 --no-such-flag
+    has out '^Family sm100_block_scaled'
+    lacks out '^Family (sm90|sm120)'
+    expect 0 help tune
+    equal "$(grep -A2 -m1 ':$' out | cut -c1-13 | xargs)" "Common flags: --model con --tp N"
+    equal "$(grep -c -- '^  --cache ' out)" 1
+    expect 0 help cache ls
+    has out 'Usage: +blocksmith cache ls '
+    expect 0 help cache
+    has out '^  cache merge'
+    refused "unknown command 'nothing'" help nothing
 }
 
 test_wrong_usage_is_named() {

@@ -24,6 +24,11 @@ class Driver:
         status = getattr(self.library, name)(*(ctypes.c_uint64(arg) if type(arg) is int else arg for arg in args))
         assert status == 0, f"{name} failed with {status}"
 
+    def sm_count(self):
+        count = ctypes.c_int()
+        self.call("cuDeviceGetAttribute", ctypes.byref(count), 16, 0)
+        return count.value
+
     @contextlib.contextmanager
     def preparing(self, device, problem):
         self.call("cuCtxSetCurrent", self.context)
@@ -62,5 +67,6 @@ def install(folder):
     os.environ["BSM_EMULATOR_SKIP_REPLAYS"] = "1"  # only the tuner replays, for times that mean nothing here
     driver = Driver(folder)
     _cuda.DEVICE_TYPE, _cuda.preparing, _cuda.launch_here = "cpu", driver.preparing, driver.launch
+    _cuda.sm_count = lambda device: driver.sm_count()
     _cuda.current_device = lambda: None  # the index of the CPU
     _cuda.empty_here = lambda shape, strides, dtype: torch.empty_strided(shape, strides, dtype=dtype, device="cpu")

@@ -13,7 +13,9 @@ from reference import normal, operand, scalar
 PROMISED = {
     name: words for name, *words in map(str.split, Path(__file__).with_name("api.txt").read_text().splitlines())
 }
-MODULES = ["blocksmith", "blocksmith.compat", *(["blocksmith.cluster"] if importlib.util.find_spec("ray") else [])]
+MODULES = ["blocksmith", "blocksmith.compat", "blocksmith.functional"]
+MODULES += ["blocksmith.cluster"] if importlib.util.find_spec("ray") else []
+ON_REQUEST = {"cluster", "inductor", "transformers"}  # modules that users import themselves
 
 
 def words_of(value):
@@ -61,7 +63,7 @@ def test_no_name_is_lost():
 
 
 def test_no_name_is_exported_by_accident():
-    assert {name for name in vars(blocksmith) if not name.startswith("_")} - {"cluster"} == set(blocksmith.__all__)
+    assert {name for name in vars(blocksmith) if not name.startswith("_")} - ON_REQUEST == set(blocksmith.__all__)
 
 
 def test_results_and_saved_layers_keep_their_fields():

@@ -197,3 +197,11 @@ def test_a_repeated_call_notices_all_that_has_changed_since_the_last():
     assert_product(layer(x), values, w.values, layer.bias.double(), fp8=True)
     layer.bias = None
     assert same_bits(layer(x), first)
+
+
+def test_pow2_scales_may_change_after_a_call():
+    w, x = operand("fp8-block", 128, 128), normal(4, 128)
+    layer, other = (blocksmith.Linear(w.data, w.scales, "fp8-block") for _ in range(2))
+    before = layer(x)
+    layer.pow2_scales = other.pow2_scales = True
+    assert torch.equal(layer(x), other(x)) and not torch.equal(layer(x), before)

@@ -126,7 +126,7 @@ def test_a_product_is_right_or_refused(name, m):
     for change in STRIDED + ALWAYS_TAKEN:
         at = chance.randrange(len(tensors))
         changed = [change(tensor) if i == at else tensor for i, tensor in enumerate(tensors)]
-        may_refuse = change in {"scaled_mm": STRIDED, "bmm": [expanded], "grouped_mm": [expanded]}.get(name, [])
+        may_refuse = change in {"scaled_mm": STRIDED, "bmm": [expanded]}.get(name, [])
         with contextlib.suppress(REFUSALS if may_refuse else ()):
             result = run(*changed)
             assert_product(plain(result), *meaning(*map(plain, changed)), fp8=name == "scaled_mm")

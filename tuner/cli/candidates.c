@@ -11,7 +11,7 @@ static const char *const search_names[] = {[BSM_SEARCH_NONE] = "none",
 
 void bsm_add_candidate_flags(bsm_flags *flags, bsm_candidates *candidates) {
     *candidates = (bsm_candidates){0};
-    bsm_flags_heading(flags, "Candidates (one of these)");
+    bsm_flags_heading(flags, "Candidates, in place of a --level");
     bsm_flags_add(flags, (bsm_flag){"level", "LEVEL", "0, four digits such as 2222, default or max (default: default)",
                                     bsm_set_text, .target = (void *)&candidates->level_text});
     bsm_flags_add(flags, (bsm_flag){"space", "FILE.lua", "a Lua script that returns configs", bsm_set_text,
@@ -124,9 +124,11 @@ static bsm_line usage_of(const bsm_param *param) {
     return usage;
 }
 
-void bsm_families_help(FILE *out) {
+void bsm_families_help(const bsm_device *device, FILE *out) {
+    fprintf(out, "\nThese are the families of %s. Add --arch to see those of another card.\n", device->arch);
     for (int i = 0; i < bsm_family_count; i++) {
         const bsm_family *family = bsm_families[i];
+        if (!bsm_family_is_for(family, device)) continue;
         fprintf(out, "\nFamily %s: %s\n", family->name, family->summary);
         for (const bsm_param *const *param = family->params; *param; param++)
             fprintf(out, "  %-26s  %s\n", usage_of(*param).text, (*param)->help);

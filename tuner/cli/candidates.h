@@ -47,6 +47,6 @@ bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *p
 void bsm_errand_free(bsm_errand *errand);
 
 // Describes every family and its parameters.
-void bsm_families_help(FILE *out);
+void bsm_families_help(const bsm_device *device, FILE *out);
 
 #endif

@@ -25,6 +25,7 @@ typedef enum {
     ALL_WINNERS = 1 << 13,
     BUDGET = 1 << 14,
     OWN_PROBLEMS = 1 << 15, // for when none is given
+    MODEL = 1 << 16,        // which is optional, and takes the problems' fields
 } flag_group;
 
 typedef struct {
@@ -68,8 +69,8 @@ static const command commands[] = {
      "Retime the best few configs of each stale winner, and report regressions", "--cache tuned.db"},
     {"cache", "prune", bsm_command_cache_prune, CACHE | PRUNING | LISTING,
      "Remove the losers' cubins and what is out of date", "--cache tuned.db --dry-run"},
-    {NULL, "report", bsm_command_report, CACHE | OUTPUT, "Write the winners and their plots as one HTML page",
-     "--cache tuned.db -o report.html"},
+    {NULL, "report", bsm_command_report, MODEL | CACHE | OUTPUT, "Write the winners and their plots as one HTML page",
+     "--model config.json --tp 8 --cache tuned.db -o report.html"},
     {NULL, "doctor", bsm_command_doctor, CACHE | REQUIRE_GPU | LISTING,
      "Check the driver, the GPUs, NVRTC and the cache", "--require-gpu"},
 };
@@ -118,7 +119,7 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_request *request, bs
          &request->require_gpu},
     };
 
-    if (takes & PROBLEMS) bsm_add_problem_flags(flags, problems);
+    if (takes & (PROBLEMS | MODEL)) bsm_add_problem_flags(flags, problems);
     if (takes & CANDIDATES) bsm_add_candidate_flags(flags, &request->candidates);
     bsm_flags_heading(flags, "Options");
     for (int i = 0; i < BSM_COUNT(others); i++)
@@ -143,7 +144,7 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_request *request, bs
 static void print_overview(const char *group, FILE *out) {
     fputs("blocksmith generates, tunes and caches block-scaled GEMM kernels.\n\n"
           "Usage: blocksmith COMMAND [FLAGS]\n"
-          "       blocksmith COMMAND --help\n"
+          "       blocksmith help COMMAND\n"
           "       blocksmith --version\n\n"
           "Commands:\n",
           out);
@@ -153,12 +154,16 @@ static void print_overview(const char *group, FILE *out) {
     fputs("\nThe exit status is 0, 1 for a failure, or 2 for wrong usage.\n", out);
 }
 
-static void print_help(const command *chosen, const bsm_flags *flags) {
+static int print_help(const command *chosen, const bsm_flags *flags, const bsm_request *request) {
     const bsm_line name = full_name(chosen);
     printf("%s.\n\nUsage:   blocksmith %s %s[FLAGS]\nExample: blocksmith %s %s\n", chosen->summary, name.text,
            chosen->takes & FILES ? "FILE... " : "", name.text, chosen->example);
     bsm_flags_help(flags, stdout);
-    if (chosen->run == bsm_command_space) bsm_families_help(stdout);
+    if (chosen->run != bsm_command_space) return 0;
+    bsm_device device;
+    const bsm_status status = bsm_device_to_describe(request, &device);
+    if (status == BSM_OK) bsm_families_help(&device, stdout);
+    return bsm_report(status);
 }
 
 // Everything that can be wrong with the request is found here, before a GPU is started or a file is made.
@@ -176,12 +181,16 @@ static bsm_status complete_request(unsigned takes, const bsm_flags *flags, bsm_p
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "--devices and --space need problems; a report is on one --device");
         return bsm_check_model_flags(&problems->model_flags);
     }
-    if (takes & PROBLEMS) BSM_TRY(bsm_read_problems(problems, &request->problems));
+    if (takes & MODEL && problems->sources.count == 0 && !problems->default_set)
+        return bsm_check_model_flags(&problems->model_flags);
+    if (takes & (PROBLEMS | MODEL)) BSM_TRY(bsm_read_problems(problems, &request->problems));
+    if (takes & MODEL && (problems->model_flags.model.count == 0 || problems->sources.count > 1))
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "a report shows the whole cache, and takes no problems but one --model");
     request->candidates.are_for_model = problems->model_flags.model.count > 0;
     return BSM_OK;
 }
 
-static int run(const command *chosen, int count, char *const *arguments) {
+static int run(const command *chosen, bool wants_help, int count, char *const *arguments) {
     bsm_flags flags = {0};
     bsm_problem_flags problems = {0};
     bsm_request request = {.model_flags = &problems.model_flags, .method = BSM_SERVING};
@@ -191,8 +200,8 @@ static int run(const command *chosen, int count, char *const *arguments) {
     int exit_status = bsm_exit_status(status);
     if (status != BSM_OK) {
         bsm_note("%s (see 'blocksmith %s --help')", bsm_last_error(), full_name(chosen).text);
-    } else if (flags.wants_help) {
-        print_help(chosen, &flags);
+    } else if (flags.wants_help || wants_help) {
+        exit_status = print_help(chosen, &flags, &request);
     } else {
         status = complete_request(chosen->takes, &flags, &problems, &request);
         exit_status = status == BSM_OK ? chosen->run(&request) : bsm_report(status);
@@ -211,18 +220,21 @@ int bsm_cli_dispatch(int count, char *const *arguments) {
         return 0;
     }
 
+    const bool wants_help = count > 1 && !strcmp(arguments[0], "help");
+    count -= wants_help;
+    arguments += wants_help;
     const char *group = NULL;
     for (const command *each = commands; each < commands + BSM_COUNT(commands) && count > 0; each++) {
         if (each->group && strcmp(each->group, arguments[0]) != 0) continue;
         if (each->group) group = each->group;
         const int words = each->group ? 2 : 1;
         if (count >= words && !strcmp(each->name, arguments[words - 1]))
-            return run(each, count - words, arguments + words);
+            return run(each, wants_help, count - words, arguments + words);
     }
 
     const int position = group ? 1 : 0;
     const char *word = position < count ? arguments[position] : NULL;
-    if (word && (!strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help"))) {
+    if (word ? !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help") : wants_help) {
         print_overview(group, stdout);
         return 0;
     }

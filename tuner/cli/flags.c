@@ -1,5 +1,7 @@
 #include "flags.h"
 
+#include "base/numbers.h"
+
 #include <assert.h>
 #include <errno.h>
 #include <getopt.h>
@@ -81,16 +83,17 @@ static bsm_status set_flag(bsm_flags *flags, int code, const char *typed) {
 
 bsm_status bsm_flags_parse(bsm_flags *flags, int count, char *const *arguments) {
     for (int i = 0; i < count; i++) flags->wants_help |= !strcmp(arguments[i], "--help") || !strcmp(arguments[i], "-h");
-    if (flags->wants_help) return BSM_OK;
 
     getopt_table table;
     fill_getopt_table(flags, &table);
     char *const *argv = arguments - 1;
     optind = 0; // makes getopt_long start afresh
     for (int at = 1, code; (code = getopt_long(count + 1, argv, table.letters.text, table.options, NULL)) != -1;
-         at = optind)
-        BSM_TRY(code == FILE_ARGUMENT ? add_file(flags, optarg) : set_flag(flags, code, argv[at]));
-    for (; optind <= count; optind++) BSM_TRY(add_file(flags, argv[optind])); // those after --
+         at = optind) {
+        const bsm_status status = code == FILE_ARGUMENT ? add_file(flags, optarg) : set_flag(flags, code, argv[at]);
+        if (!flags->wants_help) BSM_TRY(status);
+    }
+    for (; optind <= count && !flags->wants_help; optind++) BSM_TRY(add_file(flags, argv[optind])); // those after --
     return BSM_OK;
 }
 
@@ -110,18 +113,34 @@ static bsm_line usage_of(const bsm_flag *flag) {
     return usage;
 }
 
-void bsm_flags_help(const bsm_flags *flags, FILE *out) {
+static void print_flag(const bsm_flag *flag, FILE *out) {
     enum { USAGE_WIDTH = 26 };
-    for (int i = 0; i < flags->count; i++) {
-        const bsm_flag *flag = &flags->flags[i];
-        if (!flag->name) {
-            fprintf(out, "\n%s:\n", flag->help);
-            continue;
+    const bsm_line usage = usage_of(flag);
+    const bool fits = strlen(usage.text) <= USAGE_WIDTH;
+    if (!fits) fprintf(out, "  %s\n", usage.text);
+    fprintf(out, "  %-*s  %s\n", USAGE_WIDTH, fits ? usage.text : "", flag->help);
+}
+
+void bsm_flags_help(const bsm_flags *flags, FILE *out) {
+    enum { FEW_FLAGS = 12 }; // a longer list starts with the common ones
+    static const char *const common[] = {"model",  "tp",    "shape", "dtype",  "level",
+                                         "budget", "cache", "arch",  "output", "format"};
+    bool is_shown[BSM_FLAGS_MAX] = {0};
+    if (flags->count > FEW_FLAGS) fputs("\nCommon flags:\n", out);
+    for (int name = 0; name < BSM_COUNT(common) && flags->count > FEW_FLAGS; name++) {
+        for (int i = 0; i < flags->count; i++) {
+            if (!flags->flags[i].name || strcmp(flags->flags[i].name, common[name]) != 0) continue;
+            print_flag(&flags->flags[i], out);
+            is_shown[i] = true;
         }
-        const bsm_line usage = usage_of(flag);
-        const bool fits = strlen(usage.text) <= USAGE_WIDTH;
-        if (!fits) fprintf(out, "  %s\n", usage.text);
-        fprintf(out, "  %-*s  %s\n", USAGE_WIDTH, fits ? usage.text : "", flag->help);
+    }
+    const char *heading = NULL; // that waits for a flag to stand over
+    for (int i = 0; i < flags->count; i++) {
+        if (!flags->flags[i].name) heading = flags->flags[i].help;
+        if (!flags->flags[i].name || is_shown[i]) continue;
+        if (heading) fprintf(out, "\n%s:\n", heading);
+        heading = NULL;
+        print_flag(&flags->flags[i], out);
     }
 }
 

@@ -44,8 +44,8 @@ typedef struct {
 void bsm_flags_add(bsm_flags *flags, bsm_flag flag);
 void bsm_flags_heading(bsm_flags *flags, const char *heading); // in the help, over the flags that follow
 
-// Takes --name value and --name=value. With --help or -h anywhere, it only sets wants_help. `arguments` is a tail of
-// main's argv, into which the targets keep pointers.
+// Takes --name value and --name=value. With --help or -h anywhere, it sets wants_help and never fails. `arguments` is a
+// tail of main's argv, into which the targets keep pointers.
 bsm_status bsm_flags_parse(bsm_flags *flags, int count, char *const *arguments);
 bool bsm_flag_given(const bsm_flags *flags, const char *name);
 void bsm_flags_help(const bsm_flags *flags, FILE *out);

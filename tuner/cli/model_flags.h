@@ -6,13 +6,6 @@
 #include "model/model.h"
 #include "problem_list.h"
 
-enum { BSM_BATCHES_MAX = 256 };
-
-typedef struct {
-    int64_t tokens[BSM_BATCHES_MAX];
-    int count;
-} bsm_batches;
-
 // Reads a list such as 1,24,64..4096. NULL gives the usual one, which ascends.
 bsm_status bsm_parse_batches(const char *text, bsm_batches *batches);
 

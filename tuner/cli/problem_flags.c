@@ -65,7 +65,7 @@ static bsm_status set_default(const bsm_flag *flag, const char *value) {
 void bsm_add_problem_flags(bsm_flags *flags, bsm_problem_flags *given) {
     *given = (bsm_problem_flags){.defaults = bsm_draft_new()};
 
-    bsm_flags_heading(flags, "Problems (these may be repeated and mixed)");
+    bsm_flags_heading(flags, "Other problems, which may be repeated and mixed with --shape and --model");
     for (const source *each = sources; each < sources + BSM_COUNT(sources); each++)
         bsm_flags_add(
             flags, (bsm_flag){each->name, each->value, each->help, bsm_set_another, &given->sources, .repeats = true});

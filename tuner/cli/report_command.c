@@ -6,6 +6,7 @@
 #include <string.h>
 
 static bsm_status write_report(const bsm_request *request, FILE *page) {
+    const bsm_model_flags *given = request->model_flags;
     bsm_path path;
     bsm_store *store;
     bsm_standings standings;
@@ -13,7 +14,7 @@ static bsm_status write_report(const bsm_request *request, FILE *page) {
     BSM_TRY(bsm_open_cache(request, BSM_READ, &store));
     const bsm_status status = bsm_standings_load(store, &standings);
     bsm_store_close(store);
-    if (status == BSM_OK) bsm_write_page(&standings, basename(path.text), page);
+    if (status == BSM_OK) bsm_write_page(&standings, basename(path.text), &given->model, &given->batches, page);
     bsm_standings_free(&standings);
     return status;
 }

@@ -4,7 +4,12 @@
 
 #include "problem/layer.h"
 
-enum { BSM_LAYERS_MAX = 128 };
+enum { BSM_LAYERS_MAX = 128, BSM_BATCHES_MAX = 256 };
+
+typedef struct {
+    int64_t tokens[BSM_BATCHES_MAX];
+    int count;
+} bsm_batches;
 
 // The GEMMs of one name and format, the quantizers of their input, or a whole mlp or moe, over all of the model's
 // blocks.

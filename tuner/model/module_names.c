@@ -17,14 +17,20 @@ static bool names(const char *pattern, const bsm_weight *weight) {
     return is_glob ? fnmatch(wanted.text, dotted.text, 0) == 0 : strstr(dotted.text, wanted.text) != NULL;
 }
 
+// compressed-tensors marks a regular expression, and transformers takes any name for one. NULL for a name or a glob.
+static const char *regex_in(const char *pattern) {
+    if (strncmp(pattern, "re:", 3) == 0) return pattern + 3;
+    return strpbrk(pattern, "\\(|^$+") || strncmp(pattern, ".*", 2) == 0 ? pattern : NULL;
+}
+
 static bsm_status format_matches(const char *pattern, bsm_formats formats, bsm_weights *weights) {
     if (!pattern) return BSM_FAIL(BSM_ERROR_ARGUMENT, "a list of modules holds something that is not a name");
-    const bool is_regex = strncmp(pattern, "re:", 3) == 0;
+    const PCRE2_SPTR source = (PCRE2_SPTR)regex_in(pattern);
+    const bool is_regex = source != NULL;
     int result = 0;
     PCRE2_SIZE offset = 0;
     pcre2_code *regex =
-        is_regex ? pcre2_compile((PCRE2_SPTR)pattern + 3, PCRE2_ZERO_TERMINATED, PCRE2_ANCHORED, &result, &offset, NULL)
-                 : NULL;
+        is_regex ? pcre2_compile(source, PCRE2_ZERO_TERMINATED, PCRE2_ANCHORED, &result, &offset, NULL) : NULL;
     pcre2_match_data *match = pcre2_match_data_create(1, NULL);
     bool understood = is_regex ? regex != NULL : strlen(pattern) <= PATTERN_MAX;
     for (bsm_weight *weight = weights->all; understood && weight < weights->all + weights->count; weight++) {

@@ -25,8 +25,10 @@ static const char HEAD[] =
     ".layer div { flex: 1 1 700px; overflow-x: auto }\n"
     "table { border-collapse: collapse; width: 100%; font-variant-numeric: tabular-nums }\n"
     "th, td { padding: .15em .6em; text-align: right; white-space: nowrap; border-bottom: 1px solid var(--faint) }\n"
-    "tr > :last-child { text-align: left; white-space: normal; width: 100%; min-width: 20em }\n"
-    "td:last-child { font: 12px ui-monospace, monospace } td[colspan] { text-align: left }\n"
+    ".steps { overflow-x: auto; margin-bottom: 2em } .steps table { width: auto } .steps th:first-child { text-align: left }\n"
+    ".steps td { min-width: 4em; background: linear-gradient(to right, #2f7ed866 var(--share), transparent 0) }\n"
+    ".layer tr > :last-child { text-align: left; white-space: normal; width: 100%; min-width: 20em }\n"
+    ".layer td:last-child { font: 12px ui-monospace, monospace } td[colspan] { text-align: left }\n"
     "text { font-size: 11px; fill: currentColor } circle { fill: currentColor; fill-opacity: .75 }\n"
     ".grid { stroke: var(--faint); fill: none } .roof { stroke: var(--muted); stroke-width: 1.5 }\n"
     ".lower { stroke-dasharray: 5 4 } .trend { stroke: #2f7ed8 }\n"
@@ -49,15 +51,11 @@ static bool same_card(const bsm_result *a, const bsm_result *b) {
 
 static bool same_layer(const bsm_result *a, const bsm_result *b) { return strcmp(a->problem, b->problem) == 0; }
 
-typedef void group_writer(const bsm_standing *first, const bsm_standing *end, FILE *page);
-
-static void write_groups(const bsm_standing *first, const bsm_standing *end,
-                         bool (*belong_together)(const bsm_result *, const bsm_result *), group_writer *write,
-                         FILE *page) {
-    for (const bsm_standing *next = first; first < end; first = next) {
-        while (next < end && belong_together(first->winner, next->winner)) next++;
-        write(first, next, page);
-    }
+static const bsm_standing *end_of_group(const bsm_standing *first, const bsm_standing *end,
+                                        bool (*belong_together)(const bsm_result *, const bsm_result *)) {
+    const bsm_standing *next = first;
+    while (next < end && belong_together(first->winner, next->winner)) next++;
+    return next;
 }
 
 static void write_margin(const bsm_standing *standing, FILE *page) {
@@ -102,14 +100,19 @@ static void write_layer(const bsm_standing *first, const bsm_standing *end, FILE
     fputs("</table></div>\n</div>\n", page);
 }
 
-static void write_card(const bsm_standing *first, const bsm_standing *end, FILE *page) {
+static void write_card(const bsm_standing *first, const bsm_standing *end, const bsm_model *model,
+                       const bsm_batches *batches, FILE *page) {
     fputs("<h2>", page);
     bsm_write_html_text(bsm_stored_card(first->winner), page);
     fputs(" <small>", page);
     bsm_write_html_text(first->winner->arch, page);
     fputs("</small></h2>\n", page);
+    if (model->count > 0 && first->winner->card[0]) bsm_write_steps(first, end, model, batches, page);
     bsm_draw_roofline(first, end, page);
-    write_groups(first, end, same_layer, write_layer, page);
+    for (const bsm_standing *next; first < end; first = next) {
+        next = end_of_group(first, end, same_layer);
+        write_layer(first, next, page);
+    }
 }
 
 static void write_counts(const bsm_standings *standings, FILE *page) {
@@ -122,7 +125,8 @@ static void write_counts(const bsm_standings *standings, FILE *page) {
             unmeasured, standings->count - timed - unmeasured, bsm_version());
 }
 
-void bsm_write_page(const bsm_standings *standings, const char *cache_name, FILE *page) {
+void bsm_write_page(const bsm_standings *standings, const char *cache_name, const bsm_model *model,
+                    const bsm_batches *batches, FILE *page) {
     fprintf(page, "%s<title>", HEAD);
     bsm_write_html_text(cache_name, page);
     fputs(" · blocksmith</title>\n<h1>Tuned kernels in ", page);
@@ -131,7 +135,11 @@ void bsm_write_page(const bsm_standings *standings, const char *cache_name, FILE
     write_counts(standings, page);
     if (standings->count > 0) {
         fputs(GLOSSARY, page);
-        write_groups(standings->all, standings->all + standings->count, same_card, write_card, page);
+        const bsm_standing *end = standings->all + standings->count;
+        for (const bsm_standing *first = standings->all, *next; first < end; first = next) {
+            next = end_of_group(first, end, same_card);
+            write_card(first, next, model, batches, page);
+        }
     }
     fputs("</html>\n", page);
 }

@@ -2,6 +2,7 @@
 #ifndef BSM_REPORT_H
 #define BSM_REPORT_H
 
+#include "model/model.h"
 #include "stored.h"
 
 enum { BSM_REPORT_WINNERS_MAX = 20000 };
@@ -35,8 +36,15 @@ void bsm_standings_free(bsm_standings *standings);
 void bsm_draw_roofline(const bsm_standing *first, const bsm_standing *end, FILE *page); // of one card
 void bsm_draw_times(const bsm_standing *first, const bsm_standing *end, FILE *page);    // of one layer
 
+// ---- steps.c
+
+void bsm_write_steps(const bsm_standing *first, const bsm_standing *end, const bsm_model *model,
+                     const bsm_batches *batches, FILE *page); // of one card
+
 // ---- page.c
 
-void bsm_write_page(const bsm_standings *standings, const char *cache_name, FILE *page);
+// The model may have no layers.
+void bsm_write_page(const bsm_standings *standings, const char *cache_name, const bsm_model *model,
+                    const bsm_batches *batches, FILE *page);
 
 #endif

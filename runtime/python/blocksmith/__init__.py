@@ -1,6 +1,6 @@
 """Tuned block-scaled GEMM kernels for PyTorch."""
 
-from . import _native, compat
+from . import _native, compat, functional
 from ._cache import record, use_cache
 from ._dense import addmm, bmm, mm
 from ._experts import Experts, ExpertWeights
@@ -13,7 +13,7 @@ from ._mlp import MLP
 from ._norms import gated, rms_norm
 from ._quantize import Quantized, dequantize, quantize
 from ._route import route
-from ._scaled import scaled_mm
+from ._scaled_mm import scaled_mm
 from ._swap import swap_linears
 from ._tune import tune
 from ._weights import Packed, Weights, pack, unpack
@@ -32,6 +32,7 @@ __all__ = [
     "bmm",
     "compat",
     "dequantize",
+    "functional",
     "gated",
     "gemm",
     "grouped_mm",

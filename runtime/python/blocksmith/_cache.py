@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -157,6 +157,19 @@ def _record(problem: str) -> None:
 
 def load(problem: Problem, device: torch.device) -> tuple[_native.Gemm, int] | None:
     """The kernels that serve the problem, and the size of their workspace. A dry run gets None."""
+    carve_out = _cuda.carve_out()
+    if not carve_out or carve_out < 0:
+        return _load(problem, device)
+    limit = max(_cuda.sm_count(device) - carve_out, 1)
+    try:
+        return _load(replace(problem, options=problem.options | {"sm_limit": limit}), device)
+    except RuntimeError:
+        if settings().compile:
+            raise
+        return _load(problem, device)  # a cache that was tuned for the whole card must go on serving
+
+
+def _load(problem: Problem, device: torch.device) -> tuple[_native.Gemm, int] | None:
     text = problem.text(problem.m)
     if is_dry_run():
         with _cuda.preparing(device, text):  # which refuses a capture, since a graph would keep the zeros

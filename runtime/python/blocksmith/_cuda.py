@@ -29,6 +29,14 @@ empty_here: Callable[..., torch.Tensor] = guards._empty_strided_cuda  # type: ig
 current_device: Callable[[], int | None] = getattr(torch._C, "_cuda_getDevice", lambda: None)  # CPU builds lack it
 
 
+# The SMs that PyTorch's own GEMMs leave to other work, or None.
+carve_out: Callable[[], int | None] = torch._C._get_sm_carveout_experimental
+
+
+def sm_count(device: torch.device) -> int:
+    return int(torch.cuda.get_device_properties(device).multi_processor_count)
+
+
 def launch_here(calls: tuple[_native.Call, ...], m: int, tensors: tuple[torch.Tensor | None, ...], index: int) -> None:
     """Enqueues on the current stream of the current device, which has this index."""
     _native.launch(calls, m, tensors, torch._C._cuda_getCurrentRawStream(index))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import torch
@@ -15,12 +16,12 @@ from ._views import View, check_dimensions, check_dtype, matrix
 
 def mm(input: Tensor, mat2: Tensor, out_dtype: torch.dtype | None = None, *, out: Tensor | None = None) -> Tensor:
     """torch.mm in bfloat16 or float16."""
-    return cast(Tensor, _mm(input, mat2, out_dtype, out))
+    return cast(Tensor, mm_op(input, mat2, out_dtype, out))
 
 
 def bmm(input: Tensor, mat2: Tensor, out_dtype: torch.dtype | None = None, *, out: Tensor | None = None) -> Tensor:
     """torch.bmm in bfloat16 or float16."""
-    return cast(Tensor, _bmm(input, mat2, out_dtype, out))
+    return cast(Tensor, bmm_op(input, mat2, out_dtype, out))
 
 
 def addmm(
@@ -34,7 +35,7 @@ def addmm(
     out: Tensor | None = None,
 ) -> Tensor:
     """torch.addmm in bfloat16 or float16."""
-    return cast(Tensor, _addmm(input, mat1, mat2, out_dtype, beta, alpha, out))
+    return cast(Tensor, addmm_op(input, mat1, mat2, out_dtype, beta, alpha, out))
 
 
 def factors(name: str, left: Tensor, mat2: Tensor, *dimensions: int) -> tuple[View, View]:
@@ -53,7 +54,7 @@ def with_layout(tensor: Tensor, view: View) -> Tensor:
 
 
 def _plan_product(op: Op, input: Tensor, mat2: Tensor, out_dtype: torch.dtype | None, out: Tensor | None) -> Run:
-    a, b = factors("input", input, mat2, 3 if op is _bmm else 2)
+    a, b = factors("input", input, mat2, 3 if op is bmm_op else 2)
     if not (a.layout and b.layout):
         return lambda input, mat2, *rest: op.run(with_layout(input, a), with_layout(mat2, b), *rest)
     product = Product(op.name, FLOAT_NAMES[input.dtype], {"a": a, "b": b}, out, out_dtype or input.dtype, input.device)
@@ -78,13 +79,15 @@ def _plan_addmm(
     ):
         raise ValueError(f"input has the shape {list(input.shape)}, which does not broadcast to {list(shape)}")
     if not (a.layout and b.layout):
-        return lambda input, mat1, mat2, *rest: _addmm.run(input, with_layout(mat1, a), with_layout(mat2, b), *rest)
+        return lambda input, mat1, mat2, *rest: addmm_op.run(input, with_layout(mat1, a), with_layout(mat2, b), *rest)
 
+    if input.dim() == 2 and input.size(0) > 1 and input.stride(0) == 0:  # an expanded vector
+        return lambda input, *rest: addmm_op.run(input[:1], *rest)
     is_vector = input.dim() < 2 or input.size(0) == 1
     wanted = (1, b.rows) if is_vector else shape
     c = matrix("input", input.expand(wanted))
     if c.layout != "row" or input.dtype != dtype:
-        return lambda input, *rest: _addmm.run(input.expand(wanted).contiguous().to(dtype), *rest)
+        return lambda input, *rest: addmm_op.run(input.expand(wanted).contiguous().to(dtype), *rest)
     product = Product(
         "addmm",
         FLOAT_NAMES[mat1.dtype],
@@ -116,9 +119,9 @@ def _save_addmm(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
     ctx.save_for_backward(mat1, mat2)
 
 
-def _factor_gradients(ctx: Any, grad: Tensor, needs_left: bool, needs_right: bool) -> list[Tensor | None]:
-    left, right = ctx.saved_tensors
-    multiply = bmm if left.dim() == 3 else mm
+def factor_gradients(
+    multiply: Callable[[Tensor, Tensor], Tensor], left: Tensor, right: Tensor, grad: Tensor, needs: Sequence[bool]
+) -> list[Tensor | None]:
     grad = grad.to(left.dtype)
 
     def laid_out_like(factor: Tensor, x: Tensor, y: Tensor) -> Tensor:
@@ -126,13 +129,14 @@ def _factor_gradients(ctx: Any, grad: Tensor, needs_left: bool, needs_right: boo
         return multiply(y.mT, x.mT).mT if factor.stride(-1) != 1 else multiply(x, y)
 
     return [
-        laid_out_like(left, grad, right.mT) if needs_left else None,
-        laid_out_like(right, left.mT, grad) if needs_right else None,
+        laid_out_like(left, grad, right.mT) if needs[0] else None,
+        laid_out_like(right, left.mT, grad) if needs[1] else None,
     ]
 
 
 def _product_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
-    return *_factor_gradients(ctx, grad, *ctx.needs_input_grad[:2]), None
+    left, right = ctx.saved_tensors
+    return *factor_gradients(bmm if left.dim() == 3 else mm, left, right, grad, ctx.needs_input_grad), None
 
 
 def _addmm_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
@@ -140,7 +144,8 @@ def _addmm_backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         return tensor if tensor is None or factor == 1 else tensor * factor
 
     grad_input = grad.sum_to_size(ctx.input_shape).to(ctx.input_dtype) if ctx.needs_input_grad[0] else None
-    grad_mat1, grad_mat2 = _factor_gradients(ctx, grad, *ctx.needs_input_grad[1:3])
+    mat1, mat2 = ctx.saved_tensors
+    grad_mat1, grad_mat2 = factor_gradients(mm, mat1, mat2, grad, ctx.needs_input_grad[1:])
     return times(grad_input, ctx.beta), times(grad_mat1, ctx.alpha), times(grad_mat2, ctx.alpha), None, None, None
 
 
@@ -156,8 +161,8 @@ def _product_op(name: str) -> Op:
     return op
 
 
-_mm, _bmm = _product_op("mm"), _product_op("bmm")
-_addmm: Op = Op(
+mm_op, bmm_op = _product_op("mm"), _product_op("bmm")
+addmm_op: Op = Op(
     "addmm",
     "Tensor input, Tensor mat1, Tensor mat2, ScalarType? out_dtype, float beta, float alpha",
     _plan_addmm,

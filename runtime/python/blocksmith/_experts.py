@@ -161,7 +161,7 @@ class Experts(nn.Module):
             raise ValueError(f"gate_up, {gate_up.extra_repr()}, does not feed down, {down.extra_repr()}")
         if not routed_scale:
             raise ValueError("routed_scale must not be 0")
-        self.gate_up, self.down = gate_up, down
+        self.gate_up, self.down, self._gate = gate_up, down, gate or None
         self.register_buffer("expert_map", expert_map)
         flags = down.has_zero_points, constant_weight, batch_invariant, shared_expert, weigh_input, uncombined
         self._options = LayerOptions(activation, gate or "", "", *flags, load or "").text

@@ -7,12 +7,13 @@ from typing import Any, cast
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from ._dense import factors, with_layout
+from ._dense import factor_gradients, factors
 from ._formats import E4M3, E5M2, FLOAT_NAMES, FORMATS, dtype_name
 from ._kernel import Product, check_factors
 from ._op import Op, Run
-from ._scaled import bias_view, check_no_scale_result, routing_view
+from ._scaled import bias_view, routing_view
 from ._views import View, check_dimensions, check_dtype, elements, scales
 
 
@@ -24,7 +25,7 @@ def grouped_mm(
     out_dtype: torch.dtype | None = None,
 ) -> Tensor:
     """torch._grouped_mm in bfloat16 or float16. Where offs cuts M, there may be a bias of [G, N]."""
-    return cast(Tensor, _grouped_mm(input, mat2, offs, bias, out_dtype, None))
+    return cast(Tensor, grouped_mm_op(input, mat2, offs, bias, out_dtype, None))
 
 
 def scaled_grouped_mm(
@@ -39,8 +40,11 @@ def scaled_grouped_mm(
     use_fast_accum: bool = False,
 ) -> Tensor:
     """torch._scaled_grouped_mm with a scale for each row. `gemm` takes experts in the other formats."""
-    check_no_scale_result(scale_result)
-    return cast(Tensor, _scaled_grouped_mm(input, mat2, scale_a, scale_b, offs, bias, out_dtype, use_fast_accum, None))
+    if scale_result is not None:
+        raise NotImplementedError("scale_result is for an FP8 result, which a grouped product does not write")
+    return cast(
+        Tensor, scaled_grouped_mm_op(input, mat2, scale_a, scale_b, offs, bias, out_dtype, use_fast_accum, None)
+    )
 
 
 def _cut(a: View, b: View, offs: Tensor | None, bias: Tensor | None) -> tuple[str, View | None]:
@@ -56,6 +60,10 @@ def _cut(a: View, b: View, offs: Tensor | None, bias: Tensor | None) -> tuple[st
     return cut, replace(routing_view("offs", offs, groups), groups=groups, group_stride=0)
 
 
+def _is_expanded(view: View) -> bool:
+    return view.group_stride == 0 and (view.groups or 0) > 1 and view.rows * view.columns > 0
+
+
 def _plan_grouped_mm(
     input: Tensor,
     mat2: Tensor,
@@ -66,8 +74,11 @@ def _plan_grouped_mm(
 ) -> Run:
     a, b = factors("input", input, mat2, 2, 3)
     cut, routing = _cut(a, b, offs, bias)
-    if not (a.layout and b.layout):
-        return lambda input, mat2, *rest: _grouped_mm.run(with_layout(input, a), with_layout(mat2, b), *rest)
+    copies_a, copies_b = (not view.layout or (cut and _is_expanded(view)) for view in (a, b))
+    if copies_a or copies_b:
+        return lambda input, mat2, *rest: grouped_mm_op.run(
+            input.contiguous() if copies_a else input, mat2.contiguous() if copies_b else mat2, *rest
+        )
     dtype = out_dtype or input.dtype
     product = Product(
         "grouped_offsets" if cut else "bmm",
@@ -144,13 +155,40 @@ def _fake_product(input: Tensor, mat2: Tensor, offs: Tensor | None, dtype: torch
     return input.new_empty((*groups, input.size(-2), mat2.size(-1)), dtype=dtype)
 
 
-_grouped_mm: Op = Op(
+# ---- Gradients. Those of each form are two of the others.
+
+
+def _save(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    ctx.save_for_backward(*inputs[:4])
+
+
+def _whole_product(left: Tensor, right: Tensor, offs: Tensor | None) -> Tensor:
+    """With zeros past the last group, where grouped_mm writes nothing."""
+    product = grouped_mm(left, right, offs)
+    if offs is None or left.dim() == right.dim():
+        return product
+    is_unused = torch.arange(product.size(left.dim() - 2), device=offs.device) >= pad(offs, (1, 0)).amax()
+    return product.masked_fill_(is_unused[:, None] if left.dim() == 2 else is_unused, 0)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    input, mat2, offs, bias = ctx.saved_tensors
+    grads = factor_gradients(lambda x, y: _whole_product(x, y, offs), input, mat2, grad, ctx.needs_input_grad)
+    if not ctx.needs_input_grad[3]:
+        return *grads, None, None, None
+    sums = grouped_mm(input.new_ones((1, grad.size(0))), grad.to(input.dtype), offs, None, bias.dtype)
+    return *grads, None, sums.view(bias.shape), None
+
+
+grouped_mm_op: Op = Op(
     "grouped_mm",
     "Tensor input, Tensor mat2, Tensor? offs, Tensor? bias, ScalarType? out_dtype",
     _plan_grouped_mm,
     lambda input, mat2, offs, bias, out_dtype: _fake_product(input, mat2, offs, out_dtype or input.dtype),
+    save=_save,
+    backward=_backward,
 )
-_scaled_grouped_mm = Op(
+scaled_grouped_mm_op = Op(
     "scaled_grouped_mm",
     "Tensor input, Tensor mat2, Tensor scale_a, Tensor scale_b, Tensor? offs, Tensor? bias, ScalarType? out_dtype, "
     "bool use_fast_accum",

@@ -34,6 +34,12 @@ def compressed_zero_points(weight_zero_point: Tensor) -> Tensor:
     return _nibbles_of(weight_zero_point.t()).t().contiguous()
 
 
+def as_compressed_zero_points(zero_points: Tensor) -> Tensor:
+    columns = torch.nn.functional.pad(zero_points.t(), (0, -len(zero_points) % 8))
+    pairs = (columns[:, ::2] | columns[:, 1::2] << 4).flatten()
+    return pairs.view(torch.int32).view(len(columns), -1).t()
+
+
 def awq_zero_points(qzeros: Tensor) -> Tensor:
     """From int32 [groups, N / 8]."""
     return torch.unflatten(_nibbles_of(qzeros), 1, (-1, 8))[..., _AWQ_PLACES].flatten(1).t().contiguous()

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from . import _cache
+from . import _cache, _cuda
 from ._checkpoints import read_layer
 from ._formats import (
     FLOAT_NAMES,
@@ -48,8 +48,7 @@ class Linear(QuantizedModule):
 
     Attributes:
         constant_weight: A promise that no running kernel writes the weight, which may then load early.
-        pow2_scales: Round the input's fp32 scales up to powers of two, as a config's `scale_fmt` of ue8m0 asks. Set it
-            before the first call.
+        pow2_scales: Round the input's fp32 scales up to powers of two, as a config's `scale_fmt` of ue8m0 asks.
     """
 
     weight: Tensor
@@ -270,7 +269,7 @@ class Linear(QuantizedModule):
 
     def _shortcut_key(self) -> Hashable:
         """A later layer may get this one's id, and packed bytes do not tell their shape."""
-        return id(self), self.format, self.constant_weight, self._packing
+        return id(self), self.format, self.constant_weight, self.pow2_scales, self._packing, _cuda.carve_out()
 
     def extra_repr(self) -> str:
         return f"{self.in_features}, {self.out_features}, format={self.format}, bias={self.bias is not None}"

@@ -13,8 +13,7 @@ import torch
 from torch import Tensor, nn
 
 from ._checkpoints import CACHE_SCALES
-from ._experts import Experts
-from ._linear import Linear
+from ._reading import Reading
 from ._swap import matching, owner_of, parent_of, plan_swap
 
 _INDEX = "model.safetensors.index.json"
@@ -33,9 +32,8 @@ def load_checkpoint(
     """
     checkpoint = _read_folder(Path(folder))
     skipped = matching(skip, {*map(parent_of, checkpoint), *dict(model.named_modules(remove_duplicate=False))})
-    layers = plan_swap(model, format, checkpoint, skipped, _gptq_format_of(Path(folder)), takes_plain_experts=True)
-    if any(config.get("scale_fmt") == "ue8m0" for config in _quantization_configs(Path(folder))):
-        _round_input_scales(layers.values())
+    reading = Reading.of_configs(_quantization_configs(Path(folder)), format)
+    layers = plan_swap(model, reading, checkpoint, skipped, takes_plain_experts=True)
     others = {
         name: tensor
         for name, tensor in checkpoint.items()
@@ -57,30 +55,22 @@ def _quantization_configs(folder: Path) -> Iterator[dict[str, Any]]:
         yield config.get("quantization_config") or config
 
 
-def _gptq_format_of(folder: Path) -> str | None:
-    for config in _quantization_configs(folder):
-        if config.get("quant_method") == "gptq" or "desc_act" in config:
-            return str(config.get("checkpoint_format", "gptq"))
-    return None
-
-
-def _round_input_scales(layers: Iterable[nn.Module]) -> None:
-    for layer in layers:
-        if isinstance(layer, Linear | Experts):
-            layer.pow2_scales = getattr(layer, "down", layer).format == "fp8-block"
-
-
 def _read_folder(folder: Path) -> dict[str, Tensor]:
     """The index names the shards, since a folder may hold the weights a second time under other names."""
-    from safetensors import SafetensorError  # here, so that the ops need only PyTorch
-    from safetensors.torch import load_file
-
     if (folder / _INDEX).exists():
         files = {folder / name for name in json.loads((folder / _INDEX).read_bytes())["weight_map"].values()}
     else:
         files = set(folder.glob("*.safetensors"))
     if not files:
         raise FileNotFoundError(f"{folder} is no folder with .safetensors files")
+    return read_files(files)
+
+
+def read_files(files: Iterable[Path]) -> dict[str, Tensor]:
+    """The tensors are mapped, and take no memory until they are read."""
+    from safetensors import SafetensorError  # here, so that the ops need only PyTorch
+    from safetensors.torch import load_file
+
     checkpoint: dict[str, Tensor] = {}
     for file in sorted(files):
         try:
@@ -88,7 +78,7 @@ def _read_folder(folder: Path) -> dict[str, Tensor]:
         except SafetensorError as error:
             raise ValueError(f"{file} cannot be read: {error}") from None
         if twice := shard.keys() & checkpoint.keys():
-            raise ValueError(f"{min(twice)} is in {file.name}, and in another file of {folder} too")
+            raise ValueError(f"{min(twice)} is in {file.name}, and in another file of {file.parent} too")
         checkpoint |= shard
     return checkpoint
 

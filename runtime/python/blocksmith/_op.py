@@ -107,7 +107,7 @@ class Op:
     def __call__(self, *args: Any) -> Any:
         if torch.compiler.is_compiling() or _is_watched():
             return self._dispatch(args)
-        key = _native.signature(self, args, _PLAIN_VALUES, _PLAIN_TENSORS, torch.is_grad_enabled(), self.any_rows)
+        key = self._signature(args, _PLAIN_TENSORS, torch.is_grad_enabled())
         run = plans.get(key)
         if run is None:
             if key is None or any(isinstance(arg, Tensor) and arg.is_meta for arg in args):
@@ -119,13 +119,13 @@ class Op:
 
     def run(self, *args: Any) -> Any:
         """Runs on real tensors, below autograd."""
-        key = _native.signature(self, args, _PLAIN_VALUES, None, False, self.any_rows)
+        key = self._signature(args, None, False)
         return (plans.get(key) or self._make_plan(key, args))(*args)
 
     def shortcut(self, tensors: tuple[Tensor | None, ...], values: tuple[Any, ...]) -> Shortcut | None:
         """For a call that has just run eagerly. Dynamo's guards recognise its like much faster than a signature."""
         args = *tensors, *values
-        run = plans.get(_native.signature(self, args, _PLAIN_VALUES, _PLAIN_TENSORS, True, self.any_rows))
+        run = plans.get(self._signature(args, _PLAIN_TENSORS, True))
         if run is None or _is_watched():
             return None
         places = [i for i, tensor in enumerate(tensors) if tensor is not None]
@@ -150,6 +150,9 @@ class Op:
                 return None
 
         return repeat
+
+    def _signature(self, args: tuple[Any, ...], types: frozenset[type] | None, has_grad: bool) -> Hashable | None:
+        return _native.signature((self, _cuda.carve_out()), args, _PLAIN_VALUES, types, has_grad, self.any_rows)
 
     def _make_plan(self, key: Hashable | None, args: tuple[Any, ...]) -> Run:
         self._check_types(args)
@@ -206,4 +209,4 @@ class Op:
         self._check_one_device(args)
 
     def _refuse(self, *_: Any) -> NoReturn:
-        raise NotImplementedError(f"blocksmith.{self.name} does not support autograd; only mm, addmm and bmm do")
+        raise NotImplementedError(f"blocksmith.{self.name} does not support autograd; only the 16-bit products do")

@@ -16,6 +16,7 @@ from ._experts import Experts, ExpertWeights, stacked
 from ._formats import FLOAT_NAMES, STRIP_ROWS, WHOLE, operand_formats
 from ._kernel import Clamp
 from ._linear import Linear
+from ._reading import Reading
 
 Tensors = dict[str, Tensor]
 
@@ -35,11 +36,14 @@ def is_stacked_experts(module: nn.Module) -> bool:
     return hasattr(module, "has_gate") and isinstance(down, nn.Parameter) and down.dim() == 3
 
 
-def _weights_of(module: Any) -> list[tuple[Tensor, Tensor | None]]:
+def projection_names(module: Any) -> tuple[str, str]:
+    return "gate_up_proj" if module.has_gate else "up_proj", "down_proj"
+
+
+def weights_of(module: Any) -> list[tuple[Tensor, Tensor | None]]:
     """Both projections as [E, N, K], with their biases."""
-    names = "gate_up_proj" if module.has_gate else "up_proj", "down_proj"
-    weights = [getattr(module, name).detach() for name in names]
-    biases = [getattr(module, f"{name}_bias").detach() if module.has_bias else None for name in names]
+    weights = [getattr(module, name) for name in projection_names(module)]
+    biases = [getattr(module, f"{name}_bias") if module.has_bias else None for name in projection_names(module)]
     return [(x.mT if module.is_transposed else x, bias) for x, bias in zip(weights, biases, strict=True)]
 
 
@@ -54,7 +58,7 @@ def _gated(x: Tensor, activation: str, gate: str | None, clamp: Clamp | None) ->
     return gates * torch.sigmoid(clamp.alpha * gates) * (ups.clamp(-clamp.limit, clamp.limit) + clamp.beta)
 
 
-def _epilogue_of(module: Any) -> dict[str, Any]:
+def epilogue_of(module: Any) -> dict[str, Any]:
     """Models spell their gates in many ways, so the module's own is tried on some values, beside each of ours."""
     limit = next((x for name in ("limit", "swiglu_limit") if (x := getattr(module, name, None))), None)
     alpha = next((x for name in ("alpha", "swiglu_alpha") if (x := getattr(module, name, None))), 1)
@@ -72,7 +76,7 @@ def _epilogue_of(module: Any) -> dict[str, Any]:
 def quantize_experts(module: Any, format: str) -> Experts:
     """Raises NotImplementedError where a layer in this format cannot stand in for the module."""
     inputs, own = operand_formats(format)
-    epilogue, (hidden, inner) = _epilogue_of(module), _weights_of(module)[1][0].shape[1:]
+    epilogue, (hidden, inner) = epilogue_of(module), weights_of(module)[1][0].shape[1:]
     if inputs.block_rows == WHOLE or inputs.has_global_scale:
         raise NotImplementedError(f"experts' inputs in {inputs.name} need a static scale")
     has_strips = epilogue["gate"] == "halves" and (own.scale != torch.float32 or inputs.scale is None)
@@ -81,7 +85,9 @@ def quantize_experts(module: Any, format: str) -> Experts:
         raise NotImplementedError(
             f"{format} needs a hidden width in multiples of {_MX_BLOCK}, and an inner one of {unit}"
         )
-    gate_up, down = (ExpertWeights.from_tensor(x.contiguous(), format, bias=bias) for x, bias in _weights_of(module))
+    gate_up, down = (
+        ExpertWeights.from_tensor(x.detach().contiguous(), format, bias=bias) for x, bias in weights_of(module)
+    )
     return Experts(gate_up, down, **epilogue)
 
 
@@ -90,19 +96,19 @@ def has_own_layout(module: nn.Module, name: str, tensors: Mapping[str, Tensor]) 
     return tensors.keys() <= {f"{name}.{leaf}" for leaf in module.state_dict()}
 
 
-def load_experts(
-    module: Any, name: str, tensors: Mapping[str, Tensor], format: str | None, gptq_format: str | None
-) -> Experts:
+def load_experts(module: Any, name: str, tensors: Mapping[str, Tensor], reading: Reading) -> Experts:
     """From all the tensors under the module's name."""
-    weights = _weights_of(module)
+    weights = weights_of(module)
     count, dtype, device = len(weights[0][0]), weights[0][0].dtype, weights[0][0].device
     layers = _layers_in({key.removeprefix(f"{name}."): tensor for key, tensor in tensors.items()}, count, name)
-    stacks = []
+    epilogue, stacks = epilogue_of(module), []
+    if module.has_gate and "0.gate_up" not in layers:  # separate gates and ups are joined end to end
+        epilogue["gate"] = "halves"
     for (weight, bias), stem, parts in zip(
         weights, ("gate_up", "down"), (_GATE_UP[not module.has_gate :], _DOWN), strict=True
     ):
         of_each = [_take_parts(layers, expert, stem, parts, name) for expert in range(count)]
-        stack = _stack_of(of_each, format, dtype, gptq_format)
+        stack = _stack_of(of_each, reading, dtype)
         if (shape := [count, stack.out_features, stack.in_features]) != list(weight.shape):
             raise ValueError(f"the checkpoint's {stem} stands for {shape}, but the module's is {list(weight.shape)}")
         if (bias is None) != (stack.bias is None):
@@ -110,7 +116,9 @@ def load_experts(
         stacks.append(stack.to(None if device.type == "meta" else device))
     if layers:
         raise ValueError(f"{name}.{min(layers)} is in the checkpoint, but the module has no such projection")
-    return Experts(stacks[0], stacks[1], **_epilogue_of(module))
+    experts = Experts(stacks[0], stacks[1], **epilogue)
+    experts.pow2_scales = reading.pow2_scales and experts.down.format == "fp8-block"
+    return experts
 
 
 def _layers_in(tensors: Tensors, count: int, name: str) -> dict[str, Tensors]:
@@ -144,17 +152,13 @@ def _take_parts(
     return taken
 
 
-def _stack_of(
-    experts: list[dict[str, Tensors]], format: str | None, dtype: torch.dtype, gptq_format: str | None
-) -> ExpertWeights:
+def _stack_of(experts: list[dict[str, Tensors]], reading: Reading, dtype: torch.dtype) -> ExpertWeights:
     tensors = [(key, x) for parts in experts for own in parts.values() for key, x in own.items()]
     if not any(is_quantized(*each) for each in tensors):
         return _plain_stack_of(experts, dtype)
     layers: list[Any] = []
     for parts in experts:
-        own = [
-            Linear.from_checkpoint(x, name, format, dtype=dtype, gptq_format=gptq_format) for name, x in parts.items()
-        ]
+        own = [reading.linear(x, name, dtype) for name, x in parts.items()]
         layers.append(Linear.concatenate(own)._as_rows())
         if layers[-1].format != layers[0].format:
             raise ValueError(f"{min(parts)} is {layers[-1].format}, but the first expert is {layers[0].format}")

@@ -6,11 +6,13 @@ import warnings
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping
 from fnmatch import fnmatchcase
+from typing import Any
 
 from torch import Tensor, nn
 
 from ._checkpoints import is_quantized
 from ._linear import Linear
+from ._reading import Reading
 from ._stacked_experts import has_own_layout, is_stacked_experts, load_experts, quantize_experts
 
 
@@ -35,8 +37,8 @@ def swap_linears(
     """
     if format is None and checkpoint is None:
         raise ValueError("give a format or a checkpoint")
-    skipped = matching(skip, {*_layers_of(model), *map(parent_of, checkpoint or ())})
-    replacements = plan_swap(model, format, checkpoint, skipped, gptq_format)
+    skipped = matching(skip, {*layers_of(model), *map(parent_of, checkpoint or ())})
+    replacements = plan_swap(model, Reading(format, gptq_format), checkpoint, skipped)
     for name, layer in replacements.items():
         model.set_submodule(name, layer)
     return list(replacements)
@@ -44,10 +46,9 @@ def swap_linears(
 
 def plan_swap(
     model: nn.Module,
-    format: str | None,
+    reading: Reading,
     checkpoint: Mapping[str, Tensor] | None,
     skipped: Container[str],
-    gptq_format: str | None,
     *,
     takes_plain_experts: bool = False,
 ) -> dict[str, nn.Module]:
@@ -58,23 +59,18 @@ def plan_swap(
     """
     if type(model) is nn.Linear:
         raise ValueError("model is itself an nn.Linear; use Linear.from_linear")
-    layers = _layers_of(model)
-    stored = None if checkpoint is None else _stored_layers(checkpoint, layers, skipped, takes_plain_experts)
+    layers = layers_of(model)
+    stored = None if checkpoint is None else stored_layers(checkpoint, layers, skipped, takes_plain_experts)
     chosen = [name for name in layers if name not in skipped and (stored is None or name in stored)]
 
     replacements: dict[nn.Module, nn.Module | None] = {}  # a layer may go by several names
     for name in chosen:
-        try:
-            if layers[name] not in replacements:
-                replacements[layers[name]] = _replacement(
-                    layers[name], name, format, stored[name] if stored else None, gptq_format
-                )
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{name}: {error}") from None
+        if layers[name] not in replacements:
+            replacements[layers[name]] = replacement(layers[name], name, reading, stored[name] if stored else None)
     return {name: new for name in chosen if (new := replacements[layers[name]]) is not None}
 
 
-def _layers_of(model: nn.Module) -> dict[str, nn.Module]:
+def layers_of(model: nn.Module) -> dict[str, nn.Module]:
     """A subclass of nn.Linear has a forward of its own, or an owner that reads its weight."""
     modules = model.named_modules(remove_duplicate=False)
     return {name: x for name, x in modules if type(x) is nn.Linear or (name and is_stacked_experts(x))}
@@ -102,7 +98,7 @@ def matching(patterns: Iterable[str], names: set[str]) -> set[str]:
     return matches
 
 
-def _stored_layers(
+def stored_layers(
     checkpoint: Mapping[str, Tensor],
     layers: Mapping[str, nn.Module],
     skipped: Container[str],
@@ -132,33 +128,32 @@ def _stored_layers(
     return {owner: stored[owner] for owner in quantized}
 
 
-def _replacement(
-    layer: nn.Module, name: str, format: str | None, tensors: Mapping[str, Tensor] | None, gptq_format: str | None
+def replacement(
+    layer: nn.Module, name: str, reading: Reading, tensors: Mapping[str, Tensor] | None
 ) -> nn.Module | None:
-    if layer._forward_pre_hooks or layer._forward_hooks or "forward" in vars(layer):
-        raise ValueError("the layer has hooks, which would be lost; add them after the swap, or skip it")
-    if isinstance(layer, nn.Linear):
-        return (
-            Linear.from_linear(layer, format or "")
-            if tensors is None
-            else _load_linear(layer, name, format, tensors, gptq_format)
-        )
-    if tensors is not None:
-        return load_experts(layer, name, tensors, format, gptq_format)
+    """From a checkpoint's tensors, or else from the layer's own. Experts that cannot be quantized give None."""
     try:
-        return quantize_experts(layer, format or "")
+        if layer._forward_pre_hooks or layer._forward_hooks or "forward" in vars(layer):
+            raise ValueError("the layer has hooks, which would be lost; add them after the swap, or skip it")
+        if tensors is not None:
+            return (_load_linear if isinstance(layer, nn.Linear) else load_experts)(layer, name, tensors, reading)
+        if isinstance(layer, nn.Linear):
+            return Linear.from_linear(layer, reading.format or "")
+        return _quantize_experts(layer, name, reading.format or "")
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name}: {error}") from None
+
+
+def _quantize_experts(layer: nn.Module, name: str, format: str) -> nn.Module | None:
+    try:
+        return quantize_experts(layer, format)
     except NotImplementedError as reason:
-        warnings.warn(f"{name} stays as it is: {reason}", stacklevel=4)
+        warnings.warn(f"{name} stays as it is: {reason}", stacklevel=5)
         return None
 
 
-def _load_linear(
-    layer: nn.Linear, name: str, format: str | None, tensors: Mapping[str, Tensor], gptq_format: str | None
-) -> Linear:
-    device = None if layer.weight.is_meta else layer.weight.device
-    loaded = Linear.from_checkpoint(
-        tensors, name, format, dtype=layer.weight.dtype, device=device, gptq_format=gptq_format
-    )
+def _load_linear(layer: Any, name: str, tensors: Mapping[str, Tensor], reading: Reading) -> Linear:
+    loaded = reading.linear(tensors, name, layer.weight.dtype, None if layer.weight.is_meta else layer.weight.device)
     shape = [loaded.out_features, loaded.in_features]
     if shape != list(layer.weight.shape):
         raise ValueError(f"the checkpoint's weight stands for {shape}, but the layer's is {list(layer.weight.shape)}")

@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 import enum
-import functools
-import re
-from collections.abc import Callable, Sequence
-from typing import ParamSpec, TypeVar
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -14,7 +11,8 @@ from torch import Tensor
 from ._formats import E2M1_PAIR, E4M3, E5M2, check_choice, round_up, tiled_shape
 from ._gemm import gemm
 from ._quantize import quantize, quantize_op
-from ._views import check_dimensions, check_dtype, check_shape, wrong_strides
+from ._upstream import transposed, with_names
+from ._views import check_dimensions, check_dtype, check_shape
 
 __all__ = [
     "ScaleCalculationMode",
@@ -36,38 +34,11 @@ __all__ = [
     "to_mx",
 ]
 
-_P = ParamSpec("_P")
-_R = TypeVar("_R")
-
-
-def _with_names(**theirs: str) -> Callable[[Callable[_P, _R]], Callable[_P, _R]]:
-    """Makes an error that begins with one of our arguments name the upstream's instead."""
-
-    def decorate(function: Callable[_P, _R]) -> Callable[_P, _R]:
-        @functools.wraps(function)
-        def renaming(*args: _P.args, **kwargs: _P.kwargs) -> _R:
-            try:
-                return function(*args, **kwargs)
-            except (TypeError, ValueError) as error:
-                error.args = (re.sub(r"^\w+", lambda ours: theirs.get(ours[0], ours[0]), str(error)),)
-                raise
-
-        return renaming
-
-    return decorate
-
-
-def _transposed(name: str, tensor: Tensor) -> Tensor:
-    check_dimensions(name, tensor, 2)
-    if tensor.size(0) > 1 and tensor.stride(0) != 1:
-        raise wrong_strides(name, tensor, "column-major")
-    return tensor.t()
-
 
 # ---- SGLang and vLLM
 
 
-@_with_names(scale="input_global_scale")
+@with_names(scale="input_global_scale")
 def scaled_fp4_quant(input: Tensor, input_global_scale: Tensor) -> tuple[Tensor, Tensor]:
     """NVFP4 codes [M, K/2] and 128x4 scales. The global scale is usually 2688 / amax."""
     rows = torch.atleast_2d(input).flatten(0, -2)
@@ -77,7 +48,7 @@ def scaled_fp4_quant(input: Tensor, input_global_scale: Tensor) -> tuple[Tensor,
     return data, scales.view(tiled_shape(rows.size(0), rows.size(1) // 16, "128x4"))
 
 
-@_with_names(a_scales="block_scale_a", b_scales="block_scale_b", global_scale="alpha")
+@with_names(a_scales="block_scale_a", b_scales="block_scale_b", global_scale="alpha")
 def cutlass_scaled_fp4_mm(
     a: Tensor, b: Tensor, block_scale_a: Tensor, block_scale_b: Tensor, alpha: Tensor, out_dtype: torch.dtype
 ) -> Tensor:
@@ -102,7 +73,7 @@ def _quantize_fp8_into(
     quantize_op(input, given, format, "row", rounding, static, False, False, False, out, computed)
 
 
-@_with_names(out="output_q", out_scales="output_s", scale="output_s")
+@with_names(out="output_q", out_scales="output_s", scale="output_s")
 def sgl_per_tensor_quant_fp8(input: Tensor, output_q: Tensor, output_s: Tensor, is_static: bool) -> None:
     """Writes e4m3 codes, and the one scale unless it is static."""
     if input.dim() < 2:
@@ -110,7 +81,7 @@ def sgl_per_tensor_quant_fp8(input: Tensor, output_q: Tensor, output_s: Tensor, 
     _quantize_fp8_into(output_q, input, output_s, "fp8-tensor", static=is_static)
 
 
-@_with_names(out="output")
+@with_names(out="output")
 def scaled_fp8_quant(
     input: Tensor,
     scale: Tensor | None = None,
@@ -143,7 +114,7 @@ def scaled_fp8_quant(
     return output, scale
 
 
-@_with_names(input="x")
+@with_names(input="x")
 def per_token_group_quant_fp8(
     x: Tensor,
     group_size: int,
@@ -187,7 +158,7 @@ def _format_of_recipe(b: _Pair, recipe: _Recipe, recipe_a: _Recipe, recipe_b: _R
     return "fp8-1x128" if has_row_scales else "fp8-block"
 
 
-@_with_names(out="d")
+@with_names(out="d")
 def fp8_gemm_nt(
     a: _Pair,
     b: _Pair,
@@ -210,7 +181,7 @@ def fp8_gemm_nt(
     d.copy_(product.add_(c))
 
 
-@_with_names(out="d", indices="grouped_layout")
+@with_names(out="d", indices="grouped_layout")
 def m_grouped_fp8_gemm_nt_contiguous(
     a: _Pair,
     b: _Pair,
@@ -226,7 +197,7 @@ def m_grouped_fp8_gemm_nt_contiguous(
     gemm(a[0], b[0], a[1], b[1], _format_of_recipe(b, recipe, recipe_a, recipe_b), indices=grouped_layout, out=d)
 
 
-@_with_names(out="d", counts="masked_m")
+@with_names(out="d", counts="masked_m")
 def m_grouped_fp8_gemm_nt_masked(
     a: _Pair,
     b: _Pair,
@@ -250,7 +221,7 @@ fp8_m_grouped_gemm_nt_masked = m_grouped_fp8_gemm_nt_masked  # the name that bot
 # ---- FlashInfer
 
 
-@_with_names(a_scales="a_descale", b_scales="b_descale", global_scale="alpha")
+@with_names(a_scales="a_descale", b_scales="b_descale", global_scale="alpha")
 def mm_fp4(
     a: Tensor,
     b: Tensor,
@@ -270,9 +241,9 @@ def mm_fp4(
     check_choice("block_size", block_size, [16 if use_nvfp4 else 32])
     product = gemm(
         a,
-        _transposed("b", b),
+        transposed("b", b),
         a_descale,
-        b_descale if b_descale.is_contiguous() else _transposed("b_descale", b_descale),
+        b_descale if b_descale.is_contiguous() else transposed("b_descale", b_descale),
         "nvfp4" if use_nvfp4 else "mxfp4",
         a_scale_layout="8x4" if use_8x4_sf_layout else "128x4",
         b_scale_layout="128x4",
@@ -289,7 +260,7 @@ def _block_format(scale_granularity_mnk: Sequence[int]) -> str:
     return "fp8-block" if scale_granularity_mnk[1] == 128 else "fp8-1x128"
 
 
-@_with_names(a_scales="a_scale", b_scales="b_scale", indices="m_indices")
+@with_names(a_scales="a_scale", b_scales="b_scale", indices="m_indices")
 def group_deepgemm_fp8_nt_groupwise(
     a: Tensor,
     b: Tensor,
@@ -305,7 +276,7 @@ def group_deepgemm_fp8_nt_groupwise(
     return gemm(a, b, a_scale, b_scale, format, indices=m_indices, out_dtype=out_dtype, out=out)
 
 
-@_with_names(a_scales="a_scale", b_scales="b_scale", counts="masked_m")
+@with_names(a_scales="a_scale", b_scales="b_scale", counts="masked_m")
 def batch_deepgemm_fp8_nt_groupwise(
     a: Tensor,
     b: Tensor,
@@ -322,7 +293,7 @@ def batch_deepgemm_fp8_nt_groupwise(
     return gemm(a, b, a_scale, b_scale, format, counts=masked_m, expected_m=expected_m, out_dtype=out_dtype, out=out)
 
 
-@_with_names(input="x")
+@with_names(input="x")
 def quantize_fp8(
     x: Tensor, scale_shape: Sequence[int], tile_shape: Sequence[int], scale_major_mode: str
 ) -> tuple[Tensor, Tensor]:
@@ -347,13 +318,13 @@ class ScaleCalculationMode(enum.Enum):
     RCEIL = "rceil"
 
 
-@_with_names(a="A", b="B", a_scales="A_scale", b_scales="B_scale")
+@with_names(a="A", b="B", a_scales="A_scale", b_scales="B_scale")
 def mx_fp4_bf16(A: Tensor, B: Tensor, A_scale: Tensor, B_scale: Tensor) -> Tensor:
     """MXFP4 A[M, K/2] times a column-major B[K/2, N], with 128x4 scales."""
-    return gemm(A, _transposed("B", B), A_scale, B_scale, "mxfp4", a_scale_layout="128x4", b_scale_layout="128x4")
+    return gemm(A, transposed("B", B), A_scale, B_scale, "mxfp4", a_scale_layout="128x4", b_scale_layout="128x4")
 
 
-@_with_names(input="data_hp", rounding="scaling_mode")
+@with_names(input="data_hp", rounding="scaling_mode")
 def to_mx(
     data_hp: Tensor,
     elem_dtype: torch.dtype,
@@ -374,7 +345,7 @@ def to_mx(
     return (scales[0], data[0]) if data_hp.dim() == 1 else (scales, data)
 
 
-@_with_names(input="data_hp", scale="per_tensor_scale")
+@with_names(input="data_hp", scale="per_tensor_scale")
 def nvfp4_quantize(
     data_hp: Tensor, block_size: int = 16, per_tensor_scale: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:

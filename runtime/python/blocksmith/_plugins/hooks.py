@@ -1,9 +1,10 @@
-"""Wrapping an engine's methods, once its version and their signatures are known to fit."""
+"""Wrapping another library's methods, once its version and their signatures are known to fit."""
 
 from __future__ import annotations
 
 import functools
 import inspect
+import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import metadata
@@ -27,6 +28,15 @@ def check_version(package: str, oldest: str, newest: str) -> None:
         )
 
 
+def require_version(package: str, oldest: str, newest: str) -> None:
+    """For a module that users import themselves."""
+    try:
+        check_version(package, oldest, newest)
+    except DoesNotFit as reason:
+        if os.environ.get("BLOCKSMITH_PLUGIN") != "force":
+            raise ImportError(str(reason)) from None
+
+
 class Hook:
     """Puts `around(original, *arguments)` in the place of a method. Nothing changes until it is installed.
 
@@ -39,7 +49,7 @@ class Hook:
         self._original = vars(owner).get(name)
         if self._original is None:
             raise DoesNotFit(f"{owner.__name__} does not define {name}")
-        self._function = getattr(self._original, "__func__", self._original)  # of a class method
+        self._function = getattr(self._original, "__func__", self._original)  # of a class or static method
         found = tuple(inspect.signature(self._function).parameters)[1:]
         if found[: len(parameters)] != parameters:
             raise DoesNotFit(f"{owner.__name__}.{name} takes ({', '.join(found)}), not ({', '.join(parameters)})")
@@ -49,7 +59,8 @@ class Hook:
         def wrapper(*args: Any, **kwargs: Any) -> Any:
             return self._around(self._function, *args, **kwargs)
 
-        setattr(self._owner, self._name, classmethod(wrapper) if isinstance(self._original, classmethod) else wrapper)
+        kind: Any = type(self._original)
+        setattr(self._owner, self._name, kind(wrapper) if kind in (classmethod, staticmethod) else wrapper)
 
     def remove(self) -> None:
         setattr(self._owner, self._name, self._original)
