@@ -60,9 +60,16 @@ typedef enum bsm_op {
     BSM_OP_MOE = 14, /* with `groups` experts, of which expert_ids[m, top_k] names each token's */
 
     /* Conversions round a layer of experts. quantize with a top_k is the third: it sorts the tokens by expert. */
-    BSM_OP_ROUTE = 15,  /* logits a[m, k] and any bias c[k] -> expert_ids and the weights d, both [m, top_k] */
-    BSM_OP_COMBINE = 16 /* the experts' rows a, positions and expert_weights -> d */
+    BSM_OP_ROUTE = 15,   /* logits a[m, k] and any bias c[k] -> expert_ids and the weights d, both [m, top_k] */
+    BSM_OP_COMBINE = 16, /* the experts' rows a, positions and expert_weights -> d */
+
+    /* The GEMMs of experts for a few tokens, which M counts. They read expert_ids, and need no sort. */
+    BSM_OP_EXPERT_UP = 17,  /* a[m, k] -> d, with a row for each of a token's experts */
+    BSM_OP_EXPERT_DOWN = 18 /* a, with such rows, and expert_weights -> their products' weighted sum d[m, n] */
 } bsm_op;
+
+/* How moe is computed. By default that is unsorted for as many tokens as it was measured faster, and else sorted. */
+typedef enum bsm_design { BSM_DESIGN_FASTEST = 0, BSM_DESIGN_SORTED = 1, BSM_DESIGN_UNSORTED = 2 } bsm_design;
 
 /* An operand's element type and the block of elements that shares a scale. FP8 is e4m3 unless named. Scales
  * are fp32, except in the microscaled formats and in INT4. */
@@ -248,6 +255,9 @@ typedef struct bsm_problem {
     bsm_scoring scoring;
     int32_t renormalize;               /* 1: a token's weights are divided by their sum */
     int32_t expert_groups, top_groups; /* if set, a token's experts come from its best few of so many equal groups */
+
+    bsm_design design; /* of moe */
+    int32_t reserved;  /* 0 */
 } bsm_problem;
 
 /* A matrix in device memory. Strides count elements, also where two share a byte. Tiled scales, those of whole rows

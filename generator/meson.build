@@ -12,6 +12,7 @@ generator_library = static_library(
   'portable/resolve.c',
   'portable/space.c',
   'problem/conversion.c',
+  'problem/designs.c',
   'problem/epilogue.c',
   'problem/experts.c',
   'problem/format.c',

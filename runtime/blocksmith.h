@@ -91,7 +91,7 @@ BSM_API void bsm_release(bsm_gemm *gemm);
 BSM_API bsm_status bsm_describe(const bsm_gemm *gemm, int64_t m, bsm_choice *choice);
 
 /* The same for each part of a layer, in the order of their launches. Any other problem has one part. */
-BSM_API int bsm_part_count(const bsm_gemm *gemm);
+BSM_API int bsm_part_count(const bsm_gemm *gemm, int64_t m);
 BSM_API bsm_status bsm_describe_part(const bsm_gemm *gemm, int part, int64_t m, bsm_choice *choice);
 
 /* The workspace that is enough for every prepared M. Launches that may overlap need one each. */

@@ -24,6 +24,10 @@ static int64_t passes_of(const bsm_gemm *gemm, int64_t m) {
     return BSM_MAX(bsm_ceil_div(m, gemm->layer->pass_tokens), 1);
 }
 
+static const bsm_gemm *design_for(const bsm_gemm *gemm, int64_t m) {
+    return gemm->unsorted && m <= gemm->unsorted->max_m ? gemm->unsorted : gemm;
+}
+
 // ---- Describing
 
 bsm_status bsm_describe(const bsm_gemm *gemm, int64_t m, bsm_choice *choice) {
@@ -41,14 +45,17 @@ bsm_status bsm_describe(const bsm_gemm *gemm, int64_t m, bsm_choice *choice) {
     return bsm_hand_back("choice", &answer, sizeof answer, choice, BSM_FIRST_CHOICE_BYTES, BSM_DROP_UNKNOWN);
 }
 
-int bsm_part_count(const bsm_gemm *gemm) { return !gemm ? 0 : gemm->layer ? gemm->layer->count : 1; }
+int bsm_part_count(const bsm_gemm *gemm, int64_t m) {
+    return !gemm ? 0 : gemm->layer ? design_for(gemm, m)->layer->count : 1;
+}
 
 bsm_status bsm_describe_part(const bsm_gemm *gemm, int part, int64_t m, bsm_choice *choice) {
     BSM_REQUIRE(gemm);
-    if (part < 0 || part >= bsm_part_count(gemm))
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "part is %d, but there are %d", part, bsm_part_count(gemm));
+    if (part < 0 || part >= bsm_part_count(gemm, m))
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "part is %d, but there are %d", part, bsm_part_count(gemm, m));
     if (!gemm->layer) return bsm_describe(gemm, m, choice);
     BSM_TRY(check_m(gemm, m));
+    gemm = design_for(gemm, m);
     const int64_t tokens = bsm_ceil_div(m, passes_of(gemm, m));
     return bsm_describe(gemm->parts[part], bsm_expected_rows(&gemm->layer->parts[part], tokens), choice);
 }
@@ -70,11 +77,15 @@ static bsm_status run_kernel(const bsm_gemm *gemm, const bsm_operands *operands,
     return bsm_launcher_run(launcher, operands, stream);
 }
 
+static bsm_status find_part(const bsm_gemm *gemm, int index, int64_t tokens, const bsm_launcher **launcher) {
+    return find_launcher(gemm->parts[index], bsm_expected_rows(&gemm->layer->parts[index], tokens), launcher);
+}
+
 static bsm_status run_part(const bsm_gemm *gemm, int index, const bsm_checked_operands *checked,
                            const bsm_layer_pass *pass, bsm_stream stream) {
     const bsm_layer_part *part = &gemm->layer->parts[index];
-    const bsm_launcher *launcher = NULL;
-    BSM_TRY(find_launcher(gemm->parts[index], bsm_expected_rows(part, pass->tokens), &launcher));
+    const bsm_launcher *launcher = NULL, *following = NULL;
+    BSM_TRY(find_part(gemm, index, pass->tokens, &launcher));
     bsm_operands operands;
     bsm_operands_of_part(part, checked, pass, &operands);
     bsm_encoded_call call;
@@ -84,6 +95,11 @@ static bsm_status run_part(const bsm_gemm *gemm, int index, const bsm_checked_op
     // its first, while the parts of experts gain by a head start on their routing.
     if (family->set_release && index + 1 < gemm->layer->count && pass->tokens <= MEMORY_BOUND_TOKENS)
         family->set_release(gemm->problem.op == BSM_OP_MOE, &call.plan);
+    // A GEMM that joins a conversion on an SM is left with its L1, and a streaming one can then take twice as long.
+    if (bsm_is_conversion(&part->problem) && index + 1 < gemm->layer->count) {
+        BSM_TRY(find_part(gemm, index + 1, pass->tokens, &following));
+        call.prefers_l1 = following->kernel.prefers_l1;
+    }
     bsm_next_weights next;
     if (family->look_ahead && bsm_next_weights_of(gemm->layer, index, checked, pass->tokens, &next))
         family->look_ahead(&launcher->kernel, &next, launcher->resident_clusters, &call.plan);
@@ -113,7 +129,8 @@ static bsm_status run_layer(const bsm_gemm *gemm, const bsm_operands *operands, 
 }
 
 static bsm_status run(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream) {
-    return gemm->layer ? run_layer(gemm, operands, stream) : run_kernel(gemm, operands, stream);
+    return gemm->layer ? run_layer(design_for(gemm, operands->m), operands, stream)
+                       : run_kernel(gemm, operands, stream);
 }
 
 // A green context may launch the primary context's kernels. The driver refuses a kernel of any other context.

@@ -4,17 +4,18 @@
 
 #include <string.h>
 
-enum { WORKSPACE_ALIGNMENT = 16 };
+enum { WORKSPACE_ALIGNMENT = 16, FIRST_DRIVER_WITH_LAUNCH_CARVEOUT = 12050, LEAST_CARVEOUT_PERCENT = 1 };
 
 typedef struct {
     int threads, shared_bytes, cluster_size;
+    bool enlarges_l1;
 } block_shape;
 
 static block_shape main_shape(const bsm_kernel *kernel) {
-    return (block_shape){kernel->threads, kernel->shared_bytes, kernel->cluster_size};
+    return (block_shape){kernel->threads, kernel->shared_bytes, kernel->cluster_size, false};
 }
 
-static CUlaunchConfig config_of(block_shape shape, unsigned blocks, bool dependent, CUlaunchAttribute attributes[2]) {
+static CUlaunchConfig config_of(block_shape shape, unsigned blocks, bool dependent, CUlaunchAttribute attributes[3]) {
     CUlaunchAttribute *attribute = attributes;
     if (shape.cluster_size > 1)
         *attribute++ = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION,
@@ -22,6 +23,11 @@ static CUlaunchConfig config_of(block_shape shape, unsigned blocks, bool depende
     if (dependent)
         *attribute++ = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
                                            .value.programmaticStreamSerializationAllowed = 1};
+#if CUDA_VERSION >= 12050
+    if (shape.enlarges_l1)
+        *attribute++ = (CUlaunchAttribute){.id = CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
+                                           .value.sharedMemCarveout = LEAST_CARVEOUT_PERCENT};
+#endif
     return (CUlaunchConfig){.gridDimX = blocks,
                             .gridDimY = 1,
                             .gridDimZ = 1,
@@ -38,7 +44,7 @@ static CUlaunchConfig config_of(block_shape shape, unsigned blocks, bool depende
 static bsm_status count_resident_clusters(bsm_launcher *launcher, const bsm_device *device) {
     const bsm_kernel *kernel = &launcher->kernel;
     if (kernel->cluster_size > 1) {
-        CUlaunchAttribute attributes[2];
+        CUlaunchAttribute attributes[3];
         const CUlaunchConfig config = config_of(main_shape(kernel), (unsigned)kernel->cluster_size, false, attributes);
         return BSM_CU(OccupancyMaxActiveClusters, &launcher->resident_clusters, launcher->main, &config);
     }
@@ -61,7 +67,8 @@ static bsm_status find_function(CUmodule module, const char *name, const bsm_ker
 
 bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, CUmodule module,
                              const bsm_device *device) {
-    *launcher = (bsm_launcher){.kernel = *kernel};
+    *launcher =
+        (bsm_launcher){.kernel = *kernel, .can_enlarge_l1 = bsm_driver_version() >= FIRST_DRIVER_WITH_LAUNCH_CARVEOUT};
     if (kernel->prepass.name) BSM_TRY(find_function(module, kernel->prepass.name, kernel, device, &launcher->prepass));
     BSM_TRY(find_function(module, kernel->config.family->function_name, kernel, device, &launcher->main));
     BSM_TRY(count_resident_clusters(launcher, device));
@@ -107,6 +114,7 @@ bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands 
     BSM_TRY(bsm_check_overlap(&kernel->problem, &checked, workspace_bytes));
     kernel->config.family->plan(kernel, &checked, launcher->resident_clusters, &call->plan);
     call->stream = stream;
+    call->prefers_l1 = false;
     bsm_launch_plan *launch = &call->plan.main; // a prepass has no maps
     for (int i = 0; i < launch->map_count; i++) BSM_TRY(encode_map(&launch->maps[i], &launch->args));
     return BSM_OK;
@@ -114,7 +122,7 @@ bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands 
 
 static bsm_status enqueue(CUfunction function, block_shape shape, bsm_launch_plan *launch, CUstream stream) {
     if (launch->blocks == 0) return BSM_OK;
-    CUlaunchAttribute attributes[2];
+    CUlaunchAttribute attributes[3];
     CUlaunchConfig config = config_of(shape, launch->blocks, launch->dependent, attributes);
     config.hStream = stream;
     void *arguments[] = {&launch->args};
@@ -123,9 +131,11 @@ static bsm_status enqueue(CUfunction function, block_shape shape, bsm_launch_pla
 
 bsm_status bsm_launcher_enqueue(const bsm_launcher *launcher, bsm_encoded_call *call) {
     const bsm_kernel *kernel = &launcher->kernel;
-    const block_shape prepass_shape = {kernel->prepass.threads, kernel->prepass.shared_bytes, 1};
+    const block_shape prepass_shape = {kernel->prepass.threads, kernel->prepass.shared_bytes, 1, false};
     if (launcher->prepass) BSM_TRY(enqueue(launcher->prepass, prepass_shape, &call->plan.prepass, call->stream));
-    return enqueue(launcher->main, main_shape(kernel), &call->plan.main, call->stream);
+    block_shape shape = main_shape(kernel);
+    shape.enlarges_l1 = call->prefers_l1 && launcher->can_enlarge_l1;
+    return enqueue(launcher->main, shape, &call->plan.main, call->stream);
 }
 
 bsm_status bsm_launcher_run(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream) {

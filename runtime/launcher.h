@@ -9,6 +9,7 @@ typedef struct {
     bsm_kernel kernel;
     CUfunction prepass, main;
     int resident_clusters;
+    bool can_enlarge_l1; // for one launch
 } bsm_launcher;
 
 // `module` holds the kernel's cubin in the current context, and must outlive the launcher.
@@ -24,6 +25,7 @@ bsm_status bsm_check_workspace(const bsm_operands *operands, size_t needed);
 typedef struct {
     bsm_plan plan;
     CUstream stream;
+    bool prefers_l1; // whatever the kernel does
 } bsm_encoded_call;
 
 bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands *operands, CUstream stream,

@@ -3,8 +3,10 @@
 #include "handles.h"
 #include "load.h"
 #include "miss_log.h"
+#include "problem/designs.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 static bsm_status read_request(const bsm_problem *problem, const bsm_prepare_options *how, bsm_gemm *gemm) {
@@ -52,6 +54,35 @@ static bsm_status prepare_parts(bsm_cache *cache, bsm_prepare_options how, bsm_g
     return BSM_OK;
 }
 
+static double time_of_winner(void *lookup, const bsm_problem *part) {
+    bsm_dispatch_table table = {0};
+    const double time_us = bsm_look_up(lookup, part, part->m, &table) == BSM_OK ? table.entries[0].time_us : 0;
+    free(table.entries);
+    return time_us > 0 ? time_us : NAN;
+}
+
+// The unsorted design serves up to the most tokens at which this cache has it faster on this kind of card.
+// NOLINTNEXTLINE(misc-no-recursion)
+static bsm_status prepare_unsorted(bsm_cache *cache, bsm_prepare_options how, bsm_gemm *gemm) {
+    bsm_problem layer = gemm->problem;
+    bsm_device device;
+    BSM_TRY(bsm_current_device(&gemm->context, &device));
+    bsm_lookup lookup = {
+        cache->stores,       cache->store_count, &device, BSM_ORIGIN_EXACT, .stored_cubins_only = how.no_compile,
+        .lock = &cache->lock};
+    for (layer.m = BSM_UNSORTED_TOKENS_MAX; layer.m >= BSM_MAX(gemm->problem.m, 1); layer.m--) {
+        bsm_problem faster = bsm_with_faster_design(&layer, time_of_winner, &lookup);
+        if (faster.design == layer.design) continue;
+        faster.m = gemm->problem.m;
+        how.size = sizeof how;
+        how.max_m = BSM_MIN(layer.m, gemm->max_m);
+        BSM_TRY(bsm_prepare(cache, &faster, &how, &gemm->unsorted));
+        gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, gemm->unsorted->workspace_bytes);
+        break;
+    }
+    return BSM_OK;
+}
+
 // NOLINTNEXTLINE(misc-no-recursion)
 static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_prepare_options *options,
                           bsm_gemm *gemm) {
@@ -61,7 +92,10 @@ static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bs
     bsm_problem largest = gemm->problem;
     largest.m = gemm->max_m;
     if (bsm_is_empty(&largest)) return BSM_OK;
-    if (bsm_is_layer(&largest)) return prepare_parts(cache, how, gemm);
+    if (bsm_is_layer(&largest)) {
+        BSM_TRY(prepare_parts(cache, how, gemm));
+        return prepare_unsorted(cache, how, gemm);
+    }
     bsm_device device;
     BSM_TRY(bsm_current_device(&gemm->context, &device));
     BSM_TRY(reopen_stores(cache));
@@ -93,6 +127,7 @@ bsm_status bsm_prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_p
 void bsm_release(bsm_gemm *gemm) { // NOLINT(misc-no-recursion)
     if (!gemm) return;
     for (int i = 0; i < BSM_LAYER_PARTS_MAX; i++) bsm_release(gemm->parts[i]);
+    bsm_release(gemm->unsorted);
     free(gemm->layer);
     bsm_unload_kernels(gemm);
     free(gemm);

@@ -12,6 +12,7 @@ tuner_sources = files(
   'protocol.c',
   'shapes_file.c',
   'shard.c',
+  'steps.c',
   'stored.c',
   'table.c',
   'tune.c',

@@ -1,7 +1,7 @@
 #include "problem_list.h"
 
 #include "base/numbers.h"
-#include "problem/layer.h"
+#include "problem/designs.h"
 #include "problem/packing.h"
 
 #include <search.h>
@@ -39,12 +39,18 @@ static bsm_status add_one(bsm_problem_list *list, const bsm_problem *problem) {
     return BSM_OK;
 }
 
-bsm_status bsm_problem_list_add(bsm_problem_list *list, const bsm_problem *problem) {
-    if (!bsm_is_layer(problem)) return add_one(list, problem);
+static bsm_status add_parts(bsm_problem_list *list, const bsm_problem *problem) {
     bsm_layer_parts layer;
     BSM_TRY(bsm_parts_of_layer(problem, &layer));
     for (int i = 0; i < layer.count; i++) BSM_TRY(add_one(list, &layer.parts[i].problem));
     return BSM_OK;
+}
+
+bsm_status bsm_problem_list_add(bsm_problem_list *list, const bsm_problem *problem) {
+    if (!bsm_is_layer(problem)) return add_one(list, problem);
+    BSM_TRY(add_parts(list, problem));
+    bsm_problem rival;
+    return !list->omits_rivals && bsm_unsorted_rival_of(problem, &rival) ? add_parts(list, &rival) : BSM_OK;
 }
 
 void bsm_problem_list_free(bsm_problem_list *list) {

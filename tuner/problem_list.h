@@ -10,7 +10,8 @@ enum { BSM_PROBLEMS_MAX = 100000 };
 typedef struct {
     bsm_problem *problems;
     int count, capacity;
-    void *texts; // a search tree, to find repeats
+    void *texts;       // a search tree, to find repeats
+    bool omits_rivals; // the parts of a layer's second design, which it can do without
 } bsm_problem_list;
 
 // A problem that the list already holds is not added again. A layer is added as its parts.

@@ -1,5 +1,6 @@
 // The worker: the one process that runs candidates. A fault poisons its CUDA context for good, so it is expendable.
 #include "base/numbers.h"
+#include "problem/experts.h"
 #include "protocol.h"
 #include "tune.h"
 
@@ -11,7 +12,7 @@
 #include <sys/prctl.h>
 
 // A winner also serves other M, so each candidate must pass at an odd one that is more than a tile.
-enum { RAGGED_M = 261 };
+enum { RAGGED_M = 261, RAGGED_TOKENS = 3 };
 
 // A brief trial ends after one round if the candidate is this far behind, or if the round was long enough to trust.
 static const double CLEAR_LOSS = 1.1, TRUSTED_US = 1000;
@@ -53,6 +54,7 @@ static void drop_problem(worker *w) {
 static bsm_problem ragged_form_of(bsm_problem problem) {
     problem.m = problem.m == RAGGED_M ? RAGGED_M + 2 : RAGGED_M;
     if (problem.a_layout == BSM_SHUFFLED || problem.d_layout == BSM_SHUFFLED) problem.m = bsm_round_up(problem.m, 32);
+    if (bsm_reads_ids(&problem)) problem.m = RAGGED_TOKENS;
     problem.groups = BSM_MIN(problem.groups, 3);
     if (problem.capacity) problem.capacity = 2 * RAGGED_M;
     if (bsm_is_grouped(&problem)) problem.load = BSM_LOAD_RAMP;

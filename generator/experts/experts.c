@@ -18,7 +18,7 @@ void bsm_write_choices(const bsm_problem *problem, bsm_buffer *source) {
     if (problem->op == BSM_OP_ROUTE) return;
     bsm_write_int(source, "CHOICES", bsm_choices_per_token(problem));
     bsm_write_bool(source, "WEIGHS_INPUT", problem->weigh_input);
-    if (bsm_dispatches(problem)) bsm_write_bool(source, "HAS_MAP", problem->experts);
+    if (problem->op != BSM_OP_COMBINE) bsm_write_bool(source, "HAS_MAP", problem->experts);
 }
 
 bsm_choices bsm_choices_of(const bsm_problem *problem, const bsm_checked_operands *operands) {

@@ -6,7 +6,7 @@
 
 extern const bsm_family bsm_route, bsm_combine;
 
-// What they share with a quantizer that sorts tokens by expert.
+// What they share with the other kernels that read ids.
 void bsm_write_choices(const bsm_problem *problem, bsm_buffer *source);
 bsm_choices bsm_choices_of(const bsm_problem *problem, const bsm_checked_operands *operands);
 

@@ -9,7 +9,6 @@ enum {
     WARPS_MAX = 8, // so that each thread may have all 255 registers
     WARP_SIDE_MAX = 64,
     USUAL_STAGES_MAX = 4,
-    RESERVED_SHARED_BYTES = 1024,
     SM_REGISTERS = 65536,
     TENSOR_LANES = 128,
     TENSOR_COLUMNS = 512,
@@ -145,7 +144,7 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
     const int sums = l->tile[0] * l->tile[1] * l->slices / kernel->threads;
     const int likely_registers = BSM_MIN(kernel->registers, 64 + sums * (l->promote ? 3 : 2));
     kernel->blocks_per_sm =
-        BSM_MIN((device->shared_bytes + RESERVED_SHARED_BYTES) / (kernel->shared_bytes + RESERVED_SHARED_BYTES),
+        BSM_MIN((device->shared_bytes + BSM_RESERVED_SHARED_BYTES) / (kernel->shared_bytes + BSM_RESERVED_SHARED_BYTES),
                 SM_REGISTERS / kernel->threads / likely_registers);
     return BSM_OK;
 }

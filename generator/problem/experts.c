@@ -1,5 +1,9 @@
 #include "problem/experts.h"
 
+#include "problem/packing.h"
+
+#include <math.h>
+
 static bsm_status refuse_for(const bsm_problem *problem, const char *rule) {
     return rule ? BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(problem).text, rule) : BSM_OK;
 }
@@ -7,14 +11,16 @@ static bsm_status refuse_for(const bsm_problem *problem, const char *rule) {
 // ---- Each of these gives the rule that a problem breaks, or NULL.
 
 static const char *against_options(const bsm_problem *p) {
-    const bool needs_top_k = p->op == BSM_OP_MOE || p->op == BSM_OP_ROUTE || p->op == BSM_OP_COMBINE;
+    const bool needs_top_k =
+        p->op == BSM_OP_MOE || p->op == BSM_OP_ROUTE || p->op == BSM_OP_COMBINE || bsm_reads_ids(p);
+    if (p->design && p->op != BSM_OP_MOE) return "only moe has a design";
     if (p->op != BSM_OP_ROUTE && (p->scoring || p->renormalize || p->expert_groups || p->top_groups))
         return "only route takes scoring, renormalize, expert_groups and top_groups";
     if (!p->top_k)
         return needs_top_k || p->experts || p->shared_expert || p->weigh_input || p->uncombined || p->wide_ids
                    ? "experts need a top_k"
                    : NULL;
-    if (!needs_top_k && p->op != BSM_OP_QUANTIZE) return "only moe, route, combine and quantize take a top_k";
+    if (!needs_top_k && p->op != BSM_OP_QUANTIZE) return "only moe, its parts and route take a top_k";
     if (p->groups - p->shared_expert > BSM_EXPERTS_MAX) return "a rank may have 1024 experts beside a shared one";
     if (p->op == BSM_OP_MOE || p->op == BSM_OP_ROUTE) return NULL;
     return p->m * bsm_choices_per_token(p) > BSM_CHOICES_MAX ? "the tokens may make 2^20 choices in all" : NULL;
@@ -35,6 +41,19 @@ static const char *against_combine(const bsm_problem *p) {
     if (bsm_output_type(p) != bsm_format_of(p->a)->element) return "combine writes the type that it reads";
     if (p->m * bsm_choices_per_token(p) * p->k > (int64_t)1 << 38) return "a tensor may have 2^38 elements";
     return p->k % 8 ? "combine needs a K that is a multiple of 8" : NULL;
+}
+
+const char *bsm_against_reading_ids(const bsm_problem *p) {
+    if (p->weigh_input || p->uncombined || p->batch_invariant || p->residual || p->fast_accum)
+        return "unsorted experts take none of weigh_input, uncombined, batch_invariant, residual and fast_accum";
+    if (p->op == BSM_OP_EXPERT_DOWN && (p->activation || p->d_format))
+        return "expert_down takes no activation and no d_format";
+    return bsm_against_streaming(p);
+}
+
+double bsm_local_choices(const bsm_problem *p) {
+    const double share = p->experts ? fmin(1, (double)(p->groups - p->shared_expert) / p->experts) : 1;
+    return p->top_k * share + p->shared_expert;
 }
 
 bsm_status bsm_check_expert_options(const bsm_problem *problem) {

@@ -1,4 +1,5 @@
-// The conversions round a layer of experts: route, combine, and a quantize that sorts tokens by expert.
+// The problems that know each token's experts: route, combine, a quantize that sorts by expert, and the two GEMMs that
+// need no sort.
 #ifndef BSM_EXPERTS_H
 #define BSM_EXPERTS_H
 
@@ -14,8 +15,16 @@ static inline bool bsm_dispatches(const bsm_problem *problem) {
 }
 
 static inline bool bsm_has_expert_weights(const bsm_problem *problem) {
-    return problem->top_k && (!bsm_dispatches(problem) || problem->weigh_input);
+    return problem->top_k && problem->op != BSM_OP_EXPERT_UP && (!bsm_dispatches(problem) || problem->weigh_input);
 }
+
+static inline bool bsm_reads_ids(const bsm_problem *problem) { return bsm_op_of(problem->op)->reads_ids; }
+
+// Of a token's choices, those that are expected to name an expert of this rank.
+double bsm_local_choices(const bsm_problem *problem);
+
+// The rule that a problem breaks as one of the two GEMMs, or NULL.
+const char *bsm_against_reading_ids(const bsm_problem *problem);
 
 // Checks the options about experts, in a problem of any op.
 bsm_status bsm_check_expert_options(const bsm_problem *problem);

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "problem/conversion.h"
 #include "problem/epilogue.h"
+#include "problem/experts.h"
 #include "problem/packing.h"
 
 #include <math.h>
@@ -66,6 +67,14 @@ static bsm_problem quantizer_of(const bsm_problem *layer, int64_t k) {
                          .sm_limit = layer->sm_limit};
 }
 
+static bool is_unsorted(const bsm_problem *layer) { return layer->design == BSM_DESIGN_UNSORTED; }
+
+static void take_choices(bsm_problem *part, const bsm_problem *layer) {
+    part->groups = layer->groups, part->top_k = layer->top_k, part->experts = layer->experts;
+    part->shared_expert = layer->shared_expert, part->weigh_input = layer->weigh_input;
+    part->wide_ids = layer->wide_ids;
+}
+
 static bsm_problem product_of(const bsm_problem *layer, int64_t n, int64_t k) {
     const bool has_experts = layer->op == BSM_OP_MOE,
                is_addmm = layer->bias == BSM_BIAS_VECTOR && !bsm_format_of(layer->b)->scaled;
@@ -92,6 +101,11 @@ static bsm_problem product_of(const bsm_problem *layer, int64_t n, int64_t k) {
                          .zero_points = layer->zero_points};
 }
 
+static void read_ids(bsm_layer_part *part) {
+    part->sources[BSM_EXPERT_IDS] = operand(BSM_EXPERT_IDS);
+    part->sources[BSM_EXPERT_MAP] = operand(BSM_EXPERT_MAP);
+}
+
 // What sorting by expert leaves for the later parts.
 typedef struct {
     bsm_source routing, positions;
@@ -100,14 +114,13 @@ typedef struct {
 static handover add_input(const bsm_problem *layer, bsm_layer_parts *parts, sorting *sorted) {
     bsm_problem p = quantizer_of(layer, layer->k);
     p.norm = layer->norm, p.residual = layer->residual;
-    p.groups = layer->groups, p.top_k = layer->top_k, p.experts = layer->experts;
-    p.shared_expert = layer->shared_expert, p.weigh_input = layer->weigh_input, p.wide_ids = layer->wide_ids;
+    if (!is_unsorted(layer)) take_choices(&p, layer);
     if (!bsm_has_prologue(&p) && !bsm_format_of(p.a)->scaled) return (handover){.values = operand(BSM_A)};
 
-    static const bsm_role own[] = {BSM_A,          BSM_NORM_WEIGHT, BSM_RESIDUAL, BSM_NEW_RESIDUAL,
-                                   BSM_EXPERT_IDS, BSM_EXPERT_MAP};
+    static const bsm_role own[] = {BSM_A, BSM_NORM_WEIGHT, BSM_RESIDUAL, BSM_NEW_RESIDUAL};
     bsm_layer_part *part = add_part(parts, p.top_k ? "dispatch" : p.norm ? "norm" : "input", p, 1);
     for (int i = 0; i < BSM_COUNT(own); i++) part->sources[own[i]] = operand(own[i]);
+    if (p.top_k) read_ids(part);
     if (p.weigh_input) part->sources[BSM_EXPERT_WEIGHTS] = operand(BSM_EXPERT_WEIGHTS);
     const handover input = hand_on(parts, p.a, BSM_INPUT_SCALE);
     if (p.top_k) {
@@ -123,9 +136,15 @@ static bsm_layer_part *add_product(const bsm_problem *layer, bsm_layer_parts *pa
     static const bsm_role own[] = {BSM_B, BSM_B_SCALES, BSM_GLOBAL_SCALE, BSM_C};
     bsm_layer_part *part = add_part(parts, name, product, BSM_MAX(bsm_choices_per_token(layer), 1));
     const bool needs_workspace = bsm_is_microscaled(layer->b) && !bsm_is_packed(layer); // which must hold all the rows
-    if (layer->experts && !needs_workspace) {
-        const double routed = (double)layer->top_k * (double)(layer->groups - layer->shared_expert) / layer->experts;
-        part->local_share = fmin(1, (routed + layer->shared_expert) / part->rows_per_token);
+    if (is_unsorted(layer)) {
+        part->problem.op = product.activation ? BSM_OP_EXPERT_UP : BSM_OP_EXPERT_DOWN;
+        part->problem.load = 0, part->problem.histogram.count = 0, part->problem.fast_accum = 0;
+        take_choices(&part->problem, layer);
+        read_ids(part);
+        if (!product.activation) part->sources[BSM_EXPERT_WEIGHTS] = operand(BSM_EXPERT_WEIGHTS);
+        part->rows_per_token = 1;
+    } else if (layer->experts && !needs_workspace) {
+        part->local_share = bsm_local_choices(layer) / part->rows_per_token;
     }
     part->sources[BSM_A] = input.values;
     part->sources[BSM_A_SCALES] = input.scales;
@@ -139,20 +158,20 @@ static handover add_first_product(const bsm_problem *layer, bsm_layer_parts *par
                      wide = layer->out == BSM_TYPE_FP16 ? BSM_FORMAT_FP16 : BSM_FORMAT_BF16;
     bsm_problem p = product_of(layer, bsm_sums_per_output(layer) * layer->n, layer->k);
     p.activation = layer->activation, p.gate = layer->gate, p.clamp = layer->clamp;
-    if (layer->top_k) p.constant_b = 0; // the part before writes its routing
+    // The kernel before writes its routing, unless that is only the quantizer of unsorted tokens.
+    if (layer->top_k && (!is_unsorted(layer) || parts->count == 0)) p.constant_b = 0;
     const bool is_fused = bsm_epilogue_can_quantize(format, layer->n);
     if (is_fused) {
         p.d_format = format, p.d_scales = layout_of_scales(layer), p.rounding = layer->rounding;
         p.pow2_scales |= layer->pow2_scales;
     }
     const bsm_role weights[] = {BSM_B, BSM_B_SCALES, BSM_GLOBAL_SCALE, BSM_C};
-    const bsm_layer_part *product = add_product(layer, parts, layer->gate ? "gate_up" : "up", p, input, weights);
-    parts->parts[parts->count - 1].sources[BSM_ROUTING] = routing;
+    add_product(layer, parts, layer->gate ? "gate_up" : "up", p, input, weights)->sources[BSM_ROUTING] = routing;
     const handover inner = hand_on(parts, is_fused ? format : wide, BSM_DOWN_INPUT_SCALE);
     if (is_fused || format == wide) return inner;
 
-    add_part(parts, "down_input", quantizer_of(layer, layer->n), product->rows_per_token)->sources[BSM_A] =
-        inner.values;
+    add_part(parts, "down_input", quantizer_of(layer, layer->n), BSM_MAX(bsm_choices_per_token(layer), 1))
+        ->sources[BSM_A] = inner.values;
     return hand_on(parts, format, BSM_DOWN_INPUT_SCALE);
 }
 
@@ -208,7 +227,7 @@ bsm_status bsm_parts_of_layer(const bsm_problem *layer, bsm_layer_parts *parts) 
     const bsm_role weights[] = {BSM_DOWN, BSM_DOWN_SCALES, BSM_DOWN_GLOBAL_SCALE, BSM_DOWN_BIAS};
     add_product(layer, parts, "down", product_of(layer, layer->k, layer->n), inner, weights)->sources[BSM_ROUTING] =
         sorted.routing;
-    if (layer->top_k) add_combine(layer, parts, sorted.positions);
+    if (layer->top_k && !is_unsorted(layer)) add_combine(layer, parts, sorted.positions);
     parts->parts[parts->count - 1].sources[BSM_D] = operand(BSM_D);
 
     BSM_TRY(finish_parts(layer, parts, 1));
@@ -224,8 +243,8 @@ bsm_status bsm_parts_of_layer(const bsm_problem *layer, bsm_layer_parts *parts) 
 
 bsm_status bsm_layer_finish(bsm_problem *p) {
     static const char *const of_mlp[] = {OPTIONS_OF_BOTH, "norm", "residual", NULL};
-    static const char *const of_moe[] = {OPTIONS_OF_BOTH, "groups",      "load",       "histogram", "top_k", "experts",
-                                         "shared_expert", "weigh_input", "uncombined", "wide_ids",  NULL};
+    static const char *const of_moe[] = {OPTIONS_OF_BOTH, "groups",      "load",       "histogram", "top_k",  "experts",
+                                         "shared_expert", "weigh_input", "uncombined", "wide_ids",  "design", NULL};
     const bsm_format_info *a = bsm_format_of(p->a);
     if (!p->activation) {
         p->activation = BSM_ACTIVATION_SILU;
@@ -241,6 +260,7 @@ bsm_status bsm_layer_finish(bsm_problem *p) {
         rule = "a layer's tokens and output have one type, bf16 or fp16";
     if (p->residual && !p->norm) rule = "a residual needs a norm";
     if (p->n == 0 && p->k > 0) rule = "a layer's N must be positive";
+    if (is_unsorted(p) && p->uncombined) rule = "uncombined rows need the sorted design";
     if (rule) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(p).text, rule);
     bsm_layer_parts parts;
     return bsm_parts_of_layer(p, &parts);

@@ -37,6 +37,16 @@ const char *bsm_against_packing(const bsm_problem *p) {
                : NULL;
 }
 
+const char *bsm_against_streaming(const bsm_problem *p) {
+    if (bsm_is_packed(p)) return NULL;
+    if (bsm_is_microscaled(p->b) || !can_pack(p->a, p->b) || p->a_layout || p->b_layout || p->unaligned_ab || p->cut)
+        return "weights that are not packed must be 16-bit or e4m3, row-major and aligned like A, and not cut";
+    const bool has_whole_slabs = p->n % (p->gate == BSM_GATE_HALVES ? 32 : 16) == 0;
+    return has_whole_slabs && p->k % BSM_PACKED_HALF_K == 0
+               ? NULL
+               : "weights that are not packed need a K in multiples of 64, and an N, or each half of it, in multiples of 16";
+}
+
 bsm_packing bsm_packing_of(const bsm_problem *problem) {
     const bsm_format_info *format = bsm_format_of(problem->b);
     const int bits = bsm_packs_scales(problem->b) ? bsm_type_of(format->scale)->bits + 4 * problem->zero_points : 0;

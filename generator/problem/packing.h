@@ -17,7 +17,8 @@ typedef struct {
 
 // These take a GEMM, a pack or an unpack.
 bsm_packing bsm_packing_of(const bsm_problem *problem);
-const char *bsm_against_packing(const bsm_problem *problem); // the rule that its formats or its K break, or NULL
+const char *bsm_against_packing(const bsm_problem *problem);   // the rule that its formats or its K break, or NULL
+const char *bsm_against_streaming(const bsm_problem *problem); // of its weights straight into registers
 
 static inline bool bsm_is_packed(const bsm_problem *problem) { return problem->b_layout == BSM_PACKED; }
 static inline bool bsm_is_repacking(const bsm_problem *p) { return p->op == BSM_OP_PACK || p->op == BSM_OP_UNPACK; }

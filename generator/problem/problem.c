@@ -22,6 +22,8 @@ static const bsm_op_info ops[BSM_OP_END] = {
     [BSM_OP_MOE] = {"moe", .is_layer = true},
     [BSM_OP_ROUTE] = {"route", .is_conversion = true},
     [BSM_OP_COMBINE] = {"combine", .is_conversion = true},
+    [BSM_OP_EXPERT_UP] = {"expert_up", .reads_ids = true},
+    [BSM_OP_EXPERT_DOWN] = {"expert_down", .reads_ids = true},
 };
 
 static const char *const output_names[] = {
@@ -49,6 +51,8 @@ static const char *const load_names[] = {
 static const char *const scoring_names[] = {[BSM_SCORING_SOFTMAX] = "softmax",
                                             [BSM_SCORING_SIGMOID] = "sigmoid",
                                             [BSM_SCORING_SQRT_SOFTPLUS] = "sqrt_softplus"};
+static const char *const design_names[] = {
+    [BSM_DESIGN_FASTEST] = "fastest", [BSM_DESIGN_SORTED] = "sorted", [BSM_DESIGN_UNSORTED] = "unsorted"};
 static const char *const rounding_names[BSM_ROUNDING_END] = {
     [BSM_ROUND_RECIPROCAL] = "reciprocal",
     [BSM_ROUND_DIVIDE] = "divide",
@@ -116,6 +120,7 @@ const bsm_problem_option bsm_problem_options[] = {
     FLAG(renormalize, "route: a token's weights add up to 1"),
     OPTION(expert_groups, "route: the experts fall into this many groups", 32, NULL),
     OPTION(top_groups, "route: a token chooses among its best so many groups", 32, NULL),
+    CHOICE(design, "moe: whether the tokens are sorted by expert", design_names),
 };
 const int bsm_problem_option_count = BSM_COUNT(bsm_problem_options);
 

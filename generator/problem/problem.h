@@ -53,11 +53,12 @@ typedef struct {
     const char *name;
     bsm_grouping grouping;
     bool is_routed;     // the device reads its groups from bsm_operands.routing
+    bool reads_ids;     // a GEMM in which each of a token's choices is one row with an expert of its own
     bool is_conversion; // one kernel that is not a GEMM
     bool is_layer;      // several problems, which layer.h lists
 } bsm_op_info;
 
-enum { BSM_OP_END = BSM_OP_COMBINE + 1, BSM_ROUNDING_END = BSM_ROUND_TORCHAO_CUDA + 1 };
+enum { BSM_OP_END = BSM_OP_EXPERT_DOWN + 1, BSM_ROUNDING_END = BSM_ROUND_TORCHAO_CUDA + 1 };
 enum { BSM_ACTIVATION_END = BSM_ACTIVATION_GELU_TANH + 1 };
 const bsm_op_info *bsm_op_of(bsm_op op);
 const char *bsm_op_name(bsm_op op);

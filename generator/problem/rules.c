@@ -21,6 +21,7 @@ static bsm_status check_ranges(const bsm_problem *problem) {
     if (!problem->a) return BSM_FAIL(BSM_ERROR_ARGUMENT, "the problem has no dtype: the format of a is not set");
     BSM_TRY(check_range("format a", problem->a, 1, BSM_FORMAT_END - 1));
     BSM_TRY(check_range("format b", problem->b, 0, BSM_FORMAT_END - 1));
+    BSM_TRY(check_range("reserved", problem->reserved, 0, 0));
     BSM_TRY(check_range("op", problem->op, 0, BSM_OP_END - 1));
     BSM_TRY(check_range("m", problem->m, 0, BSM_DIMENSION_MAX));
     BSM_TRY(check_range("n", problem->n, 0, BSM_DIMENSION_MAX));
@@ -73,8 +74,7 @@ static const char *against_microscales(const bsm_problem *p) {
 }
 
 static const char *against_packed_b(const bsm_problem *p) {
-    if (p->op != BSM_OP_SCALED_MM && p->op != BSM_OP_MM && p->op != BSM_OP_ADDMM && (!bsm_is_grouped(p) || p->cut))
-        return "packed weights are not for bmm, and their groups must be cut along M";
+    if (p->op == BSM_OP_BMM || p->cut) return "packed weights are not for bmm, and their groups must be cut along M";
     if (p->a_layout || p->unaligned_ab) return "beside packed weights, A must be row-major and aligned";
     if (bsm_packs_scales(p->b) && p->b_scales)
         return "these scales lie among the packed weights, so there is no b_scales";
@@ -102,7 +102,7 @@ static const char *against_dtype(const bsm_problem *p) {
     if (p->pow2_scales && b->scaling != BSM_PER_BLOCK && !writes_block_scales)
         return "a GEMM takes pow2_scales only with fp32 block scales";
     if (p->op == BSM_OP_SCALED_MM && !b->scaled) return "scaled_mm needs a dtype with scales on B's side";
-    if (p->op != BSM_OP_SCALED_MM && !bsm_is_grouped(p) && (a->scaled || b->scaled))
+    if (p->op != BSM_OP_SCALED_MM && !bsm_is_grouped(p) && !bsm_reads_ids(p) && (a->scaled || b->scaled))
         return "a dtype with scales needs the op scaled_mm, or a grouped one";
     if (bsm_is_packed(p)) return against_packed_b(p);
     if (bsm_needs_packing(p->a, p->b)) return "this dtype needs b_layout=packed";
@@ -129,7 +129,8 @@ static const char *against_load(const bsm_problem *p) {
 }
 
 static const char *against_grouping(const bsm_problem *p) {
-    if (p->groups > 1 && bsm_op_of(p->op)->grouping == BSM_UNGROUPED) return "only bmm and the grouped ops have groups";
+    if (p->groups > 1 && bsm_op_of(p->op)->grouping == BSM_UNGROUPED && !bsm_reads_ids(p))
+        return "only bmm and the grouped ops have groups";
     if (p->groups > BSM_GROUPS_MAX && bsm_is_grouped(p)) return "a grouped op has at most 4096 groups";
     if (p->op == BSM_OP_GROUPED_MASKED && !p->capacity) return "grouped_masked needs a capacity";
     if (p->op != BSM_OP_GROUPED_MASKED && p->capacity) return "only grouped_masked has a capacity";
@@ -145,7 +146,10 @@ static const char *against_grouping(const bsm_problem *p) {
 // Keeps every offset inside 64 bits, and every count of tiles inside 31.
 static bsm_status check_size(const bsm_problem *p) {
     const double m = p->capacity ? p->capacity : (double)p->m, n = (double)p->n, k = (double)p->k;
-    const double groups = (double)p->groups, stacked = bsm_is_grouped(p) && !p->capacity && !p->cut ? 1 : groups;
+    const double groups = (double)p->groups;
+    const double stacked = bsm_reads_ids(p) ? 8 * bsm_choices_per_token(p) // each has a tile's 8 rows
+                           : bsm_is_grouped(p) && !p->capacity && !p->cut ? 1
+                                                                          : groups;
     const double a = (p->cut == BSM_CUT_K ? 1 : stacked) * m * k, b = (p->cut ? 1 : groups) * n * k;
     const double d = (p->cut == BSM_CUT_N ? 1 : stacked) * m * n;
     const double tiles =
@@ -181,6 +185,7 @@ bsm_status bsm_problem_finish(bsm_problem *problem) {
     if (!rule) rule = against_dtype(problem);
     if (!rule) rule = against_grouping(problem);
     if (!rule) rule = against_bias(problem);
+    if (!rule && bsm_reads_ids(problem)) rule = bsm_against_reading_ids(problem);
     if (rule) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(problem).text, rule);
     BSM_TRY(check_size(problem));
     return bsm_epilogue_finish(problem);

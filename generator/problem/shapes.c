@@ -11,8 +11,13 @@
 
 enum { TMA_ALIGNMENT = 16 };
 
+static bool says_which_experts(bsm_role role) {
+    return role == BSM_EXPERT_IDS || role == BSM_EXPERT_WEIGHTS || role == BSM_EXPERT_MAP || role == BSM_POSITIONS;
+}
+
 static bool has_groups(const bsm_problem *p, bsm_role role) {
-    if (bsm_is_conversion(p) || role == BSM_ROUTING || role == BSM_D_GLOBAL_SCALE) return false;
+    if (bsm_is_conversion(p) || role == BSM_ROUTING || role == BSM_D_GLOBAL_SCALE || says_which_experts(role))
+        return false;
     if (role == BSM_D_SCALES && !bsm_is_written(p, role)) return false;
     if (role == BSM_D_SCALES || role == BSM_RESIDUAL) role = BSM_D;
     if (p->op == BSM_OP_BMM || p->op == BSM_OP_GROUPED_MASKED) return true;
@@ -152,18 +157,25 @@ static void shape_for_norm(const bsm_problem *p, int64_t m, bsm_role role, bsm_m
     align_for_tma(shape, NULL);
 }
 
-// Of the roles that say which experts a token has.
 static void shape_choices(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
     const bool sorts = bsm_dispatches(p), combines = p->op == BSM_OP_COMBINE;
     *shape = (bsm_matrix_shape){.type = BSM_INT32, .is_contiguous = true};
     if (role == BSM_EXPERT_IDS && !combines)
         *shape = (bsm_matrix_shape){.rows = m, .columns = p->top_k, .type = p->wide_ids ? BSM_INT64 : BSM_INT32};
-    if (role == BSM_EXPERT_WEIGHTS && (p->weigh_input ? sorts : combines))
+    if (role == BSM_EXPERT_WEIGHTS && (p->weigh_input ? sorts : combines || p->op == BSM_OP_EXPERT_DOWN))
         *shape = (bsm_matrix_shape){.rows = m, .columns = p->top_k, .type = BSM_FP32};
     if (role == BSM_POSITIONS && (sorts || combines))
         *shape = (bsm_matrix_shape){.rows = m, .columns = bsm_choices_per_token(p), .type = BSM_INT32};
     if (role == BSM_EXPERT_MAP && p->experts) shape->rows = 1, shape->columns = p->experts;
     if (role == BSM_ROUTING && sorts) shape->rows = 1, shape->columns = p->groups;
+}
+
+static void shape_for_unsorted(const bsm_problem *p, int64_t tokens, bsm_role role, bsm_matrix_shape *shape) {
+    const bool has_row_for_each_choice = (role == BSM_A || role == BSM_A_SCALES) == (p->op == BSM_OP_EXPERT_DOWN);
+    if (says_which_experts(role))
+        shape_choices(p, tokens, role, shape);
+    else
+        shape_for_gemm(p, has_row_for_each_choice ? tokens * bsm_choices_per_token(p) : tokens, role, shape);
 }
 
 static void shape_for_route(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
@@ -229,6 +241,8 @@ void bsm_write_shape(const bsm_problem *problem, int64_t m, bsm_role role, bsm_m
         shape_for_combine(problem, m, role, shape);
     else if (bsm_is_conversion(problem))
         shape_for_conversion(problem, m, role, shape);
+    else if (bsm_reads_ids(problem))
+        shape_for_unsorted(problem, m, role, shape);
     else
         shape_for_gemm(problem, problem->capacity ? problem->capacity : m, role, shape);
     shape->name = bsm_role_name(role);

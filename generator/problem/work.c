@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 #include "problem/epilogue.h"
+#include "problem/experts.h"
 #include "problem/operands.h"
 
 #include <math.h>
@@ -128,6 +129,8 @@ const bsm_work_summary *bsm_work_summary_of(const bsm_problem *p) {
         count_conversion(p, &summary);
     else if (bsm_is_grouped(p))
         count_groups(p, &summary);
+    else if (bsm_reads_ids(p))
+        count_box(p, (int64_t[]){1, p->n, p->k}, ceil((double)p->m * bsm_local_choices(p)), &summary);
     else
         count_box(p, (int64_t[]){p->m, p->n, p->k}, (double)p->groups, &summary);
     return &summary;

@@ -4,6 +4,8 @@
 
 #include "base/status.h"
 
+enum { BSM_RESERVED_SHARED_BYTES = 1024 }; // by the system, for each block
+
 typedef struct {
     char card[96]; // the kind of card, such as "NVIDIA H200 (132 SMs)"; empty for a bare architecture
     char arch[16]; // such as "sm_90a". It names the architecture in the cache, and is usually NVRTC's target.

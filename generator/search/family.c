@@ -49,6 +49,7 @@ bool bsm_family_is_for(const bsm_family *family, const bsm_device *device) {
 }
 
 bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem) {
+    if (bsm_op_of(problem->op)->reads_ids) return family->reads_ids;
     return family->conversion == (bsm_is_conversion(problem) ? problem->op : 0);
 }
 

@@ -60,6 +60,7 @@ struct bsm_family {
     bool is_unproven;
     const char *function_name;
     bsm_op conversion;              // the one that it computes, or 0 for the GEMMs
+    bool reads_ids;                 // so that it also computes the GEMMs that do
     const bsm_param *const *params; // ends with NULL
 
     // Offers configs through bsm_offer(), each with the lowest level that holds it. They need not be valid.

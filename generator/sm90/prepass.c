@@ -112,7 +112,7 @@ void bsm_sm90_size_prepass(bsm_kernel *kernel, const bsm_device *device) {
     const int blocks = (int)share_blocks(kernel, &w, x);
     const int share = BSM_MAX(2, (int)bsm_ceil_div(blocks, device->sm_count));
     if (blocks > share && share < BLOCKS_PER_SM)
-        kernel->prepass.shared_bytes = device->shared_bytes / (share + 1) + SM90_RESERVED_SHARED_BYTES;
+        kernel->prepass.shared_bytes = device->shared_bytes / (share + 1) + BSM_RESERVED_SHARED_BYTES;
 }
 
 void bsm_sm90_plan_prepass(const bsm_kernel *kernel, const bsm_checked_operands *operands, bsm_plan *plan) {

@@ -237,7 +237,7 @@ static void lay_out_up_to_stages(bsm_sm90_layout *l) {
 }
 
 int bsm_sm90_stages_that_fit(const bsm_sm90_layout *l, const bsm_device *device, int blocks) {
-    const int budget = (device->shared_bytes + SM90_RESERVED_SHARED_BYTES) / blocks - SM90_RESERVED_SHARED_BYTES;
+    const int budget = (device->shared_bytes + BSM_RESERVED_SHARED_BYTES) / blocks - BSM_RESERVED_SHARED_BYTES;
     return (budget - l->stages_at - SM90_BARRIER_BYTES - l->group_table_bytes) / (l->stage_bytes + l->metadata_bytes);
 }
 
@@ -295,7 +295,7 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
     l->barriers_at = l->metadata_at + l->stages * l->metadata_bytes;
     kernel->shared_bytes = l->barriers_at + SM90_BARRIER_BYTES + l->group_table_bytes;
     const int blocks =
-        (device->shared_bytes + SM90_RESERVED_SHARED_BYTES) / (kernel->shared_bytes + SM90_RESERVED_SHARED_BYTES);
+        (device->shared_bytes + BSM_RESERVED_SHARED_BYTES) / (kernel->shared_bytes + BSM_RESERVED_SHARED_BYTES);
     kernel->blocks_per_sm = BSM_MIN(blocks, l->blocks_by_registers);
     return BSM_OK;
 }

@@ -10,9 +10,8 @@
 extern const bsm_family bsm_sm90_cooperative, bsm_sm90_pingpong, bsm_sm90_swap;
 
 enum { SM90_LINE_BYTES = 128, SM90_MMA_M = 64, SM90_CLUSTER_MAX = 8, SM90_BARRIER_BYTES = 96 };
-enum { SM90_BOOKKEEPING_REGISTERS = 24 };   // addresses, counters and the tile
-enum { SM90_RESERVED_SHARED_BYTES = 1024 }; // by the system, for each block
-enum { SM90_DECODED_STEP = 128 };           // the elements of K that are decoded, expanded or folded at a time
+enum { SM90_BOOKKEEPING_REGISTERS = 24 }; // addresses, counters and the tile
+enum { SM90_DECODED_STEP = 128 };         // the elements of K that are decoded, expanded or folded at a time
 
 typedef enum {
     SM90_TILE,

@@ -14,12 +14,15 @@
 static void offer_with_refinements(bsm_enumeration *e, bsm_config config, bsm_level level) {
     bsm_kernel kernel;
     if (!bsm_offer(e, &config, level, &kernel)) return;
+    const bool is_short = bsm_reads_ids(&kernel.problem); // too short to fill the memory's queues by itself
     const struct {
         bsm_streaming_slot slot;
         int value, digit;
     } changes[] = {{STREAMING_PDL, STREAMING_PDL_LATE, 3},
                    {STREAMING_EVICT, !bsm_streaming_value(&kernel, STREAMING_EVICT), 3},
-                   {STREAMING_PDL, STREAMING_PDL_OFF, 4}};
+                   {STREAMING_PDL, STREAMING_PDL_OFF, 4},
+                   {STREAMING_PREFETCH, 1, is_short ? 2 : 5},
+                   {STREAMING_PREFETCH, 4, is_short ? 2 : 5}};
     for (int i = 0; i < BSM_COUNT(changes); i++) {
         bsm_config changed = config;
         changed.values[changes[i].slot][0] = changes[i].value;
@@ -41,7 +44,7 @@ static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level lev
         for (int j = 0; j < BSM_COUNT(splits); j++) {
             config.values[STREAMING_WARPS][0] = warps[i].value;
             config.values[STREAMING_SPLIT][0] = splits[j].value;
-            level.schedules = warps[i].digit;
+            level.schedules = bsm_enumerated_problem(e)->op == BSM_OP_EXPERT_DOWN ? 0 : warps[i].digit; // few fit
             level.clusters = splits[j].digit;
             offer_with_refinements(e, config, level);
         }
@@ -51,7 +54,7 @@ static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level lev
 // Hopper's wgmma is faster for many rows. Other cards have nothing else for packed weights.
 void bsm_streaming_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
     const int64_t tallest = BSM_MAX(bsm_work_summary_of(problem)->largest[BSM_ALONG_M], 1);
-    if (!bsm_is_packed(problem) || (bsm_has_own_families(device) && tallest > 64)) return;
+    if (!(bsm_is_packed(problem) || bsm_reads_ids(problem)) || (bsm_has_own_families(device) && tallest > 64)) return;
     const int widest = BSM_MAX(problem->gate == BSM_GATE_HALVES ? 128 : 64, bsm_tile_unit(problem));
     for (int tile_m = 8; tile_m <= 64 && tile_m < tallest + 8; tile_m += tile_m < 32 ? 8 : 16)
         for (int tile_n = widest, digit = 0; tile_n >= 16; tile_n /= 2, digit++)
@@ -63,8 +66,10 @@ static int64_t steps_of(const bsm_problem *problem) { return bsm_ceil_div(proble
 
 bool bsm_streaming_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     (void)device;
-    return (int64_t)kernel->threads / 32 / bsm_streaming_parts(kernel) * kernel->cluster_size >
-           BSM_MAX(steps_of(&kernel->problem), 1);
+    const int64_t steps = BSM_MAX(steps_of(&kernel->problem), 1);
+    const int64_t team =
+        (int64_t)bsm_streaming_value(kernel, STREAMING_WARPS) / bsm_streaming_parts(kernel) * kernel->cluster_size;
+    return team > steps || (bsm_streaming_value(kernel, STREAMING_PREFETCH) > 0 && team == steps);
 }
 
 // ---- Cost
@@ -74,6 +79,9 @@ static double count_tiles(const bsm_kernel *kernel) {
     const int *tile = kernel->config.values[STREAMING_TILE];
     const bsm_work_summary *summary = bsm_work_summary_of(&kernel->problem);
     int64_t down = summary->class_count ? 0 : bsm_ceil_div(summary->largest[BSM_ALONG_M], tile[0]);
+    if (bsm_reads_ids(&kernel->problem))
+        down = (int64_t)ceil((double)kernel->problem.m * bsm_local_choices(&kernel->problem) /
+                             bsm_streaming_teams(&kernel->problem));
     for (int i = 0; i < summary->class_count; i++)
         down += summary->classes[i].groups * bsm_ceil_div(summary->classes[i].length, tile[0]);
     return (double)down * (double)bsm_ceil_div(kernel->problem.n, tile[1]);
@@ -93,7 +101,7 @@ double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *dev
     const int *tile = kernel->config.values[STREAMING_TILE], warps = kernel->threads / 32, split = kernel->cluster_size;
     const double per_sm = ceil(count_tiles(kernel) * split / device->sm_count), step = step_time(kernel);
     const double waves = ceil(per_sm / kernel->blocks_per_sm), parts = bsm_streaming_parts(kernel),
-                 steps = (double)steps_of(&kernel->problem) * parts;
+                 steps = (double)steps_of(&kernel->problem) * parts * bsm_streaming_teams(&kernel->problem);
     const double reduction = FITTED(streaming_sum) * tile[0] * tile[1] * warps / parts;
     const double issue = per_sm * (steps / split * step / 4 + reduction);
     const double latency = waves * (ceil(steps / warps / split) * (FITTED(streaming_latency) + step) + reduction);
@@ -102,6 +110,7 @@ double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *dev
     const double power = FITTED(streaming_norm);
     const double work = pow(pow(issue, power) + pow(latency, power) + pow(memory, power), 1 / power);
     const bool is_usual = bsm_streaming_value(kernel, STREAMING_PDL) == STREAMING_PDL_EARLY &&
+                          bsm_streaming_value(kernel, STREAMING_PREFETCH) == 0 &&
                           bsm_streaming_value(kernel, STREAMING_EVICT) == bsm_streaming_usual_evict(kernel);
     return (FITTED(streaming_launch) + (split > 1) * FITTED(streaming_split) + work) * (is_usual ? 1 : 1.01) / 1e3;
 }

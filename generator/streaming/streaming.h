@@ -1,7 +1,8 @@
-// The family that streams packed weights through registers, templates/streaming/gemm.cu.
+// The family that streams weights through registers, templates/streaming/.
 #ifndef BSM_STREAMING_H
 #define BSM_STREAMING_H
 
+#include "problem/experts.h"
 #include "search/family.h"
 
 extern const bsm_family bsm_streaming;
@@ -14,6 +15,7 @@ typedef enum {
     // The rest are launch arguments, so configs that differ only in them share a cubin.
     STREAMING_PDL,
     STREAMING_EVICT,
+    STREAMING_PREFETCH,
     STREAMING_PARAM_COUNT
 } bsm_streaming_slot;
 
@@ -29,6 +31,11 @@ int bsm_streaming_part_rows(const bsm_kernel *kernel);
 
 static inline int bsm_streaming_parts(const bsm_kernel *kernel) {
     return kernel->config.values[STREAMING_TILE][1] / bsm_streaming_part_rows(kernel);
+}
+
+// A block has `warps` warps for each of these.
+static inline int bsm_streaming_teams(const bsm_problem *problem) {
+    return problem->op == BSM_OP_EXPERT_DOWN ? bsm_choices_per_token(problem) : 1;
 }
 
 void bsm_streaming_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);

@@ -63,8 +63,8 @@ static PyObject *describe(PyObject *Py_UNUSED(module), PyObject *args) {
     if (!PyArg_ParseTuple(args, "OL", &capsule, &m)) return NULL;
     const bsm_gemm *gemm = PyCapsule_GetPointer(capsule, GEMM);
     if (!gemm) return NULL;
-    PyObject *parts = PyList_New(bsm_part_count(gemm));
-    for (int i = 0; parts && i < bsm_part_count(gemm); i++) {
+    PyObject *parts = PyList_New(bsm_part_count(gemm, m));
+    for (int i = 0; parts && i < bsm_part_count(gemm, m); i++) {
         bsm_choice choice = {.size = sizeof choice};
         const bsm_status status = bsm_describe_part(gemm, i, m, &choice);
         PyObject *part = status == BSM_OK

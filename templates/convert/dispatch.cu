@@ -19,8 +19,7 @@ DEVICE void load(Tile &tile, const bsm_convert_args &args, Place first) {
         tile[r].load(args, at, WideVector::address(args.a, {token, at.column}));
     }
     if (!WEIGHS_INPUT || slot == TOP_K) return;
-    const float weight =
-        choices.scale * read_element<FP32>(choices.weights.data, token * choices.weights.row_stride + slot);
+    const float weight = weight_of(choices, token, slot);
 #pragma unroll
     for (int r = 0; r < VECTORS; r++) {
         const auto weighted = [&](int i) { return __fmul_rn(tile[r][i], weight); };

@@ -99,8 +99,8 @@ template <class Args, class Tile, class Vectors> class FourColumns {
         }
     }
 
-    // Takes one of the tile's rows through the steps, and stores it.
-    DEVICE void finish(int tile_row, const RowSums &sums) {
+    // Takes one of the tile's rows through the steps.
+    DEVICE float4 apply(int tile_row, const RowSums &sums) {
         row = tile_row;
 #pragma unroll
         for (int i = 0; i < SUMS; i += 4) {
@@ -108,8 +108,16 @@ template <class Args, class Tile, class Vectors> class FourColumns {
             values[i] = four.x, values[i + 1] = four.y, values[i + 2] = four.z, values[i + 3] = four.w;
         }
         apply_epilogue(*this, args.alpha, args.epilogue);
+        return {values[0], values[1], values[2], values[3]};
+    }
+
+    DEVICE void store_row(int tile_row, float4 outputs) {
+        row = tile_row;
+        values[0] = outputs.x, values[1] = outputs.y, values[2] = outputs.z, values[3] = outputs.w;
         store<D_TYPE>();
     }
+
+    DEVICE void finish(int tile_row, const RowSums &sums) { store_row(tile_row, apply(tile_row, sums)); }
 
     // What steps.cuh calls
 

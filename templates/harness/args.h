@@ -92,6 +92,13 @@ typedef struct {
     float routed_scale;
 } bsm_combine_reference_args;
 
+// Of expert_down. A choice that names no expert has rows of poison.
+typedef struct {
+    bsm_expected_outputs outputs, rows;
+    bsm_array weights;
+    float routed_scale;
+} bsm_weighted_sum_args;
+
 typedef struct {
     unsigned long long wrong, first_wrong; // outputs, and the first one's number in row-major order
     unsigned long long stray;              // bytes outside the output that lost their poison

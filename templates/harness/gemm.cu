@@ -142,6 +142,23 @@ __launch_bounds__(BSM_HARNESS_THREADS,
     });
 }
 
+extern "C" __global__
+__launch_bounds__(BSM_HARNESS_THREADS, 1) void expect_weighted_sum(const __grid_constant__ bsm_weighted_sum_args args) {
+    const i64 choices = args.rows.rows / args.outputs.rows;
+    for_each_element(1, args.outputs.rows, args.outputs.columns, [&](i64, i64 token, i64 column) {
+        double sum = 0, slack = 0;
+        for (i64 slot = 0; slot < choices; slot++) {
+            const bsm_expected term = expected_at(args.rows, 0, token * choices + slot, column);
+            if (has_mark(term, BSM_POISON)) continue;
+            const bool has_weight = slot < args.weights.columns;
+            const double weight = has_weight ? double(args.routed_scale) * read(args.weights, 0, token, slot) : 1;
+            sum += weight * term.value;
+            slack += fabs(weight) * (term.slack + 0x1p-23 * (choices + 3) * fabs(term.value));
+        }
+        expected_at(args.outputs, 0, token, column) = {float(sum), float(slack)};
+    });
+}
+
 DEVICE void count_stray(const bsm_compare_args &args, const void *data, i64 from, i64 to, i64 thread, i64 threads) {
     for (i64 at = from + thread; at < to; at += threads)
         if (static_cast<const u8 *>(data)[at] != BSM_POISON) atomicAdd(&args.mismatches->stray, 1ull);

@@ -2,7 +2,7 @@
 #ifndef BSM_PORTABLE_ARGS_H
 #define BSM_PORTABLE_ARGS_H
 
-#include "args.h"
+#include "experts/args.h"
 
 typedef struct {
     int sides[3]; // M, N and K
@@ -17,9 +17,11 @@ typedef struct {
 
     // Of the streaming kernel
     unsigned long long weight_policy;
-    int release_early; // let the next kernel start at once, not as blocks exit
+    int release_early;  // let the next kernel start at once, not as blocks exit
+    int prefetch_steps; // that a warp fetches into L2 behind its first one
 
     bsm_epilogue_args epilogue;
+    bsm_choices choices; // of expert_up and expert_down
 } bsm_portable_args;
 
 #endif

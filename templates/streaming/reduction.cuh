@@ -4,7 +4,7 @@
 #define BSM_STREAMING_REDUCTION_CUH
 
 #include "epilogue/four_columns.cuh"
-#include "streaming/operands.cuh"
+#include "streaming/warps.cuh"
 
 constexpr int ROWS_AT_ONCE = THREADS / ROW_THREADS;
 

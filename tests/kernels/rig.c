@@ -183,11 +183,15 @@ void expect_output(const bsm_workload *workload, const void *expected) {
 }
 
 void store_winner(const char *path, const bsm_problem *problem, const char *config) {
+    store_timed_winner(path, problem, config, 1);
+}
+
+void store_timed_winner(const char *path, const bsm_problem *problem, const char *config, double time_us) {
     const bsm_kernel kernel = kernel_of(problem, &rig.device, config);
     const bsm_cubin *cubin = cubin_of(&kernel);
     const bsm_line key = bsm_problem_key(problem), text = bsm_config_text(&kernel.config);
-    const bsm_result winner = {key.text,  problem->m,      rig.device.arch, rig.device.card,
-                               text.text, cubin->key.text, .time_us = 1,    .rounds = 1};
+    const bsm_result winner = {key.text,  problem->m,      rig.device.arch,    rig.device.card,
+                               text.text, cubin->key.text, .time_us = time_us, .rounds = 1};
     bsm_store *store = NULL;
     expect_ok(bsm_store_status(bsm_store_open(path, true, &store) && bsm_store_put_cubin(store, cubin) &&
                                bsm_store_put(store, BSM_WINNERS, &winner)));

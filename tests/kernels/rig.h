@@ -49,6 +49,7 @@ void expect_output(const bsm_workload *workload, const void *expected);
 
 // Stores a config as the measured winner on this card, with its cubin.
 void store_winner(const char *path, const bsm_problem *problem, const char *config);
+void store_timed_winner(const char *path, const bsm_problem *problem, const char *config, double time_us);
 
 // One config for each way in which a kernel can be put together. A problem may refuse some.
 extern const char *const SCHEDULES[];

@@ -96,9 +96,62 @@ TEST(a_wrong_sort_or_sum_fails_the_check) {
     bsm_space_free(&sort), bsm_space_free(&sum), bsm_space_free(&router);
 }
 
+// ---- The GEMMs that need no sort
+
+static bsm_space unsorted_of(const char *text, const char *config) {
+    const bsm_problem problem = problem_of("%s", text);
+    bsm_space space = is_emulated() || tests_portable() ? (bsm_space){0} : space_of(&problem, &rig.device, "0");
+    bsm_line named = {0};
+    bsm_line_add(&named, "streaming %s%s", config, tests_portable() ? " isa=sm80" : "");
+    if (tests_portable() && strstr(config, "split")) return space;
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, named.text);
+    expect_ok(bsm_space_add(&space, &kernel));
+    for (int i = 0; i < space.count; i++) order_kernel(&space.kernels[i]);
+    return space;
+}
+
+TEST(unsorted_experts_are_right_for_any_ids) {
+    static const char *const cases[][2] = {
+        {"expert_up bf16 3x96x320 groups=5 top_k=3 activation=silu gate=halves bias=vector",
+         "tile=8x32 warps=4 prefetch=2"},
+        {"expert_up fp8-block 2x384x448 groups=3 top_k=2 shared_expert=1 experts=6 wide_ids=1 a_scales=column "
+         "activation=silu gate=halves d_format=fp8-1x128 d_scales=column",
+         "tile=8x256 warps=4 split=2"},
+        {"expert_up fp8-row 4x64x128 groups=4 top_k=4 activation=relu2 sm_limit=2", "tile=8x64 warps=1"},
+        {"expert_up bf16:mxfp4 2x144x160 b_layout=packed groups=4 top_k=2 activation=silu gate=interleaved clamp=1 bias=vector",
+         "tile=8x64 warps=2 prefetch=1"},
+        {"expert_down fp16 3x48x320 groups=5 top_k=3 bias=vector", "tile=8x16 warps=2 prefetch=4"},
+        {"expert_down fp8-block 2x256x192 groups=9 top_k=8 shared_expert=1 experts=12 a_scales=column",
+         "tile=8x32 warps=2"},
+        {"expert_down fp8-row:fp8-tensor 5x64x128 groups=20 top_k=16 shared_expert=1 wide_ids=1 sm_limit=3",
+         "tile=8x16 warps=1"},
+        {"expert_down bf16:nvfp4 3x72x96 b_layout=packed groups=4 top_k=4", "tile=8x64 warps=3"},
+        {"expert_down fp8-row:int4-g128 2x128x256 b_layout=packed zero_points=1 groups=4 top_k=2",
+         "tile=8x32 warps=2 prefetch=1"},
+    };
+    bsm_space spaces[BSM_COUNT(cases)];
+    for (int i = 0; i < BSM_COUNT(cases); i++) spaces[i] = unsorted_of(cases[i][0], cases[i][1]);
+    for (int i = 0; i < BSM_COUNT(cases); i++) {
+        const bsm_workload_options options = {.seed = (uint64_t)i,
+                                              .bare_inputs = true,
+                                              .many_global_scales = true,
+                                              .padding = {[BSM_B] = i % 2 * 16, [BSM_D] = 8, [BSM_EXPERT_IDS] = i % 3}};
+        if (spaces[i].count > 0) check_space(spaces[i], options);
+    }
+}
+
+TEST(a_wrong_row_or_weight_of_unsorted_experts_fails_the_check) {
+    bsm_space up = unsorted_of("expert_up bf16 3x32x64 groups=4 top_k=2", "tile=8x32 warps=1");
+    bsm_space down = unsorted_of("expert_down bf16 3x32x64 groups=4 top_k=2", "tile=8x32 warps=1");
+    expect_fault_caught(&up.kernels[0], "{choice / CHOICES, first_column}", "{0, first_column}", "outputs are wrong");
+    expect_fault_caught(&down.kernels[0], "weight_of(args.choices, token, team)", "weight_of(args.choices, token, 0)",
+                        "outputs are wrong");
+    bsm_space_free(&up), bsm_space_free(&down);
+}
+
 // ---- Whole layers in bf16, against float64 on the host
 
-enum { TOKENS = 11, HIDDEN = 64, INNER = 48, EXPERTS = 4, TOP_K = 2 };
+enum { TOKENS = 11, HIDDEN = 64, INNER = 64, EXPERTS = 4, TOP_K = 2 };
 
 static struct {
     uint16_t tokens[TOKENS][HIDDEN], residual[TOKENS][HIDDEN], norm_weight[HIDDEN], out[TOKENS][HIDDEN];
@@ -208,7 +261,7 @@ TEST(an_mlp_takes_three_launches_from_the_residual_stream) {
     }
 
     bsm_choice choice = {.size = sizeof choice};
-    assert_int_equal(bsm_part_count(layer.gemm), 3);
+    assert_int_equal(bsm_part_count(layer.gemm, TOKENS), 3);
     expect_ok(bsm_describe_part(layer.gemm, 0, TOKENS, &choice));
     expect_in(choice.config, "quantize");
     expect_error(bsm_describe(layer.gemm, TOKENS, &choice), BSM_ERROR_ARGUMENT, "bsm_describe_part");
@@ -216,8 +269,9 @@ TEST(an_mlp_takes_three_launches_from_the_residual_stream) {
     release_layer(&layer);
 }
 
-TEST(a_layer_of_experts_adds_nothing_for_a_wrong_id) {
-    prepared_layer layer = prepare_layer("moe", "groups=4 top_k=2");
+static void check_experts(const char *options, int launches) {
+    prepared_layer layer = prepare_layer("moe", options);
+    assert_int_equal(bsm_part_count(layer.gemm, TOKENS), launches);
     layer.operands.expert_ids = MATRIX(ids, TOP_K, 0);
     layer.operands.expert_weights = MATRIX(weights, TOP_K, 0);
     layer.operands.routed_scale = 1.5;
@@ -234,6 +288,44 @@ TEST(a_layer_of_experts_adds_nothing_for_a_wrong_id) {
     release_layer(&layer);
 }
 
+TEST(a_layer_of_experts_adds_nothing_for_a_wrong_id) {
+    check_experts("groups=4 top_k=2", 4);
+    check_experts("groups=4 top_k=2 design=unsorted", 2);
+}
+
+// Stores the cost model's choice for each part, with this time.
+static void store_times(const char *path, const char *layer, double time_us) {
+    const bsm_problem problem = problem_of("%s", layer);
+    bsm_layer_parts parts;
+    expect_ok(bsm_parts_of_layer(&problem, &parts));
+    for (int i = 0; i < parts.count; i++) {
+        bsm_kernel kernel;
+        expect_ok(bsm_model_choice(&parts.parts[i].problem, &rig.device, &kernel));
+        store_timed_winner(path, &kernel.problem, bsm_config_text(&kernel.config).text, time_us);
+    }
+}
+
+TEST(the_unsorted_design_serves_as_many_tokens_as_it_was_measured_faster) {
+    const bsm_line path = scratch_file();
+    store_times(path.text, "moe bf16 2x64x64 groups=64 top_k=2", 10);
+    store_times(path.text, "moe bf16 2x64x64 groups=64 top_k=2 design=unsorted", 15);
+    store_times(path.text, "moe bf16 4x64x64 groups=64 top_k=2", 10);
+    store_times(path.text, "moe bf16 4x64x64 groups=64 top_k=2 design=unsorted", 25);
+    store_times(path.text, "moe bf16 6x64x64 groups=64 top_k=2 design=unsorted", 1); // which has no rival's time
+    bsm_cache *cache = NULL;
+    expect_ok(bsm_open(path.text, NULL, &cache));
+    for (int is_sorted = 0; is_sorted < 2; is_sorted++) {
+        const bsm_problem problem =
+            problem_of("moe bf16 1x64x64 groups=64 top_k=2 %s", is_sorted ? "design=sorted" : "");
+        const bsm_prepare_options options = {sizeof options, .max_m = 8, .no_compile = 1};
+        bsm_gemm *gemm = NULL;
+        expect_ok(bsm_prepare(cache, &problem, &options, &gemm));
+        for (int m = 1; m <= 8; m++) assert_int_equal(bsm_part_count(gemm, m), m <= 2 && !is_sorted ? 2 : 4);
+        bsm_release(gemm);
+    }
+    bsm_close(cache);
+}
+
 TEST(a_layer_names_its_own_operand_when_it_refuses_one) {
     prepared_layer layer = prepare_layer("mlp", "");
     bsm_operands wrong[6];
@@ -248,7 +340,7 @@ TEST(a_layer_names_its_own_operand_when_it_refuses_one) {
                                          "the workspace has 16", "for m from 1 to 11", "routed_scale"};
     for (int i = 0; i < BSM_COUNT(wrong); i++)
         expect_error(bsm_launch(layer.gemm, &wrong[i], rig.stream), BSM_ERROR_ARGUMENT, causes[i]);
-    assert_int_equal(bsm_part_count(layer.gemm), 2);
+    assert_int_equal(bsm_part_count(layer.gemm, TOKENS), 2);
     release_layer(&layer);
 }
 
@@ -269,6 +361,9 @@ int main(int argc, char **argv) {
         cmocka_unit_test(each_router_picks_its_best_experts),
         cmocka_unit_test(a_router_gives_ties_to_the_lowest_id_and_ranks_nan_last),
         cmocka_unit_test(a_wrong_sort_or_sum_fails_the_check),
+        cmocka_unit_test(unsorted_experts_are_right_for_any_ids),
+        cmocka_unit_test(a_wrong_row_or_weight_of_unsorted_experts_fails_the_check),
+        cmocka_unit_test(the_unsorted_design_serves_as_many_tokens_as_it_was_measured_faster),
         cmocka_unit_test(an_mlp_takes_three_launches_from_the_residual_stream),
         cmocka_unit_test(a_layer_of_experts_adds_nothing_for_a_wrong_id),
         cmocka_unit_test(a_layer_names_its_own_operand_when_it_refuses_one),

@@ -187,6 +187,21 @@ static void every_pair_is_right_in_both_families(void **state) {
         check_space(spaces[i], (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
 }
 
+static void streaming_takes_weights_in_rows_too(void **state) {
+    (void)state;
+    static const char *const problems[] = {
+        "mm bf16 21x96x320 activation=silu gate=interleaved", "mm fp16 3x96x64 sm_limit=2",
+        "scaled_mm fp8-block 17x160x448 a_scales=column",     "scaled_mm fp8-row 9x64x192 bias=vector",
+        "grouped_offsets fp8-block 40x128x256 groups=3",      "grouped_masked bf16 8x32x128 groups=3 capacity=24"};
+    for (int i = 0; i < BSM_COUNT(problems); i++) {
+        const bsm_problem problem = problem_of("%s", problems[i]);
+        check_space(configs_for(&problem, 1), (bsm_workload_options){.seed = (uint64_t)i, .padding = {[BSM_B] = 16}});
+    }
+    bsm_kernel kernel;
+    const bsm_problem ragged = problem_of("mm bf16 4x40x128");
+    expect_error(try_resolve(&ragged, &rig.device, CONFIGS[0], &kernel), BSM_ERROR_UNSUPPORTED, "in multiples of 16");
+}
+
 static void every_grouping_is_right(void **state) {
     (void)state;
     static const char *const problems[] = {
@@ -370,6 +385,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(packing_adds_little_at_real_sizes),
         cmocka_unit_test(int4_converts_exactly),
         cmocka_unit_test(every_pair_is_right_in_both_families),
+        cmocka_unit_test(streaming_takes_weights_in_rows_too),
         cmocka_unit_test(every_grouping_is_right),
         cmocka_unit_test(empty_sums_are_zero),
         cmocka_unit_test(a_level_is_right),

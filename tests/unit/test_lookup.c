@@ -74,6 +74,7 @@ TEST(every_field_is_part_of_the_key) {
                                         "quantize fp8-row 32x0x256",
                                         "quantize fp8-row 32x0x256 groups=4 top_k=2",
                                         "combine bf16 32x0x256 top_k=2",
+                                        "moe bf16 2x128x256 groups=8 top_k=2",
                                         "route bf16 32x0x64 top_k=2 expert_groups=4 top_groups=2"};
     static const char *const numbers[] = {"1", "8"};
     bsm_store *store = open_store(CACHE, true);

@@ -111,11 +111,9 @@ static bsm_status look_up(survey *run, const bsm_problem *problem, int64_t last_
 
 // For a model's layer the range counts tokens, of which each gives the experts several rows.
 static bsm_status at_end_of_range(const survey *run, int64_t end, bsm_problem *problem) {
-    const bsm_layer *layer = bsm_find_layer(&run->request->model_flags->model, problem);
-    if (layer) {
-        bsm_layer_parts kernels;
-        BSM_TRY(bsm_layer_kernels(layer, end, &kernels));
-        *problem = kernels.parts[bsm_part_in_layer(layer, problem)].problem;
+    bsm_layer_part part;
+    if (bsm_find_layer(&run->request->model_flags->model, problem, end, &part)) {
+        *problem = part.problem;
         return BSM_OK;
     }
     problem->m = end;

@@ -194,6 +194,7 @@ static int run(const command *chosen, bool wants_help, int count, char *const *a
     bsm_flags flags = {0};
     bsm_problem_flags problems = {0};
     bsm_request request = {.model_flags = &problems.model_flags, .method = BSM_SERVING};
+    request.problems.omits_rivals = chosen->takes & COVERAGE;
     add_flags(&flags, chosen->takes, &request, &problems);
 
     bsm_status status = bsm_flags_parse(&flags, count, arguments);

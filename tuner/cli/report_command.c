@@ -12,9 +12,10 @@ static bsm_status write_report(const bsm_request *request, FILE *page) {
     bsm_standings standings;
     BSM_TRY(bsm_cache_path(request, &path));
     BSM_TRY(bsm_open_cache(request, BSM_READ, &store));
-    const bsm_status status = bsm_standings_load(store, &standings);
+    const bsm_reported_model of = {&given->model, &given->batches, store};
+    bsm_status status = bsm_standings_load(store, &standings);
+    if (status == BSM_OK) status = bsm_write_page(&standings, basename(path.text), &of, page);
     bsm_store_close(store);
-    if (status == BSM_OK) bsm_write_page(&standings, basename(path.text), &given->model, &given->batches, page);
     bsm_standings_free(&standings);
     return status;
 }

@@ -18,7 +18,7 @@ static bool skip_if_empty(const bsm_problem *problem) {
 
 typedef struct {
     int cut_short, not_reached; // the problems that --budget cost
-    bsm_step_summary steps;
+    bsm_device card;            // the first that finished one
 } tally;
 
 static const char *const winner_columns[] = {"problem", "time_us", "spread_us", "tflops",  "gb_per_s", "candidates",
@@ -46,10 +46,9 @@ static bsm_status search(bsm_device_worker *worker, const bsm_problem *problem, 
 
 // Empty if no layer of a model has the problem.
 static bsm_line layer_name(const bsm_request *request, const bsm_problem *problem) {
-    const bsm_layer *layer = bsm_find_layer(&request->model_flags->model, problem);
-    bsm_layer_parts kernels;
-    if (!layer || bsm_layer_kernels(layer, 1, &kernels) != BSM_OK) return (bsm_line){0};
-    return bsm_kernel_name(layer, &kernels.parts[bsm_part_in_layer(layer, problem)]);
+    bsm_layer_part part;
+    const bsm_layer *layer = bsm_find_layer(&request->model_flags->model, problem, 1, &part);
+    return layer ? bsm_kernel_name(layer, &part) : (bsm_line){0};
 }
 
 static void list_briefly(const bsm_device_worker *worker, const bsm_problem *problem, const bsm_outcome *outcome) {
@@ -89,7 +88,7 @@ static bsm_status tune_problem(bsm_device_worker *worker, const bsm_problem *pro
     if (seconds < 0) return BSM_OK;
     BSM_TRY(search(worker, problem, seconds, &outcome));
     run->cut_short += outcome.cut_short;
-    BSM_TRY(bsm_add_to_steps(&run->steps, worker, problem, outcome.timing));
+    if (!run->card.card[0]) run->card = *bsm_tuner_device(worker->tuner);
     (worker->listing->columns == brief_columns ? list_briefly : list_winner)(worker, problem, &outcome);
     return BSM_OK;
 }
@@ -118,7 +117,7 @@ static int tune_into(const bsm_request *request, const char *cache) {
     else if (listing.count > 0)
         bsm_note("the winners are in %s", cache);
     exit_status = bsm_finish_listing(request, &listing, exit_status);
-    return exit_status ? exit_status : bsm_report(bsm_show_steps(&run.steps, request->model_flags));
+    return exit_status ? exit_status : bsm_report(bsm_show_steps(cache, &run.card, request->model_flags));
 }
 
 static int tune_shard(const bsm_request *request, bsm_shard shard, bsm_path *cache) {

@@ -58,18 +58,30 @@ static int64_t mapped(const bsm_problem *p, int64_t expert) {
     return group < routed_groups(p) ? group : expert % 2 ? -1 : p->groups;
 }
 
+// As a router's, they differ within a token. With a map, this rank gets its expected share, rounded up.
+static int64_t timed_id_of(const bsm_problem *p, int64_t count, int64_t token, int64_t slot, uint64_t chance) {
+    enum { SEARCH_MAX = 4096 };
+    const double share = (bsm_local_choices(p) - p->shared_expert) / p->top_k,
+                 before = (double)(token * p->top_k + slot);
+    const bool is_local = ceil((before + 1) * share) > ceil(before * share);
+    int64_t id = ((int64_t)(chance % (uint64_t)count) + slot * BSM_MAX(count / p->top_k, 1)) % count;
+    for (int i = 0; p->experts && i < SEARCH_MAX; i++, id = (id + 1) % count)
+        if (is_local == (mapped(p, id) >= 0 && mapped(p, id) < routed_groups(p))) break;
+    return id;
+}
+
 static int64_t id_of(const bsm_workload *w, int64_t token, int64_t slot) {
     const bsm_problem *p = &w->problem;
     const int64_t count = p->experts ? p->experts : routed_groups(p);
     const int64_t wrong[] = {-1, count, INT32_MIN, p->wide_ids ? (int64_t)1 << 32 : INT32_MAX};
-    uint64_t seed = w->options.seed << 40 ^ (uint64_t)(token * BSM_TOP_K_MAX + slot);
+    const bool is_timed = w->options.sets > 1;
+    uint64_t seed = w->options.seed << 40 ^ (uint64_t)(token * BSM_TOP_K_MAX + (is_timed ? 0 : slot));
     const uint64_t chance = bsm_random(&seed);
-    if (w->options.sets == 1 && chance % 8 == 0) return wrong[chance / 8 % 4];
-    return (int64_t)(chance / 64 % (uint64_t)BSM_MAX(count, 1));
+    if (is_timed) return timed_id_of(p, BSM_MAX(count, 1), token, slot, chance);
+    return chance % 8 == 0 ? wrong[chance / 8 % 4] : (int64_t)(chance / 64 % (uint64_t)BSM_MAX(count, 1));
 }
 
-// -1 if it has none.
-static int64_t group_of(const bsm_workload *w, int64_t choice) {
+int64_t bsm_group_of_choice(const bsm_workload *w, int64_t choice) {
     const bsm_problem *p = &w->problem;
     const int64_t slot = choice % bsm_choices_per_token(p);
     if (slot == p->top_k) return routed_groups(p);
@@ -89,11 +101,11 @@ static bsm_status sort(const bsm_workload *w, sorting *s) {
     if (!s->positions) return BSM_OUT_OF_MEMORY();
     s->choices = s->positions + s->count;
     for (int64_t i = 0; i < s->count; i++)
-        if (group_of(w, i) >= 0) s->ends[group_of(w, i) + 1]++;
+        if (bsm_group_of_choice(w, i) >= 0) s->ends[bsm_group_of_choice(w, i) + 1]++;
     for (int group = 1; group < BSM_COUNT(s->ends); group++) s->ends[group] += s->ends[group - 1];
     for (int64_t i = 0; i < s->count; i++) s->choices[i] = -1;
     for (int64_t i = 0; i < s->count; i++) { // which moves each group's start on to its end
-        s->positions[i] = group_of(w, i) < 0 ? -1 : s->ends[group_of(w, i)]++;
+        s->positions[i] = bsm_group_of_choice(w, i) < 0 ? -1 : s->ends[bsm_group_of_choice(w, i)]++;
         if (s->positions[i] >= 0) s->choices[s->positions[i]] = i;
     }
     return BSM_OK;
@@ -116,12 +128,12 @@ bsm_status bsm_make_up_choices(bsm_workload *w) {
         free(s.positions);
         return status;
     }
-    if (!bsm_dispatches(p)) return BSM_OK;
+    if (!bsm_dispatches(p) && !bsm_reads_ids(p)) return BSM_OK;
     int64_t *ids = calloc((size_t)(p->m * p->top_k + p->experts + 1), sizeof *ids), *map = NULL;
     if (!ids) return BSM_OUT_OF_MEMORY();
     map = ids + p->m * p->top_k;
     for (int64_t i = 0; i < p->m * p->top_k; i++) ids[i] = id_of(w, i / p->top_k, i % p->top_k);
-    for (int64_t i = 0; i < p->m * bsm_choices_per_token(p); i++) w->sorted_rows += group_of(w, i) >= 0;
+    for (int64_t i = 0; i < p->m * bsm_choices_per_token(p); i++) w->sorted_rows += bsm_group_of_choice(w, i) >= 0;
     for (int64_t i = 0; i < p->experts; i++) map[i] = mapped(p, i);
     bsm_status status = write_in_every_set(w, BSM_EXPERT_IDS, ids);
     if (status == BSM_OK) status = write_in_every_set(w, BSM_EXPERT_MAP, map);

@@ -7,6 +7,8 @@
 // Fills a workload's ids, map or positions. Unless it is to be timed, some ids name no expert and some repeat.
 bsm_status bsm_make_up_choices(bsm_workload *w);
 
+int64_t bsm_group_of_choice(const bsm_workload *w, int64_t choice); // -1 if it has none
+
 // For a quantizer with a top_k: writes the images of the routing and of the positions, and for each sorted row its
 // choice, or -1.
 bsm_status bsm_expect_sorted(const bsm_workload *w, const bsm_array *routing, const bsm_array *positions,

@@ -3,6 +3,7 @@
 #include "base/numbers.h"
 #include "choices.h"
 #include "exact.h"
+#include "problem/experts.h"
 #include "problem/packing.h"
 
 #include <inttypes.h>
@@ -116,19 +117,42 @@ static bsm_status compute_for_experts(bsm_workload *w) {
     return bsm_harness_run(w->harness, "expect_combined", bsm_workload_blocks(w, d->rows), 0, &args);
 }
 
+// Each choice is a box of one row. Those of expert_down lie behind the outputs, until they are added up.
+static bsm_status compute_choices(const bsm_workload *w, bsm_reference_args *args) {
+    const bsm_problem *p = &w->problem;
+    const int64_t per_token = bsm_choices_per_token(p);
+    const bool is_down = p->op == BSM_OP_EXPERT_DOWN;
+    bsm_weighted_sum_args sum = {expected_outputs_of(w), expected_outputs_of(w), w->parts[BSM_EXPERT_WEIGHTS].array,
+                                 (float)bsm_workload_operands(w, 0).routed_scale};
+    sum.rows.sums += is_down ? p->m * p->n : 0;
+    sum.rows.rows = p->m * per_token;
+    args->groups = 1;
+    for (int64_t choice = 0; choice < sum.rows.rows; choice++) {
+        const int64_t row = is_down ? choice : choice / per_token;
+        args->first_group = bsm_group_of_choice(w, choice);
+        args->expected = sum.rows.sums + (choice - row) * p->n;
+        if (args->first_group >= 0) BSM_TRY(compute_box(w, args, &(bsm_box){{row}, {row + 1, p->n, p->k}}));
+    }
+    return is_down ? bsm_harness_run(w->harness, "expect_weighted_sum", bsm_workload_blocks(w, p->m), 0, &sum) : BSM_OK;
+}
+
 bsm_status bsm_workload_compute_reference(bsm_workload *w) {
     if (w->check_memory) return BSM_OK;
     if (!has_rounding_errors(&w->problem)) return bsm_exact_compute_reference(w);
     if (bsm_is_conversion(&w->problem)) return compute_for_experts(w);
     const bsm_problem *p = &w->problem;
     const bsm_array *d = &w->parts[BSM_D].array;
-    const size_t bytes =
-        expected_at(w) + (size_t)(d->groups * (d->rows - w->options.first_checked_row) * p->n) * sizeof(bsm_expected);
+    const int64_t terms = p->op == BSM_OP_EXPERT_DOWN ? p->m * bsm_choices_per_token(p) : 0;
+    const int64_t rows = d->groups * (d->rows - w->options.first_checked_row) + terms;
+    const size_t bytes = expected_at(w) + (size_t)(rows * p->n) * sizeof(bsm_expected);
     BSM_TRY(BSM_CU(MemAlloc, &w->check_memory, bytes));
     BSM_TRY(
         BSM_CU(MemsetD8Async, w->check_memory, p->alignment ? BSM_ANYTHING : BSM_POISON, bytes, w->harness->stream));
     bsm_reference_args args = reference_args_of(w);
-    if (!w->boxes) BSM_TRY(compute_box(w, &args, &(bsm_box){.end = {p->m, p->n, p->k}}));
+    if (bsm_reads_ids(p))
+        BSM_TRY(compute_choices(w, &args));
+    else if (!w->boxes)
+        BSM_TRY(compute_box(w, &args, &(bsm_box){.end = {p->m, p->n, p->k}}));
     for (; w->boxes && args.first_group < p->groups; args.first_group++)
         BSM_TRY(compute_box(w, &args, &w->boxes[args.first_group]));
     BSM_TRY(take_later_steps(w));

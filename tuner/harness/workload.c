@@ -14,7 +14,8 @@ static const float ALPHA = 0.75f, BETA = -1.5f, ROUTED_SCALE = 2.5f,
                    EPSILON = 0x1p-7f; // large enough to show if it is dropped
 
 int bsm_timing_sets(const bsm_problem *problem, const bsm_device *device) {
-    return (int)fmin(SETS_MAX, ceil(5.0 * (double)device->l2_bytes / fmax(bsm_problem_bytes(problem), 1)));
+    const double sets = ceil(5.0 * (double)device->l2_bytes / fmax(bsm_problem_bytes(problem), 1));
+    return (int)fmin(SETS_MAX, fmax(sets, bsm_reads_ids(problem) ? 2 : 1)); // a lone set would get wrong ids
 }
 
 int64_t bsm_workload_blocks(const bsm_workload *w, int64_t rows) {

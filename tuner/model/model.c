@@ -3,6 +3,8 @@
 #include "base/numbers.h"
 #include "config_path.h"
 #include "layers.h"
+#include "problem/designs.h"
+#include "problem/experts.h"
 #include "problem/packing.h"
 
 #include <limits.h>
@@ -131,12 +133,10 @@ bsm_status bsm_layer_problem(const bsm_layer *layer, int64_t tokens, bsm_problem
     return bsm_problem_finish(problem);
 }
 
-bsm_status bsm_layer_kernels(const bsm_layer *layer, int64_t tokens, bsm_layer_parts *kernels) {
-    bsm_problem problem;
-    BSM_TRY(bsm_layer_problem(layer, tokens, &problem));
-    if (bsm_is_layer(&problem)) return bsm_parts_of_layer(&problem, kernels);
+bsm_status bsm_kernels_of(const bsm_problem *problem, bsm_layer_parts *kernels) {
+    if (bsm_is_layer(problem)) return bsm_parts_of_layer(problem, kernels);
     kernels->count = 1;
-    kernels->parts[0] = (bsm_layer_part){.problem = problem};
+    kernels->parts[0] = (bsm_layer_part){.problem = *problem};
     return BSM_OK;
 }
 
@@ -144,23 +144,30 @@ bool bsm_have_one_key(const bsm_problem *one, const bsm_problem *other) {
     return strcmp(bsm_problem_key(one).text, bsm_problem_key(other).text) == 0;
 }
 
-int bsm_part_in_layer(const bsm_layer *layer, const bsm_problem *problem) {
-    bsm_layer_parts kernels;
-    if (bsm_layer_kernels(layer, 1, &kernels) != BSM_OK) return -1;
-    for (int i = 0; i < kernels.count; i++)
-        if (bsm_have_one_key(&kernels.parts[i].problem, problem)) return i;
-    return -1;
-}
-
 bsm_line bsm_kernel_name(const bsm_layer *layer, const bsm_layer_part *part) {
     bsm_line name = {0};
     bsm_line_add(&name, "%s", layer->name);
-    if (part->name) bsm_line_add(&name, ".%s", part->name);
+    if (part->name) bsm_line_add(&name, ".%s%s", bsm_reads_ids(&part->problem) ? "unsorted_" : "", part->name);
     return name;
 }
 
-const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem) {
-    for (const bsm_layer *layer = model->layers; layer < model->layers + model->count; layer++)
-        if (bsm_part_in_layer(layer, problem) >= 0) return layer;
+static bool find_part(const bsm_problem *whole, const bsm_problem *problem, bsm_layer_part *part) {
+    bsm_layer_parts kernels;
+    if (bsm_kernels_of(whole, &kernels) != BSM_OK) return false;
+    for (int i = 0; i < kernels.count; i++) {
+        *part = kernels.parts[i];
+        if (bsm_have_one_key(&part->problem, problem)) return true;
+    }
+    return false;
+}
+
+const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem, int64_t tokens,
+                                bsm_layer_part *part) {
+    for (const bsm_layer *layer = model->layers; layer < model->layers + model->count; layer++) {
+        bsm_problem whole, rival;
+        if (bsm_layer_problem(layer, tokens, &whole) != BSM_OK) continue;
+        if (find_part(&whole, problem, part)) return layer;
+        if (bsm_unsorted_rival_of(&whole, &rival) && find_part(&rival, problem, part)) return layer;
+    }
     return NULL;
 }

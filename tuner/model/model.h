@@ -44,19 +44,17 @@ bsm_status bsm_read_model(const char *path, const bsm_deployment *deployment, bs
 // What the layer computes for a batch of this many tokens.
 bsm_status bsm_layer_problem(const bsm_layer *layer, int64_t tokens, bsm_problem *problem);
 
-// The kernels of that: a whole layer's parts, or else the problem as its own one part.
-bsm_status bsm_layer_kernels(const bsm_layer *layer, int64_t tokens, bsm_layer_parts *kernels);
+// A whole layer's parts, or else the problem as its own one part.
+bsm_status bsm_kernels_of(const bsm_problem *problem, bsm_layer_parts *kernels);
 
 // Whether they differ at most in M.
 bool bsm_have_one_key(const bsm_problem *one, const bsm_problem *other);
 
-// Which of those the problem is, at any M; or -1.
-int bsm_part_in_layer(const bsm_layer *layer, const bsm_problem *problem);
-
 // Such as "o_proj" or "experts.down".
 bsm_line bsm_kernel_name(const bsm_layer *layer, const bsm_layer_part *part);
 
-// The first layer that has the problem, or NULL.
-const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem);
+// The first layer that has the problem at some M, or NULL. It also gives that kernel for so many tokens.
+const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem, int64_t tokens,
+                                bsm_layer_part *part);
 
 #endif

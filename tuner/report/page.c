@@ -100,19 +100,20 @@ static void write_layer(const bsm_standing *first, const bsm_standing *end, FILE
     fputs("</table></div>\n</div>\n", page);
 }
 
-static void write_card(const bsm_standing *first, const bsm_standing *end, const bsm_model *model,
-                       const bsm_batches *batches, FILE *page) {
+static bsm_status write_card(const bsm_standing *first, const bsm_standing *end, const bsm_reported_model *of,
+                             FILE *page) {
     fputs("<h2>", page);
     bsm_write_html_text(bsm_stored_card(first->winner), page);
     fputs(" <small>", page);
     bsm_write_html_text(first->winner->arch, page);
     fputs("</small></h2>\n", page);
-    if (model->count > 0 && first->winner->card[0]) bsm_write_steps(first, end, model, batches, page);
+    if (of->model->count > 0 && first->winner->card[0]) BSM_TRY(bsm_write_steps(of, first->winner, page));
     bsm_draw_roofline(first, end, page);
     for (const bsm_standing *next; first < end; first = next) {
         next = end_of_group(first, end, same_layer);
         write_layer(first, next, page);
     }
+    return BSM_OK;
 }
 
 static void write_counts(const bsm_standings *standings, FILE *page) {
@@ -125,8 +126,8 @@ static void write_counts(const bsm_standings *standings, FILE *page) {
             unmeasured, standings->count - timed - unmeasured, bsm_version());
 }
 
-void bsm_write_page(const bsm_standings *standings, const char *cache_name, const bsm_model *model,
-                    const bsm_batches *batches, FILE *page) {
+bsm_status bsm_write_page(const bsm_standings *standings, const char *cache_name, const bsm_reported_model *of,
+                          FILE *page) {
     fprintf(page, "%s<title>", HEAD);
     bsm_write_html_text(cache_name, page);
     fputs(" · blocksmith</title>\n<h1>Tuned kernels in ", page);
@@ -138,8 +139,9 @@ void bsm_write_page(const bsm_standings *standings, const char *cache_name, cons
         const bsm_standing *end = standings->all + standings->count;
         for (const bsm_standing *first = standings->all, *next; first < end; first = next) {
             next = end_of_group(first, end, same_card);
-            write_card(first, next, model, batches, page);
+            BSM_TRY(write_card(first, next, of, page));
         }
     }
     fputs("</html>\n", page);
+    return BSM_OK;
 }

@@ -2,8 +2,7 @@
 #ifndef BSM_REPORT_H
 #define BSM_REPORT_H
 
-#include "model/model.h"
-#include "stored.h"
+#include "steps.h"
 
 enum { BSM_REPORT_WINNERS_MAX = 20000 };
 
@@ -38,13 +37,17 @@ void bsm_draw_times(const bsm_standing *first, const bsm_standing *end, FILE *pa
 
 // ---- steps.c
 
-void bsm_write_steps(const bsm_standing *first, const bsm_standing *end, const bsm_model *model,
-                     const bsm_batches *batches, FILE *page); // of one card
+typedef struct {
+    const bsm_model *model; // which may have no layers
+    const bsm_batches *batches;
+    bsm_store *store;
+} bsm_reported_model;
+
+bsm_status bsm_write_steps(const bsm_reported_model *of, const bsm_result *on_card, FILE *page);
 
 // ---- page.c
 
-// The model may have no layers.
-void bsm_write_page(const bsm_standings *standings, const char *cache_name, const bsm_model *model,
-                    const bsm_batches *batches, FILE *page);
+bsm_status bsm_write_page(const bsm_standings *standings, const char *cache_name, const bsm_reported_model *of,
+                          FILE *page);
 
 #endif

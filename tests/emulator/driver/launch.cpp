@@ -78,7 +78,8 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 // How many registers a kernel uses is unknown here, so launch bounds that name a number of blocks are taken as exact.
 static u32 blocks_per_sm(CUfunction function, u32 threads, size_t shared_bytes) {
     if (shared_bytes > function->shared_limit) return 0;
-    const u32 by_shared = (shared_bytes_limit() + RESERVED_SHARED_BYTES) / (shared_bytes + RESERVED_SHARED_BYTES);
+    const u32 by_shared =
+        (shared_bytes_limit() + BSM_RESERVED_SHARED_BYTES) / (shared_bytes + BSM_RESERVED_SHARED_BYTES);
     const u32 by_bounds = function->entry->min_blocks ? function->entry->min_blocks : 32;
     return std::min({by_shared, by_bounds, 2 * MAX_THREADS / threads});
 }
@@ -97,6 +98,10 @@ static CUresult check_launch_config(const CUlaunchConfig &config, CUfunction fun
             launch.cluster_size = value.clusterDim.x;
         } else if (attribute->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) {
             launch.dependent = value.programmaticStreamSerializationAllowed;
+#if CUDA_VERSION >= 12050
+        } else if (attribute->id == CU_LAUNCH_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT) {
+            REQUIRE(value.sharedMemCarveout <= 100, INVALID_VALUE);
+#endif
         } else {
             REQUIRE(attribute->id == CU_LAUNCH_ATTRIBUTE_IGNORE, NOT_SUPPORTED);
         }
