@@ -50,6 +50,12 @@ def quantize(model: Any, preset: str, folder: Path) -> Any:
     return dequantized
 
 
+def round_input(_: torch.nn.Module, inputs: tuple[Tensor]) -> Tensor:
+    """To FP8 and back, with a scale for each token."""
+    scale = inputs[0].float().abs().amax(-1, keepdim=True).clamp_min(1e-30) / 448
+    return ((inputs[0] / scale).to(torch.float8_e4m3fn).float() * scale).to(inputs[0].dtype)
+
+
 def perplexity(model: Any, sequences: Tensor) -> float:
     return float(torch.stack([model(row[None], labels=row[None]).loss for row in sequences]).mean().exp())
 
@@ -71,9 +77,12 @@ def main() -> None:
             dequantized = quantize(model, preset, Path(folder))
             ours: Any = AutoModelForCausalLM.from_pretrained(folder).to(arguments.device)
         [format] = {layer.format for layer in ours.modules() if isinstance(layer, blocksmith.Linear)}
-        print(
-            f"{preset},{format},{perplexity(dequantized, sequences):.3f},{perplexity(ours, sequences):.3f}", flush=True
-        )
+        print(f"{preset},{format},{perplexity(dequantized, sequences):.3f},{perplexity(ours, sequences):.3f}")
+        if format.startswith("fp8"):
+            for layer in dequantized.model.modules():
+                if isinstance(layer, torch.nn.Linear):
+                    layer.register_forward_pre_hook(round_input)
+            print(f"{preset} with its inputs rounded too,{format},{perplexity(dequantized, sequences):.3f},")
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""Turns the CSV files of `./run bench` and compare.py into a plot for each suite, and prints their Markdown tables."""
+"""Turns the CSV files of the benchmarks into a plot for each suite, and prints their Markdown tables."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from matplotlib.figure import Figure
 SAME_PROBLEM: tuple[str, ...] = ("deepgemm", "deepgemm_pdl", "torch_scaled_mm", "torch_grouped", "inductor")
 SAME_PROBLEM += ("humming", "humming_pdl", "marlin", "vllm")
 PEERS = (*SAME_PROBLEM, "cublas_16", "copy")
-REQUIRED = ("suite", "op", "dtype", "groups", "m", "n", "k", "fast_accum", "us")
+REQUIRED = ("suite", "op", "dtype", "groups", "m", "n", "k", "us")
 GRID_COLUMNS_MAX, LIST_ROWS_MAX = 5, 8
 
 # The plots have no background. These have a contrast of 3.5 or more with both white and near-black.
@@ -119,7 +119,7 @@ def read_time(row: dict[str, str], column: str) -> float:
 def read_result(row: dict[str, str]) -> Result:
     groups, m, n, k = (int(row[column]) for column in ("groups", "m", "n", "k"))
     peers = {name: read_time(row, name) for name in PEERS if row.get(name)}
-    fast_accum, card = bool(int(row["fast_accum"])), row.get("card", "")
+    fast_accum, card = bool(int(row.get("fast_accum") or 0)), row.get("card", "")
     return Result(row["op"], row["dtype"], fast_accum, groups, m, n, k, read_time(row, "us"), peers, card)
 
 
@@ -132,7 +132,7 @@ def read_suites(paths: Iterable[Path]) -> list[Suite]:
             if missing := [column for column in REQUIRED if column not in (reader.fieldnames or ())]:
                 raise ValueError(f"{path} has no column {', '.join(missing)}")
             for row in reader:
-                key = tuple(row.get(column, "") for column in (*REQUIRED[:-1], "problem"))
+                key = tuple(row.get(column, "") for column in (*REQUIRED[:-1], "fast_accum", "top_k", "problem"))
                 try:
                     suites.setdefault(row["suite"], {})[key] = read_result(row)
                 except ValueError as error:

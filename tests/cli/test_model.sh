@@ -337,6 +337,27 @@ test_a_head_is_planned_for_the_sampled_rows() {
     equal "$(grep ^o_proj, out | cut -d, -f6 | xargs)" "512 1024 16384"
 }
 
+# With no GPU to time on, one batch size is compiled. What the server does is for tests/engines to check.
+test_the_tutorials_commands() {
+    variant qwen3-32b '"quantization_config": {"quant_method": "fp8", "weight_block_size": [128, 128]}'
+    mkdir bin
+    cat >bin/blocksmith <<EOF
+#!/bin/sh
+case \$1 in tune) set -- "\$@" --arch h100 ;; esac
+case \$* in *--tokens*) ;; *--model*) set -- "\$@" --tokens 8 ;; esac
+exec "$cli" "\$@"
+EOF
+    cat >bin/vllm <<'EOF'
+#!/bin/sh
+test "$BLOCKSMITH_PLUGIN" = 1 && blocksmith cache ls --format csv >served
+EOF
+    chmod +x bin/*
+    awk '/^```/ { is_code = /sh/; next } is_code' "$examples/../tutorial.md" >tutorial.sh
+    PATH=$PWD/bin:$PATH MODEL=$PWD bash -e tutorial.sh >out 2>err || fail "a command failed"
+    has served 'fp8-block.*51200'
+    has report.html 51200
+}
+
 test_the_manuals_architecture_script() {
     sed -n '/^-- mine.lua/,/^end)/p' "$models/../../../docs/architectures.md" >mine.lua
     variant llama-3-70b '"model_type": "unheard_of", "architectures": []'

@@ -1,9 +1,12 @@
+import re
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
 
 pytest.importorskip("matplotlib")
 
+import overview
 import publish
 
 HEADER = "suite,op,dtype,groups,m,n,k,fast_accum,us,deepgemm,torch_scaled_mm,inductor,cublas_16,copy\n"
@@ -75,3 +78,21 @@ def test_a_name_stays_text(run, tmp_path):
 @pytest.mark.parametrize("us", ["", "0", "nan", "fast"])
 def test_a_bad_time_is_named_by_its_line(run, us):
     assert "0.csv:2: " in run(f"s,mm,bf16,1,1,8,8,0,{us},,,,2,\n", status=1)
+
+
+DOCS = Path(__file__).parents[2] / "docs"
+
+
+def test_the_manuals_summaries_are_those_of_its_csv():
+    page = re.sub(r"\[([\w-]+)\]\(plots/\1\.svg\)", r"\1", (DOCS / "performance.md").read_text())
+    for suite in publish.read_suites([DOCS / "performance.csv"]):
+        assert f"| {' | '.join(publish.summary_row(suite))} |" in page
+
+
+def test_the_readme_shows_the_manuals_figures(tmp_path):
+    overview.draw(DOCS, tmp_path / "overview.svg")
+    gains = [text for text in texts(tmp_path / "overview.svg") if text.endswith("x")]
+    assert len(gains) == 8 and gains == [text for text in texts(DOCS / "plots/overview.svg") if text.endswith("x")]
+    page = (DOCS / "performance.md").read_text()
+    claims = re.findall(r"(\d\.\d\d)(?:x| times)", (DOCS.parent / "README.md").read_text())
+    assert claims and all(f"({claim}x)" in page or f"| {claim} |" in page for claim in claims)
