@@ -196,23 +196,45 @@ static bsm_weight as_served_in_layer(const bsm_weight *weight, const bsm_deploym
     return served;
 }
 
-// The mlp or moe that the plug-ins make of two weights. False where they keep the two apart.
-static bool make_whole_layer(const bsm_weight pair[2], const bsm_deployment *deployment, bsm_format plain,
-                             bsm_layer *layer) {
+// The two GEMMs of an MLP or of experts, as the plug-ins serve them together. False if the weights are no such pair.
+static bool make_halves(const bsm_weight pair[2], const bsm_deployment *deployment, bsm_format plain,
+                        bsm_layer halves[2]) {
     if (pair[1].fused_input < BSM_SWIGLU || pair[0].experts != pair[1].experts) return false;
-    bsm_layer halves[2];
     for (int i = 0; i < 2; i++) {
         const bsm_weight served = as_served_in_layer(&pair[i], deployment, plain);
         if (make_layer(&served, deployment, plain, &halves[i]) != BSM_OK) return false;
     }
     const bsm_problem *up = &halves[0].problem, *down = &halves[1].problem;
+    const int sums_per_output = pair[1].fused_input == BSM_RELU2 ? 1 : 2;
+    return up->a == down->a && up->b == down->b && up->n == sums_per_output * down->k && up->k == down->n;
+}
+
+// Behind an all-to-all that fills masked groups, the first GEMM gates and quantizes for the second.
+static bool fuse_masked_halves(bsm_fused_input step, bsm_layer halves[2]) {
+    bsm_problem *up = &halves[0].problem, *down = &halves[1].problem;
+    set_activation(step, up);
+    down->constant_b = 1;
+    if (bsm_format_of(up->a)->scaled) {
+        if (up->b != BSM_FORMAT_FP8_BLOCK) return false;
+        up->a_scales = up->d_scales = down->a_scales = BSM_COLUMN_MAJOR;
+        up->d_format = BSM_FORMAT_FP8_1X128;
+    }
+    for (int i = 0; i < 2; i++) {
+        halves[i].warning = (bsm_line){0};
+        snprintf(halves[i].name, sizeof halves[i].name, "experts_fused_%s", i ? "down" : "up");
+    }
+    return bsm_problem_finish(up) == BSM_OK && bsm_problem_finish(down) == BSM_OK;
+}
+
+// The mlp or moe that the plug-ins make of two weights. False where they keep the two apart.
+static bool make_whole_layer(const bsm_weight pair[2], const bsm_layer halves[2], const bsm_deployment *deployment,
+                             bsm_layer *layer) {
     *layer = halves[0];
     layer->warning = (bsm_line){0};
     snprintf(layer->name, sizeof layer->name, "%s", layer->experts ? "experts" : "mlp");
     bsm_problem *p = &layer->problem;
     set_activation(pair[1].fused_input, p);
-    if (up->a != down->a || up->b != down->b || up->n != (p->gate ? 2 : 1) * down->k || up->k != down->n) return false;
-    p->n = down->k, p->a_scales = BSM_ROW_MAJOR, p->constant_b = 1, p->rounding = rounding_of(p->a);
+    p->n = halves[1].problem.k, p->a_scales = BSM_ROW_MAJOR, p->constant_b = 1, p->rounding = rounding_of(p->a);
     p->pow2_scales |= pair[0].formats.pow2_scales;
     if (layer->experts) {
         p->op = BSM_OP_MOE;
@@ -225,10 +247,18 @@ static bool make_whole_layer(const bsm_weight pair[2], const bsm_deployment *dep
     return is_worthwhile && pair[0].fused_input == BSM_RESIDUAL_NORM && bsm_problem_finish(p) == BSM_OK;
 }
 
-static bsm_status add_pair(const bsm_weight pair[2], const bsm_layer *whole, const bsm_deployment *deployment,
-                           bsm_format plain, bsm_model *model) {
+// Gives the number of layers that run in place of the two GEMMs, which is 0 where nothing does.
+static int fuse_pair(const bsm_weight pair[2], const bsm_deployment *deployment, bsm_format plain, bsm_layer fused[2]) {
+    if (!make_halves(pair, deployment, plain, fused)) return 0;
+    if (fused[0].problem.op == BSM_OP_GROUPED_MASKED) return fuse_masked_halves(pair[1].fused_input, fused) ? 2 : 0;
+    const bsm_layer halves[2] = {fused[0], fused[1]};
+    return make_whole_layer(pair, halves, deployment, fused);
+}
+
+static bsm_status add_pair(const bsm_weight pair[2], const bsm_layer *fused, int count,
+                           const bsm_deployment *deployment, bsm_format plain, bsm_model *model) {
     for (int i = 0; i < 2; i++) BSM_TRY(add_layers_of(&pair[i], deployment, plain, true, model));
-    BSM_TRY(add_layer(whole, model));
+    for (int i = 0; i < count; i++) BSM_TRY(add_layer(&fused[i], model));
     for (int i = 0; i < 2; i++) { // the plug-ins may pack what the GEMMs alone do not
         const bsm_weight alone = as_served(&pair[i], deployment, plain),
                          served = as_served_in_layer(&pair[i], deployment, plain);
@@ -243,12 +273,12 @@ static bsm_status add_pair(const bsm_weight pair[2], const bsm_layer *whole, con
 bsm_status bsm_add_layers(const bsm_weights *weights, const bsm_deployment *deployment, bsm_format plain,
                           bsm_model *model) {
     for (const bsm_weight *weight = weights->all, *end = weight + weights->count; weight < end; weight++) {
-        bsm_layer whole;
-        const bool is_pair = weight + 1 < end && make_whole_layer(weight, deployment, plain, &whole);
-        const bsm_status status = is_pair ? add_pair(weight, &whole, deployment, plain, model)
-                                          : add_layers_of(weight, deployment, plain, false, model);
+        bsm_layer fused[2];
+        const int count = weight + 1 < end ? fuse_pair(weight, deployment, plain, fused) : 0;
+        const bsm_status status = count ? add_pair(weight, fused, count, deployment, plain, model)
+                                        : add_layers_of(weight, deployment, plain, false, model);
         if (status != BSM_OK) return BSM_FAIL(status, "%s: %s", weight->name, bsm_last_error());
-        weight += is_pair;
+        weight += count > 0;
     }
     return BSM_OK;
 }

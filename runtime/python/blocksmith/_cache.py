@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, replace, replace
 from typing import Any
 
 import torch
@@ -181,7 +181,7 @@ def _load(problem: Problem, device: torch.device) -> tuple[_native.Gemm, int] | 
     cache = _cache
     assert cache is not None
     first, last = range_of(problem.m)
-    key = device, problem.text(last)
+    key = device, replace(problem, options=dict(sorted(problem.options.items()))).text(last)
     if key not in cache.loaded:
         _blocksmith_cli.choose_nvrtc(torch.version.cuda)
         with _cuda.preparing(device, text):

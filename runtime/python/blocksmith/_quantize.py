@@ -159,6 +159,7 @@ class QuantizedOutput:
         scale: Tensor | None,
         scale_name: str,
         device: torch.device,
+        is_grouped: bool = False,  # else a stack is one tall matrix, whose columns would cross its matrices
     ) -> None:
         format = _scaled_format(name)
         has_tensor_scale = format.block_rows == WHOLE or format.has_global_scale
@@ -168,7 +169,8 @@ class QuantizedOutput:
             raise ValueError(f"{name} {'needs' if has_tensor_scale else 'takes no'} {scale_name}")
         if shape[-1] % format.per_item:
             raise ValueError(f"{name} needs an even number of columns, not {shape[-1]}")
-        layouts = TILE_ROWS if format.packs_scales else ["column"] if format.block_columns and len(shape) == 2 else []
+        has_columns = format.block_columns and (is_grouped or len(shape) == 2)
+        layouts = TILE_ROWS if format.packs_scales else ["column"] if has_columns else []
         check_choice("the layout of the scales", layout, ["row", *layouts])
         data, *computed = outputs = self.fake(torch.empty(0, device="meta"), name, shape, layout)
         self._written = [(tuple(x.shape), x.stride(), x.dtype, device.index) for x in outputs]
@@ -286,7 +288,7 @@ def _fake_quantize(
     shape = _scale_shape(format, input.shape, layout)
     outputs = [data, input.new_empty(shape, dtype=format.scale)]
     if layout == "column":
-        outputs[1] = input.new_empty_strided(shape, (1, shape[0]), dtype=format.scale)
+        outputs[1] = input.new_empty((*shape[:-2], shape[-1], shape[-2]), dtype=format.scale).mT
     if format.has_global_scale:
         outputs.append(input.new_empty(1, dtype=torch.float32))
     return outputs[:-1] if static else outputs

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import torch
 
+import low_latency
 import without_gpu
 
 without_gpu.pretend()
@@ -21,7 +22,9 @@ from sglang.srt.configs.load_config import LoadConfig
 from sglang.srt.configs.model_config import ModelConfig
 from sglang.srt.distributed import parallel_state
 from sglang.srt.layers.dp_attention import initialize_dp_attention
-from sglang.srt.layers.moe.token_dispatcher import standard
+from sglang.srt.layers.moe import utils as moe_utils
+from sglang.srt.layers.moe.ep_moe import layer as deepep_layer
+from sglang.srt.layers.moe.token_dispatcher import deepep, standard
 from sglang.srt.layers.moe.topk import StandardTopKOutput
 from sglang.srt.layers.quantization import QUANTIZATION_METHODS, marlin_utils, modelopt_quant, mxfp4
 from sglang.srt.layers.quantization.awq import awq
@@ -40,6 +43,7 @@ FAMILY = "Qwen3"  # its Llama passes over block scales
 UNKNOWN_KINDS = {"ct-mxfp8", "ct-mxfp4", "ct-nvfp4-a16", "ct-int4-fp8", "ct-row-a16", "ct-block-a16"}
 UNKNOWN_KINDS |= {f"modelopt-{name}" for name in ("row", "block", "mxfp8", "nvfp4-a16")}
 UNKNOWN_EXPERTS = "ct-row-static", "ct-int4-zero-points", "gptq-asymmetric", "gptq-v2"
+UNKNOWN_BEHIND_DEEPEP = ("ct-int4",)
 GPT_OSS_OPTIONS, RELOADS_PACKED_EXPERTS = {"moe_runner_backend": "triton"}, False
 
 gpt_oss.get_rope = qwen3_moe.get_rope = qwen3.get_rope = lambda *args, **kwargs: (
@@ -85,6 +89,21 @@ def load(folder, *, tp=1, rank=0, ep=False, max_tokens=8, **options):
 
 def load_batch_invariant(folder, monkeypatch):
     return load(folder, enable_deterministic_inference=True)
+
+
+def load_behind_deepep(folder, rank, monkeypatch):
+    monkeypatch.setenv("SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK", str(low_latency.TOKENS_MAX))
+    monkeypatch.setattr(deepep, "use_deepep", True)
+    flags = moe_utils.get_flags().moe
+    monkeypatch.setattr(flags, "a2a_backend", moe_utils.MoeA2ABackend.DEEPEP)
+    monkeypatch.setattr(flags, "deepep_mode", moe_utils.DeepEPMode.LOW_LATENCY)
+    monkeypatch.setattr(
+        deepep_layer.deep_gemm_wrapper, "ENABLE_JIT_DEEPGEMM", True
+    )  # which it demands, but never calls
+    model = load(folder, tp=low_latency.RANKS, rank=rank, ep=True)
+    [dispatcher] = model.model.layers[0].mlp.experts.dispatcher._inners
+    dispatcher._low_latency_dispatcher._get_buffer = lambda: low_latency.Buffer(rank)
+    return model
 
 
 def reload(model, tensors):

@@ -1,10 +1,13 @@
 """Loads a checkpoint as one of vLLM's workers does, for any rank, with no GPU."""
 
 import functools
+import importlib
 import sys
 import tempfile
 import types
+from unittest import mock
 
+import low_latency
 import without_gpu
 
 without_gpu.pretend()
@@ -19,10 +22,13 @@ vllm.platforms._current_platform = None
 from vllm import distributed, envs
 from vllm.config import set_current_vllm_config
 from vllm.engine.arg_utils import EngineArgs
+from vllm.model_executor.layers.fused_moe import all2all_utils, modular_kernel
+from vllm.model_executor.layers.fused_moe.config import FusedMoEParallelConfig
 from vllm.model_executor.layers.quantization.fp8 import Fp8LinearMethod as Fp8LinearMethod
 from vllm.model_executor.model_loader import get_model
 from vllm.model_executor.model_loader import reload as reloading
 from vllm.plugins import load_general_plugins
+from vllm.v1.worker.workspace import WorkspaceManager
 
 load_general_plugins()
 
@@ -32,6 +38,7 @@ FAMILY = "Llama"  # its Qwen3 has no bias on a layer that is cut along K
 # Only its MiniMax models know the names of the first one's tensors.
 UNKNOWN_KINDS = "mxfp8", "gptq-asymmetric", "gptq-v2", "w4afp8"
 UNKNOWN_EXPERTS = "ct-row-static", "modelopt-row", "modelopt-block", "ct-row-a16", "ct-block-a16"
+UNKNOWN_BEHIND_DEEPEP = ()
 GPT_OSS_OPTIONS, RELOADS_PACKED_EXPERTS = {}, True
 
 
@@ -76,6 +83,20 @@ def load(folder, *, tp=1, rank=0, ep=False, **options):
 def load_batch_invariant(folder, monkeypatch):
     monkeypatch.setenv("VLLM_BATCH_INVARIANT", "1")
     return load(folder)
+
+
+def load_behind_deepep(folder, rank, monkeypatch):
+    monkeypatch.setitem(sys.modules, "deep_ep", mock.MagicMock())
+    module = importlib.import_module("vllm.model_executor.layers.fused_moe.prepare_finalize.deepep_ll")
+    monkeypatch.setattr(module.DeepEPLLPrepareAndFinalize, "SUPPORTED_HIDDEN_SIZES", [256])
+    for name in "DeepEPLLPrepareAndFinalize", "DEEPEP_QUANT_BLOCK_SHAPE":
+        monkeypatch.setattr(all2all_utils, name, getattr(module, name), raising=False)
+    manager = types.SimpleNamespace(world_size=low_latency.RANKS, get_handle=lambda _: low_latency.Buffer(rank))
+    monkeypatch.setattr(all2all_utils, "get_ep_all2all_manager", lambda *_: manager)
+    monkeypatch.setattr(FusedMoEParallelConfig, "use_all2all_kernels", True)
+    monkeypatch.setattr(modular_kernel, "current_workspace_manager", lambda: WorkspaceManager("cpu"))
+    options = {"all2all_backend": "deepep_low_latency", "max_tokens": low_latency.TOKENS_MAX}
+    return load(folder, tp=low_latency.RANKS, rank=rank, ep=True, **options)
 
 
 def reload(model, tensors):

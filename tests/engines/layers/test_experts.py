@@ -7,6 +7,7 @@ import torch
 
 import blocksmith
 import checkpoints
+import low_latency
 from blocksmith import _native
 from checkpoints import KINDS
 from reference import normal
@@ -75,6 +76,26 @@ def test_the_ranks_add_up_and_the_planner_lists_their_layer(engine, name, by_exp
     total = sum(engine.mix(model, *inputs).double() for model in ranks)
     assert_close(total, expected_of(checkpoint, *inputs), checkpoint)
     assert_planned(asked, tmp_path, "--tp=2", f"--ep={1 + by_experts}")
+
+
+@pytest.mark.parametrize("name", ["bf16", "fp8-block", "ct-int4"])
+def test_rows_that_deepep_has_sorted_take_two_masked_gemms(engine, name, tmp_path, launches, log, monkeypatch):
+    if name in engine.UNKNOWN_BEHIND_DEEPEP:
+        pytest.skip(f"this engine does not load {name} experts behind DeepEP")
+    checkpoint, inputs = write(engine, tmp_path, name, layers=2), routed()
+    with blocksmith.record() as asked:
+        ranks = [engine.load_behind_deepep(tmp_path, rank, monkeypatch) for rank in range(low_latency.RANKS)]
+    assert_only_a_router_is_left(log)
+    launches.clear()
+    with monkeypatch.context() as serving:
+        serving.delattr(_native, "prepare")  # nothing may be loaded any more
+        total = sum(engine.mix(model, *inputs).double() for model in ranks)
+    assert len(launches) == 2 * len(ranks)
+    assert_close(total, expected_of(checkpoint, *inputs), checkpoint)
+    masked = "--op=grouped_masked", f"--capacity={low_latency.RANKS * low_latency.TOKENS_MAX}"
+    asked = [text for text in asked if "masked" in text]
+    served, planned = kernels_of(asked, tmp_path, "--tp=2", "--ep=2", *masked, tokens="16,32,64")
+    assert served and served <= planned
 
 
 def assert_planned(asked, folder, *flags):

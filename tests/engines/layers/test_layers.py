@@ -72,13 +72,13 @@ def run_cli(*arguments):
     return json.loads(subprocess.check_output([_blocksmith_cli.PROGRAM, *arguments, "--format=json"]))
 
 
-def kernels_of(asked, folder, *flags):
+def kernels_of(asked, folder, *flags, tokens="8"):
     """The problems that were asked for and those that --model lists, each with its layers as their parts."""
 
     def listed(*flags):
         return {json.dumps(row | {"layer": None, "count": None, "tokens": None}) for row in run_cli("shapes", *flags)}
 
-    plan = _blocksmith_cli.PROGRAM, "shapes", "--model", folder, "--tokens=8", "--format=csv", *flags
+    plan = _blocksmith_cli.PROGRAM, "shapes", "--model", folder, f"--tokens={tokens}", "--format=csv", *flags
     (folder / "planned.csv").write_bytes(subprocess.check_output(plan))
     return listed(*(f"--problem={text}" for text in asked)), listed("--shapes", folder / "planned.csv")
 

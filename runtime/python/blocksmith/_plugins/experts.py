@@ -29,6 +29,7 @@ class Mixture:
     gate: str  # "" for none
     clamp: Clamp = NO_CLAMP
     weighs_input: bool = False
+    capacity: int = 0  # of each expert, where an all-to-all delivers their rows apart
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,14 @@ class ExpertsCall:
         more: dict[str, str | int] = {"groups": mixture.local_experts, "top_k": mixture.top_k}
         more |= {"experts": mixture.mapped_experts, "clamp": int(mixture.clamp != NO_CLAMP)}
         more |= {"bias": "vector" * ("bias" in up.names), "b_layout": "packed" * bool(up.packed)}
-        problems = [
+        return [
             layer_problem(up.format, m, self.down.k, mixture.hidden, mixture.dtype, self.options, **more)
             for m in kernels.batch_sizes(self.max_rows)
         ]
-        stacks = (up, self.down) if up.packed else ()
-        return problems + [repacking("pack", up.format, x.n, x.k, "zero_points" in x.packed) for x in stacks]
+
+    def packing_problems(self) -> list[Problem]:
+        stacks = (self.up, self.down) if self.up.packed else ()
+        return [repacking("pack", x.format, x.n, x.k, "zero_points" in x.packed) for x in stacks]
 
 
 class ExpertsMethod:

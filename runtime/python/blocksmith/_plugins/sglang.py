@@ -8,13 +8,16 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
+from sglang.srt.environ import envs
 from sglang.srt.layers import linear
 from sglang.srt.layers.activation import SiluAndMul
 from sglang.srt.layers.dp_attention import is_dp_attention_enabled
 from sglang.srt.layers.layernorm import RMSNorm
-from sglang.srt.layers.moe import get_moe_runner_backend
+from sglang.srt.layers.moe import get_deepep_mode, get_moe_a2a_backend, get_moe_runner_backend
 from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
+from sglang.srt.layers.moe.token_dispatcher.deepep import DeepEPLLCombineInput
 from sglang.srt.layers.moe.token_dispatcher.standard import StandardCombineInput, StandardDispatcher
+from sglang.srt.layers.moe.utils import is_sbo_enabled
 from sglang.srt.layers.parameter import ChannelQuantScaleParameter
 from sglang.srt.layers.quantization import fp8, modelopt_quant, unquant
 from sglang.srt.layers.quantization.awq import awq
@@ -27,6 +30,7 @@ from sglang.srt.runtime_context import get_exec, get_schedule, get_server_args
 from torch import Tensor, nn
 
 from .._kernel import NO_CLAMP, Clamp
+from . import masked_experts
 from .experts import ExpertsMethod, Mixture
 from .hooks import Hook, check_version, installed
 from .methods import QuantizedMethod
@@ -70,7 +74,18 @@ class _ExpertsMethod(ExpertsMethod):
         """A property, since it must win over what the engine's method has noted on itself."""
         return False
 
+    def process_weights_after_loading(self, layer: Any) -> None:
+        super().process_weights_after_loading(layer)
+        if self.call.mixture.capacity:
+            layer.deprecate_flag = True  # without which DeepEPMoE passes over its method
+            dtype = "fp8" if masked_experts.takes_fp8(self.call) else "bf16"
+            layer.dispatcher.set_quant_config({"dispatcher_output_dtype": dtype})
+
     def apply(self, layer: Any, dispatch_output: Any) -> Any:
+        if self.call.mixture.capacity:
+            rows, scales, ids, weights, counts, expected_rows = dispatch_output
+            rows = masked_experts.multiply(self.call, layer, rows, scales, counts, expected_rows)
+            return DeepEPLLCombineInput(rows, ids, weights)
         weights, ids = dispatch_output.topk_output.topk_weights, dispatch_output.topk_output.topk_ids
         scale = layer.moe_runner_config.routed_scaling_factor or 1
         scale = 1.0 if layer.should_fuse_routed_scaling_factor_in_topk else float(scale)
@@ -88,6 +103,17 @@ def _gate_of(config: Any) -> tuple[str, str, Clamp]:
     if name not in ("silu", "gelu", "relu2") or (alpha, limit, config.swiglu_limit) != (None, None, None):
         raise Unservable(f"no kernel of ours has its activation, {name}")
     return name, "halves" if config.is_gated else "", NO_CLAMP
+
+
+def _capacity_of(layer: Any) -> int:
+    """The rows that DeepEP has for each expert."""
+    if not get_moe_a2a_backend().is_deepep() or get_deepep_mode().enable_normal():
+        raise Unservable("its all-to-all brings its own kernels for experts; we serve --deepep-mode low_latency")
+    if is_sbo_enabled() or get_exec().moe.deepep_dispatcher_output_dtype != "auto":
+        raise Unservable("single-batch overlap, or a given type for DeepEP's rows, needs the engine's kernels")
+    if layer.moe_runner_config.apply_router_weight_on_input:
+        raise Unservable("DeepEP does not weigh its inputs")
+    return int(envs.SGLANG_DEEPEP_NUM_MAX_DISPATCH_TOKENS_PER_RANK.get() * layer.moe_ep_size)
 
 
 class _Takeover(Takeover):
@@ -142,8 +168,8 @@ class _Takeover(Takeover):
         config, name = layer.moe_runner_config, type(getattr(layer, "scheme", layer.quant_method)).__name__
         if name not in _EXPERTS_METHODS:
             raise Unservable(f"no kernel of ours does the work of {name}")
-        if type(layer.dispatcher) is not StandardDispatcher or type(layer) is not FusedMoE:
-            raise Unservable("its all-to-all brings its own kernels for experts")
+        is_plain = type(layer.dispatcher) is StandardDispatcher and type(layer) is FusedMoE
+        capacity = 0 if is_plain else _capacity_of(layer)
         if get_moe_runner_backend().value not in _PLAIN_RUNNERS:
             raise Unservable("its experts need --moe-runner-backend triton")
         if hasattr(layer, "w2_weight_zero_point"):
@@ -152,7 +178,12 @@ class _Takeover(Takeover):
             raise Unservable("the engine needs more of its experts than their sum")
         counts = layer.top_k, layer.num_local_experts, layer.num_experts if layer.moe_ep_size > 1 else 0
         return Mixture(
-            layer.hidden_size, layer.params_dtype, *counts, *_gate_of(config), config.apply_router_weight_on_input
+            layer.hidden_size,
+            layer.params_dtype,
+            *counts,
+            *_gate_of(config),
+            config.apply_router_weight_on_input,
+            capacity,
         )
 
     def build_experts(self, original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:

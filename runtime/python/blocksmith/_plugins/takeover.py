@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from .. import __version__, _cache
 from .._formats import FLOAT_NAMES
 from .._layer import Layer, Prologue
-from . import fusion, kernels, packing
+from . import fusion, kernels, masked_experts, packing
 from .expert_parameters import read_stacks
 from .experts import ExpertsCall, ExpertsMethod, Mixture
 from .hooks import Hook, recast
@@ -241,7 +241,8 @@ class Takeover(ABC):
             device = getattr(layer, call.up.names["weight"]).device
             if not self.force:
                 kernels.check_card(device)
-            if not kernels.load_all(call.problems(), device):
+            problems = masked_experts.problems_of(call) if mixture.capacity else call.problems()
+            if not kernels.load_all(problems + call.packing_problems(), device):
                 self._untuned.add(layer)
             layer.quant_method = recast(self.experts_method, method, call=call)
             _fingerprint.update(f"{mixture} {call.up.format} {call.options} {max_rows}".encode())

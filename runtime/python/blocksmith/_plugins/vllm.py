@@ -1,4 +1,4 @@
-"""The plug-in for vLLM. All that depends on vLLM's private API lies here."""
+"""The plug-in for vLLM. All that depends on vLLM's private API lies here and in vllm_all_to_all.py."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from vllm.model_executor.parameter import ChannelQuantScaleParameter
 
 from .._formats import round_up
 from .._kernel import NO_CLAMP, Clamp
+from . import vllm_all_to_all
 from .experts import ExpertsMethod, Mixture
 from .hooks import Hook, check_version, installed
 from .methods import QuantizedMethod
@@ -76,9 +77,10 @@ class BlocksmithLinearMethod(QuantizedMethod, linear.LinearMethodBase):  # type:
 
 
 class _ExpertsMethod(ExpertsMethod):
-    """It has none of vLLM's modular kernels, so vLLM routes before it, and gathers and reduces round it."""
+    """Except behind DeepEP it has no modular kernel, so vLLM gathers and reduces round it. vLLM always routes."""
 
     is_monolithic = has_unpadded_output = skip_forward_padding = supports_eplb = False
+    moe_kernel: Any
 
     def get_fused_moe_quant_config(self, layer: nn.Module) -> None:
         return None
@@ -86,8 +88,37 @@ class _ExpertsMethod(ExpertsMethod):
     def maybe_make_prepare_finalize(self, *_: Any, **__: Any) -> None:
         return None
 
-    def apply(self, layer: Any, x: Tensor, topk_weights: Tensor, topk_ids: Tensor, *_: Any, **__: Any) -> Tensor:
-        return self.mix(layer, x, topk_ids, topk_weights, layer.expert_map)
+    def process_weights_after_loading(self, layer: nn.Module) -> None:
+        super().process_weights_after_loading(layer)
+        if self.call.mixture.capacity and self.moe_kernel is None:
+            self.moe_kernel = vllm_all_to_all.kernel_of(self.call, layer)
+
+    def apply(
+        self,
+        layer: Any,
+        x: Tensor,
+        topk_weights: Tensor,
+        topk_ids: Tensor,
+        shared_experts: Any = None,
+        shared_experts_input: Tensor | None = None,
+        **_: Any,
+    ) -> Tensor:
+        if not self.call.mixture.capacity:
+            return self.mix(layer, x, topk_ids, topk_weights, layer.expert_map)
+        result: Tensor = self.moe_kernel.apply(
+            hidden_states=x,
+            w1=self.call.up.projection(layer).weight,
+            w2=self.call.down.projection(layer).weight,
+            topk_weights=topk_weights,
+            topk_ids=topk_ids,
+            activation=layer.activation,
+            global_num_experts=layer.global_num_experts,
+            expert_map=layer.expert_map,
+            apply_router_weight_on_input=layer.apply_router_weight_on_input,
+            shared_experts=shared_experts,
+            shared_experts_input=shared_experts_input,
+        )
+        return result
 
 
 def _gate_of(layer: Any) -> tuple[str, str, Clamp]:
@@ -157,11 +188,16 @@ class _Takeover(Takeover):
             raise Unservable(f"no kernel of ours does the work of {type(layer.quant_method).__name__}")
         if self._has_lora or parallel.enable_eplb:
             raise Unservable("LoRA or the load balancer changes its experts")
-        if parallel.use_all2all_kernels and parallel.all2all_backend != "allgather_reducescatter":
-            raise Unservable(f"{parallel.all2all_backend} brings its own kernels for experts")
+        is_plain = not parallel.use_all2all_kernels or parallel.all2all_backend == "allgather_reducescatter"
+        capacity = 0 if is_plain else vllm_all_to_all.capacity_of(config)
         counts = layer.top_k, layer.local_num_experts, 0 if layer.expert_map is None else len(layer.expert_map)
         return Mixture(
-            config.hidden_dim, layer.params_dtype, *counts, *_gate_of(layer), layer.apply_router_weight_on_input
+            config.hidden_dim,
+            layer.params_dtype,
+            *counts,
+            *_gate_of(layer),
+            layer.apply_router_weight_on_input,
+            capacity,
         )
 
     def build_experts(self, original: Callable[..., None], layer: Any, *args: Any, **kwargs: Any) -> None:
