@@ -41,7 +41,7 @@ QUARTER_OF_QWEN3_30B = QWEN3_8B | {
     "moe_intermediate_size": 768,
     "norm_topk_prob": True,
 }
-ROUTERS = [f"model.layers.{block}.mlp.gate" for block in range(12)]
+ROUTERS = [f"model.layers.{block}.mlp.gate" for block in range(48)]  # as many as the whole model has
 BLOCK_FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [128, 128]}
 INT4_WEIGHTS = {"type": "int", "num_bits": 4, "symmetric": True, "strategy": "group", "group_size": 128}
 INT4 = {
@@ -160,11 +160,13 @@ def main() -> None:
     parser.add_argument("model", choices=MODELS)
     parser.add_argument("--cache", default="bench.db", help="where the model's winners are kept")
     parser.add_argument("--attention", help="one of vLLM's attention back ends, such as TRITON_ATTN")
+    parser.add_argument("--layers", type=int, help="in place of the model's number; Qwen3-30B-A3B has 48")
     parser.add_argument("--untuned", action="store_true", help="also time the plug-in with an empty cache")
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         folder, cache = Path(scratch), os.path.abspath(arguments.cache)
-        (folder / "config.json").write_text(json.dumps(MODELS[arguments.model]))
+        depth = {"num_hidden_layers": arguments.layers} if arguments.layers else {}
+        (folder / "config.json").write_text(json.dumps(MODELS[arguments.model] | depth))
         tokens = ",".join(map(str, [*BATCHES, 4096]))
         _tune.run(["tune", f"--model={folder}", f"--tokens={tokens}", f"--cache={cache}"])
         ours = {"blocksmith": cache} | ({"blocksmith, untuned": str(folder / "empty.db")} if arguments.untuned else {})
