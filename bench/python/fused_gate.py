@@ -3,7 +3,6 @@
 import argparse
 from functools import partial
 
-import torch
 from cases import Operand
 from race import Call, race
 

@@ -215,6 +215,19 @@ static int run(const command *chosen, bool wants_help, int count, char *const *a
     return exit_status;
 }
 
+// `word` stands where a command should, and may be NULL.
+static int answer_without_command(const char *group, const char *word, bool wants_help) {
+    if (word ? !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help") : wants_help) {
+        print_overview(group, stdout);
+        return 0;
+    }
+    if (word)
+        bsm_note("unknown command '%s%s%s' (see 'blocksmith --help')", group ? group : "", group ? " " : "", word);
+    else
+        print_overview(group, stderr);
+    return bsm_exit_status(BSM_ERROR_ARGUMENT);
+}
+
 int bsm_cli_dispatch(int count, char *const *arguments) {
     if (count > 0 && !strcmp(arguments[0], "--version")) {
         printf("blocksmith %s\n", bsm_version());
@@ -234,14 +247,5 @@ int bsm_cli_dispatch(int count, char *const *arguments) {
     }
 
     const int position = group ? 1 : 0;
-    const char *word = position < count ? arguments[position] : NULL;
-    if (word ? !strcmp(word, "--help") || !strcmp(word, "-h") || !strcmp(word, "help") : wants_help) {
-        print_overview(group, stdout);
-        return 0;
-    }
-    if (word)
-        bsm_note("unknown command '%s%s%s' (see 'blocksmith --help')", group ? group : "", group ? " " : "", word);
-    else
-        print_overview(group, stderr);
-    return bsm_exit_status(BSM_ERROR_ARGUMENT);
+    return answer_without_command(group, position < count ? arguments[position] : NULL, wants_help);
 }

@@ -58,13 +58,13 @@ bsm_status bsm_write_steps(const bsm_reported_model *of, const bsm_result *on_ca
     timed_steps steps = {0};
     bsm_status status = BSM_OK;
     for (int i = 0; status == BSM_OK && i < of->batches->count; i++) {
-        bsm_step *step = &steps.all[steps.count];
+        bsm_step step;
         steps.tokens[steps.count] = of->batches->tokens[i];
-        status = bsm_step_load(of->store, on_card->arch, on_card->card, of->model, of->batches->tokens[i], step);
-        if (status == BSM_OK && step->time_us > 0)
-            steps.count++;
+        status = bsm_step_load(of->store, on_card->arch, on_card->card, of->model, of->batches->tokens[i], &step);
+        if (status == BSM_OK && step.time_us > 0)
+            steps.all[steps.count++] = step;
         else
-            free(step->kernels);
+            free(step.kernels);
     }
     fputs("<h3>Where a step's time goes</h3>\n", page);
     if (steps.count > 0)

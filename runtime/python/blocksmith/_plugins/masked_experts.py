@@ -45,7 +45,8 @@ def problems_of(call: ExpertsCall) -> list[Problem]:
         "bias": "vector" * ("bias" in call.up.names),
         "batch_invariant": int(call.batch_invariant),
     }
-    first = shared | {"activation": mixture.activation, "gate": mixture.gate, "clamp": int(mixture.clamp != NO_CLAMP)}
+    first = shared | {"activation": mixture.activation, "gate": mixture.gate}
+    first["clamp"] = int(mixture.clamp != NO_CLAMP)
     first |= {"d_format": _FP8_INPUTS, "d_scales": "column"} if is_fp8 else {}
     return [
         Problem("grouped_masked", dtype, min(rows, mixture.capacity), stack.n, stack.k, options)
