@@ -63,7 +63,10 @@ test_experts_follow_ep_and_the_op() {
     equal "$(column groups | xargs)" "32 32 32"
     layers deepseek-v3 --tp 8 --ep 4 --op grouped_masked --capacity 64 --load skewed
     has layers '^experts_down_proj 58 grouped_masked fp8-block 1x7168x1024'
-    equal "$(column load | xargs)" "skewed skewed"
+    has layers '^experts_fused_up 58 grouped_masked fp8-block 1x2048x7168'
+    has layers '^experts_fused_down 58 grouped_masked fp8-block 1x7168x1024'
+    equal "$(column load | xargs)" "skewed skewed skewed skewed"
+    equal "$(column d_format | xargs)" fp8-1x128
     layers mixtral-8x7b --op grouped_contiguous
     has layers '^experts_down_proj 32 grouped_contiguous bf16 1024x4096x14336'
 }

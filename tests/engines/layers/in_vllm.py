@@ -1,6 +1,7 @@
 """Loads a checkpoint as one of vLLM's workers does, for any rank, with no GPU."""
 
 import functools
+import gc
 import importlib
 import sys
 import tempfile
@@ -31,6 +32,7 @@ from vllm.plugins import load_general_plugins
 from vllm.v1.worker.workspace import WorkspaceManager
 
 load_general_plugins()
+gc.freeze()  # vLLM 0.35 collects twice for each model, and would walk all of its modules each time
 
 LOGGER, PLUGIN_GROUP = "vllm.blocksmith", "vllm.general_plugins"
 FUSED_FAMILY = "Mistral"  # 0.35 runs Llama on transformers' code, whose blocks we leave whole
