@@ -1,6 +1,7 @@
 #include "problem/lookahead.h"
 
 #include "base/numbers.h"
+#include "problem/experts.h"
 
 enum { TOKENS_MAX = 32, CHOICES_MAX = 128, SLICE_UNIT = 256, BULK_ALIGNMENT = 16 };
 enum { FEWEST_BYTES = 4 << 20, MOST_BYTES = 8 << 20, WEIGHTS_PER_FETCHED_BYTE = 16 }; // as measured on an H100
@@ -10,7 +11,7 @@ bool bsm_next_weights_of(const bsm_layer_parts *parts, int part, const bsm_check
     const bsm_layer_part *gemm = &parts->parts[1];
     const bsm_source weights = gemm->sources[BSM_B];
     if (part > 0 || weights.kind != BSM_FROM_OPERAND || gemm->problem.sm_limit) return false;
-    if (bsm_op_of(gemm->problem.op)->reads_ids) return false; // it starts at once, and only it knows its experts
+    if (bsm_reads_ids(&gemm->problem)) return false; // it starts at once, and only it knows its experts
     if (tokens > TOKENS_MAX || tokens * gemm->rows_per_token > CHOICES_MAX) return false;
 
     const bsm_matrix_shape *shape = &layer->shapes[weights.index];

@@ -4,6 +4,7 @@
 #include "convert/convert.h"
 #include "experts/experts.h"
 #include "portable/portable.h"
+#include "problem/experts.h"
 #include "problem/operands.h"
 #include "sm90/sm90.h"
 #include "streaming/streaming.h"
@@ -49,7 +50,7 @@ bool bsm_family_is_for(const bsm_family *family, const bsm_device *device) {
 }
 
 bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem) {
-    if (bsm_op_of(problem->op)->reads_ids) return family->reads_ids;
+    if (bsm_reads_ids(problem)) return family->reads_ids;
     return family->conversion == (bsm_is_conversion(problem) ? problem->op : 0);
 }
 

@@ -3,6 +3,7 @@
 #include "rig.h"
 
 #include "problem/epilogue.h"
+#include "problem/experts.h"
 #include "problem/packing.h"
 #include "search/isa.h"
 
@@ -75,7 +76,7 @@ static bsm_problem draw_problem(uint64_t *seed, const bsm_family *family, int nu
             family, (bsm_problem){.a = (bsm_format)below(seed, BSM_FORMAT_END), .b = format_in_turn(number)});
         problem.op = (bsm_op)(1 + below(seed, BSM_OP_END - 1));
         draw_shape(seed, &problem);
-    } while (bsm_is_conversion(&problem) || bsm_is_layer(&problem) || bsm_op_of(problem.op)->reads_ids ||
+    } while (bsm_is_conversion(&problem) || bsm_is_layer(&problem) || bsm_reads_ids(&problem) ||
              bsm_is_grouped(&problem) != number / FORMATS % 2 || !suits(family, &problem));
 
     // Some options need one that comes later in the list, so that is drawn from twice.

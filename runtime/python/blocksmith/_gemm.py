@@ -270,8 +270,9 @@ def _plan_fused(
     if out_format:
         if out is not None or out_scales is not None:
             raise ValueError("a quantized result takes no out")
-        device = of_gemm[0].device
-        output = QuantizedOutput(out_format, tuple(shape), out_scale_layout, out_scale, "out_scale", device, True)
+        output = QuantizedOutput(
+            out_format, tuple(shape), out_scale_layout, out_scale, "out_scale", of_gemm[0].device, is_grouped=True
+        )
         views |= {"d_scales": output.scales, "d_global_scale": output.global_scale}
         options |= {"output": output.data, "d_format": out_format, "d_scales": out_scale_layout, "rounding": rounding}
     elif out_scale is not None or rounding or out_scale_layout != "row":
