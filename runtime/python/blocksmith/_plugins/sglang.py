@@ -83,9 +83,10 @@ class _ExpertsMethod(ExpertsMethod):
 
     def apply(self, layer: Any, dispatch_output: Any) -> Any:
         if self.call.mixture.capacity:
-            rows, scales, ids, weights, counts, expected_rows = dispatch_output
-            rows = masked_experts.multiply(self.call, layer, rows, scales, counts, expected_rows)
-            return DeepEPLLCombineInput(rows, ids, weights)
+            sent = dispatch_output  # whose fields differ in number between versions
+            inputs = sent.hidden_states, sent.hidden_states_scale, sent.masked_m, sent.expected_m
+            rows = masked_experts.multiply(self.call, layer, *inputs)
+            return DeepEPLLCombineInput(rows, sent.topk_ids, sent.topk_weights)
         weights, ids = dispatch_output.topk_output.topk_weights, dispatch_output.topk_output.topk_ids
         scale = layer.moe_runner_config.routed_scaling_factor or 1
         scale = 1.0 if layer.should_fuse_routed_scaling_factor_in_topk else float(scale)
