@@ -19,8 +19,7 @@ static bsm_status call_copy(const void *context, const bsm_operands *operands, C
         own = bsm_workload_operands(c->workload, ++set);
     const CUdeviceptr from = c->memory + (size_t)(c->bytes * 2 * set);
     bsm_copy_args args = {bsm_pointer_to(from), bsm_pointer_to(from + (size_t)c->bytes), c->bytes};
-    return bsm_harness_run_from(c->workload->harness, BSM_CONVERSION_KERNELS, "copy",
-                                bsm_ceil_div(c->bytes, BSM_COPY_BLOCK_BYTES), 0, &args);
+    return bsm_harness_run(c->workload->harness, "copy", bsm_ceil_div(c->bytes, BSM_COPY_BLOCK_BYTES), 0, &args);
 }
 
 bsm_status bsm_enter_copy(bsm_race *race, CUdeviceptr *memory) {
@@ -32,5 +31,8 @@ bsm_status bsm_enter_copy(bsm_race *race, CUdeviceptr *memory) {
                                     .column_stride = 1, .type = BSM_BF16},
                           .deviation = 1};
     BSM_TRY(bsm_harness_run(w->harness, "fill", bsm_workload_blocks(w, rows), 0, &fill));
-    return bsm_race_enter(race, call_copy, &(copier){w, *memory, bytes});
+    const copier c = {w, *memory, bytes};
+    const bsm_operands first = bsm_workload_operands(w, 0);
+    BSM_TRY(call_copy(&c, &first, w->harness->stream)); // loads it, which must not happen under capture
+    return bsm_race_enter(race, call_copy, &c);
 }

@@ -64,12 +64,19 @@ typedef enum bsm_op {
     BSM_OP_COMBINE = 16, /* the experts' rows a, positions and expert_weights -> d */
 
     /* The GEMMs of experts for a few tokens, which M counts. They read expert_ids, and need no sort. */
-    BSM_OP_EXPERT_UP = 17,  /* a[m, k] -> d, with a row for each of a token's experts */
-    BSM_OP_EXPERT_DOWN = 18 /* a, with such rows, and expert_weights -> their products' weighted sum d[m, n] */
+    BSM_OP_EXPERT_UP = 17,   /* a[m, k] -> d, with a row for each of a token's experts */
+    BSM_OP_EXPERT_DOWN = 18, /* a, with such rows, and expert_weights -> their products' weighted sum d[m, n] */
+
+    BSM_OP_SORT = 19 /* expert_ids -> routing, positions and row_tokens; n and k are 0 */
 } bsm_op;
 
-/* How moe is computed. By default that is unsorted for as many tokens as it was measured faster, and else sorted. */
-typedef enum bsm_design { BSM_DESIGN_FASTEST = 0, BSM_DESIGN_SORTED = 1, BSM_DESIGN_UNSORTED = 2 } bsm_design;
+/* How moe brings the tokens to their experts. By default that depends on their number, as docs/layers.md says. */
+typedef enum bsm_design {
+    BSM_DESIGN_FASTEST = 0,
+    BSM_DESIGN_SORTED = 1,   /* each token is copied to a row of each of its experts */
+    BSM_DESIGN_UNSORTED = 2, /* the GEMMs read the ids */
+    BSM_DESIGN_GATHERED = 3  /* only the choices are sorted, and the first GEMM gathers its rows */
+} bsm_design;
 
 /* An operand's element type and the block of elements that shares a scale. FP8 is e4m3 unless named. Scales
  * are fp32, except in the microscaled formats and in INT4. */
@@ -257,7 +264,8 @@ typedef struct bsm_problem {
     int32_t expert_groups, top_groups; /* if set, a token's experts come from its best few of so many equal groups */
 
     bsm_design design; /* of moe */
-    int32_t reserved;  /* 0 */
+    /* Of grouped_offsets. If set, A and its scales have ceil(m / gather) rows, and row_tokens picks among them. */
+    int32_t gather;
 } bsm_problem;
 
 /* A matrix in device memory. Strides count elements, also where two share a byte. Tiled scales, those of whole rows
@@ -304,6 +312,9 @@ typedef struct bsm_operands {
     bsm_matrix expert_map;                 /* int32[experts] */
     bsm_matrix positions;                  /* int32[m, top_k + shared_expert]: the sorted row of each choice, or -1 */
     double routed_scale;                   /* multiplies the weights; 0 means 1 */
+    /* int32[m]: the row of A that each row of a GEMM with `gather` takes. One out of range counts as the last. sort
+     * writes it up to the end of the last group, and needs room for all choices. */
+    bsm_matrix row_tokens;
 } bsm_operands;
 
 #ifdef __cplusplus

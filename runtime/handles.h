@@ -40,7 +40,7 @@ struct bsm_gemm {
     // A layer has no kernels of its own, but a prepared problem for each of its parts.
     bsm_layer_parts *layer;
     bsm_gemm *parts[BSM_LAYER_PARTS_MAX];
-    bsm_gemm *unsorted; // NULL, or the same layer in that design, which serves up to its own max_m
+    bsm_gemm *fewer; // NULL, or the same layer in a design for fewer tokens, which serves up to its own max_m
 };
 
 // The public structs' sizes in the first release, which are the least that a program can pass. They never change.

@@ -25,7 +25,8 @@ static int64_t passes_of(const bsm_gemm *gemm, int64_t m) {
 }
 
 static const bsm_gemm *design_for(const bsm_gemm *gemm, int64_t m) {
-    return gemm->unsorted && m <= gemm->unsorted->max_m ? gemm->unsorted : gemm;
+    while (gemm->fewer && m <= gemm->fewer->max_m) gemm = gemm->fewer;
+    return gemm;
 }
 
 // ---- Describing

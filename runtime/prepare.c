@@ -33,12 +33,14 @@ static bsm_status reopen_stores(bsm_cache *cache) {
 }
 
 // NOLINTNEXTLINE(misc-no-recursion): no part is a layer
-static bsm_status prepare_parts(bsm_cache *cache, bsm_prepare_options how, bsm_gemm *gemm) {
+static bsm_status prepare_parts(bsm_cache *cache, bsm_prepare_options how, int64_t least_m, bsm_gemm *gemm) {
+    bsm_problem whole = gemm->problem;
+    whole.m = least_m;
     bsm_layer_parts *layer = gemm->layer = malloc(sizeof *layer);
     if (!layer) return BSM_OUT_OF_MEMORY();
-    BSM_TRY(bsm_parts_of_layer(&gemm->problem, layer));
+    BSM_TRY(bsm_parts_of_layer(&whole, layer));
     const int64_t most = BSM_MIN(gemm->max_m, layer->pass_tokens);
-    const int64_t fewest = most < gemm->max_m ? BSM_MIN(gemm->problem.m, most / 2) : gemm->problem.m;
+    const int64_t fewest = most < gemm->max_m ? BSM_MIN(least_m, most / 2) : least_m;
     for (int i = 0; i < layer->count; i++) {
         bsm_problem part = layer->parts[i].problem;
         part.m = bsm_expected_rows(&layer->parts[i], fewest);
@@ -51,6 +53,18 @@ static bsm_status prepare_parts(bsm_cache *cache, bsm_prepare_options how, bsm_g
     bsm_lay_out_buffers(layer, most, &buffers);
     gemm->workspace_bytes += buffers.bytes;
     gemm->context = gemm->parts[0]->context;
+    return BSM_OK;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+static bsm_status prepare_fewer(bsm_cache *cache, bsm_prepare_options how, bsm_design design, int64_t most,
+                                bsm_gemm *gemm) {
+    bsm_problem layer = gemm->problem;
+    layer.design = design;
+    how.size = sizeof how;
+    how.max_m = BSM_MIN(most, gemm->max_m);
+    BSM_TRY(bsm_prepare(cache, &layer, &how, &gemm->fewer));
+    gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, gemm->fewer->workspace_bytes);
     return BSM_OK;
 }
 
@@ -71,16 +85,19 @@ static bsm_status prepare_unsorted(bsm_cache *cache, bsm_prepare_options how, bs
         cache->stores,       cache->store_count, &device, BSM_ORIGIN_EXACT, .stored_cubins_only = how.no_compile,
         .lock = &cache->lock};
     for (layer.m = BSM_UNSORTED_TOKENS_MAX; layer.m >= BSM_MAX(gemm->problem.m, 1); layer.m--) {
-        bsm_problem faster = bsm_with_faster_design(&layer, time_of_winner, &lookup);
-        if (faster.design == layer.design) continue;
-        faster.m = gemm->problem.m;
-        how.size = sizeof how;
-        how.max_m = BSM_MIN(layer.m, gemm->max_m);
-        BSM_TRY(bsm_prepare(cache, &faster, &how, &gemm->unsorted));
-        gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, gemm->unsorted->workspace_bytes);
-        break;
+        const bsm_design faster = bsm_with_faster_design(&layer, time_of_winner, &lookup).design;
+        if (faster != layer.design) return prepare_fewer(cache, how, faster, layer.m, gemm);
     }
     return BSM_OK;
+}
+
+// NOLINTNEXTLINE(misc-no-recursion)
+static bsm_status prepare_layer(bsm_cache *cache, bsm_prepare_options how, bsm_gemm *gemm) {
+    const int64_t copied = bsm_most_tokens_to_copy(&gemm->problem);
+    const bool spans_designs = gemm->problem.m <= copied && copied < gemm->max_m;
+    BSM_TRY(prepare_parts(cache, how, spans_designs ? copied + 1 : gemm->problem.m, gemm));
+    return spans_designs ? prepare_fewer(cache, how, BSM_DESIGN_FASTEST, copied, gemm)
+                         : prepare_unsorted(cache, how, gemm);
 }
 
 // NOLINTNEXTLINE(misc-no-recursion)
@@ -92,10 +109,7 @@ static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bs
     bsm_problem largest = gemm->problem;
     largest.m = gemm->max_m;
     if (bsm_is_empty(&largest)) return BSM_OK;
-    if (bsm_is_layer(&largest)) {
-        BSM_TRY(prepare_parts(cache, how, gemm));
-        return prepare_unsorted(cache, how, gemm);
-    }
+    if (bsm_is_layer(&largest)) return prepare_layer(cache, how, gemm);
     bsm_device device;
     BSM_TRY(bsm_current_device(&gemm->context, &device));
     BSM_TRY(reopen_stores(cache));
@@ -127,7 +141,7 @@ bsm_status bsm_prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_p
 void bsm_release(bsm_gemm *gemm) { // NOLINT(misc-no-recursion)
     if (!gemm) return;
     for (int i = 0; i < BSM_LAYER_PARTS_MAX; i++) bsm_release(gemm->parts[i]);
-    bsm_release(gemm->unsorted);
+    bsm_release(gemm->fewer);
     free(gemm->layer);
     bsm_unload_kernels(gemm);
     free(gemm);

@@ -12,4 +12,12 @@ DEVICE int origin_of(int begin) {
     return begin & -UNIT;
 }
 
+// Where a row of A or B lies in memory, with its scales. With GATHER, A has a row for each token.
+template <int SIDE, class Args> DEVICE u32 source_row(const Args &args, int row) {
+    if constexpr (SIDE == 1 || GATHER == 0)
+        return row;
+    else
+        return min(u32(args.row_tokens[row]), u32(args.sides[0] - 1) / GATHER);
+}
+
 #endif

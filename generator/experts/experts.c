@@ -9,7 +9,7 @@
 
 enum { THREADS, ISA, THREAD_COLUMNS = 8, BLOCKS_MAX = 1 << 30 };
 
-static const bsm_param each[] = {{"threads", "of a block", THREADS, 1, 32, 256, NULL}, BSM_ISA_PARAM(ISA)};
+static const bsm_param each[] = {{"threads", "of a block", THREADS, 1, 32, BSM_SORT_THREADS, NULL}, BSM_ISA_PARAM(ISA)};
 static const bsm_param *const params[] = {&each[0], &each[1], NULL};
 
 void bsm_write_choices(const bsm_problem *problem, bsm_buffer *source) {
@@ -28,17 +28,22 @@ bsm_choices bsm_choices_of(const bsm_problem *problem, const bsm_checked_operand
                          .positions = views[BSM_POSITIONS],
                          .map = views[BSM_EXPERT_MAP].data,
                          .ends = views[BSM_ROUTING].data,
+                         .row_tokens = views[BSM_ROW_TOKENS].data,
                          .tokens = (unsigned)operands->given->m,
                          .groups = (unsigned)problem->groups,
                          .experts = (unsigned)problem->experts,
                          .scale = operands->routed_scale};
 }
 
+static int most_threads(const bsm_problem *problem) { return problem->op == BSM_OP_SORT ? BSM_SORT_THREADS : 256; }
+
 static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
     (void)device;
-    bsm_config config = bsm_config_of(problem->op == BSM_OP_ROUTE ? &bsm_route : &bsm_combine);
+    const bool sorts = problem->op == BSM_OP_SORT;
+    bsm_config config = bsm_config_of(sorts ? &bsm_sort : problem->op == BSM_OP_ROUTE ? &bsm_route : &bsm_combine);
     bsm_kernel kernel;
-    for (config.values[THREADS][0] = 32; config.values[THREADS][0] <= 256; config.values[THREADS][0] *= 2)
+    int *threads = config.values[THREADS];
+    for (*threads = sorts ? 512 : 32; *threads <= most_threads(problem); *threads *= 2)
         bsm_offer(enumeration, &config, (bsm_level){0}, &kernel);
 }
 
@@ -46,9 +51,14 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     int *isa = kernel->config.values[ISA];
     BSM_TRY(bsm_settle_isa(isa, device));
     kernel->threads = bsm_settle(kernel, THREADS, 128);
-    if (kernel->threads % 32) return BSM_REFUSE("threads must be a multiple of 32");
-    kernel->template_name = kernel->problem.op == BSM_OP_ROUTE ? "experts/route.cu" : "experts/combine.cu";
-    kernel->registers = 255;
+    const bsm_op op = kernel->problem.op;
+    if (kernel->threads % 32 || kernel->threads > most_threads(&kernel->problem))
+        return BSM_REFUSE("threads must be a multiple of 32, up to %d", most_threads(&kernel->problem));
+    kernel->template_name = op == BSM_OP_ROUTE  ? "experts/route.cu"
+                            : op == BSM_OP_SORT ? "experts/sort.cu"
+                                                : "experts/combine.cu";
+    if (op == BSM_OP_SORT) kernel->shared_bytes = 8 * ((int)kernel->problem.groups + 1);
+    kernel->registers = op == BSM_OP_SORT ? 64 : 255;
     kernel->cluster_size = kernel->blocks_per_sm = 1;
     return BSM_OK;
 }
@@ -63,12 +73,16 @@ static int64_t tiles_across(const bsm_kernel *kernel) {
 }
 
 static int64_t tiles_of(const bsm_kernel *kernel, int64_t tokens) {
+    if (kernel->problem.op == BSM_OP_SORT)
+        return bsm_ceil_div(tokens * bsm_choices_per_token(&kernel->problem), kernel->threads);
     return kernel->problem.op == BSM_OP_ROUTE ? bsm_ceil_div(tokens, kernel->threads / 32)
                                               : tokens * tiles_across(kernel);
 }
 
 // Few tokens want small blocks on many SMs, and many tokens few blocks to start.
 static double estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
+    if (kernel->problem.op == BSM_OP_SORT)
+        return 3 + 0.15 * (double)tiles_of(kernel, kernel->problem.m); // each counts all
     const double blocks_per_sm = ceil((double)tiles_of(kernel, kernel->problem.m) / device->sm_count);
     return 2 + bsm_problem_bytes(&kernel->problem) / device->memory_bytes_per_us +
            blocks_per_sm * (0.01 + 1e-4 * kernel->threads);
@@ -82,6 +96,7 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     if (!is_dependent(kernel)) bsm_write_isa(BSM_ISA_SM89, source); // neither converts FP8
     bsm_write_int(source, "THREADS", kernel->threads);
     bsm_write_choices(p, source);
+    if (p->op == BSM_OP_SORT) return;
     if (p->op == BSM_OP_COMBINE) {
         bsm_write_named(source, "Type ROW_TYPE", bsm_type_name(bsm_output_type(p)));
         bsm_write_bool(source, "UNCOMBINED", p->uncombined);
@@ -128,4 +143,5 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
                                      .plan = plan}
 
 FAMILY(route, BSM_OP_ROUTE, "a warp scores a token's experts, and picks the best");
+FAMILY(sort, BSM_OP_SORT, "orders the tokens' choices by expert");
 FAMILY(combine, BSM_OP_COMBINE, "adds up each token's rows from its experts");

@@ -14,7 +14,7 @@ static void write_problem(const bsm_problem *p, const int tile[2], bsm_buffer *s
     bsm_write_bools(source, "K_MAJOR", (bool[]){a.layout != BSM_COLUMN_MAJOR, b.layout != BSM_COLUMN_MAJOR});
     bsm_write_block_scales(p, tile, source);
     bsm_write_microscales(p, source);
-    bsm_write_bool(source, "GATHER", p->unaligned_ab);
+    bsm_write_bool(source, "UNALIGNED", p->unaligned_ab);
     bsm_write_grouping(p, source);
     bsm_write_epilogue(p, (bsm_scaling[]){bsm_epilogue_scaling(p, BSM_SIDE_A), bsm_epilogue_scaling(p, BSM_SIDE_B)},
                        source);
@@ -63,6 +63,7 @@ bsm_portable_args bsm_portable_args_of(const bsm_problem *problem, const bsm_che
         .epilogue_scales = {bsm_epilogue_scales(problem, operands, BSM_SIDE_A),
                             bsm_epilogue_scales(problem, operands, BSM_SIDE_B)},
         .routing = operands->given->routing,
+        .row_tokens = operands->views[BSM_ROW_TOKENS].data,
         .epilogue = bsm_epilogue_args_of(problem, operands),
     };
 }

@@ -1,5 +1,5 @@
-// The two designs of a layer of experts, and the choice between them. Sorted, it reads each expert once. Unsorted, it
-// needs two launches fewer, but reads an expert for each token that chose it.
+// The choice between the two designs of a layer of experts for a few tokens. Sorted, it reads each expert once.
+// Unsorted, it needs two launches fewer, but reads an expert for each token that chose it.
 #ifndef BSM_DESIGNS_H
 #define BSM_DESIGNS_H
 

@@ -11,9 +11,9 @@ static bsm_status refuse_for(const bsm_problem *problem, const char *rule) {
 // ---- Each of these gives the rule that a problem breaks, or NULL.
 
 static const char *against_options(const bsm_problem *p) {
-    const bool needs_top_k =
-        p->op == BSM_OP_MOE || p->op == BSM_OP_ROUTE || p->op == BSM_OP_COMBINE || bsm_reads_ids(p);
+    const bool needs_top_k = p->op == BSM_OP_MOE || bsm_serves_experts(p) || bsm_reads_ids(p);
     if (p->design && p->op != BSM_OP_MOE) return "only moe has a design";
+    if (p->gather && p->op != BSM_OP_GROUPED_OFFSETS) return "only grouped_offsets can gather";
     if (p->op != BSM_OP_ROUTE && (p->scoring || p->renormalize || p->expert_groups || p->top_groups))
         return "only route takes scoring, renormalize, expert_groups and top_groups";
     if (!p->top_k)
@@ -51,6 +51,13 @@ const char *bsm_against_reading_ids(const bsm_problem *p) {
     return bsm_against_streaming(p);
 }
 
+const char *bsm_against_gathering(const bsm_problem *p) {
+    if (p->weigh_input) return "gathered rows cannot be weighed";
+    if (p->cut || p->a_layout || p->unaligned_ab) return "gathering needs cut=m, and an aligned A that is row-major";
+    if (p->k * bsm_type_of(bsm_format_of(p->a)->element)->bits % 128) return "gathering needs rows of whole 16 bytes";
+    return bsm_is_microscaled(p->b) && !bsm_is_packed(p) ? "gathering needs microscaled weights to be packed" : NULL;
+}
+
 double bsm_local_choices(const bsm_problem *p) {
     const double share = p->experts ? fmin(1, (double)(p->groups - p->shared_expert) / p->experts) : 1;
     return p->top_k * share + p->shared_expert;
@@ -65,10 +72,15 @@ bsm_status bsm_experts_finish(bsm_problem *p) {
                                            "renormalize", "expert_groups", "top_groups", "sm_limit", NULL};
     static const char *const of_combine[] = {"out",        "top_k",      "shared_expert", "weigh_input",
                                              "uncombined", "constant_b", "sm_limit",      NULL};
+    static const char *const of_sort[] = {"groups", "top_k", "experts", "shared_expert", "wide_ids", "sm_limit", NULL};
     const bool is_route = p->op == BSM_OP_ROUTE;
     p->batch_invariant = 0; // every such kernel is, so both spellings share a key
     if (p->n) return refuse_for(p, "a conversion has no N; its shape is Mx0xK");
     if (p->b != p->a || bsm_format_of(p->a)->scaled) return refuse_for(p, "its dtype is bf16 or fp16");
+    if (p->op == BSM_OP_SORT) {
+        p->a = p->b = BSM_FORMAT_BF16;
+        return p->k ? refuse_for(p, "the shape of sort is Mx0x0") : bsm_check_options(p, of_sort);
+    }
     if (is_route && !p->input) p->input = p->a == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16;
     if (is_route) p->a = p->b = p->input == BSM_TYPE_FP16 ? BSM_FORMAT_FP16 : BSM_FORMAT_BF16;
     BSM_TRY(bsm_check_options(p, is_route ? of_route : of_combine));

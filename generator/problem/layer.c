@@ -9,6 +9,7 @@
 #include <math.h>
 
 enum { PASS_CHOICES_MAX = 1 << 17, PASS_TOKENS_MIN = 256 };
+enum { GATHERED_WIDTH_MAX = 1024, COPIED_ROWS_MAX = 2048, COPIED_ROWS_PER_EXPERT = 16 }; // as measured on an H100
 static const size_t PASS_BYTES_MAX = (size_t)1 << 30;
 
 // ---- The parts
@@ -69,6 +70,18 @@ static bsm_problem quantizer_of(const bsm_problem *layer, int64_t k) {
 
 static bool is_unsorted(const bsm_problem *layer) { return layer->design == BSM_DESIGN_UNSORTED; }
 
+// Gathered rows cannot be multicast. Only thin experts save more in copies than that costs.
+int64_t bsm_most_tokens_to_copy(const bsm_problem *layer) {
+    if (layer->op != BSM_OP_MOE || layer->design || layer->n > GATHERED_WIDTH_MAX || bsm_against_gathering(layer))
+        return BSM_DIMENSION_MAX;
+    const int64_t rows = BSM_MAX(COPIED_ROWS_MAX, COPIED_ROWS_PER_EXPERT * layer->groups);
+    return (int64_t)fmin((double)rows / bsm_local_choices(layer), BSM_DIMENSION_MAX);
+}
+
+static bool is_gathered(const bsm_problem *layer) {
+    return layer->design == BSM_DESIGN_GATHERED || layer->m > bsm_most_tokens_to_copy(layer);
+}
+
 static void take_choices(bsm_problem *part, const bsm_problem *layer) {
     part->groups = layer->groups, part->top_k = layer->top_k, part->experts = layer->experts;
     part->shared_expert = layer->shared_expert, part->weigh_input = layer->weigh_input;
@@ -108,13 +121,16 @@ static void read_ids(bsm_layer_part *part) {
 
 // What sorting by expert leaves for the later parts.
 typedef struct {
-    bsm_source routing, positions;
+    bsm_source routing, positions, row_tokens;
 } sorting;
 
 static handover add_input(const bsm_problem *layer, bsm_layer_parts *parts, sorting *sorted) {
     bsm_problem p = quantizer_of(layer, layer->k);
     p.norm = layer->norm, p.residual = layer->residual;
-    if (!is_unsorted(layer)) take_choices(&p, layer);
+    if (is_gathered(layer))
+        p.d_scales = BSM_ROW_MAJOR; // so that a row's scales come in few sectors
+    else if (!is_unsorted(layer))
+        take_choices(&p, layer);
     if (!bsm_has_prologue(&p) && !bsm_format_of(p.a)->scaled) return (handover){.values = operand(BSM_A)};
 
     static const bsm_role own[] = {BSM_A, BSM_NORM_WEIGHT, BSM_RESIDUAL, BSM_NEW_RESIDUAL};
@@ -128,6 +144,15 @@ static handover add_input(const bsm_problem *layer, bsm_layer_parts *parts, sort
         sorted->positions = add_buffer(parts, BSM_POSITIONS);
     }
     return input;
+}
+
+static void add_sort(const bsm_problem *layer, bsm_layer_parts *parts, sorting *sorted) {
+    bsm_problem p = {.op = BSM_OP_SORT, .a = BSM_FORMAT_BF16, .sm_limit = layer->sm_limit};
+    take_choices(&p, layer);
+    read_ids(add_part(parts, "sort", p, 1));
+    sorted->routing = add_buffer(parts, BSM_ROUTING);
+    sorted->positions = add_buffer(parts, BSM_POSITIONS);
+    sorted->row_tokens = add_buffer(parts, BSM_ROW_TOKENS);
 }
 
 // `weights` are the layer's roles for B, its scales, its global scale and its bias.
@@ -153,20 +178,23 @@ static bsm_layer_part *add_product(const bsm_problem *layer, bsm_layer_parts *pa
 }
 
 static handover add_first_product(const bsm_problem *layer, bsm_layer_parts *parts, handover input,
-                                  bsm_source routing) {
+                                  const sorting *sorted) {
     const bsm_format format = format_of_inputs(layer),
                      wide = layer->out == BSM_TYPE_FP16 ? BSM_FORMAT_FP16 : BSM_FORMAT_BF16;
     bsm_problem p = product_of(layer, bsm_sums_per_output(layer) * layer->n, layer->k);
     p.activation = layer->activation, p.gate = layer->gate, p.clamp = layer->clamp;
     // The kernel before writes its routing, unless that is only the quantizer of unsorted tokens.
     if (layer->top_k && (!is_unsorted(layer) || parts->count == 0)) p.constant_b = 0;
+    if (is_gathered(layer)) p.gather = bsm_choices_per_token(layer), p.a_scales = BSM_ROW_MAJOR;
     const bool is_fused = bsm_epilogue_can_quantize(format, layer->n);
     if (is_fused) {
         p.d_format = format, p.d_scales = layout_of_scales(layer), p.rounding = layer->rounding;
         p.pow2_scales |= layer->pow2_scales;
     }
     const bsm_role weights[] = {BSM_B, BSM_B_SCALES, BSM_GLOBAL_SCALE, BSM_C};
-    add_product(layer, parts, layer->gate ? "gate_up" : "up", p, input, weights)->sources[BSM_ROUTING] = routing;
+    bsm_layer_part *part = add_product(layer, parts, layer->gate ? "gate_up" : "up", p, input, weights);
+    part->sources[BSM_ROUTING] = sorted->routing;
+    part->sources[BSM_ROW_TOKENS] = sorted->row_tokens;
     const handover inner = hand_on(parts, is_fused ? format : wide, BSM_DOWN_INPUT_SCALE);
     if (is_fused || format == wide) return inner;
 
@@ -178,7 +206,7 @@ static handover add_first_product(const bsm_problem *layer, bsm_layer_parts *par
 // Its positions and weights are old by the time it starts, and so is the routing of the product before it.
 static void add_combine(const bsm_problem *layer, bsm_layer_parts *parts, bsm_source positions) {
     const bsm_source rows = add_buffer(parts, BSM_D);
-    parts->recycled = rows.index;
+    if (parts->buffers[0].role == BSM_D) parts->recycled = rows.index;
     const bsm_problem p = {.op = BSM_OP_COMBINE,
                            .a = layer->out == BSM_TYPE_FP16 ? BSM_FORMAT_FP16 : BSM_FORMAT_BF16,
                            .k = layer->k,
@@ -223,7 +251,8 @@ bsm_status bsm_parts_of_layer(const bsm_problem *layer, bsm_layer_parts *parts) 
     parts->count = parts->buffer_count = parts->recycled = 0;
     sorting sorted = {0};
     const handover input = add_input(layer, parts, &sorted);
-    const handover inner = add_first_product(layer, parts, input, sorted.routing);
+    if (is_gathered(layer)) add_sort(layer, parts, &sorted);
+    const handover inner = add_first_product(layer, parts, input, &sorted);
     const bsm_role weights[] = {BSM_DOWN, BSM_DOWN_SCALES, BSM_DOWN_GLOBAL_SCALE, BSM_DOWN_BIAS};
     add_product(layer, parts, "down", product_of(layer, layer->k, layer->n), inner, weights)->sources[BSM_ROUTING] =
         sorted.routing;
@@ -261,6 +290,7 @@ bsm_status bsm_layer_finish(bsm_problem *p) {
     if (p->residual && !p->norm) rule = "a residual needs a norm";
     if (p->n == 0 && p->k > 0) rule = "a layer's N must be positive";
     if (is_unsorted(p) && p->uncombined) rule = "uncombined rows need the sorted design";
+    if (!rule && p->design == BSM_DESIGN_GATHERED) rule = bsm_against_gathering(p);
     if (rule) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(p).text, rule);
     bsm_layer_parts parts;
     return bsm_parts_of_layer(p, &parts);

@@ -5,7 +5,7 @@
 
 #include "problem/operands.h"
 
-enum { BSM_LAYER_PARTS_MAX = 5, BSM_LAYER_BUFFERS_MAX = 8 };
+enum { BSM_LAYER_PARTS_MAX = 6, BSM_LAYER_BUFFERS_MAX = 9 };
 
 // Where a part finds a matrix: nowhere, in one of the layer's operands, or in a buffer of the workspace.
 typedef struct {
@@ -35,6 +35,10 @@ typedef struct {
 
 // The part of bsm_problem_finish that only layers need.
 bsm_status bsm_layer_finish(bsm_problem *p);
+
+// Above so many tokens, a layer that leaves its design open gathers its rows. It is BSM_DIMENSION_MAX for one that
+// never does.
+int64_t bsm_most_tokens_to_copy(const bsm_problem *layer);
 
 bsm_status bsm_parts_of_layer(const bsm_problem *layer, bsm_layer_parts *parts);
 

@@ -39,6 +39,7 @@ static const struct {
     [BSM_EXPERT_WEIGHTS] = ROLE(expert_weights),
     [BSM_EXPERT_MAP] = ROLE(expert_map),
     [BSM_POSITIONS] = ROLE(positions),
+    [BSM_ROW_TOKENS] = ROLE(row_tokens),
 };
 
 const char *bsm_role_name(bsm_role role) { return roles[role].name; }
@@ -123,6 +124,9 @@ static bsm_status check_matrix(const bsm_problem *problem, const bsm_matrix_shap
     const bsm_lines lines = bsm_lines_of(shape);
     if (lines.count > 1 && !shape->is_contiguous)
         BSM_TRY(check_stride(shape, "stride", matrix->stride, shape->is_optional ? 0 : lines.length, lines.count));
+    if (problem->gather && role == BSM_A && lines.count > 1 && matrix->stride > BSM_DIMENSION_MAX)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "a.stride is %" PRId64 "; gathered rows may lie 2^30 apart",
+                        matrix->stride);
     const bool is_vector = shape->is_contiguous && !bsm_is_tiled(shape->layout) && shape->layout != BSM_PACKED;
     if (lines.count > 1 && is_vector && (uint64_t)matrix->stride > 1)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s.stride is %" PRId64 ", but a vector of scales must be contiguous",

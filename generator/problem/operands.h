@@ -30,6 +30,7 @@ typedef enum {
     BSM_EXPERT_WEIGHTS,
     BSM_EXPERT_MAP,
     BSM_POSITIONS,
+    BSM_ROW_TOKENS,
     BSM_ROLE_COUNT
 } bsm_role;
 

@@ -24,6 +24,7 @@ static const bsm_op_info ops[BSM_OP_END] = {
     [BSM_OP_COMBINE] = {"combine", .is_conversion = true},
     [BSM_OP_EXPERT_UP] = {"expert_up", .reads_ids = true},
     [BSM_OP_EXPERT_DOWN] = {"expert_down", .reads_ids = true},
+    [BSM_OP_SORT] = {"sort", .is_conversion = true},
 };
 
 static const char *const output_names[] = {
@@ -51,8 +52,10 @@ static const char *const load_names[] = {
 static const char *const scoring_names[] = {[BSM_SCORING_SOFTMAX] = "softmax",
                                             [BSM_SCORING_SIGMOID] = "sigmoid",
                                             [BSM_SCORING_SQRT_SOFTPLUS] = "sqrt_softplus"};
-static const char *const design_names[] = {
-    [BSM_DESIGN_FASTEST] = "fastest", [BSM_DESIGN_SORTED] = "sorted", [BSM_DESIGN_UNSORTED] = "unsorted"};
+static const char *const design_names[] = {[BSM_DESIGN_FASTEST] = "fastest",
+                                           [BSM_DESIGN_SORTED] = "sorted",
+                                           [BSM_DESIGN_UNSORTED] = "unsorted",
+                                           [BSM_DESIGN_GATHERED] = "gathered"};
 static const char *const rounding_names[BSM_ROUNDING_END] = {
     [BSM_ROUND_RECIPROCAL] = "reciprocal",
     [BSM_ROUND_DIVIDE] = "divide",
@@ -120,7 +123,9 @@ const bsm_problem_option bsm_problem_options[] = {
     FLAG(renormalize, "route: a token's weights add up to 1"),
     OPTION(expert_groups, "route: the experts fall into this many groups", 32, NULL),
     OPTION(top_groups, "route: a token chooses among its best so many groups", 32, NULL),
-    CHOICE(design, "moe: whether the tokens are sorted by expert", design_names),
+    CHOICE(design, "moe: how the tokens reach their experts", design_names),
+    OPTION(gather, "grouped_offsets: A has a row for each so many of M, and row_tokens picks among them",
+           BSM_TOP_K_MAX + 1, NULL),
 };
 const int bsm_problem_option_count = BSM_COUNT(bsm_problem_options);
 
@@ -346,5 +351,5 @@ bool bsm_is_layer(const bsm_problem *problem) { return ops[problem->op].is_layer
 
 // The M of grouped_masked is only a hint.
 bool bsm_is_empty(const bsm_problem *problem) {
-    return (problem->m == 0 && !problem->capacity) || bsm_output_columns(problem) == 0;
+    return (problem->m == 0 && !problem->capacity) || (bsm_output_columns(problem) == 0 && problem->op != BSM_OP_SORT);
 }

@@ -58,7 +58,7 @@ typedef struct {
     bool is_layer;      // several problems, which layer.h lists
 } bsm_op_info;
 
-enum { BSM_OP_END = BSM_OP_EXPERT_DOWN + 1, BSM_ROUNDING_END = BSM_ROUND_TORCHAO_CUDA + 1 };
+enum { BSM_OP_END = BSM_OP_SORT + 1, BSM_ROUNDING_END = BSM_ROUND_TORCHAO_CUDA + 1 };
 enum { BSM_ACTIVATION_END = BSM_ACTIVATION_GELU_TANH + 1 };
 const bsm_op_info *bsm_op_of(bsm_op op);
 const char *bsm_op_name(bsm_op op);

@@ -21,7 +21,6 @@ static bsm_status check_ranges(const bsm_problem *problem) {
     if (!problem->a) return BSM_FAIL(BSM_ERROR_ARGUMENT, "the problem has no dtype: the format of a is not set");
     BSM_TRY(check_range("format a", problem->a, 1, BSM_FORMAT_END - 1));
     BSM_TRY(check_range("format b", problem->b, 0, BSM_FORMAT_END - 1));
-    BSM_TRY(check_range("reserved", problem->reserved, 0, 0));
     BSM_TRY(check_range("op", problem->op, 0, BSM_OP_END - 1));
     BSM_TRY(check_range("m", problem->m, 0, BSM_DIMENSION_MAX));
     BSM_TRY(check_range("n", problem->n, 0, BSM_DIMENSION_MAX));
@@ -178,13 +177,14 @@ bsm_status bsm_problem_finish(bsm_problem *problem) {
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: only INT4 has zero_points", bsm_problem_text(problem).text);
     BSM_TRY(bsm_check_expert_options(problem));
     if (bsm_is_layer(problem)) return bsm_layer_finish(problem);
-    if (problem->op == BSM_OP_ROUTE || problem->op == BSM_OP_COMBINE) return bsm_experts_finish(problem);
+    if (bsm_serves_experts(problem)) return bsm_experts_finish(problem);
     if (bsm_is_conversion(problem)) return bsm_conversion_finish(problem);
     const char *rule =
         problem->input || problem->d_layout || problem->norm ? "input, d_layout and norm are for conversions" : NULL;
     if (!rule) rule = against_dtype(problem);
     if (!rule) rule = against_grouping(problem);
     if (!rule) rule = against_bias(problem);
+    if (!rule && problem->gather) rule = bsm_against_gathering(problem);
     if (!rule && bsm_reads_ids(problem)) rule = bsm_against_reading_ids(problem);
     if (rule) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(problem).text, rule);
     BSM_TRY(check_size(problem));

@@ -12,7 +12,8 @@
 enum { TMA_ALIGNMENT = 16 };
 
 static bool says_which_experts(bsm_role role) {
-    return role == BSM_EXPERT_IDS || role == BSM_EXPERT_WEIGHTS || role == BSM_EXPERT_MAP || role == BSM_POSITIONS;
+    return role == BSM_EXPERT_IDS || role == BSM_EXPERT_WEIGHTS || role == BSM_EXPERT_MAP || role == BSM_POSITIONS ||
+           role == BSM_ROW_TOKENS;
 }
 
 static bool has_groups(const bsm_problem *p, bsm_role role) {
@@ -110,7 +111,7 @@ static void shape_output_scales(const bsm_problem *problem, int64_t m, bsm_role 
 
 static void shape_for_gemm(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
     const bsm_side side = role == BSM_A || role == BSM_A_SCALES ? BSM_SIDE_A : BSM_SIDE_B;
-    const int64_t rows = side == BSM_SIDE_B ? p->n : m;
+    const int64_t rows = side == BSM_SIDE_B ? p->n : p->gather ? bsm_ceil_div(m, p->gather) : m;
     if (role == BSM_A || role == BSM_B)
         shape_elements(p, side, rows, shape);
     else if (role == BSM_A_SCALES || role == BSM_B_SCALES)
@@ -129,6 +130,8 @@ static void shape_for_gemm(const bsm_problem *p, int64_t m, bsm_role role, bsm_m
                                     .columns = p->alignment ? m : p->groups,
                                     .type = BSM_INT32,
                                     .is_contiguous = true};
+    else if (role == BSM_ROW_TOKENS && p->gather)
+        *shape = (bsm_matrix_shape){.rows = 1, .columns = m, .type = BSM_INT32, .is_contiguous = true};
     else
         *shape = (bsm_matrix_shape){0};
 }
@@ -158,7 +161,7 @@ static void shape_for_norm(const bsm_problem *p, int64_t m, bsm_role role, bsm_m
 }
 
 static void shape_choices(const bsm_problem *p, int64_t m, bsm_role role, bsm_matrix_shape *shape) {
-    const bool sorts = bsm_dispatches(p), combines = p->op == BSM_OP_COMBINE;
+    const bool sorts = bsm_sorts(p), combines = p->op == BSM_OP_COMBINE;
     *shape = (bsm_matrix_shape){.type = BSM_INT32, .is_contiguous = true};
     if (role == BSM_EXPERT_IDS && !combines)
         *shape = (bsm_matrix_shape){.rows = m, .columns = p->top_k, .type = p->wide_ids ? BSM_INT64 : BSM_INT32};
@@ -168,6 +171,7 @@ static void shape_choices(const bsm_problem *p, int64_t m, bsm_role role, bsm_ma
         *shape = (bsm_matrix_shape){.rows = m, .columns = bsm_choices_per_token(p), .type = BSM_INT32};
     if (role == BSM_EXPERT_MAP && p->experts) shape->rows = 1, shape->columns = p->experts;
     if (role == BSM_ROUTING && sorts) shape->rows = 1, shape->columns = p->groups;
+    if (role == BSM_ROW_TOKENS && p->op == BSM_OP_SORT) shape->rows = 1, shape->columns = m * bsm_choices_per_token(p);
 }
 
 static void shape_for_unsorted(const bsm_problem *p, int64_t tokens, bsm_role role, bsm_matrix_shape *shape) {
@@ -229,7 +233,7 @@ bool bsm_is_written(const bsm_problem *problem, bsm_role role) {
         return !problem->static_scale ||
                bsm_format_of(problem->d_format ? problem->d_format : problem->a)->has_global_scale;
     if (role == BSM_ZERO_POINTS) return problem->op == BSM_OP_QUANTIZE || problem->op == BSM_OP_UNPACK;
-    if (role == BSM_ROUTING || role == BSM_POSITIONS) return bsm_dispatches(problem);
+    if (role == BSM_ROUTING || role == BSM_POSITIONS || role == BSM_ROW_TOKENS) return bsm_sorts(problem);
     if (role == BSM_EXPERT_IDS) return problem->op == BSM_OP_ROUTE;
     return role == BSM_D || role == BSM_NEW_RESIDUAL;
 }
@@ -239,6 +243,8 @@ void bsm_write_shape(const bsm_problem *problem, int64_t m, bsm_role role, bsm_m
         shape_for_route(problem, m, role, shape);
     else if (problem->op == BSM_OP_COMBINE)
         shape_for_combine(problem, m, role, shape);
+    else if (problem->op == BSM_OP_SORT)
+        shape_choices(problem, m, role, shape);
     else if (bsm_is_conversion(problem))
         shape_for_conversion(problem, m, role, shape);
     else if (bsm_reads_ids(problem))

@@ -31,6 +31,7 @@ const bsm_family *const bsm_families[] = {
     &bsm_int4_quantize,
     &bsm_int4_dequantize,
     &bsm_route,
+    &bsm_sort,
     &bsm_combine,
 };
 enum { FAMILY_COUNT = sizeof bsm_families / sizeof(const bsm_family *) };

@@ -106,6 +106,7 @@ void bsm_write_grouping(const bsm_problem *problem, bsm_buffer *source) {
     while (bsm_is_grouped(problem) && 32 * (int64_t)lane_groups < problem->groups && lane_groups < LANE_GROUPS_MAX)
         lane_groups *= 2;
     bsm_write_int(source, "LANE_GROUPS", lane_groups);
+    bsm_write_int(source, "GATHER", problem->gather);
 }
 
 void bsm_write_activation(const bsm_problem *problem, bsm_buffer *source) {

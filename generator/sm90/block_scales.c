@@ -8,6 +8,11 @@ static bool is_scaled(const bsm_kernel *kernel, int side) {
     return bsm_operand_of(&kernel->problem, (bsm_side)side).scaling == BSM_PER_BLOCK;
 }
 
+// Those of gathered rows come with the rows.
+static bool is_for_scale_warp(const bsm_kernel *kernel, int side) {
+    return is_scaled(kernel, side) && (side == BSM_SIDE_B || !kernel->problem.gather);
+}
+
 static bsm_scale_sharing sharing(const bsm_kernel *kernel, int side) {
     return bsm_scale_sharing_of(&kernel->problem, (bsm_side)side, kernel->sm90.tile[side]);
 }
@@ -23,7 +28,7 @@ void bsm_sm90_resolve_block_scales(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     for (int side = 0; side < 2; side++) {
         if (!is_scaled(kernel, side)) continue;
-        l->scale_warps = 1;
+        l->scale_warps |= is_for_scale_warp(kernel, side);
         l->step_scale_bytes[side] = 4 * l->tile[side] / granule(kernel, side);
     }
 }
@@ -53,10 +58,10 @@ void bsm_sm90_plan_block_scales(const bsm_kernel *kernel, bsm_launch_args *args)
     args->bulk_scales = l->tile[0] * l->tile[1] >= 128 * 128; // measured: smaller tiles lose by it
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++)
         args->bulk_scales &=
-            !is_scaled(kernel, side) || scale_rows(kernel, side) > 1 || is_aligned_column(kernel, args, side);
+            !is_for_scale_warp(kernel, side) || scale_rows(kernel, side) > 1 || is_aligned_column(kernel, args, side);
     args->scale_lanes = 1;
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
-        if (!is_scaled(kernel, side)) continue;
+        if (!is_for_scale_warp(kernel, side)) continue;
         const bool in_bulk = args->bulk_scales && scale_rows(kernel, side) == 1;
         const int rows = BSM_MIN(args->sides[side], l->tile[side]);
         const int lanes = in_bulk ? args->sides[side] % 4 : (int)bsm_ceil_div(rows, granule(kernel, side));

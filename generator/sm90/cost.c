@@ -16,7 +16,8 @@ bsm_sm90_constants bsm_sm90_fit = {
 };
 
 // These were measured in pairs of configs that differ in nothing else.
-static const double SERIAL_LAUNCH = 750, EARLY_RELEASE = 1.01, NO_PREFETCH = 1.015, UNUSUAL_CHOICE = 1.005;
+static const double SERIAL_LAUNCH = 750, EARLY_RELEASE = 1.01, NO_PREFETCH = 1.015, UNUSUAL_CHOICE = 1.005,
+                    STAGGERED = 0.985;
 
 // These follow from the rates of barriers, of shared memory and of the special function units.
 static const double BATCH = 100, SHARED_SUM = 0.04, GATED_SUM = 0.035;
@@ -84,7 +85,7 @@ static bsm_sm90_costs common_costs(const bsm_sm90_layout *l, double queue) {
     const double fetching = l->stage_parts > 1 ? FITTED(two_part_fetch) : 1;
     // At the power limit, bytes moved on the chip cost clock speed.
     costs.tensor = costs.passes * costs.pass + FITTED(energy_per_byte) * fetched * fetching;
-    costs.intake = FITTED(intake_per_byte) * bytes * (l->gather ? 8 : fetching);
+    costs.intake = FITTED(intake_per_byte) * bytes * (l->is_unaligned ? 8 : fetching);
     costs.waits = costs.passes / l->warpgroups * costs.pass + FITTED(step_wait);
     return costs;
 }
@@ -149,7 +150,7 @@ static double launch_argument_factor(const bsm_kernel *kernel, const bsm_device 
     if (values[SM90_PREFETCH][0] != bsm_sm90_usual_prefetch(kernel)) factor *= UNUSUAL_CHOICE;
     if (values[SM90_EVICT][0] != bsm_sm90_usual_evict(kernel)) factor *= UNUSUAL_CHOICE;
     if (values[SM90_BAND][0] != bsm_sm90_usual_band(kernel, device)) factor *= UNUSUAL_CHOICE;
-    return factor;
+    return kernel->sm90.stagger ? factor * STAGGERED : factor;
 }
 
 double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) {

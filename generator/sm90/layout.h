@@ -13,13 +13,13 @@ typedef struct {
     bool fixed_tiles;
     int swap, rows, columns;
     int consumers, warpgroups; // of each consumer
-    int mma_n;
+    int mma_n, stagger;
     int subtile_columns, warp_subtiles, store_slots; // of epilogues/by_subtiles.cuh
     int batch_rows;                                  // of epilogues/by_rows.cuh, or 0
     bsm_scaling epilogue_scaling[2];
 
     // The operands' way into shared memory
-    bool gather, k_major[2];
+    bool is_unaligned, k_major[2];
     bool expands[2];    // in the workspace, by a prepass
     int prepass_blocks; // at most
 

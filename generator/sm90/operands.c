@@ -26,7 +26,7 @@ static bsm_status check_halves(const bsm_kernel *kernel) {
     const bool is_decoded = l->swap && (bsm_is_packed(&kernel->problem) || bsm_sm90_leaves_rows_coded(kernel));
     if ((is_decoded || !l->k_major[BSM_SIDE_B]) && l->tile[1] % (2 * SM90_MMA_M))
         return BSM_REFUSE("in halves, this B needs a tile whose N is a multiple of %d", 2 * SM90_MMA_M);
-    if (is_decoded && kernel->problem.n % l->tile[1])
+    if (is_decoded && !bsm_is_packed(&kernel->problem) && kernel->problem.n % l->tile[1])
         return BSM_REFUSE("in halves, this B needs a tile that divides N");
     if (l->k_major[BSM_SIDE_B] && bsm_sm90_slices(kernel, BSM_SIDE_B) % 2)
         return BSM_REFUSE("%d blocks cannot share a B in halves", l->cluster[0]);
@@ -37,10 +37,12 @@ static bsm_status resolve_loading(bsm_kernel *kernel, bsm_side side) {
     bsm_sm90_layout *l = &kernel->sm90;
     const bsm_operand_info x = bsm_operand_of(&kernel->problem, side);
     const int sharers = l->cluster[!side];
-    l->k_major[side] = l->gather || x.layout != BSM_COLUMN_MAJOR;
-    l->by_tma[side] = l->is_swizzled[side] = true;
+    l->k_major[side] = l->is_unaligned || x.layout != BSM_COLUMN_MAJOR;
+    l->by_tma[side] = side == BSM_SIDE_B || !kernel->problem.gather;
+    l->is_swizzled[side] = true;
     l->epilogue_scaling[side] = bsm_epilogue_scaling(&kernel->problem, side);
-    if (l->gather && sharers > 1) return BSM_REFUSE("unaligned operands cannot be multicast");
+    if (l->is_unaligned && sharers > 1) return BSM_REFUSE("unaligned operands cannot be multicast");
+    if (!l->by_tma[side] && sharers > 1) return BSM_REFUSE("gathered rows cannot be multicast");
     if (!l->k_major[side] && l->tile[side] % SM90_MMA_M)
         return BSM_REFUSE("a column-major %s needs a multiple of %d rows in a tile", x.name, SM90_MMA_M);
     if ((l->k_major[side] ? l->tile[side] : SM90_MMA_M) % (8 * sharers))
@@ -52,7 +54,7 @@ bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel) {
     const bsm_problem *problem = &kernel->problem;
     bsm_sm90_layout *l = &kernel->sm90;
     kernel->template_name = "sm90/gemm.cu";
-    l->gather = problem->unaligned_ab;
+    l->is_unaligned = problem->unaligned_ab;
     l->stage_parts = 1;
     bsm_sm90_set_types(l, bsm_format_of(problem->a)->element, bsm_format_of(problem->b)->element);
     BSM_TRY(bsm_sm90_resolve_expansion(kernel));

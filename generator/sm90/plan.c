@@ -111,7 +111,7 @@ static void add_maps(const bsm_kernel *kernel, const bsm_checked_operands *opera
     const bsm_sm90_layout *l = &kernel->sm90;
     const bsm_launch_args *args = &plan->args.gemm;
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++)
-        if (!l->gather && l->by_tma[side] && problem->k > 0) add_operand_maps(kernel, operands, side, plan);
+        if (!l->is_unaligned && l->by_tma[side] && problem->k > 0) add_operand_maps(kernel, operands, side, plan);
     if (l->store_slots) {
         const int row_bytes = (int)bsm_bytes_of(bsm_stored_type(problem), l->swap ? 16 : l->subtile_columns);
         const tma_box subtile = {row_bytes, l->swap ? l->subtile_columns : 16, row_bytes > 16, true};
@@ -136,6 +136,7 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
         .metadata_at = (unsigned)l->metadata_at,
         .barriers_at = (unsigned)l->barriers_at,
         .release_early = pdl == SM90_PDL_EARLY,
+        .stagger = l->stagger,
         .prefetch_steps = kernel->config.values[SM90_PREFETCH][0],
         .constant_b = problem->constant_b,
         .alpha = operands->alpha * bsm_decoding_factor(problem),
@@ -148,6 +149,7 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
         .epilogue_scales = {bsm_epilogue_scales(problem, operands, BSM_SIDE_A),
                             bsm_epilogue_scales(problem, operands, BSM_SIDE_B)},
         .routing = operands->given->routing,
+        .row_tokens = views[BSM_ROW_TOKENS].data,
         .epilogue = bsm_epilogue_args_of(problem, operands),
     };
     if (l->mainloop->plan) l->mainloop->plan(kernel, &plan->args.gemm);

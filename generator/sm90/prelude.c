@@ -46,6 +46,7 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_write_int(source, "BLOCKS_PER_SM", l->blocks_by_registers);
     bsm_write_int(source, "CONSUMERS", l->consumers);
     bsm_write_int(source, "CONSUMER_WARPGROUPS", l->warpgroups);
+    bsm_write_bool(source, "STAGGERS", l->stagger > 0);
     bsm_write_int(source, "LOADER_WARPS", l->loader_warps);
     bsm_write_int(source, "SCALE_WARPS", l->scale_warps);
     bsm_write_int(source, "TRANSFORM_WARPS", l->transform_warps);
@@ -82,6 +83,19 @@ static void write_mainloop(const bsm_kernel *kernel, bsm_buffer *source) {
                    l->mainloop->type_name);
 }
 
+static void write_loader(const bsm_kernel *kernel, bsm_buffer *source) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    const bool gathers = kernel->problem.gather;
+    if (gathers) bsm_write_int(source, "GATHERED_SCALES_AT", l->step_scales_at[BSM_SIDE_A]);
+    bsm_buffer_add(source, "#include \"sm90/loaders/%s.cuh\"\nusing Loader = %sLoader;\n",
+                   l->is_unaligned ? "unaligned"
+                   : gathers       ? "gathering"
+                                   : "tma",
+                   l->is_unaligned ? "Unaligned"
+                   : gathers       ? "Gathering"
+                                   : "Tma");
+}
+
 static const char *groups_header(const bsm_kernel *kernel) {
     if (!bsm_is_grouped(&kernel->problem)) return "sm90/groups/dense.cuh";
     if (!kernel->sm90.group_table_bytes) return "sm90/groups/padded.cuh";
@@ -97,7 +111,7 @@ void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     write_shared_memory(l, source);
     write_mainloop(kernel, source);
     bsm_write_include(source, groups_header(kernel));
-    bsm_write_include(source, l->gather ? "sm90/loaders/gather.cuh" : "sm90/loaders/tma.cuh");
+    write_loader(kernel, source);
     bsm_write_include(source, l->batch_rows ? "sm90/epilogues/by_rows.cuh" : "sm90/epilogues/by_subtiles.cuh");
     if (l->split > 1)
         bsm_write_include(source,

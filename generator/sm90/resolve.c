@@ -34,6 +34,8 @@ const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
      NULL},
     {"tiles", "of a masked op: those that have rows, or all that there is room for", SM90_TILES, 1, 0, SM90_TILES_FIXED,
      tiles_names},
+    {"stagger", "steps of K by which a warpgroup ends its tile ahead of the next, so that their epilogues hide",
+     SM90_STAGGER, 1, 0, STAGES_MAX, NULL},
     {"stages", "steps of K in shared memory", SM90_STAGES, 1, 2, STAGES_MAX, NULL},
     {"band", "clusters along M that walk along N together", SM90_BAND, 1, 1, 1024, NULL},
     {"pdl", "dependent launch, and when the next kernel may start", SM90_PDL, 1, 0, SM90_PDL_LATE, pdl_names},
@@ -168,7 +170,7 @@ static bsm_status resolve_mma(bsm_kernel *kernel, int at_launch, int available) 
 static bsm_status resolve_warps(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     const int scale_warps = l->scale_warps + has_epilogue_vectors(kernel), groups = math_warps(l) / 4;
-    l->loader_warps = l->gather ? 4 - scale_warps : 1;
+    l->loader_warps = l->is_unaligned || kernel->problem.gather ? 4 - scale_warps : 1;
     const int producers = l->loader_warps + scale_warps + l->transform_warps;
     const int producer_groups = (int)bsm_ceil_div(producers, 4);
     int warps = math_warps(l) + producers;
@@ -178,12 +180,12 @@ static bsm_status resolve_warps(bsm_kernel *kernel) {
     if (l->transform_registers > even_share)
         return BSM_REFUSE("a decoder needs about %d registers, and %d warps have %d", l->transform_registers, warps,
                           even_share);
-    const int kept = l->gather ? 72 : l->transform_warps ? l->transform_registers : groups > 2 ? 32 : 40;
+    const int kept = l->is_unaligned ? 72 : l->transform_warps ? l->transform_registers : groups > 2 ? 32 : 40;
     const int spare = (even_share * (groups + producer_groups) - kept * producer_groups) / groups / 8 * 8;
     const int grown = BSM_MAX(even_share, BSM_MIN(248, spare));
     BSM_TRY(resolve_mma(kernel, even_share, grown));
 
-    const int to_load = l->gather ? 96 : BSM_MAX(56, l->transform_registers);
+    const int to_load = l->is_unaligned ? 96 : BSM_MAX(56, l->transform_registers);
     const int wanted = BSM_MAX((int)bsm_round_up(registers_wanted(kernel), 8), to_load);
     if (wanted > even_share && grown > even_share) {
         l->producer_registers = kept;
@@ -303,8 +305,8 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
 // ---- Launch arguments
 
 static bool can_start_early(const bsm_kernel *kernel) {
-    return kernel->config.values[SM90_PDL][0] != SM90_PDL_OFF && !kernel->sm90.gather && !kernel->sm90.expands[1] &&
-           (!bsm_is_grouped(&kernel->problem) || kernel->problem.constant_b);
+    return kernel->config.values[SM90_PDL][0] != SM90_PDL_OFF && !kernel->sm90.is_unaligned &&
+           !kernel->sm90.expands[1] && (!bsm_is_grouped(&kernel->problem) || kernel->problem.constant_b);
 }
 
 // A wave reads the fewest bytes when it covers as many rows of A as of B.
@@ -348,6 +350,22 @@ static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
     return BSM_OK;
 }
 
+static bsm_status resolve_stagger(bsm_kernel *kernel) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    int *stagger = kernel->config.values[SM90_STAGGER];
+    if (*stagger == 0) *stagger = BSM_AUTO; // so that a config without it has one text
+    if (*stagger == BSM_AUTO) return BSM_OK;
+    l->stagger = *stagger;
+    if (l->warpgroups < 2 || l->warpgroups > 3 || l->split > 1 || l->batch_rows)
+        return BSM_REFUSE("stagger needs 2 or 3 warpgroups with epilogues of their own, and no split");
+    if (bsm_sm90_has_plain_microscales(&kernel->problem) || kernel->problem.cut == BSM_CUT_K)
+        return BSM_REFUSE("stagger is neither for microscales that are not packed, nor for cut=k");
+    if (bsm_ceil_div(kernel->problem.k, l->step_k) <= l->stages)
+        return BSM_REFUSE("stagger needs more steps of K than the %d stages", l->stages);
+    if (l->stagger > l->stages) return BSM_REFUSE("stagger=%d exceeds the %d stages", l->stagger, l->stages);
+    return BSM_OK;
+}
+
 bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device) {
     BSM_TRY(resolve_tile(kernel));
     BSM_TRY(resolve_cluster(kernel));
@@ -355,6 +373,7 @@ bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device) {
     BSM_TRY(bsm_sm90_resolve_operands(kernel));
     BSM_TRY(resolve_warps(kernel));
     BSM_TRY(resolve_shared_memory(kernel, device));
+    BSM_TRY(resolve_stagger(kernel));
     bsm_sm90_size_prepass(kernel, device);
     return resolve_launch(kernel, device);
 }

@@ -24,6 +24,7 @@ typedef enum {
     SM90_EXPAND,
     SM90_DECODERS,
     SM90_TILES,
+    SM90_STAGGER,
     // The rest are launch arguments, so configs that differ only in them share a cubin.
     SM90_STAGES,
     SM90_BAND,

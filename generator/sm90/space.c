@@ -26,8 +26,23 @@ static bsm_level with_schedules(bsm_level level, int digit) {
     return level;
 }
 
+static bool has_param(const bsm_family *family, bsm_sm90_slot slot) {
+    for (const bsm_param *const *param = family->params; *param; param++)
+        if ((*param)->slot == (int)slot) return true;
+    return false;
+}
+
+// Measured: it gains where tensor cores wait for decoding or for the only epilogue, but not at the card's power limit.
+static bool may_stagger(const bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    if (!has_param(kernel->config.family, SM90_STAGGER) || l->rows * l->columns < 128 * 256 || l->chain) return false;
+    const bsm_sm90_waves waves = bsm_sm90_likely_waves(kernel, device);
+    return bsm_is_packed(&kernel->problem) || waves.tiles <= waves.clusters;
+}
+
 // Parameters that rarely interact are varied one at a time.
-static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, const bsm_config *base, bsm_level level) {
+static void offer_refinements(bsm_enumeration *e, const bsm_device *device, const bsm_kernel *kernel,
+                              const bsm_config *base, bsm_level level) {
     const int band = kernel->config.values[SM90_BAND][0], evict = kernel->config.values[SM90_EVICT][0];
     const int prefetch = kernel->config.values[SM90_PREFETCH][0];
     const bool many_tiles =
@@ -38,6 +53,7 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
         bool applies;
     } changes[] = {
         {SM90_PDL, SM90_PDL_EARLY, 2, !many_tiles},
+        {SM90_STAGGER, BSM_MIN(kernel->sm90.stages, 4), 2, may_stagger(kernel, device)},
         {SM90_PREFETCH, 0, 3, !many_tiles},
         {SM90_EVICT, !evict, 3, true},
         {SM90_BAND, 1, 3, many_tiles},
@@ -59,7 +75,7 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
 void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_device *device, const bsm_config *config, bsm_level level) {
     bsm_kernel deepest, kernel;
     if (!bsm_offer(e, config, level, &deepest)) return;
-    offer_refinements(e, &deepest, config, level);
+    offer_refinements(e, device, &deepest, config, level);
     level = with_schedules(level, 2);
     const int by_registers = deepest.sm90.blocks_by_registers;
     for (int blocks = 2; blocks <= 4 && (blocks <= by_registers || deepest.sm90.mainloop->rows_from_registers);
@@ -67,7 +83,7 @@ void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_device *device, const b
         const int stages = bsm_sm90_stages_that_fit(&deepest.sm90, device, blocks);
         const bsm_config shallow = bsm_sm90_with(*config, SM90_STAGES, stages);
         const bool is_useful = stages >= (blocks <= by_registers ? 3 : 5) && stages < deepest.sm90.stages;
-        if (is_useful && bsm_offer(e, &shallow, level, &kernel)) offer_refinements(e, &kernel, &shallow, level);
+        if (is_useful && bsm_offer(e, &shallow, level, &kernel)) offer_refinements(e, device, &kernel, &shallow, level);
     }
 }
 
@@ -76,12 +92,6 @@ void bsm_sm90_offer_variant(bsm_enumeration *e, const bsm_device *device, const 
     const bsm_config fixed = bsm_sm90_with(*config, SM90_TILES, SM90_TILES_FIXED);
     if (bsm_enumerated_problem(e)->op == BSM_OP_GROUPED_MASKED)
         bsm_sm90_offer_stages(e, device, &fixed, with_schedules(level, 1));
-}
-
-static bool has_param(const bsm_family *family, bsm_sm90_slot slot) {
-    for (const bsm_param *const *param = family->params; *param; param++)
-        if ((*param)->slot == (int)slot) return true;
-    return false;
 }
 
 void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device, const bsm_family *family, int tile_m,

@@ -50,7 +50,7 @@ static int registers_needed(const bsm_kernel *kernel) {
               scales = bsm_is_packed(p) ? 3 + 3 * (int)p->zero_points : 0;
     const bool promotes = bsm_promotion_interval(p) > 0;
     const int sums = promotes && (bsm_is_packed(p) || row_groups > 1) ? 8 * row_groups + 2 : 4 * row_groups;
-    const int of_a = row_groups * (promotes ? 9 : 5) + (row_groups > 3) * 16;
+    const int of_a = row_groups * (promotes ? 9 : 5) + (row_groups > 3) * 16 + (p->gather ? 8 : 0);
     const int group = bsm_format_of(p->b)->block_k;
     const bool shuffles_scales = group != BSM_WHOLE && group < BSM_PACKED_STEP_K;
     const int addresses = !bsm_is_packed(p) && (slabs == 4 || kernel->cluster_size > 1 || bsm_is_grouped(p)) ? 8 : 0;

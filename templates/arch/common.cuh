@@ -21,6 +21,7 @@ DEVICE u32 shared_base() { return __cvta_generic_to_shared(shared_memory()); }
 DEVICE int warp_uniform(int value) { return __shfl_sync(~0u, value, 0); }
 
 // Has `value` computed here and kept, where the compiler would compute it again at each use.
+DEVICE void keep_in_register(u64 &value) { asm("" : "+l"(value)); }
 DEVICE void keep_in_register(u32 &value) { asm("" : "+r"(value)); }
 
 DEVICE float load_shared(u32 from) {

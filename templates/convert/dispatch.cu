@@ -43,10 +43,7 @@ DEVICE void find_destinations(const bsm_convert_args &args, Place first, bool is
 
 extern "C" __global__ __launch_bounds__(BSM_SORT_THREADS, 1) void sort(const __grid_constant__ bsm_convert_args args) {
     follow_previous_kernel(args);
-#pragma unroll 1
-    for (u32 first = blockIdx.x * BSM_SORT_THREADS; first < args.choices.tokens * CHOICES;
-         first += gridDim.x * BSM_SORT_THREADS)
-        sort_choices(args.choices, first, reinterpret_cast<GroupCount *>(shared_memory()));
+    sort_all_choices(args.choices);
 }
 
 // Without the prepass there is one turn more, in which a block finds the groups' ends.

@@ -11,12 +11,13 @@ enum { BSM_UNSORTED_CHOICES_MAX = 2048, BSM_SORT_THREADS = 1024 };
 typedef struct {
     bsm_view ids, weights, positions;
     const int *map;
-    int *ends; // of the groups' rows
+    int *ends;       // of the groups' rows
+    int *row_tokens; // or null
     unsigned tokens, groups, experts;
     float scale;
 } bsm_choices;
 
-// Of route and combine.
+// Of route, sort and combine.
 typedef struct {
     bsm_choices choices;
     bsm_view a, d;

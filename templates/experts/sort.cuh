@@ -81,6 +81,14 @@ DEVICE void sort_choices(const bsm_choices &choices, u32 first, GroupCount *coun
         __syncthreads();
     }
     if (exists) position_of(choices, choice) = group < choices.groups ? position : -1;
+    if (choices.row_tokens && group < choices.groups) choices.row_tokens[position] = choice / CHOICES;
+}
+
+// The whole grid calls this.
+DEVICE void sort_all_choices(const bsm_choices &choices) {
+#pragma unroll 1
+    for (u32 first = blockIdx.x * blockDim.x; first < choices.tokens * CHOICES; first += gridDim.x * blockDim.x)
+        sort_choices(choices, first, reinterpret_cast<GroupCount *>(shared_memory()));
 }
 
 // Finds the positions of COUNT choices from `first` on, without a sort: each is the number of choices that go before

@@ -44,7 +44,8 @@ typedef struct {
 typedef struct {
     bsm_array values, scales, zero_points; // as bsm_weights
     long long block_rows, block_k;
-    int is_rounded; // to the type of its scales, once they are applied
+    const int *row_tokens; // or null
+    int is_rounded;        // to the type of its scales, once they are applied
 } bsm_reference_operand;
 
 // For each output, the float64 result and how far off a right kernel may be before it rounds.
@@ -57,14 +58,20 @@ typedef struct {
     double limit, alpha, beta;
 } bsm_reference_clamp;
 
+// What one group multiplies.
+typedef struct {
+    long long group;
+    long long first[3], end[3]; // within M, N and K
+    long long expected_at;      // its row 0, if that were among the expected ones
+    long long first_block;      // of the grid
+} bsm_reference_box;
+
 typedef struct {
     bsm_reference_operand operands[2];
     bsm_array global_scale, bias; // each unused if its data is null
-    long long first_group, groups;
-    long long first[3], end[3]; // the box within M, N and K that each of these groups multiplies
-    long long expected_group_stride;
+    const bsm_reference_box *boxes;
+    long long box_count;
     bsm_expected *expected;
-    long long first_row; // of `expected`
     float alpha, beta;
     float slack_per_norm;  // times the root of the sum of the squared products
     float slack_per_value; // times the sum itself

@@ -50,8 +50,7 @@ DEVICE Bounded dispatched(const PrologueArgs &args, i64 row, i64 column) {
     return {value, 0x1p-22 * fabs(value)};
 }
 
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
-                                        1) void bound_input(const __grid_constant__ PrologueArgs args) {
+KERNEL bound_input(const PrologueArgs &args) {
     const Args *bounds = args.bounds;
     const int type = args.a.type;
     i64 known_row = -1;
@@ -88,8 +87,7 @@ struct Interval {
 
 // The images hold what the lower bound gives. This puts in them each output that any input within the bounds could
 // give instead, so that the comparison finds only the rest.
-extern "C" __global__
-__launch_bounds__(BSM_HARNESS_THREADS) void admit_outputs(const __grid_constant__ PrologueArgs args) {
+KERNEL admit_outputs(const PrologueArgs &args) {
     const Args &lower = args.bounds[0];
     const int type = lower.d.type, scale_type = lower.d_scales.type, together = type == E2M1 ? 2 : 1;
     for_each_element(1, lower.a.rows, lower.a.columns / together, [&](i64, i64 row, i64 number) {

@@ -11,8 +11,7 @@ DEVICE Interval interval_of(bsm_expected x) {
 
 // Puts in the images each code and scale that some result within the reference's slack would give, and the reference's
 // own in place of any other. So the comparison of images finds those, and every stray write. A thread takes a block.
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
-                                        1) void admit_product(const __grid_constant__ bsm_quantized_product_args args) {
+KERNEL admit_product(const bsm_quantized_product_args &args) {
     const Args &quantizer = args.quantizer;
     const bsm_expected_outputs &d = args.expected;
     const int type = quantizer.d.type, scale_type = quantizer.d_scales.type, together = type == E2M1 ? 2 : 1;

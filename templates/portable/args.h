@@ -13,7 +13,7 @@ typedef struct {
     bsm_view operands[2], bias, d;
     bsm_view scales[2]; // those that change along K
     bsm_view epilogue_scales[2];
-    const int *routing;
+    const int *routing, *row_tokens;
 
     // Of the streaming kernel
     unsigned long long weight_policy;

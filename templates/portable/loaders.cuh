@@ -12,7 +12,7 @@ template <class X> class Elements {
     static DEVICE i64 bytes_of(i64 elements) { return X::BITS == 4 ? elements >> 1 : elements * (X::BITS / 8); }
 
     // Elements `begin` to `end` of a unit, one by one.
-    static DEVICE void gather(u32 to, const u8 *from, int begin, int end) {
+    static DEVICE void copy_elements(u32 to, const u8 *from, int begin, int end) {
         u32 words[4] = {};
 #pragma unroll
         for (int i = 0; i < X::UNIT; i++) {
@@ -45,13 +45,17 @@ template <class X> class Elements {
             return X::IS_K_MAJOR && IS_IN_HALVES<X::SIDE> ? row_at<X::SIDE>(args, tile, line + below) - across - below
                                                           : 0;
         };
-        const auto source = [&](int below) { return from + (i64(X::stored_row(below)) + gap(below)) * pitch; };
+        const auto source = [&](int below) {
+            if (GATHER > 0 && X::SIDE == 0 && below < lines)
+                return from + (i64(source_row<0>(args, across + below)) - across) * pitch;
+            return from + (i64(X::stored_row(below)) + gap(below)) * pitch;
+        };
         const auto count = [&](int below) { return below >= first_line && below + gap(below) < lines ? end : 0; };
         const bool is_cut_short = X::BITS > 4 && end % X::UNIT; // the rest of it may lie past the allocation
-        if (GATHER || begin > 0 || is_cut_short) {
+        if (UNALIGNED || begin > 0 || is_cut_short) {
 #pragma unroll 1
             for (int below = 0; below < X::LINES; below += PASS)
-                gather(stage + X::unit_at(line + below, unit), source(below), begin, count(below));
+                copy_elements(stage + X::unit_at(line + below, unit), source(below), begin, count(below));
         } else {
 #pragma unroll
             for (int below = 0; below < X::LINES; below += PASS)
@@ -73,9 +77,10 @@ template <class X> class BlockScales {
             const u32 i = pass + threadIdx.x;
             const u32 row = row_at<X::SIDE>(args, tile, i % BLOCKS * X::GRANULE), step = u32(k) / STEP_K + i / BLOCKS;
             const bool exists = row < tile.end_along(args, X::SIDE) && step * STEP_K < args.sides[2];
+            const u32 block = (exists ? source_row<X::SIDE>(args, row) : row) / X::BLOCK_ROWS;
             if (i < COUNT)
                 copy_async(stage + X::SCALES_AT + 4 * i,
-                           first + row / X::BLOCK_ROWS * scales.row_stride + step * scales.column_stride, 4 * exists);
+                           first + block * scales.row_stride + step * scales.column_stride, 4 * exists);
         }
     }
 

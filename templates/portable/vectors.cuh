@@ -13,8 +13,8 @@ struct Vectors {
         const bsm_view &view = args.epilogue_scales[SIDE];
         const bool is_empty = RAGGED_DIM == DIM_K && tile.begin == tile.end; // and then its scales may be anything
         if (is_empty || (SCALES_ARE_OPTIONAL && !view.data)) return 1;
-        return read_element<FP32>(view.data,
-                                  tile.group * view.group_stride + row_at<SIDE>(args, tile, place) * view.row_stride);
+        const u32 row = source_row<SIDE>(args, row_at<SIDE>(args, tile, place));
+        return read_element<FP32>(view.data, tile.group * view.group_stride + row * view.row_stride);
     }
 
     DEVICE float bias(int place) const {

@@ -57,6 +57,7 @@ typedef struct {
     unsigned metadata_at; // each stage's barriers and scales, which lie behind the stages
     unsigned barriers_at; // the block's other barriers, and the group table behind them
     int release_early;    // let the next kernel start before the first load, not after the last
+    int stagger;          // the steps by which a warpgroup ends its tile ahead of the next
     int prefetch_steps;   // of B, fetched before the previous kernel has ended
     int constant_b;       // whether those may go to shared memory, or only to L2
     float alpha, beta;
@@ -64,7 +65,7 @@ typedef struct {
     bsm_view operands[2], bias, d;
     bsm_view scales[2]; // those that change along K
     bsm_view epilogue_scales[2];
-    const int *routing;
+    const int *routing, *row_tokens;
     bsm_fallback *fallback;
     bsm_epilogue_args epilogue;
 } bsm_launch_args;

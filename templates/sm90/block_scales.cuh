@@ -16,7 +16,8 @@ template <class X> constexpr int SCALES_AT = STEP_SCALES_AT[X::SIDE]; // within 
 // arrive. Rows past the edge keep stale scales, which reach only outputs that are never stored.
 template <class X, bool ALIGNED> class ScaleStream {
     static constexpr int BLOCK_ROWS = SCALE_ROWS[X::SIDE], ROWS = IS_IN_HALVES<X::SIDE> ? TILE_OUTPUTS : X::EXTENT;
-    static constexpr bool IN_BULK = IS_SCALED<X> && ALIGNED && BLOCK_ROWS == 1;
+    static constexpr bool IS_COPIED = IS_SCALED<X> && (X::SIDE == 1 || GATHER == 0); // else they come with their rows
+    static constexpr bool IN_BULK = IS_COPIED && ALIGNED && BLOCK_ROWS == 1;
     static constexpr int ROUNDS = IN_BULK ? 1 : (ROWS / GRANULE<X> + 31) / 32;
     static_assert(ROUNDS == 1 || BLOCK_ROWS == 1, "later rounds are found by adding rows");
 
@@ -39,7 +40,7 @@ template <class X, bool ALIGNED> class ScaleStream {
     DEVICE u32 bulk_bytes() const { return 4 * bulk_rows; }
 
     DEVICE void copy_step(const Pipeline &stage) {
-        if (!IS_SCALED<X>) return;
+        if (!IS_COPIED) return;
         const u32 to = stage.metadata() + SCALES_AT<X> + 4 * place / GRANULE<X>;
         if (lane() == 0 && bulk_rows > 0) copy_bulk(to, next - bulk_rows, bulk_bytes(), stage.full());
 #pragma unroll
@@ -106,7 +107,7 @@ class StepScales {
 };
 
 struct BlockScaledDefaults : MainloopDefaults {
-    static_assert(SCALE_WARPS == (IS_SCALED<A> || IS_SCALED<B>));
+    static_assert(SCALE_WARPS == ((IS_SCALED<A> && GATHER == 0) || IS_SCALED<B>));
     static_assert(SCALE_WARPS == 0 || A::STEP_K == 128, "a step is one scale block");
 
     static DEVICE u32 arrivals(const Args &args) { return SCALE_WARPS ? args.scale_lanes + args.bulk_scales : 0; }

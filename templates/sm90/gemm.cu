@@ -11,6 +11,7 @@ DEVICE void init_barriers(const Args &args, int warp) {
 #pragma unroll 1
     for (u32 stage = warp; stage < args.stages; stage += MATH_WARPS)
         Pipeline(args, stage).init(Loader::ARRIVALS + Mainloop::arrivals(args));
+    if (STAGGERS && warp < CONSUMER_WARPGROUPS - 1) barrier_init(barrier_of(args, MATH_ORDER, warp), 4);
     if (warp < CONSUMERS) {
         if (CONSUMERS > 1) barrier_init(barrier_of(args, MATH_ORDER, warp), CONSUMER_WARPS);
         if (HAS_EPILOGUE_VECTORS) barrier_init(barrier_of(args, VECTORS_FULL, warp), 32);
@@ -38,6 +39,26 @@ DEVICE void produce(const Args &args, Scheduler &scheduler, int warp) {
     }
 }
 
+// Warpgroups that share a tile would reach their epilogues together, and leave the tensor cores idle. So each takes its
+// last steps only after the one before has issued all of its own. A tile must be longer than the pipeline, or one
+// warpgroup could lap the next at their barrier.
+DEVICE void consume_staggered(const Args &args, const Tile &tile, Accumulator &sum, Pipeline &pipeline,
+                              const MathWarp &warp, u32 count) {
+    const u32 warpgroup = warp.index / 4;
+    Tile part = tile;
+    part.steps -= args.stagger;
+#pragma unroll 1
+    for (bool is_tail = false;; is_tail = true) {
+        Groups().consume(args, part, sum, pipeline, warp, [&] {
+            if (is_tail && warpgroup < CONSUMER_WARPGROUPS - 1 && lane() == 0)
+                barrier_arrive(barrier_of(args, MATH_ORDER, warpgroup));
+        });
+        if (is_tail) return;
+        part.first_step = part.steps, part.steps = args.stagger;
+        if (warpgroup > 0) barrier_wait(barrier_of(args, MATH_ORDER, warpgroup - 1), count & 1);
+    }
+}
+
 DEVICE void consume(const Args &args, u32 math_warp) {
     const MathWarp warp = {CONSUMERS > 1 ? math_warp / CONSUMER_WARPS : 0,
                            CONSUMERS > 1 ? math_warp % CONSUMER_WARPS : math_warp};
@@ -58,9 +79,12 @@ DEVICE void consume(const Args &args, u32 math_warp) {
         // Consumers take turns on the tensor cores, so that one's epilogue hides under the other's main loop.
         if (CONSUMERS > 1)
             barrier_wait(barrier_of(args, MATH_ORDER, warp.consumer), (count / CONSUMERS & 1) ^ (warp.consumer == 0));
-        groups.consume(args, tile, sum, pipeline, warp, [&] {
-            if (CONSUMERS > 1 && lane() == 0) barrier_arrive(barrier_of(args, MATH_ORDER, 1 - warp.consumer));
-        });
+        if constexpr (STAGGERS)
+            consume_staggered(args, tile, sum, pipeline, warp, count);
+        else
+            groups.consume(args, tile, sum, pipeline, warp, [&] {
+                if (CONSUMERS > 1 && lane() == 0) barrier_arrive(barrier_of(args, MATH_ORDER, 1 - warp.consumer));
+            });
         epilogue.store(tile, sum);
     }
     epilogue.wait_for_stores();

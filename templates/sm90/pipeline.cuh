@@ -45,7 +45,12 @@ class Pipeline {
         return part;
     }
 
-    DEVICE void wait_until_full() const { barrier_wait(full(), parity); }
+    // Gathered rows are written through the generic proxy, and their producers do not wait to see them land.
+    DEVICE void wait_until_full() const {
+        barrier_wait(full(), parity);
+        if (GATHER > 0) publish_to_async_proxy();
+    }
+
     DEVICE void wait_until_empty() const { barrier_wait(empty(), parity ^ 1); }
 
     // Every block that multicasts may write into this stage, so each is told that the warp has done with it.

@@ -14,6 +14,7 @@ class Activations {
     i64 stride;
     u32 buffer = warp_uniform(buffer_of(warp()));
     int rows, k_left;
+    u32 tokens[(TILE_M + 31) / 32]; // with GATHER, of every 32nd row from this lane's on
 
     // Units trade places, so that the eight rows of a matrix lie in different banks.
     DEVICE u32 unit_at(u32 row, u32 unit) const { return buffer + row * LINE_BYTES + 16 * (unit ^ row % 8); }
@@ -24,7 +25,10 @@ class Activations {
         const bsm_view &a = args.operands[0];
         stride = a.row_stride * ELEMENT_BYTES;
         own = static_cast<const u8 *>(a.data) + tile.group * a.group_stride * ELEMENT_BYTES +
-              (tile.first[0] + lane() / UNITS) * stride + first_step * LINE_BYTES + lane() % UNITS * 16;
+              (GATHER ? 0 : tile.first[0] + lane() / UNITS) * stride + first_step * LINE_BYTES + lane() % UNITS * 16;
+#pragma unroll
+        for (int row = 0; row < TILE_M && GATHER; row += 32)
+            tokens[row / 32] = int(row + lane()) < rows ? source_row<0>(args, tile.first[0] + row + lane()) : 0;
     }
 
     DEVICE void start_copying_next() {
@@ -33,7 +37,9 @@ class Activations {
         for (int first = 0; first < TILE_M; first += ROWS_AT_ONCE, from += ROWS_AT_ONCE * stride) {
             if (first == ROWS_AT_ONCE && rows <= first) break; // which spares a single token the other rows' addresses
             const int row = first + lane() / UNITS;
-            copy_cached_unit_if(row<rows, unit_at(row, lane() % UNITS), from, k_left> 0);
+            const bool exists = row < rows;
+            if (GATHER) from = own + __shfl_sync(~0u, tokens[first / 32], row % 32) * stride;
+            copy_cached_unit_if(exists, unit_at(row, lane() % UNITS), from, k_left > 0);
         }
         own += TEAM * LINE_BYTES;
         k_left -= TEAM * packed::STEP_K;
@@ -55,8 +61,8 @@ class BlockScales {
         constexpr u32 BLOCK_ROWS = SCALE_ROWS[SIDE];
         if constexpr (!HAS_BLOCK_SCALES[SIDE]) return 1;
         const bsm_view &view = args.scales[SIDE];
-        const u32 block =
-            BLOCK_ROWS == 1 ? min(tile.first[SIDE] + row, args.sides[SIDE] - 1) : tile.first[SIDE] / BLOCK_ROWS;
+        const u32 block = BLOCK_ROWS == 1 ? source_row<SIDE>(args, min(tile.first[SIDE] + row, args.sides[SIDE] - 1))
+                                          : tile.first[SIDE] / BLOCK_ROWS;
         return read_element<FP32>(view.data,
                                   tile.group * view.group_stride + block * view.row_stride + step * view.column_stride);
     }

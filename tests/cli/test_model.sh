@@ -204,6 +204,15 @@ test_a_model_is_tuned_and_covered() {
     has out '^grouped_offsets .*,covered,unmeasured,2,2,2.00' # one token is two rows
     expect 1 cache cover "${model[@]}" --m-range 1..17 --max-ratio 2 --format csv
     equal "$(column worst_m | xargs)" "17 17 17 34 34 17 34 34 17 17"
+
+    # Past 1024 tokens these experts gather their rows, and have a sort in place of the dispatch.
+    expect 1 cache cover "${model[@]}" --m-range 1..1025 --format csv
+    equal "$(grep -c ',missing,' out)" 2
+    has out '^sort .*,missing,'
+    expect 0 tune "${model[@]}" --tokens 2048 --config "sm90_swap tile=8x64 stages=2" --arch sm_90a --format csv
+    has out ' gather=2,.*experts.gathered_gate_up'
+    expect 0 cache cover "${model[@]}" --m-range 1025..4096 --format csv
+    equal "$(grep -c '^quantize' out)" 0
 }
 
 test_a_packed_model_is_tuned_and_covered() {

@@ -158,6 +158,50 @@ TEST(each_schedule_loops_over_tiles) {
     expect_all_right(&masked);
 }
 
+// On a GPU, the shortlist too.
+static void check_configs(const char *text, const char *const configs[4], int number) {
+    const bsm_problem problem = problem_of("%s", text);
+    bsm_space space = is_emulated() || tests_portable() ? (bsm_space){0} : candidates_of(&problem, "0");
+    for (int i = 0; i < 4 && configs[i]; i++) {
+        bsm_kernel kernel;
+        if (try_tested(&problem, configs[i], &kernel))
+            expect_ok(bsm_space_add(&space, &kernel));
+        else if (!tests_portable() && strstr(configs[i], "sm90") && strcmp(rig.device.arch, "sm_90a") == 0)
+            give_up("%s: %s", configs[i], bsm_last_error());
+    }
+    const bsm_workload_options options = {
+        .seed = (uint64_t)number, .bare_inputs = true, .padding = {[BSM_A] = 16, [BSM_A_SCALES] = number % 2}};
+    if (space.count > 0) check_space(space, options);
+}
+
+// Some of the harness's row_tokens are out of range.
+TEST(rows_are_gathered_as_they_load) {
+    static const char *const cases[][5] = {
+        {"grouped_offsets bf16 301x128x200 groups=3 gather=4 load=ramp sm_limit=2 activation=silu gate=halves",
+         "sm90_cooperative tile=128x64 cluster=2x1", "sm90_swap tile=40x128 split=2", "portable tile=32x64"},
+        {"grouped_offsets fp8-block 290x256x400 groups=3 gather=17 sm_limit=2", "sm90_pingpong tile=64x128",
+         "sm90_swap tile=72x128", "portable tile=32x64"},
+        {"grouped_offsets fp8-row 150x64x272 groups=4 gather=1 bias=vector", "sm90_cooperative tile=128x64",
+         "portable tile=64x64"},
+        {"grouped_offsets bf16:int4-g64 170x128x320 groups=2 gather=2 b_layout=packed sm_limit=1",
+         "sm90_swap tile=24x128", "sm90_swap tile=160x64", "streaming tile=48x32 warps=2"},
+        {"grouped_offsets fp8-1x128:mxfp4 70x384x256 groups=2 gather=8 b_layout=packed a_scales=column activation=silu "
+         "gate=halves d_format=fp8-1x128",
+         "sm90_swap tile=32x256", "streaming tile=8x256 warps=4"},
+    };
+    for (int i = 0; i < BSM_COUNT(cases); i++) check_configs(cases[i][0], cases[i] + 1, i);
+}
+
+TEST(staggered_warpgroups_keep_their_turns_from_tile_to_tile) {
+    static const char *const cases[][5] = {
+        {"grouped_offsets fp8-block 330x128x640 groups=3 load=ramp sm_limit=1",
+         "sm90_cooperative tile=128x64 stages=4 stagger=4", "sm90_cooperative tile=192x64 stages=3 stagger=1"},
+        {"mm bf16 300x64x256 sm_limit=2", "sm90_cooperative tile=128x32 cluster=1x2 stages=3 stagger=2"},
+        {"scaled_mm bf16:int4-g64 300x128x320 b_layout=packed sm_limit=1", "sm90_swap tile=136x128 stages=3 stagger=2"},
+    };
+    for (int i = 0; i < BSM_COUNT(cases); i++) check_configs(cases[i][0], cases[i] + 1, i);
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
@@ -170,6 +214,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(offsets_may_cut_n_or_k_anywhere),
         cmocka_unit_test(an_empty_cut_of_k_gives_zeros_whatever_its_scales),
         cmocka_unit_test(each_schedule_loops_over_tiles),
+        cmocka_unit_test(rows_are_gathered_as_they_load),
+        cmocka_unit_test(staggered_warpgroups_keep_their_turns_from_tile_to_tile),
         cmocka_unit_test(an_expert_past_2_to_the_31_works),
     };
     return cmocka_run_group_tests(tests, open_rig, close_rig);

@@ -45,6 +45,15 @@ TEST(tokens_are_sorted_by_expert_as_they_are_quantized) {
     check_conversions(cases, BSM_COUNT(cases));
 }
 
+TEST(choices_are_sorted_alone) {
+    static const char *const cases[][2] = {
+        {"sort bf16 1x0x0 groups=128 top_k=8", "threads=32"},
+        {"sort bf16 70x0x0 groups=9 top_k=3 shared_expert=1 experts=24", "threads=64"},
+        {"sort bf16 131x0x0 groups=1024 top_k=16 wide_ids=1 sm_limit=2", "threads=512"},
+    };
+    check_conversions(cases, BSM_COUNT(cases));
+}
+
 TEST(rows_are_combined_by_their_weights) {
     static const char *const cases[][2] = {
         {"combine bf16 7x0x2880 top_k=4", "threads=128"},
@@ -291,6 +300,7 @@ static void check_experts(const char *options, int launches) {
 TEST(a_layer_of_experts_adds_nothing_for_a_wrong_id) {
     check_experts("groups=4 top_k=2", 4);
     check_experts("groups=4 top_k=2 design=unsorted", 2);
+    check_experts("groups=4 top_k=2 design=gathered", 4);
 }
 
 // Stores the cost model's choice for each part, with this time.
@@ -326,6 +336,37 @@ TEST(the_unsorted_design_serves_as_many_tokens_as_it_was_measured_faster) {
     bsm_close(cache);
 }
 
+TEST(thin_experts_gather_the_rows_of_many_tokens) {
+    static const struct {
+        const char *layer;
+        int64_t most_copied;
+    } cases[] = {{"fp8-block 1x256x512 groups=8 top_k=2", 1024},
+                 {"bf16 1x256x512 groups=512 top_k=8", 1024},
+                 {"bf16 1x256x512 groups=64 experts=256 top_k=8", 1024},
+                 {"bf16 1x2048x512 groups=8 top_k=2", BSM_DIMENSION_MAX},
+                 {"fp8-row 1x256x520 groups=8 top_k=2", BSM_DIMENSION_MAX},
+                 {"mxfp8 1x256x512 groups=8 top_k=2", BSM_DIMENSION_MAX},
+                 {"bf16 1x256x512 groups=8 top_k=1 weigh_input=1", BSM_DIMENSION_MAX},
+                 {"bf16 1x256x512 groups=8 top_k=2 design=sorted", BSM_DIMENSION_MAX}};
+    for (int i = 0; i < BSM_COUNT(cases); i++) {
+        const bsm_problem layer = problem_of("moe %s", cases[i].layer);
+        assert_int_equal(bsm_most_tokens_to_copy(&layer), cases[i].most_copied);
+    }
+
+    const bsm_problem problem = problem_of("moe bf16 1020x64x64 groups=4 top_k=2");
+    bsm_cache *cache = NULL;
+    bsm_gemm *gemm = NULL;
+    expect_ok(bsm_open(scratch_file().text, &(bsm_open_options){sizeof(bsm_open_options), .writable = 1}, &cache));
+    expect_ok(bsm_prepare(cache, &problem, &(bsm_prepare_options){sizeof(bsm_prepare_options), .max_m = 1030}, &gemm));
+    for (int m = 1020; m <= 1030; m++) {
+        bsm_choice first = {.size = sizeof first};
+        expect_ok(bsm_describe_part(gemm, 0, m, &first));
+        expect_in(first.config, m <= 1024 ? "quantize" : "sort");
+    }
+    bsm_release(gemm);
+    bsm_close(cache);
+}
+
 TEST(a_layer_names_its_own_operand_when_it_refuses_one) {
     prepared_layer layer = prepare_layer("mlp", "");
     bsm_operands wrong[6];
@@ -357,6 +398,7 @@ TEST(the_workspace_of_experts_stays_bounded) {
 int main(int argc, char **argv) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tokens_are_sorted_by_expert_as_they_are_quantized),
+        cmocka_unit_test(choices_are_sorted_alone),
         cmocka_unit_test(rows_are_combined_by_their_weights),
         cmocka_unit_test(each_router_picks_its_best_experts),
         cmocka_unit_test(a_router_gives_ties_to_the_lowest_id_and_ranks_nan_last),
@@ -364,6 +406,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(unsorted_experts_are_right_for_any_ids),
         cmocka_unit_test(a_wrong_row_or_weight_of_unsorted_experts_fails_the_check),
         cmocka_unit_test(the_unsorted_design_serves_as_many_tokens_as_it_was_measured_faster),
+        cmocka_unit_test(thin_experts_gather_the_rows_of_many_tokens),
         cmocka_unit_test(an_mlp_takes_three_launches_from_the_residual_stream),
         cmocka_unit_test(a_layer_of_experts_adds_nothing_for_a_wrong_id),
         cmocka_unit_test(a_layer_names_its_own_operand_when_it_refuses_one),

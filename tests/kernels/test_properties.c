@@ -33,7 +33,7 @@ static void draw_shape(uint64_t *seed, bsm_problem *problem) {
     const bool is_grouped = bsm_is_grouped(problem);
     problem->m = draw_size(seed, 400);
     problem->n = bsm_round_up(draw_size(seed, is_grouped ? 300 : 600), unit_of_n(problem));
-    const int k_unit = bsm_is_microscaled(problem->b) || bsm_is_packed(problem) ? 32 : 1;
+    const int k_unit = bsm_is_microscaled(problem->b) || bsm_is_packed(problem) ? 32 : problem->gather ? 16 : 1;
     const int group = bsm_is_int4(problem->b) ? bsm_format_of(problem->b)->block_k : 0;
     problem->k = bsm_round_up(draw_size(seed, is_grouped ? 600 : 1100), BSM_MAX(k_unit, group));
     problem->groups = 1 + below(seed, is_grouped ? 5 : problem->op == BSM_OP_BMM ? 3 : 1);

@@ -252,6 +252,19 @@ def test_experts_give_the_weighted_sum(format):
     assert_close(layer(x, ids, weights), (rows_in_float64(layer, x, ids) * weights[..., None]).sum(-2), format)
 
 
+@pytest.mark.parametrize("format", ["fp8-block", "fp8-row", "fp8-tensor", "bf16:nvfp4", "fp8-block:int4-g64"])
+def test_gathered_rows_give_the_bits_that_copied_ones_do(format, caplog):
+    layer, x = experts_of(format, count=4, inner=64, shared_expert=True, batch_invariant=True), normal(700, 128)
+    ids, weights = choices(700, 3, 2)
+    ids[::9, 0] = -1
+    with caplog.at_level("DEBUG", "blocksmith"):
+        halves = [layer(*half) for half in zip(x.chunk(2), ids.chunk(2), weights.chunk(2), strict=True)]
+        assert "sort threads=" not in caplog.text
+        together = layer(x, ids, weights)
+        assert "sort threads=" in caplog.text
+    assert same_bits(together, torch.cat(halves))
+
+
 def test_experts_as_gpt_oss_has_them():
     epilogue = {"gate": "interleaved", "clamp": Clamp(1, 1.702, 1)}
     layer = experts_of("bf16:mxfp4", hidden=96, inner=96, bias=True, routed_scale=2.5, **epilogue)

@@ -1,6 +1,9 @@
 // The promises of the instantiation levels.
 #include "../expect.h"
 
+#include "harness/statistics.h"
+#include "problem/layer.h"
+
 static const char *const PROBLEMS[] = {"scaled_mm fp8-block 1x2112x7168", "scaled_mm fp8-block 100x7168x2048",
                                        "scaled_mm fp8-block 4096x4096x7168",
                                        "addmm bf16 1000x1000x512 a_layout=column"};
@@ -203,8 +206,34 @@ TEST(every_level_holds_each_main_loop_that_can_serve) {
     }
 }
 
+// A layer's parts are the same on every card, so none may be one that only some cards compute.
+TEST(every_card_has_kernels_for_every_layer_at_any_width) {
+    static const char *const archs[] = {"sm_80", "sm_89", "sm_90a", "sm_100a", "sm_120a"};
+    static const char *const dtypes[] = {"bf16", "fp8-block", "fp8-row", "fp8-tensor", "mxfp8", "nvfp4"};
+    static const char *const packed[] = {"bf16:int4-g32", "bf16:nvfp4", "fp8-row:mxfp4", "fp8-block:int4-g32"};
+    static const int widths[] = {64, 96, 192, 256, 2880}, tokens[] = {1, 100, 5000};
+    uint64_t seed = 1;
+    for (int i = 0; i < 200; i++) {
+        const bool is_packed = i % 2, has_experts = i % 8 > 1;
+        const char *dtype = is_packed ? packed[bsm_random(&seed) % 4] : dtypes[bsm_random(&seed) % 6];
+        const int m = tokens[bsm_random(&seed) % 3], n = widths[bsm_random(&seed) % 5];
+        const bsm_problem layer =
+            problem_of("%s %s %dx%dx256 activation=silu gate=%s%s%s", has_experts ? "moe" : "mlp", dtype, m, n,
+                       bsm_random(&seed) % 4 && n % 64 == 0 ? "halves" : "interleaved",
+                       is_packed ? " b_layout=packed" : "", has_experts ? " groups=8 top_k=2" : "");
+        bsm_device device;
+        bsm_layer_parts parts;
+        bsm_kernel kernel;
+        expect_ok(bsm_device_of_arch(archs[i % 5], &device));
+        expect_ok(bsm_parts_of_layer(&layer, &parts));
+        for (int part = 0; part < parts.count; part++)
+            expect_ok(bsm_model_choice(&parts.parts[part].problem, &device, &kernel));
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
+        cmocka_unit_test(every_card_has_kernels_for_every_layer_at_any_width),
         cmocka_unit_test(every_level_holds_each_main_loop_that_can_serve),
         cmocka_unit_test(raising_a_digit_only_adds_candidates),
         cmocka_unit_test(level_2222_has_odd_widths_stage_counts_swap_and_split),

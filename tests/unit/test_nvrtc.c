@@ -3,6 +3,7 @@
 
 #include "compile_pool.h"
 #include "compiler.h"
+#include "harness/harness.h"
 #include "lookup.h"
 #include "search/emit.h"
 
@@ -121,12 +122,20 @@ TEST(level_0_compiles_cleanly_beyond_hopper) {
 }
 
 TEST(the_harness_compiles_cleanly) {
+    static const char marker[] = "\nKERNEL ";
     char *source = NULL;
-    bsm_cubin cubin;
-    expect_ok(bsm_emit_template("harness/gemm.cu", &source));
-    expect_ok(bsm_compile(source, "sm_90a", &cubin));
-    assert_memory_equal(cubin.image, "\177ELF", 4);
-    free(cubin.image);
+    int count = 0;
+    expect_ok(bsm_emit_template("harness/kernel.cu", &source));
+    for (const char *at = source; (at = strstr(at, marker)); count++) {
+        at += strlen(marker);
+        bsm_line name = {0};
+        bsm_line_add(&name, "%.*s", (int)strcspn(at, "("), at);
+        bsm_cubin cubin;
+        expect_ok(bsm_compile_own_kernel(name.text, "sm_90a", &cubin));
+        assert_memory_equal(cubin.image, "\177ELF", 4);
+        free(cubin.image);
+    }
+    assert_in_range(count, 1, BSM_OWN_KERNELS_MAX - 1);
     free(source);
 }
 

@@ -273,6 +273,7 @@ TEST(no_key_is_cut_short) {
         problem += strlen(o->name) + 2 +
                    (bsm_option_is_list(o) ? 4 * (size_t)o->max
                     : o->choices          ? longest_name(o->choices, o->max + 1)
+                    : o->max == 1         ? 1
                                           : NUMBER);
     assert_in_range(problem, 0, BSM_LINE_MAX - 1);
     assert_in_range(3 + bsm_problem_option_count, 0, BSM_WORDS_MAX);

@@ -109,11 +109,13 @@ static bsm_status look_up(survey *run, const bsm_problem *problem, int64_t last_
     return status == BSM_ERROR_NOT_FOUND ? BSM_OK : status;
 }
 
-// For a model's layer the range counts tokens, of which each gives the experts several rows.
+// For a model's layer the range counts tokens, of which each gives the experts several rows. A part of a design
+// that serves none of the range becomes empty.
 static bsm_status at_end_of_range(const survey *run, int64_t end, bsm_problem *problem) {
     bsm_layer_part part;
-    if (bsm_find_layer(&run->request->model_flags->model, problem, end, &part)) {
+    if (bsm_find_layer(&run->request->model_flags->model, problem, &end, &part)) {
         *problem = part.problem;
+        if (end < run->first_m || end > run->last_m) problem->m = 0;
         return BSM_OK;
     }
     problem->m = end;

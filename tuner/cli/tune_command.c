@@ -47,7 +47,7 @@ static bsm_status search(bsm_device_worker *worker, const bsm_problem *problem, 
 // Empty if no layer of a model has the problem.
 static bsm_line layer_name(const bsm_request *request, const bsm_problem *problem) {
     bsm_layer_part part;
-    const bsm_layer *layer = bsm_find_layer(&request->model_flags->model, problem, 1, &part);
+    const bsm_layer *layer = bsm_find_layer(&request->model_flags->model, problem, &(int64_t){1}, &part);
     return layer ? bsm_kernel_name(layer, &part) : (bsm_line){0};
 }
 

@@ -119,8 +119,29 @@ static bsm_status write_in_every_set(const bsm_workload *w, bsm_role role, const
     return BSM_OK;
 }
 
+// As after a sort, a group's tokens rise from the first to the last.
+static bsm_status make_up_row_tokens(const bsm_workload *w) {
+    const bsm_problem *p = &w->problem;
+    const int64_t count = bsm_ceil_div(p->m, p->gather), wrong[] = {-1, count, INT32_MIN, INT32_MAX};
+    int64_t *tokens = calloc((size_t)p->m + 1, sizeof *tokens);
+    if (!tokens) return BSM_OUT_OF_MEMORY();
+    uint64_t seed = w->options.seed;
+    for (const bsm_box *box = w->boxes; box < w->boxes + p->groups; box++) {
+        for (int64_t i = 0, rows = box->end[0] - box->first[0]; i < rows; i++) {
+            const uint64_t chance = bsm_random(&seed);
+            tokens[box->first[0] + i] = w->options.sets == 1 && chance % 64 == 0
+                                            ? wrong[chance / 64 % 4]
+                                            : (i * count + (int64_t)(chance / 64 % (uint64_t)count)) / rows;
+        }
+    }
+    const bsm_status status = write_in_every_set(w, BSM_ROW_TOKENS, tokens);
+    free(tokens);
+    return status;
+}
+
 bsm_status bsm_make_up_choices(bsm_workload *w) {
     const bsm_problem *p = &w->problem;
+    if (p->gather) return make_up_row_tokens(w);
     if (p->op == BSM_OP_COMBINE) {
         sorting s;
         bsm_status status = sort(w, &s);
@@ -128,7 +149,7 @@ bsm_status bsm_make_up_choices(bsm_workload *w) {
         free(s.positions);
         return status;
     }
-    if (!bsm_dispatches(p) && !bsm_reads_ids(p)) return BSM_OK;
+    if (!bsm_sorts(p) && !bsm_reads_ids(p)) return BSM_OK;
     int64_t *ids = calloc((size_t)(p->m * p->top_k + p->experts + 1), sizeof *ids), *map = NULL;
     if (!ids) return BSM_OUT_OF_MEMORY();
     map = ids + p->m * p->top_k;
@@ -142,12 +163,14 @@ bsm_status bsm_make_up_choices(bsm_workload *w) {
 }
 
 bsm_status bsm_expect_sorted(const bsm_workload *w, const bsm_array *routing, const bsm_array *positions,
-                             void *choices) {
+                             const bsm_array *row_tokens, void *choices) {
     sorting s;
     bsm_status status = sort(w, &s);
     if (status == BSM_OK) status = write_integers(w, routing, s.ends);
     if (status == BSM_OK) status = write_integers(w, positions, s.positions);
-    if (status == BSM_OK) status = upload(w, choices, s.choices, (size_t)s.count * sizeof *s.choices);
+    if (status == BSM_OK && choices) status = upload(w, choices, s.choices, (size_t)s.count * sizeof *s.choices);
+    for (int64_t i = 0; status == BSM_OK && i < w->sorted_rows; i++) s.choices[i] /= bsm_choices_per_token(&w->problem);
+    if (status == BSM_OK) status = write_integers(w, row_tokens, s.choices); // whose -1 is the poison
     free(s.positions);
     return status;
 }

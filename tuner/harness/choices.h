@@ -4,15 +4,15 @@
 
 #include "verify.h"
 
-// Fills a workload's ids, map or positions. Unless it is to be timed, some ids name no expert and some repeat.
+// Fills a workload's ids, map, positions or row_tokens. Unless it is to be timed, some ids name no expert and some
+// repeat.
 bsm_status bsm_make_up_choices(bsm_workload *w);
 
 int64_t bsm_group_of_choice(const bsm_workload *w, int64_t choice); // -1 if it has none
 
-// For a quantizer with a top_k: writes the images of the routing and of the positions, and for each sorted row its
-// choice, or -1.
+// For a problem that sorts: writes the images of its three lists. Any `choices` gets each sorted row's choice, or -1.
 bsm_status bsm_expect_sorted(const bsm_workload *w, const bsm_array *routing, const bsm_array *positions,
-                             void *choices);
+                             const bsm_array *row_tokens, void *choices);
 
 // For route: writes what is expected of the weights, and checks the ids.
 bsm_status bsm_expect_routed(const bsm_workload *w, bsm_expected *weights);

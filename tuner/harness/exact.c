@@ -14,7 +14,7 @@
 enum { TENSOR_PEAK_AT = 128, IMAGES_AT = 256 };
 
 static bsm_status run(const bsm_workload *w, const char *name, int64_t rows, void *args) {
-    return bsm_harness_run_from(w->harness, BSM_CONVERSION_KERNELS, name, bsm_workload_blocks(w, rows), 0, args);
+    return bsm_harness_run(w->harness, name, bsm_workload_blocks(w, rows), 0, args);
 }
 
 static size_t image_at(const bsm_workload *w, bsm_role role) {
@@ -134,15 +134,20 @@ static bsm_status compute_repacked(const bsm_workload *w) {
     return bsm_pack_weights(w, &images, &parts[BSM_A].array);
 }
 
+static bsm_status compute_sorted(const bsm_workload *w, void *choices) {
+    const bsm_array routing = image_of(w, BSM_ROUTING), positions = image_of(w, BSM_POSITIONS),
+                    row_tokens = image_of(w, BSM_ROW_TOKENS);
+    return w->problem.m ? bsm_expect_sorted(w, &routing, &positions, &row_tokens, choices) : BSM_OK;
+}
+
 static bsm_status compute_images(const bsm_workload *w) {
     const bsm_op op = w->problem.op;
+    if (op == BSM_OP_SORT) return compute_sorted(w, NULL);
     const bool is_int4 = bsm_is_int4(w->problem.b);
     bsm_conversion_reference_args args = reference_args_of(w);
     if (bsm_has_prologue(&w->problem)) {
         bsm_prologue_reference_args prologue = prologue_args_of(w);
-        const bsm_array routing = image_of(w, BSM_ROUTING), positions = image_of(w, BSM_POSITIONS);
-        if (w->problem.top_k && w->problem.m)
-            BSM_TRY(bsm_expect_sorted(w, &routing, &positions, bsm_pointer_to(w->check_memory + choices_at(w))));
+        if (w->problem.top_k) BSM_TRY(compute_sorted(w, bsm_pointer_to(w->check_memory + choices_at(w))));
         BSM_TRY(run(w, "bound_input", rows_of_d(w), &prologue));
         args = prologue.bounds[0];
     } else if (op == BSM_OP_QUANTIZE && !is_int4) {

@@ -4,6 +4,7 @@
 #include "harness/args.h"
 #include "search/emit.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,34 +25,43 @@ bsm_status bsm_harness_open(int ordinal, bsm_harness *harness) {
 
 void bsm_harness_close(bsm_harness *harness) {
     for (int i = 0; i < harness->module_count; i++) bsm_cu.ModuleUnload(harness->modules[i].module);
-    for (int i = 0; i < BSM_OWN_MODULE_COUNT; i++)
-        if (harness->own_modules[i]) bsm_cu.ModuleUnload(harness->own_modules[i]);
+    for (int i = 0; i < BSM_OWN_KERNELS_MAX; i++)
+        if (harness->own_kernels[i].module) bsm_cu.ModuleUnload(harness->own_kernels[i].module);
     if (harness->stream) bsm_cu.StreamDestroy(harness->stream);
     free(harness->modules);
     *harness = (bsm_harness){0};
 }
 
-static bsm_status load_own_module(bsm_harness *harness, bsm_own_module module) {
-    static const char *const templates[] = {"harness/gemm.cu", "harness/conversions.cu", "harness/packing.cu"};
-    char *source = NULL;
-    bsm_cubin cubin;
-    BSM_TRY(bsm_emit_template(templates[module], &source));
-    bsm_status status = bsm_compile(source, harness->device.arch, &cubin);
-    if (status == BSM_OK) status = BSM_CU(ModuleLoadData, &harness->own_modules[module], cubin.image);
-    free(cubin.image);
+bsm_status bsm_compile_own_kernel(const char *name, const char *arch, bsm_cubin *cubin) {
+    char *all = NULL, *source = NULL;
+    BSM_TRY(bsm_emit_template("harness/kernel.cu", &all));
+    const bool is_written = asprintf(&source, "#define CHOSEN_KERNEL %s\n%s", name, all) >= 0;
+    free(all);
+    if (!is_written) return BSM_OUT_OF_MEMORY();
+    const bsm_status status = bsm_compile(source, arch, cubin);
     free(source);
     return status;
 }
 
-bsm_status bsm_harness_run(bsm_harness *harness, const char *name, int64_t blocks, int shared_bytes, void *args) {
-    return bsm_harness_run_from(harness, BSM_COMMON_KERNELS, name, blocks, shared_bytes, args);
+static bsm_status find_own_kernel(bsm_harness *harness, const char *name, CUfunction *function) {
+    bsm_own_kernel *own = harness->own_kernels;
+    while (own->name && strcmp(own->name, name) != 0) own++;
+    if (!own->name) {
+        bsm_cubin cubin;
+        BSM_TRY(bsm_compile_own_kernel(name, harness->device.arch, &cubin));
+        const bsm_status status = BSM_CU(ModuleLoadData, &own->module, cubin.image);
+        free(cubin.image);
+        BSM_TRY(status);
+        BSM_TRY(BSM_CU(ModuleGetFunction, &own->function, own->module, "harness"));
+        own->name = name;
+    }
+    *function = own->function;
+    return BSM_OK;
 }
 
-bsm_status bsm_harness_run_from(bsm_harness *harness, bsm_own_module module, const char *name, int64_t blocks,
-                                int shared_bytes, void *args) {
-    if (!harness->own_modules[module]) BSM_TRY(load_own_module(harness, module));
+bsm_status bsm_harness_run(bsm_harness *harness, const char *name, int64_t blocks, int shared_bytes, void *args) {
     CUfunction function = NULL;
-    BSM_TRY(BSM_CU(ModuleGetFunction, &function, harness->own_modules[module], name));
+    BSM_TRY(find_own_kernel(harness, name, &function));
     const CUlaunchConfig config = {.gridDimX = (unsigned)blocks,
                                    .gridDimY = 1,
                                    .gridDimZ = 1,

@@ -8,6 +8,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { VERDICT_BYTES = 256 };
@@ -32,13 +33,47 @@ static void allow_for_accumulation(const bsm_workload *w, bsm_reference_args *ar
     }
 }
 
-static bsm_status compute_box(const bsm_workload *w, bsm_reference_args *args, const bsm_box *box) {
-    memcpy(args->first, box->first, sizeof args->first);
-    memcpy(args->end, box->end, sizeof args->end);
-    args->first[0] = BSM_MIN(BSM_MAX(args->first[0], args->first_row), args->end[0]);
-    const int64_t blocks = args->groups * bsm_ceil_div(args->end[0] - args->first[0], BSM_REFERENCE_TILE) *
-                           bsm_ceil_div(args->end[1] - args->first[1], BSM_REFERENCE_TILE);
-    return blocks ? bsm_harness_run(w->harness, "reference", blocks, BSM_REFERENCE_SHARED_BYTES, args) : BSM_OK;
+// A group's box, a batch's member, or for a GEMM that reads ids one choice's row. It is empty if there is none.
+static bsm_reference_box box_of(const bsm_workload *w, int64_t number) {
+    const bsm_problem *p = &w->problem;
+    const bsm_array *d = &w->parts[BSM_D].array;
+    const int64_t skipped = w->options.first_checked_row;
+    if (bsm_reads_ids(p)) { // the rows of expert_down lie behind the outputs, until they are added up
+        const bool is_down = p->op == BSM_OP_EXPERT_DOWN;
+        const int64_t row = is_down ? number : number / bsm_choices_per_token(p),
+                      group = bsm_group_of_choice(w, number);
+        return (bsm_reference_box){
+            group, {row}, {row + (group >= 0), p->n, p->k}, .expected_at = (is_down ? p->m : number - row) * p->n};
+    }
+    const bsm_box own = w->boxes ? w->boxes[number] : (bsm_box){.end = {p->m, p->n, p->k}};
+    return (bsm_reference_box){number,
+                               {BSM_MIN(BSM_MAX(own.first[0], skipped), own.end[0]), own.first[1], own.first[2]},
+                               {own.end[0], own.end[1], own.end[2]},
+                               .expected_at = ((d->groups > 1 ? number : 0) * (d->rows - skipped) - skipped) * p->n};
+}
+
+// One launch takes all the boxes, since a thin expert alone would leave most of the card idle.
+static bsm_status compute_boxes(const bsm_workload *w, bsm_reference_args args, int64_t count) {
+    bsm_reference_box *boxes = calloc((size_t)count + 1, sizeof *boxes);
+    if (!boxes) return BSM_OUT_OF_MEMORY();
+    int64_t blocks = 0;
+    for (bsm_reference_box *box = boxes; box < boxes + count; box++) {
+        *box = box_of(w, box - boxes);
+        box->first_block = blocks;
+        blocks += bsm_ceil_div(box->end[0] - box->first[0], BSM_REFERENCE_TILE) *
+                  bsm_ceil_div(box->end[1] - box->first[1], BSM_REFERENCE_TILE);
+    }
+    const size_t bytes = ((size_t)count + 1) * sizeof *boxes;
+    CUdeviceptr on_device = 0;
+    bsm_status status = BSM_CU(MemAlloc, &on_device, bytes);
+    args.boxes = bsm_pointer_to(on_device), args.box_count = count;
+    if (status == BSM_OK) status = BSM_CU(MemcpyHtoDAsync, on_device, boxes, bytes, w->harness->stream);
+    if (status == BSM_OK && blocks > 0)
+        status = bsm_harness_run(w->harness, "reference", blocks, BSM_REFERENCE_SHARED_BYTES, &args);
+    if (status == BSM_OK) status = BSM_CU(StreamSynchronize, w->harness->stream);
+    if (on_device) bsm_cu.MemFree(on_device);
+    free(boxes);
+    return status;
 }
 
 static void refer_to_unpacked(const bsm_workload *w, bsm_reference_operand *b) {
@@ -78,15 +113,10 @@ static bsm_status take_later_steps(const bsm_workload *w) {
 
 static bsm_reference_args reference_args_of(const bsm_workload *w) {
     const bsm_problem *p = &w->problem;
-    const bsm_array *d = &w->parts[BSM_D].array;
     const bsm_operands operands = bsm_workload_operands(w, 0);
     bsm_reference_args args = {.global_scale = w->parts[BSM_GLOBAL_SCALE].array,
                                .bias = p->bias == BSM_BIAS_VECTOR ? w->parts[BSM_C].array : (bsm_array){0},
-                               .groups = w->boxes ? 1 : p->groups,
                                .expected = expected_outputs_of(w).sums,
-                               .expected_group_stride =
-                                   d->groups > 1 ? (d->rows - w->options.first_checked_row) * p->n : 0,
-                               .first_row = w->options.first_checked_row,
                                .alpha = operands.alpha,
                                .beta = operands.beta};
     for (bsm_side side = BSM_SIDE_A; side <= BSM_SIDE_B; side++) {
@@ -97,6 +127,7 @@ static bsm_reference_args reference_args_of(const bsm_workload *w) {
                                     .block_rows = x.block_rows == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_rows,
                                     .block_k = x.block_k == BSM_WHOLE ? BSM_DIMENSION_MAX : x.block_k};
     }
+    args.operands[BSM_SIDE_A].row_tokens = w->parts[BSM_ROW_TOKENS].array.data;
     if (bsm_is_packed(p)) refer_to_unpacked(w, &args.operands[BSM_SIDE_B]);
     allow_for_accumulation(w, &args);
     return args;
@@ -117,23 +148,13 @@ static bsm_status compute_for_experts(bsm_workload *w) {
     return bsm_harness_run(w->harness, "expect_combined", bsm_workload_blocks(w, d->rows), 0, &args);
 }
 
-// Each choice is a box of one row. Those of expert_down lie behind the outputs, until they are added up.
-static bsm_status compute_choices(const bsm_workload *w, bsm_reference_args *args) {
+static bsm_status add_up_choices(const bsm_workload *w) {
     const bsm_problem *p = &w->problem;
-    const int64_t per_token = bsm_choices_per_token(p);
-    const bool is_down = p->op == BSM_OP_EXPERT_DOWN;
     bsm_weighted_sum_args sum = {expected_outputs_of(w), expected_outputs_of(w), w->parts[BSM_EXPERT_WEIGHTS].array,
                                  (float)bsm_workload_operands(w, 0).routed_scale};
-    sum.rows.sums += is_down ? p->m * p->n : 0;
-    sum.rows.rows = p->m * per_token;
-    args->groups = 1;
-    for (int64_t choice = 0; choice < sum.rows.rows; choice++) {
-        const int64_t row = is_down ? choice : choice / per_token;
-        args->first_group = bsm_group_of_choice(w, choice);
-        args->expected = sum.rows.sums + (choice - row) * p->n;
-        if (args->first_group >= 0) BSM_TRY(compute_box(w, args, &(bsm_box){{row}, {row + 1, p->n, p->k}}));
-    }
-    return is_down ? bsm_harness_run(w->harness, "expect_weighted_sum", bsm_workload_blocks(w, p->m), 0, &sum) : BSM_OK;
+    sum.rows.sums += p->m * p->n;
+    sum.rows.rows = p->m * bsm_choices_per_token(p);
+    return bsm_harness_run(w->harness, "expect_weighted_sum", bsm_workload_blocks(w, p->m), 0, &sum);
 }
 
 bsm_status bsm_workload_compute_reference(bsm_workload *w) {
@@ -148,13 +169,8 @@ bsm_status bsm_workload_compute_reference(bsm_workload *w) {
     BSM_TRY(BSM_CU(MemAlloc, &w->check_memory, bytes));
     BSM_TRY(
         BSM_CU(MemsetD8Async, w->check_memory, p->alignment ? BSM_ANYTHING : BSM_POISON, bytes, w->harness->stream));
-    bsm_reference_args args = reference_args_of(w);
-    if (bsm_reads_ids(p))
-        BSM_TRY(compute_choices(w, &args));
-    else if (!w->boxes)
-        BSM_TRY(compute_box(w, &args, &(bsm_box){.end = {p->m, p->n, p->k}}));
-    for (; w->boxes && args.first_group < p->groups; args.first_group++)
-        BSM_TRY(compute_box(w, &args, &w->boxes[args.first_group]));
+    BSM_TRY(compute_boxes(w, reference_args_of(w), bsm_reads_ids(p) ? p->m * bsm_choices_per_token(p) : p->groups));
+    if (p->op == BSM_OP_EXPERT_DOWN) BSM_TRY(add_up_choices(w));
     BSM_TRY(take_later_steps(w));
     return BSM_CU(StreamSynchronize, w->harness->stream);
 }

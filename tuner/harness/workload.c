@@ -191,7 +191,8 @@ bsm_status bsm_workload_fill_weights(const bsm_workload *w, const bsm_weights *w
 static bsm_status spoil_idle_rows(const bsm_workload *w) {
     const bsm_problem *p = &w->problem;
     const bsm_array *a = &w->parts[BSM_A].array;
-    if (!a->data || p->cut != BSM_CUT_M || p->a_layout != BSM_ROW_MAJOR || w->options.sets > 1) return BSM_OK;
+    if (!a->data || p->gather || p->cut != BSM_CUT_M || p->a_layout != BSM_ROW_MAJOR || w->options.sets > 1)
+        return BSM_OK;
     BSM_TRY(fill_part(w, BSM_A));
     for (int64_t group = 0; group < p->groups; group++) {
         const int64_t first = w->boxes[group].end[0];

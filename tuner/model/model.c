@@ -147,7 +147,12 @@ bool bsm_have_one_key(const bsm_problem *one, const bsm_problem *other) {
 bsm_line bsm_kernel_name(const bsm_layer *layer, const bsm_layer_part *part) {
     bsm_line name = {0};
     bsm_line_add(&name, "%s", layer->name);
-    if (part->name) bsm_line_add(&name, ".%s%s", bsm_reads_ids(&part->problem) ? "unsorted_" : "", part->name);
+    if (part->name)
+        bsm_line_add(&name, ".%s%s",
+                     bsm_reads_ids(&part->problem) ? "unsorted_"
+                     : part->problem.gather        ? "gathered_"
+                                                   : "",
+                     part->name);
     return name;
 }
 
@@ -161,13 +166,23 @@ static bool find_part(const bsm_problem *whole, const bsm_problem *problem, bsm_
     return false;
 }
 
-const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem, int64_t tokens,
+static bool find_part_at(const bsm_layer *layer, int64_t tokens, const bsm_problem *problem, bsm_layer_part *part) {
+    bsm_problem whole, rival;
+    if (bsm_layer_problem(layer, tokens, &whole) != BSM_OK) return false;
+    return find_part(&whole, problem, part) ||
+           (bsm_unsorted_rival_of(&whole, &rival) && find_part(&rival, problem, part));
+}
+
+const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem, int64_t *tokens,
                                 bsm_layer_part *part) {
     for (const bsm_layer *layer = model->layers; layer < model->layers + model->count; layer++) {
-        bsm_problem whole, rival;
-        if (bsm_layer_problem(layer, tokens, &whole) != BSM_OK) continue;
-        if (find_part(&whole, problem, part)) return layer;
-        if (bsm_unsorted_rival_of(&whole, &rival) && find_part(&rival, problem, part)) return layer;
+        bsm_problem whole;
+        if (find_part_at(layer, *tokens, problem, part)) return layer;
+        if (bsm_layer_problem(layer, *tokens, &whole) != BSM_OK) continue;
+        const int64_t copied = bsm_most_tokens_to_copy(&whole), across = *tokens > copied ? copied : copied + 1;
+        if (copied == BSM_DIMENSION_MAX || !find_part_at(layer, across, problem, part)) continue;
+        *tokens = across;
+        return layer;
     }
     return NULL;
 }

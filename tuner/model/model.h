@@ -54,7 +54,8 @@ bool bsm_have_one_key(const bsm_problem *one, const bsm_problem *other);
 bsm_line bsm_kernel_name(const bsm_layer *layer, const bsm_layer_part *part);
 
 // The first layer that has the problem at some M, or NULL. It also gives that kernel for so many tokens.
-const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem, int64_t tokens,
+// If the layer has that part only for fewer tokens or for more, `tokens` becomes the nearest such number.
+const bsm_layer *bsm_find_layer(const bsm_model *model, const bsm_problem *problem, int64_t *tokens,
                                 bsm_layer_part *part);
 
 #endif

@@ -47,7 +47,9 @@ static int registers(const bsm_kernel *kernel, int mma_n) {
               decoder = 6 + 3 * (int)p->zero_points;
     const int batch_k = promotes(kernel) ? bsm_promotion_interval(p) * l->chain : l->step_k;
     const int fragments = (int)bsm_bytes_of(l->type[BSM_SIDE_B], batch_k) / 8;
-    return codes + decoder + fragments + (promotes(kernel) ? mma_n / 2 + bsm_sm90_block_scale_registers(kernel) : 0);
+    const int margin = l->batch_rows && l->chain > 1 ? 16 : 0; // what ptxas hoists out of an epilogue by rows
+    return codes + decoder + fragments + margin +
+           (promotes(kernel) ? mma_n / 2 + bsm_sm90_block_scale_registers(kernel) : 0);
 }
 
 static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {

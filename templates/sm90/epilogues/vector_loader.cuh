@@ -10,15 +10,14 @@ template <class X> DEVICE void copy_scales(const Args &args, const Tile &tile, V
     constexpr Scaling SCALING = EPILOGUE_SCALING[X::SIDE];
     constexpr int COUNT = SCALING == PER_ROW ? X::EXTENT : SCALING == PER_TENSOR ? 1 : 0;
     const bsm_view &view = args.epilogue_scales[X::SIDE];
+    const float *scales = static_cast<const float *>(view.data) + tile.group * view.group_stride;
 #pragma unroll 1
     for (int place = lane(); place < COUNT; place += 32) {
         const int row = row_at<X::SIDE>(args, tile, place);
-        const float *from =
-            static_cast<const float *>(view.data) + tile.group * view.group_stride + row * view.row_stride;
         if (SCALES_ARE_OPTIONAL && !view.data)
             store_shared(vectors.scale_at<X::SIDE>(place), 1);
         else if (row < args.sides[X::SIDE])
-            copy_async(vectors.scale_at<X::SIDE>(place), from);
+            copy_async(vectors.scale_at<X::SIDE>(place), scales + source_row<X::SIDE>(args, row) * view.row_stride);
     }
 }
 

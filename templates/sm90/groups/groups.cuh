@@ -61,6 +61,7 @@ struct GroupsDefaults {
                 pipeline.wait_until_full();
                 pipeline.release();
             }
+            all_issued();
         } else {
             Mainloop::consume(args, tile, sum, pipeline, warp, all_issued);
         }

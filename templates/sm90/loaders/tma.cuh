@@ -141,7 +141,7 @@ template <class Scheduler> DEVICE void load_operands(const Args &args, Scheduler
         for (u32 i = 0; i < args.stages; i++, pipeline.advance()) pipeline.last_part().wait_until_empty();
 }
 
-struct Loader {
+struct TmaLoader {
     static constexpr u32 ARRIVALS = 1;
 
     static DEVICE void prefetch_maps(const Args &args) {

@@ -35,10 +35,11 @@ class StripLoader {
         const u8 *in_first = first + i64(half / 2) * packed::STEP_BYTES;
 #pragma unroll
         for (int strip = 0; strip < STRIPS; strip++) {
-            const int after = GATE == HALVES && 2 * strip >= STRIPS ? ups_after + strip - STRIPS / 2 : strip;
+            const bool is_up = GATE == HALVES && 2 * strip >= STRIPS;
+            const int number = strip - is_up * STRIPS / 2, after = number + is_up * ups_after;
             const u8 *from = in_first + after * args.operands[1].row_stride;
             const u32 to = B::AT + strip * STRIP_PITCH;
-            if (strip >= strips) break;
+            if (number * (GATE == HALVES ? 2 : 1) >= strips) continue;
             if (STAGE_HALVES == 1) { // a second half lands as it lies, less the first one's codes
                 const u32 skipped = half % 2 * (STEP_BYTES - HALF_RUN);
                 copy(to + skipped - half % 2 * HALF_BYTES, from + skipped, HALF_RUN);

@@ -146,7 +146,7 @@ inline void prefetch_into_l2(const void *) {}
 inline void tensor_fence_before_sync() {}
 inline void tensor_fence_after_sync() {}
 inline void barrier_wait_cluster(u32 barrier, u32 parity) { barrier_wait(barrier, parity); }
-inline void keep_in_register(u32 &) {}
+template <class T> void keep_in_register(T &) {}
 template <class T, int COUNT> void pin_registers(T (&)[COUNT]) {}
 
 #endif

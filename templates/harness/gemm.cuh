@@ -1,4 +1,7 @@
 // Test data, a float64 reference and the comparison. It shares no code with the kernels that it checks.
+#ifndef BSM_HARNESS_GEMM_CUH
+#define BSM_HARNESS_GEMM_CUH
+
 #include "harness/activations.cuh"
 #include "harness/arrays.cuh"
 
@@ -27,7 +30,7 @@ DEVICE u32 make_up(const bsm_fill_args &args, i64 group, i64 row, i64 column) {
     return encode(args.mean * exp2f(2 * v - 1) * power_of_two(args.tilt * int(column * 5 % 9 - 4) / 4), e);
 }
 
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void fill(const __grid_constant__ bsm_fill_args args) {
+KERNEL fill(const bsm_fill_args &args) {
     const bsm_array &array = args.array;
     const int bits = encoding_of(array.type).bits, together = bits == 4 ? 2 : 1;
     for_each_element(array.groups, array.rows, array.columns / together, [&](i64 group, i64 row, i64 number) {
@@ -38,6 +41,10 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void fill(const __g
 }
 
 DEVICE double dequantize(const bsm_reference_operand &operand, i64 group, i64 row, i64 k) {
+    if (operand.row_tokens) {
+        const i64 token = operand.row_tokens[row];
+        row = token >= 0 && token < operand.values.rows ? token : operand.values.rows - 1;
+    }
     if (operand.values.layout == SHUFFLED) row = shuffled_row(row);
     double value = read(operand.values, group, row, k);
     if (!operand.scales.data) return value;
@@ -58,29 +65,29 @@ struct ReferenceTiles {
 static_assert(sizeof(ReferenceTiles) == BSM_REFERENCE_SHARED_BYTES && SPREAD * SPREAD == BSM_HARNESS_THREADS);
 
 // One block for each 64x64 outputs.
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
-                                        2) void reference(const __grid_constant__ bsm_reference_args args) {
+KERNEL reference(const bsm_reference_args &args) {
     ReferenceTiles &tiles = *reinterpret_cast<ReferenceTiles *>(shared_memory());
-    const i64 down = (args.end[0] - args.first[0] + TILE - 1) / TILE;
-    const i64 across = (args.end[1] - args.first[1] + TILE - 1) / TILE;
-    const i64 group = args.first_group + blockIdx.x / (down * across);
-    const i64 first[2] = {args.first[0] + blockIdx.x / across % down * TILE,
-                          args.first[1] + blockIdx.x % across * TILE};
+    const bsm_reference_box *found = args.boxes;
+    for (i64 left = args.box_count; left > 1; left -= left / 2)
+        if (found[left / 2].first_block <= blockIdx.x) found += left / 2;
+    const bsm_reference_box &box = *found;
+    const u32 block = blockIdx.x - box.first_block, across = (box.end[1] - box.first[1] + TILE - 1) / TILE;
+    const i64 group = box.group,
+              first[2] = {box.first[0] + block / across * TILE, box.first[1] + block % across * TILE};
     const int y = threadIdx.x / SPREAD, x = threadIdx.x % SPREAD;
 
     double sums[EACH][EACH] = {};
     float squares[EACH][EACH] = {};
-    for (i64 k = args.first[2]; k < args.end[2]; k += DEPTH) {
+    for (i64 k = box.first[2]; k < box.end[2]; k += DEPTH) {
         __syncthreads();
-#pragma unroll
-        for (int side = 0; side < 2; side++) {
 #pragma unroll 1
-            for (int row = y; row < TILE; row += SPREAD) {
-                const bool inside = first[side] + row < args.end[side] && k + x < args.end[2];
-                const double value = inside ? dequantize(args.operands[side], group, first[side] + row, k + x) : 0;
-                tiles.values[side][x][row] = value;
-                tiles.squares[side][x][row] = float(value * value);
-            }
+        for (int line = y; line < 2 * TILE; line += SPREAD) {
+            const int side = line / TILE, row = line % TILE;
+            const i64 at = (side ? first[1] : first[0]) + row;
+            const bool inside = at < box.end[side] && k + x < box.end[2];
+            const double value = inside ? dequantize(args.operands[side], group, at, k + x) : 0;
+            tiles.values[side][x][row] = value;
+            tiles.squares[side][x][row] = float(value * value);
         }
         __syncthreads();
 #pragma unroll 2
@@ -94,22 +101,27 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
         }
     }
 
+    struct {
+        double sum;
+        float square;
+    } results[EACH * EACH]; // in local memory, so that the last loop is compiled once
 #pragma unroll
+    for (int e = 0; e < EACH * EACH; e++) results[e] = {sums[e / EACH][e % EACH], squares[e / EACH][e % EACH]};
+#pragma unroll 1
     for (int e = 0; e < EACH * EACH; e++) {
         const int i = e / EACH, j = e % EACH;
         const i64 m = first[0] + y + i * SPREAD, n = first[1] + x + j * SPREAD;
-        if (m >= args.end[0] || n >= args.end[1]) continue;
+        if (m >= box.end[0] || n >= box.end[1]) continue;
         const float alpha = args.global_scale.data ? read(args.global_scale, group, n, 0) : args.alpha;
         const float bias = args.bias.data ? args.beta * read(args.bias, group, 0, n) : 0;
         const float slack =
-            args.slack_per_norm * sqrtf(squares[i][j]) + args.slack_per_value * fabsf(float(sums[i][j]));
-        args.expected[group * args.expected_group_stride + (m - args.first_row) * args.operands[1].values.rows + n] = {
-            float(alpha * sums[i][j] + bias), fabsf(alpha) * slack + 0x1p-22f * fabsf(bias)};
+            args.slack_per_norm * sqrtf(results[e].square) + args.slack_per_value * fabsf(float(results[e].sum));
+        args.expected[box.expected_at + m * args.operands[1].values.rows + n] = {
+            float(alpha * results[e].sum + bias), fabsf(alpha) * slack + 0x1p-22f * fabsf(bias)};
     }
 }
 
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
-                                        1) void take_later_steps(const __grid_constant__ bsm_later_steps_args args) {
+KERNEL take_later_steps(const bsm_later_steps_args &args) {
     const bsm_expected_outputs &d = args.outputs;
     for_each_element(d.groups, d.rows - d.first_row, d.columns, [&](i64 group, i64 row, i64 column) {
         bsm_expected *sum = &expected_at(d, group, row, column), x = *sum;
@@ -124,9 +136,7 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
     });
 }
 
-extern "C" __global__
-__launch_bounds__(BSM_HARNESS_THREADS,
-                  1) void expect_combined(const __grid_constant__ bsm_combine_reference_args args) {
+KERNEL expect_combined(const bsm_combine_reference_args &args) {
     const i64 choices = args.positions.columns, terms = args.outputs.rows == args.rows.rows ? 1 : choices;
     for_each_element(1, args.outputs.rows, args.outputs.columns, [&](i64, i64 row, i64 column) {
         double sum = 0, size = 0;
@@ -142,8 +152,7 @@ __launch_bounds__(BSM_HARNESS_THREADS,
     });
 }
 
-extern "C" __global__
-__launch_bounds__(BSM_HARNESS_THREADS, 1) void expect_weighted_sum(const __grid_constant__ bsm_weighted_sum_args args) {
+KERNEL expect_weighted_sum(const bsm_weighted_sum_args &args) {
     const i64 choices = args.rows.rows / args.outputs.rows;
     for_each_element(1, args.outputs.rows, args.outputs.columns, [&](i64, i64 token, i64 column) {
         double sum = 0, slack = 0;
@@ -174,8 +183,7 @@ DEVICE float error_of(u32 output, int type, float expected) {
 }
 
 // Checks every output, and every byte of the guards and the padding round them.
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
-                                        1) void compare(const __grid_constant__ bsm_compare_args args) {
+KERNEL compare(const bsm_compare_args &args) {
     const bsm_array &d = args.d;
     const i64 rows = d.rows - args.expected.first_row, bytes = encoding_of(d.type).bits / 8;
     u64 wrong = 0, first_wrong = ~0ull;
@@ -211,7 +219,7 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS,
 }
 
 // The plain kernel of the serving method. It negates bf16 values and, like attention, lets no kernel start early.
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void negate(const __grid_constant__ bsm_negate_args args) {
+KERNEL negate(const bsm_negate_args &args) {
     constexpr u32 SIGNS = 0x80008000;
     uint4 *vectors = static_cast<uint4 *>(args.values);
     for (i64 at = i64(blockIdx.x) * blockDim.x + threadIdx.x; at < args.bytes / 16; at += i64(gridDim.x) * blockDim.x) {
@@ -219,3 +227,5 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void negate(const _
         vectors[at] = {vector.x ^ SIGNS, vector.y ^ SIGNS, vector.z ^ SIGNS, vector.w ^ SIGNS};
     }
 }
+
+#endif

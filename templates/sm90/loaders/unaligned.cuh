@@ -1,11 +1,11 @@
 // The producer warps for operands that TMA cannot address, because their rows are unaligned.
-#ifndef BSM_SM90_LOADERS_GATHER_CUH
-#define BSM_SM90_LOADERS_GATHER_CUH
+#ifndef BSM_SM90_LOADERS_UNALIGNED_CUH
+#define BSM_SM90_LOADERS_UNALIGNED_CUH
 
 #include "sm90/pipeline.cuh"
 
 // Builds the tile that TMA would have, 16 bytes at a time, out of single elements.
-template <class X> DEVICE void gather(const Args &args, const Tile &tile, int step, u32 stage, int thread) {
+template <class X> DEVICE void copy_elements(const Args &args, const Tile &tile, int step, u32 stage, int thread) {
     constexpr int UNITS = LINE_BYTES / 16, ELEMENTS = 16 / X::ELEMENT_BYTES;
     const bsm_view &from = args.operands[X::SIDE];
 #pragma unroll 2
@@ -29,7 +29,7 @@ template <class X> DEVICE void gather(const Args &args, const Tile &tile, int st
     }
 }
 
-struct Loader {
+struct UnalignedLoader {
     static_assert(MULTICAST_BLOCKS == 1 && STAGE_PARTS == 1);
     static constexpr u32 ARRIVALS = 32 * LOADER_WARPS;
 
@@ -44,8 +44,8 @@ struct Loader {
         for (; scheduler.has_tile; scheduler.advance()) {
             for (int step = 0; step < tile.steps; step++, pipeline.advance()) {
                 pipeline.wait_until_empty();
-                gather<A>(args, tile, step, pipeline.tiles(), thread);
-                gather<B>(args, tile, step, pipeline.tiles(), thread);
+                copy_elements<A>(args, tile, step, pipeline.tiles(), thread);
+                copy_elements<B>(args, tile, step, pipeline.tiles(), thread);
                 publish_to_async_proxy();
                 barrier_arrive(pipeline.full());
             }

@@ -1,5 +1,8 @@
 // The bytes that a conversion must write, from the formulas as the docs give them, and their comparison. It shares
 // no arithmetic with the kernels that it checks, but for the rough reciprocal that one upstream uses.
+#ifndef BSM_HARNESS_CONVERSIONS_CUH
+#define BSM_HARNESS_CONVERSIONS_CUH
+
 #include "arch/streaming.cuh"
 #include "harness/activations.cuh"
 #include "harness/arrays.cuh"
@@ -118,7 +121,7 @@ DEVICE u32 &peak_for(const Args &args, i64 row, i64 column) {
 }
 
 // Only a microscale takes notice of a NaN.
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void find_peaks(const __grid_constant__ Args args) {
+KERNEL find_peaks(const Args &args) {
     u32 own = 0, *latest = nullptr, latest_peak = 0;
     for_each_element(1, args.a.rows, args.a.columns, [&](i64, i64 row, i64 column) {
         const float x = value_at(args.a, row, column);
@@ -130,7 +133,7 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void find_peaks(con
     atomicMax(args.tensor_peak, own);
 }
 
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void expect_quantized(const __grid_constant__ Args args) {
+KERNEL expect_quantized(const Args &args) {
     const int type = args.d.type, scale_type = args.d_scales.type, together = type == E2M1 ? 2 : 1;
     if (args.global_scale && blockIdx.x + threadIdx.x == 0) *args.global_scale = global_scale_of(args);
     for_each_element(1, args.a.rows, args.a.columns / together, [&](i64, i64 row, i64 number) {
@@ -151,7 +154,7 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void expect_quantiz
 }
 
 // A thread takes a group.
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void expect_int4(const __grid_constant__ Args args) {
+KERNEL expect_int4(const Args &args) {
     const i64 length = args.a.columns / args.d_scales.columns;
     for_each_element(1, args.a.rows, args.d_scales.columns, [&](i64, i64 row, i64 group) {
         float low = 0, high = 0;
@@ -177,8 +180,7 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void expect_int4(co
 #include "harness/prologue.cuh"
 #include "harness/quantized_product.cuh"
 
-extern "C" __global__
-__launch_bounds__(BSM_HARNESS_THREADS) void expect_dequantized(const __grid_constant__ Args args) {
+KERNEL expect_dequantized(const Args &args) {
     const float global = !args.given_scale ? 1 : args.inverse_global ? 1 / *args.given_scale : *args.given_scale;
     for_each_element(1, args.d.rows, args.d.columns, [&](i64, i64 row, i64 column) {
         const i64 from = stored_row(args.a.layout, row);
@@ -189,8 +191,7 @@ __launch_bounds__(BSM_HARNESS_THREADS) void expect_dequantized(const __grid_cons
     });
 }
 
-extern "C" __global__
-__launch_bounds__(BSM_HARNESS_THREADS) void expect_moved_scales(const __grid_constant__ Args args) {
+KERNEL expect_moved_scales(const Args &args) {
     for_each_element(1, args.a_scales.rows, args.a_scales.columns, [&](i64, i64 row, i64 column) {
         const u32 scale = read_bits(args.a_scales, 0, stored_row(args.a.layout, row), column);
         write_bits(args.d_scales, 0, stored_row(args.d.layout, row), column, scale);
@@ -198,8 +199,7 @@ __launch_bounds__(BSM_HARNESS_THREADS) void expect_moved_scales(const __grid_con
 }
 
 // Any NaN may stand for any other, except for the poison.
-extern "C" __global__
-__launch_bounds__(BSM_HARNESS_THREADS) void compare_images(const __grid_constant__ bsm_compare_images_args args) {
+KERNEL compare_images(const bsm_compare_images_args &args) {
     const int type = args.type, bits = max(encoding_of(type).bits, 8);
     const u32 poison = ~0u >> (32 - bits);
     const i64 threads = i64(gridDim.x) * blockDim.x;
@@ -219,7 +219,7 @@ __launch_bounds__(BSM_HARNESS_THREADS) void compare_images(const __grid_constant
 }
 
 // What a conversion's bandwidth is measured against. `bytes` is a multiple of 16.
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void copy(const __grid_constant__ bsm_copy_args args) {
+KERNEL copy(const bsm_copy_args &args) {
     constexpr int EACH = BSM_COPY_BLOCK_BYTES / 16 / BSM_HARNESS_THREADS;
     const i64 first = i64(blockIdx.x) * EACH * BSM_HARNESS_THREADS + threadIdx.x;
     uint4 held[EACH];
@@ -230,3 +230,5 @@ extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS) void copy(const __g
         if (at < args.bytes / 16 && i >= EACH) static_cast<uint4 *>(args.to)[at] = held[i - EACH];
     }
 }
+
+#endif

@@ -1,15 +1,16 @@
 // Packed weights, as docs/packing.md defines them. It shares no code with the kernels that write or read them.
+#ifndef BSM_HARNESS_PACKING_CUH
+#define BSM_HARNESS_PACKING_CUH
+
 #include "harness/arrays.cuh"
 
-using Args = bsm_packing_args;
-
 // Past the edge, everything is zero.
-DEVICE u32 bits_at(const Args &args, const bsm_array &array, i64 group, i64 row, i64 column) {
+DEVICE u32 bits_at(const bsm_packing_args &args, const bsm_array &array, i64 group, i64 row, i64 column) {
     if (row >= array.rows || column >= array.columns) return 0;
     return read_bits(array, group, args.from.codes.layout == SHUFFLED ? shuffled_row(row) : row, column);
 }
 
-DEVICE u32 scatter_nibble(const Args &args, u32 code, int reg, int place) {
+DEVICE u32 scatter_nibble(const bsm_packing_args &args, u32 code, int reg, int place) {
     const bool is_int4 = args.from.codes.type == INT4;
     if (args.beside_fp8 && is_int4) return code << (8 * place + 4 * (reg / 2));
     if (args.beside_fp8)
@@ -24,7 +25,7 @@ DEVICE u32 scatter_nibble(const Args &args, u32 code, int reg, int place) {
 }
 
 // `at` counts words from the start of a half.
-DEVICE u32 word_of_codes(const Args &args, i64 group, i64 first_row, i64 first_k, int at) {
+DEVICE u32 word_of_codes(const bsm_packing_args &args, i64 group, i64 first_row, i64 first_k, int at) {
     const int bits = encoding_of(args.from.codes.type).bits, run = args.beside_fp8 ? 4 : 2;
     const int lane = at / 4 % 32, slab = at / (32 * bits), word = at % (32 * bits) / 128 * 4 + at % 4;
     u32 result = 0;
@@ -40,7 +41,7 @@ DEVICE u32 word_of_codes(const Args &args, i64 group, i64 first_row, i64 first_k
 }
 
 // `at` counts bytes from the start of the scales of `count` groups.
-DEVICE u32 byte_of_scales(const Args &args, i64 group, i64 first_row, i64 first_column, int count, int at) {
+DEVICE u32 byte_of_scales(const bsm_packing_args &args, i64 group, i64 first_row, i64 first_column, int count, int at) {
     const int bytes = encoding_of(args.from.scales.type).bits / 8, zero_points_at = 64 * count * bytes;
     const int pair = at < zero_points_at ? at / bytes / 2 : at - zero_points_at;
     const i64 upper = first_row + pair / count / 8 * 16 + pair / count % 8, column = first_column + pair % count;
@@ -50,7 +51,7 @@ DEVICE u32 byte_of_scales(const Args &args, i64 group, i64 first_row, i64 first_
            (bits_at(args, args.from.zero_points, group, upper + 8, column) & 15) << 4;
 }
 
-DEVICE u32 packed_word(const Args &args, i64 group, i64 strip, i64 at) {
+DEVICE u32 packed_word(const bsm_packing_args &args, i64 group, i64 strip, i64 at) {
     const int count = args.block_k ? max(64 / args.block_k, 1) : 1,
               blocks = args.block_k ? 128 / args.block_k / count : 0;
     const int half_bytes = 512 * encoding_of(args.from.codes.type).bits;
@@ -74,10 +75,12 @@ DEVICE u32 packed_word(const Args &args, i64 group, i64 strip, i64 at) {
     return word_of_scales(step * blocks + (within - half_bytes) / block_bytes, (within - half_bytes) % block_bytes);
 }
 
-extern "C" __global__ __launch_bounds__(BSM_HARNESS_THREADS, 1) void expect_packed(const __grid_constant__ Args args) {
+KERNEL expect_packed(const bsm_packing_args &args) {
     const i64 across = args.to.columns / 4, threads = i64(gridDim.x) * blockDim.x;
     for (i64 i = i64(blockIdx.x) * blockDim.x + threadIdx.x; i < args.to.groups * args.to.rows * across; i += threads) {
         const i64 group = i / across / args.to.rows, strip = i / across % args.to.rows, at = i % across * 4;
         static_cast<u32 *>(args.to.data)[index_of(args.to, group, strip, at) / 4] = packed_word(args, group, strip, at);
     }
 }
+
+#endif
