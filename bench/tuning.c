@@ -17,7 +17,7 @@ typedef struct {
     bsm_store *store;
     bsm_tuner *tuner;
     bsm_progress progress;
-    const bsm_problem_list *list; // NULL if there is one problem
+    bsm_outlook outlook;
     int started;
     bsm_tuning_cost total;
 } session;
@@ -56,10 +56,10 @@ static bsm_status tune_problem(void *context, const bsm_problem *problem) {
     bsm_progress_task(&run->progress, run->started++, text.text);
 
     const double start = bsm_seconds();
-    const bsm_problem *next = run->list && run->started < run->list->count ? &run->list->problems[run->started] : NULL;
+    if (run->outlook.end && run->outlook.next <= problem) run->outlook.next = problem + 1;
     bsm_errand errand;
     bsm_outcome outcome = {0};
-    bsm_status status = bsm_errand_for(run->candidates, problem, next, bsm_tuner_device(run->tuner), &errand);
+    bsm_status status = bsm_errand_for(run->candidates, problem, &run->outlook, bsm_tuner_device(run->tuner), &errand);
     errand.assignment.method = run->method;
     if (status == BSM_OK) status = bsm_tuner_run(run->tuner, &errand.assignment, &outcome);
     const bsm_tuning_cost cost = {bsm_seconds() - start, outcome.passed + outcome.failed};
@@ -77,7 +77,7 @@ static bsm_status tune_problem(void *context, const bsm_problem *problem) {
 int bsm_tune_problems(const bsm_bench *bench, bsm_tuning_cost *cost) {
     const bsm_request *request = &bench->request;
     session run = {.candidates = &request->candidates,
-                   .list = &request->problems,
+                   .outlook = {request->problems.problems, request->problems.problems + request->problems.count},
                    .progress = bsm_progress_start(request->problems.count)};
     const bsm_status status = open_session(&run, request, request->cache);
     const int exit_status = status == BSM_OK ? bsm_for_each_problem(request, tune_problem, &run) : bsm_report(status);

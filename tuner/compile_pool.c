@@ -38,9 +38,9 @@ struct bsm_compile_pool {
     bool closing;
 };
 
-// Foreseen builds leave a quarter of the cores to the ordered ones and to the worker.
+// Foreseen builds leave an eighth of the cores to the ordered ones and to the worker.
 static bsm_build *next_build(const bsm_compile_pool *pool) {
-    const build_state lowest = pool->busy < pool->jobs * 3 / 4 ? FORESEEN : ORDERED;
+    const build_state lowest = pool->busy < pool->jobs * 7 / 8 ? FORESEEN : ORDERED;
     bsm_build *next = NULL;
     for (bsm_build *build = pool->newest; build; build = build->older) {
         if (build->state < lowest || build->state > ORDERED) continue;
@@ -156,7 +156,7 @@ bsm_status bsm_pool_foresee(bsm_compile_pool *pool, const bsm_kernel *kernel, bs
 void bsm_pool_cancel(bsm_compile_pool *pool) {
     pthread_mutex_lock(&pool->lock);
     for (bsm_build *build = pool->newest; build; build = build->older)
-        if (build->state < STARTED) build->state = DROPPED;
+        if (build->state == ORDERED) build->state = DROPPED;
     pthread_mutex_unlock(&pool->lock);
 }
 

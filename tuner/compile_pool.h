@@ -21,7 +21,7 @@ bsm_status bsm_pool_order(bsm_compile_pool *pool, const bsm_kernel *kernel, bsm_
 // ordered.
 bsm_status bsm_pool_foresee(bsm_compile_pool *pool, const bsm_kernel *kernel, bsm_cubin_key key);
 
-// Drops the builds that have not started. To be waited for, they must be ordered again.
+// Drops the ordered builds that have not started. To be waited for, they must be ordered again.
 void bsm_pool_cancel(bsm_compile_pool *pool);
 
 // Whether this kernel is in memory, or being compiled.

@@ -126,6 +126,15 @@ bsm_status bsm_entries_resume(bsm_entries *entries) {
     return visit(entries, BSM_MEASUREMENTS, entries->device->card, take_measurement);
 }
 
+bool bsm_entries_are_settled(const bsm_entries *entries) {
+    if (!entries->incumbent || entries->incumbent->state != BSM_PASSED) return false;
+    if (entries->incumbent_timing.method != entries->method) return false;
+    for (const bsm_entry *entry = entries->all; entry < entries->all + entries->count; entry++)
+        if (entry->state == BSM_PASSED && (!entry->recorded || entry->recorded > entries->incumbent_recorded))
+            return false;
+    return true;
+}
+
 // ---- Recording
 
 static bsm_status record(const bsm_entries *entries, bsm_result_table table, const bsm_entry *entry,

@@ -47,6 +47,9 @@ bsm_status bsm_entries_add_neighbours(bsm_entries *entries);
 // method or under this toolchain.
 bsm_status bsm_entries_resume(bsm_entries *entries);
 
+// True if the stored winner was chosen by this method, after every result here had come in.
+bool bsm_entries_are_settled(const bsm_entries *entries);
+
 // Stores the cubin too if the file lacks it, as after a prune or a replacement during the search.
 bsm_status bsm_record_winner(const bsm_entries *entries, const bsm_entry *entry, const bsm_cubin *cubin);
 

@@ -28,11 +28,11 @@ typedef struct {
     int graph_us; // 0 gives graphs the benchmarks' length
 } heat;
 
-enum { HEAT_COUNT = 2, TRIAL_GRAPH_US = 500, HEAT_GRAPH_US = 2000 };
+enum { HEAT_COUNT = 2, TRIAL_GRAPH_US = 200, HEAT_GRAPH_US = 500, FINAL_GRAPH_US = 2000, PROBLEMS_FORESEEN = 6 };
 
 static const heat HEATS[][HEAT_COUNT] = {
     [BSM_TIME_ALL] = {{24, 3, 1.15, 0}, {5, BSM_FULL_ROUNDS, 1.06, 0}},
-    [BSM_TIME_PROMISING] = {{8, 3, 1.08, HEAT_GRAPH_US}, {3, BSM_FULL_ROUNDS, 1.03, 0}},
+    [BSM_TIME_PROMISING] = {{6, 3, 1.05, HEAT_GRAPH_US}, {3, BSM_FULL_ROUNDS, 1.015, FINAL_GRAPH_US}},
 };
 static const heat HASTY_HEAT = {2, 3, 1.03, HEAT_GRAPH_US};
 
@@ -148,23 +148,42 @@ static bsm_status try_all(bsm_tuner *t, const bsm_entries *entries) {
     return BSM_OK;
 }
 
-// Keeps the cores busy while the GPU is: first with the likely members of the next wave, then with the next problem.
-static bsm_status compile_ahead(const bsm_tuner *t, const bsm_entries *entries) {
-    for (int i = 0; i < BSM_MIN(entries->listed, BSM_SEARCH_QUOTA); i++)
-        BSM_TRY(bsm_pool_foresee(t->pool, &entries->all[i].kernel, entries->all[i].key));
-    const bsm_space *ahead = t->assignment.ahead;
-    for (int i = 0; ahead && i < BSM_MIN(ahead->count, BSM_SEARCH_REACH); i++) {
+// A pruned search considers the best estimates, and goes on as far as the best of each main loop.
+static bsm_space within_reach(bsm_space space) {
+    while (space.count > BSM_SEARCH_REACH &&
+           !bsm_has_new_mainloop(&space.kernels[space.count - 1], space.kernels, space.count - 1))
+        space.count--;
+    return space;
+}
+
+static bsm_status foresee_scouts(const bsm_tuner *t, bsm_space space) {
+    int scouts[BSM_SCOUTS];
+    for (int i = 0, count = bsm_choose_scouts(&space, scouts); i < count; i++) {
         bsm_cubin_key key;
-        BSM_TRY(bsm_kernel_key(&ahead->kernels[i], &key));
-        BSM_TRY(bsm_pool_foresee(t->pool, &ahead->kernels[i], key));
+        BSM_TRY(bsm_kernel_key(&space.kernels[scouts[i]], &key));
+        BSM_TRY(bsm_pool_foresee(t->pool, &space.kernels[scouts[i]], key));
     }
     return BSM_OK;
+}
+
+// Looks further ahead with each problem, so that the cores still have work while the GPU is on the long ones. What is
+// wrong with a later problem is reported in its own turn.
+static bsm_status compile_ahead(const bsm_tuner *t) {
+    bsm_outlook *outlook = t->assignment.outlook;
+    bsm_status status = BSM_OK;
+    for (int i = 0; status == BSM_OK && outlook && outlook->next < outlook->end && i < PROBLEMS_FORESEEN; i++) {
+        bsm_space space = {0};
+        if (outlook->list_candidates(outlook->context, outlook->next++, &t->device, &space) == BSM_OK)
+            status = foresee_scouts(t, within_reach(space));
+        bsm_space_free(&space);
+    }
+    return status;
 }
 
 // A brief trial takes less time than a commit, so a wave's times are committed together.
 static bsm_status try_wave(bsm_tuner *t, const bsm_entries *entries, const bsm_wave *wave) {
     for (int i = 0; i < wave->count; i++) BSM_TRY(order(t, wave->members[i]));
-    if (t->tried == 0) BSM_TRY(compile_ahead(t, entries));
+    if (t->tried == 0) BSM_TRY(compile_ahead(t));
     for (int i = 0; i < wave->count && !must_stop(t, entries); i++) {
         BSM_TRY(try_one(t, entries, wave->members[i]));
         show_progress(t, t->tried, BSM_MIN(entries->count, BSM_SEARCH_QUOTA));
@@ -173,9 +192,10 @@ static bsm_status try_wave(bsm_tuner *t, const bsm_entries *entries, const bsm_w
 }
 
 static bsm_status try_the_promising(bsm_tuner *t, const bsm_entries *entries) {
+    const bsm_space space = within_reach(*t->assignment.space);
     for (;;) {
         for (int i = 0; i < entries->count; i++) entries->all[i].is_built = bsm_pool_has(t->pool, entries->all[i].key);
-        const bsm_wave wave = bsm_next_wave(entries);
+        const bsm_wave wave = bsm_next_wave(entries, &space);
         if (wave.count == 0 || must_stop(t, entries)) return BSM_OK;
         BSM_TRY(try_wave(t, entries, &wave));
     }
@@ -262,16 +282,6 @@ static bsm_status run_finals(bsm_tuner *t, const bsm_entries *entries, bsm_entry
     return status;
 }
 
-// True if the stored winner was chosen by this method, after every result here had come in.
-static bool is_settled(const bsm_entries *entries) {
-    if (!entries->incumbent || entries->incumbent->state != BSM_PASSED) return false;
-    if (entries->incumbent_timing.method != entries->method) return false;
-    for (const bsm_entry *entry = entries->all; entry < entries->all + entries->count; entry++)
-        if (entry->state == BSM_PASSED && (!entry->recorded || entry->recorded > entries->incumbent_recorded))
-            return false;
-    return true;
-}
-
 // A pruned search may have tried nothing but an unproven family, and found it wrong throughout.
 static bsm_status fall_back(bsm_tuner *t, const bsm_entries *entries) {
     bsm_entry *proven = NULL;
@@ -296,7 +306,7 @@ static bsm_status find_measured_winner(bsm_tuner *t, bsm_entries *entries, bsm_e
         BSM_TRY(try_one(t, entries, incumbent));
         BSM_TRY(bsm_record_measurements(entries, &incumbent, 1));
     }
-    if (!incumbent || !is_settled(entries)) return run_finals(t, entries, winner);
+    if (!incumbent || !bsm_entries_are_settled(entries)) return run_finals(t, entries, winner);
     *winner = incumbent;
     incumbent->timing = entries->incumbent_timing;
     return BSM_OK;
@@ -346,14 +356,6 @@ static bsm_status choose_winner(bsm_tuner *t, bsm_entries *entries, bsm_outcome 
     return bsm_record_winner(entries, winner, cubin);
 }
 
-// A pruned search considers the best estimates, and goes on as far as the best of each main loop.
-static int reach_of_search(const bsm_space *space) {
-    int reach = space->count;
-    while (reach > BSM_SEARCH_REACH && !bsm_has_new_mainloop(&space->kernels[reach - 1], space->kernels, reach - 1))
-        reach--;
-    return reach;
-}
-
 bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm_outcome *outcome) {
     const bool tuning = assignment->effort != BSM_CHECK_ALL;
     const int compiled_before = bsm_pool_compiled(tuner->pool);
@@ -367,8 +369,8 @@ bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm
     bsm_worker_set_problem(&tuner->worker, problem, tuning, method);
 
     *outcome = (bsm_outcome){0};
-    bsm_space space = *assignment->space;
-    if (assignment->effort == BSM_TIME_PROMISING) space.count = reach_of_search(&space);
+    const bsm_space space =
+        assignment->effort == BSM_TIME_PROMISING ? within_reach(*assignment->space) : *assignment->space;
     bsm_entries entries;
     bsm_status status = bsm_entries_create(tuning ? tuner->options.store : NULL, &tuner->device, &space, &entries);
     entries.method = method;

@@ -48,12 +48,20 @@ typedef enum {
     BSM_CHECK_ALL,
 } bsm_effort;
 
+// The problems that come later, for which idle cores compile. The tuner advances `next` past those that it has seen.
+typedef struct {
+    const bsm_problem *next, *end;
+    bsm_status (*list_candidates)(const void *context, const bsm_problem *problem, const bsm_device *device,
+                                  bsm_space *space);
+    const void *context;
+} bsm_outlook;
+
 typedef struct {
     const bsm_space *space; // ranked, and not empty
     bsm_effort effort;
-    bsm_method method;      // of timing a short problem
-    double seconds;         // 0 is no limit. One candidate is timed whatever the limit.
-    const bsm_space *ahead; // NULL, or a space that comes later, which idle cores may start to compile
+    bsm_method method;    // of timing a short problem
+    double seconds;       // 0 is no limit. One candidate is timed whatever the limit.
+    bsm_outlook *outlook; // or NULL
 } bsm_assignment;
 
 // A tuning fails if no candidate passes.

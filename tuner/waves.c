@@ -5,8 +5,32 @@
 #include <math.h>
 #include <string.h>
 
-// A candidate that needs no compiling goes first, unless another promises this much more.
-static const double COMPILE_HANDICAP = 1.01;
+// A candidate gets a trial if its forecast is within the margin of the best time. Compiling one takes as long as
+// hundreds of trials, so one that is not built must promise a gain.
+static const double MARGIN = 1.05, COMPILE_HANDICAP = 1.06;
+
+// Every main loop gets a scout first. Then every kind gets one before any gets two.
+static int scouting_order(const bsm_space *space, const int *scouts, int count, int place) {
+    int alike = 0;
+    bool has_new_mainloop = true;
+    for (int i = 0; i < count; i++) {
+        if (scouts[i] == place) return BSM_SCOUTS;
+        alike += bsm_are_alike(&space->kernels[scouts[i]], &space->kernels[place]);
+        has_new_mainloop &= strcmp(space->kernels[scouts[i]].mainloop, space->kernels[place].mainloop) != 0;
+    }
+    return has_new_mainloop ? -1 : alike;
+}
+
+int bsm_choose_scouts(const bsm_space *space, int scouts[BSM_SCOUTS]) {
+    int count = 0;
+    for (; count < BSM_MIN(BSM_SCOUTS, space->count); count++) {
+        for (int place = 0, lowest = BSM_SCOUTS; place < space->count; place++) {
+            const int order = scouting_order(space, scouts, count, place);
+            if (order < lowest) lowest = order, scouts[count] = place;
+        }
+    }
+    return count;
+}
 
 static bool is_taken(const bsm_wave *wave, const bsm_entry *entry) {
     for (int i = 0; i < wave->count; i++)
@@ -14,21 +38,8 @@ static bool is_taken(const bsm_wave *wave, const bsm_entry *entry) {
     return entry->state != BSM_UNTRIED;
 }
 
-// Every main loop gets a scout first. Then every kind gets one before any gets two.
-static double scouting_order(const bsm_entries *entries, const bsm_wave *wave, const bsm_entry *entry) {
-    int alike = 0;
-    bool has_new_mainloop = true;
-    for (const bsm_entry *other = entries->all; other < entries->all + entries->count; other++) {
-        if (!is_taken(wave, other)) continue;
-        alike += bsm_are_alike(&other->kernel, &entry->kernel);
-        has_new_mainloop &= strcmp(other->kernel.mainloop, entry->kernel.mainloop) != 0;
-    }
-    return has_new_mainloop ? -1 : alike;
-}
-
 // The cost model errs alike for kernels of one kind. For a kind with no time, its mean error stands in.
-static double forecast(const bsm_entries *entries, const bsm_wave *wave, const bsm_entry *entry) {
-    (void)wave;
+static double forecast(const bsm_entries *entries, const bsm_entry *entry) {
     double kinds_error = INFINITY, log_sum = 0;
     int timed = 0;
     for (const bsm_entry *other = entries->all; other < entries->all + entries->count; other++) {
@@ -42,39 +53,40 @@ static double forecast(const bsm_entries *entries, const bsm_wave *wave, const b
     return entry->kernel.estimate_us * error * (entry->is_built ? 1 : COMPILE_HANDICAP);
 }
 
-typedef double scoring(const bsm_entries *entries, const bsm_wave *wave, const bsm_entry *entry);
-
-// The lowest score wins, and among equals the best estimate.
-static bsm_entry *best_by(scoring *score_of, const bsm_entries *entries, const bsm_wave *wave) {
+// NULL if no forecast is below the limit.
+static bsm_entry *most_promising(const bsm_entries *entries, const bsm_wave *wave, double limit_us) {
     bsm_entry *best = NULL;
-    double best_score = 0;
     for (bsm_entry *entry = entries->all; entry < entries->all + entries->listed; entry++) {
-        if (is_taken(wave, entry)) continue;
-        const double score = score_of(entries, wave, entry);
-        if (best && score >= best_score) continue;
-        best = entry;
-        best_score = score;
+        const double time_us = is_taken(wave, entry) ? INFINITY : forecast(entries, entry);
+        if (time_us < limit_us) best = entry, limit_us = time_us;
     }
     return best;
 }
 
-bsm_wave bsm_next_wave(const bsm_entries *entries) {
+static bsm_wave first_wave(const bsm_entries *entries, const bsm_space *space, bool is_settled) {
+    bsm_wave wave = {0};
+    int scouts[BSM_SCOUTS];
+    for (bsm_entry *entry = entries->all; entry < entries->all + entries->count; entry++)
+        if (entry->state == BSM_UNTRIED && (entry == entries->incumbent || (entry->is_neighbour && !is_settled)))
+            wave.members[wave.count++] = entry;
+    for (int i = 0, count = bsm_choose_scouts(space, scouts); i < count; i++)
+        if (!is_taken(&wave, &entries->all[scouts[i]])) wave.members[wave.count++] = &entries->all[scouts[i]];
+    return wave;
+}
+
+bsm_wave bsm_next_wave(const bsm_entries *entries, const bsm_space *space) {
+    const bool is_settled = bsm_entries_are_settled(entries);
+    bsm_wave wave = first_wave(entries, space, is_settled);
+    if (wave.count > 0 || is_settled) return wave;
+
     int tried = 0;
-    bool any_passed = false;
+    double best_us = INFINITY;
     for (int i = 0; i < entries->count; i++) {
         tried += i < entries->listed && entries->all[i].state != BSM_UNTRIED;
-        any_passed |= entries->all[i].state == BSM_PASSED;
+        if (entries->all[i].state == BSM_PASSED) best_us = fmin(best_us, entries->all[i].rank_us);
     }
-    const int quota = BSM_MIN(any_passed ? BSM_SEARCH_QUOTA : tried + BSM_SCOUTS, entries->listed);
-
-    bsm_wave wave = {0};
-    for (bsm_entry *entry = entries->all; entry < entries->all + entries->count; entry++)
-        if (entry->state == BSM_UNTRIED && (entry == entries->incumbent || (entry->is_neighbour && tried < quota)))
-            wave.members[wave.count++] = entry;
-    const bool scouting = tried < BSM_SCOUTS || !any_passed;
-    const int goal = scouting && any_passed ? BSM_MIN(BSM_SCOUTS, quota) : quota;
-    for (bsm_entry *next; tried < goal && (next = best_by(scouting ? scouting_order : forecast, entries, &wave));
-         tried++)
+    const int room = isfinite(best_us) ? BSM_SEARCH_QUOTA - tried : BSM_SCOUTS;
+    for (bsm_entry *next; wave.count < room && (next = most_promising(entries, &wave, MARGIN * best_us));)
         wave.members[wave.count++] = next;
     return wave;
 }

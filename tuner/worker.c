@@ -13,9 +13,10 @@
 
 // A winner also serves other M, so each candidate must pass at an odd one that is more than a tile.
 enum { RAGGED_M = 261, RAGGED_TOKENS = 3 };
+enum { CACHED_SETS = 32 };
 
 // A brief trial ends after one round if the candidate is this far behind, or if the round was long enough to trust.
-static const double CLEAR_LOSS = 1.1, TRUSTED_US = 1000;
+static const double CLEAR_LOSS = 1.07, TRUSTED_US = 500;
 
 typedef struct {
     bsm_harness harness;
@@ -62,16 +63,24 @@ static bsm_problem ragged_form_of(bsm_problem problem) {
     return problem;
 }
 
+// A graph has a call for each set. Where L2 holds them all anyway, more of them would only lengthen it.
+static int sets_for(const bsm_problem *problem, const bsm_device *device) {
+    const int sets = bsm_timing_sets(problem, device);
+    return 2 * sets * bsm_problem_bytes(problem) < (double)device->l2_bytes ? BSM_MIN(sets, CACHED_SETS) : sets;
+}
+
 static bsm_status take_problem(worker *w, const bsm_question *request) {
     drop_problem(w);
     const bsm_problem ragged = ragged_form_of(request->problem);
-    const int sets = request->rounds ? bsm_timing_sets(&request->problem, &w->harness.device) : 1;
+    const int sets = request->rounds ? sets_for(&request->problem, &w->harness.device) : 1;
     BSM_TRY(bsm_workload_create(&w->harness, &request->problem, &(bsm_workload_options){.sets = sets}, &w->exact));
     BSM_TRY(bsm_workload_create(&w->harness, &ragged, &(bsm_workload_options){.seed = 1}, &w->ragged));
     w->race = w->paced = (bsm_race){.workload = &w->exact, .method = request->method, .levels_rounds = true};
     // The references must not count against the first candidate's deadline.
     BSM_TRY(bsm_workload_compute_reference(&w->exact));
-    return bsm_workload_compute_reference(&w->ragged);
+    // Nor must compiling the comparison, whose verdict means nothing yet.
+    bsm_check_result ignored;
+    return bsm_workload_verify(&w->ragged, &ignored);
 }
 
 static bsm_status check(worker *w, bsm_workload *workload, bsm_launcher launcher) {
@@ -92,7 +101,7 @@ static bsm_status run_race(worker *w, int rounds, bsm_reply *reply) {
 // The first contender sets the length of all the graphs.
 static bsm_status enter(bsm_race *race, const bsm_launcher *launcher, int graph_us) {
     if (race->count == 0)
-        race->calls_max = graph_us ? 2 + (int)ceil(graph_us / fmax(launcher->kernel.estimate_us, 1)) : 0;
+        race->calls_max = graph_us ? 1 + (int)ceil(graph_us / fmax(launcher->kernel.estimate_us, 1)) : 0;
     return bsm_race_enter_launcher(race, launcher);
 }
 

@@ -78,16 +78,17 @@ bsm_status bsm_emit(const bsm_kernel *kernel, char **source) { return emit(kerne
 
 // The length of the comment or white space at `text`, or 0. A line comment leaves its newline.
 static size_t blank_length(const char *text) {
+    if (*text != '/' && *text != '\\') return isspace((unsigned char)*text) != 0;
     if (strncmp(text, "//", 2) == 0) return strcspn(text, "\n");
     if (strncmp(text, "\\\n", 2) == 0) return 2;
     const char *end = strncmp(text, "/*", 2) == 0 ? strstr(text + 2, "*/") : NULL;
-    return end ? (size_t)(end + 2 - text) : isspace((unsigned char)*text) != 0;
+    return end ? (size_t)(end + 2 - text) : 0;
 }
 
-// The length of the string literal at `text`, or 1 for any other character.
+// The length of the string literal at `text`, or of a run of characters that are copied as they are.
 static size_t token_length(const char *text) {
     size_t length = 1;
-    if (*text != '"') return length;
+    if (*text != '"') return length + strcspn(text + 1, " \t\n\v\f\r/\\\"#");
     while (text[length] && text[length] != '"') length += text[length] == '\\' && text[length + 1] ? 2 : 1;
     return length + (text[length] != '\0');
 }

@@ -106,11 +106,14 @@ test_a_pruned_search_times_few_and_resumes() {
     export BSM_EMULATOR_SKIP_REPLAYS=1
     expect 0 tune --dtype fp8-block --shape 2x128x256 "${other[@]}"
     expect 0 tune "${layer[@]}" "${bands[@]}" --search pruned --format csv
-    equal "$(column candidates) $(column compiled)" "33 0" # the quota, and the neighbour's winner
+    local tried
+    tried=$(column candidates)
+    ((tried > 12 && tried <= 25)) || fail "$tried is not between the scouts and the quota, with the neighbour's winner"
+    equal "$(column compiled)" 0
     expect 0 cache explain "${layer[@]}"
     has out 'measurement .*stages=3'
     expect 0 tune "${layer[@]}" "${bands[@]}" --search pruned --format csv
-    equal "$(column result) $(column candidates) $(column resumed)" "kept 33 33"
+    equal "$(column result) $(column candidates) $(column resumed)" "kept $tried $tried"
     expect 0 tune "${layer[@]}" "${bands[@]}" --format csv
     [[ $(column candidates) == 4[01] ]] || fail "a full search left candidates out"
 }

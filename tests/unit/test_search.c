@@ -17,27 +17,31 @@ static double true_time(const bsm_entries *entries, const bsm_entry *entry, uint
            (1 + 0.03 * uniform(seed << 32 | 1 << 16 | (entry - entries->all)));
 }
 
+static bsm_space space;
+
 static bsm_entries entries_of(bsm_store *store, const char *problem_text) {
     static bsm_device card;
     card = h100();
     strcpy(card.card, "ours");
     const bsm_problem problem = problem_of("%s", problem_text);
-    bsm_space space = space_of(&problem, &card, "default");
+    bsm_space_free(&space);
+    space = space_of(&problem, &card, "default");
     bsm_entries entries;
     expect_ok(bsm_entries_create(store, &card, &space, &entries));
-    bsm_space_free(&space);
     return entries;
 }
 
 // Returns how many were tried. Each wave stops after `wave_max`, as a killed tuner's does.
 static int search(const bsm_entries *entries, uint64_t seed, int wave_max) {
     int tried = 0;
-    for (int i = 0; i < entries->count; i++) entries->all[i].state = BSM_UNTRIED;
-    for (bsm_wave wave; (wave = bsm_next_wave(entries)).count > 0;) {
+    for (int i = 0; i < entries->count; i++) entries->all[i].state = BSM_UNTRIED, entries->all[i].is_built = false;
+    for (bsm_wave wave; (wave = bsm_next_wave(entries, &space)).count > 0;) {
         for (int i = 0; i < BSM_MIN(wave.count, wave_max); i++, tried++) {
             assert_int_equal(wave.members[i]->state, BSM_UNTRIED);
             wave.members[i]->state = BSM_PASSED;
             wave.members[i]->rank_us = true_time(entries, wave.members[i], seed);
+            for (bsm_entry *twin = entries->all; twin < entries->all + entries->count; twin++)
+                twin->is_built |= strcmp(twin->key.text, wave.members[i]->key.text) == 0;
         }
     }
     return tried;
@@ -57,7 +61,7 @@ TEST(a_third_of_the_candidates_come_within_half_a_percent) {
     assert_true(entries.count > 2 * BSM_SEARCH_QUOTA);
     double losses = 0;
     for (int seed = 0; seed < 40; seed++) {
-        assert_int_equal(search(&entries, seed, seed % 4 ? BSM_WAVE_MAX : 5), BSM_SEARCH_QUOTA);
+        assert_in_range(search(&entries, seed, seed % 4 ? BSM_WAVE_MAX : 5), BSM_SCOUTS, BSM_SEARCH_QUOTA);
         losses += loss_of(&entries, seed) / 40;
     }
     if (losses > 1.005) give_up("the winners are %.2f%% behind the best", 100 * (losses - 1));
@@ -67,7 +71,7 @@ TEST(a_third_of_the_candidates_come_within_half_a_percent) {
 TEST(the_search_goes_on_while_nothing_has_passed) {
     const bsm_entries entries = entries_of(NULL, "scaled_mm fp8-block 32x4608x7168");
     int tried = 0;
-    for (bsm_wave wave; (wave = bsm_next_wave(&entries)).count > 0;)
+    for (bsm_wave wave; (wave = bsm_next_wave(&entries, &space)).count > 0;)
         for (int i = 0; i < wave.count; i++, tried++) wave.members[i]->state = BSM_FAILED;
     assert_int_equal(tried, entries.count);
     free(entries.all);
@@ -87,7 +91,7 @@ TEST(the_nearest_winners_of_this_card_go_first) {
     put_winner(store, 15, "another", 128);
     bsm_entries entries = entries_of(store, "mm bf16 16x512x512");
     expect_ok(bsm_entries_add_neighbours(&entries));
-    const bsm_wave wave = bsm_next_wave(&entries);
+    const bsm_wave wave = bsm_next_wave(&entries, &space);
     assert_int_equal(wave.count, BSM_SEEDS_MAX + BSM_SCOUTS);
     expect_in(wave.members[0]->config.text, "pingpong tile=64x80");
     expect_in(wave.members[1]->config.text, "pingpong tile=64x72");

@@ -90,7 +90,12 @@ bsm_status bsm_candidates_for(const bsm_candidates *candidates, const bsm_proble
     return space->count > 0 ? BSM_OK : BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no kernel computes it on %s", device->arch);
 }
 
-bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *problem, const bsm_problem *next,
+static bsm_status list_candidates(const void *candidates, const bsm_problem *problem, const bsm_device *device,
+                                  bsm_space *space) {
+    return bsm_is_empty(problem) ? BSM_OK : bsm_candidates_for(candidates, problem, device, space);
+}
+
+bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *problem, bsm_outlook *outlook,
                           const bsm_device *device, bsm_errand *errand) {
     const bool pruned = candidates->search == BSM_SEARCH_PRUNED;
     *errand = (bsm_errand){.assignment = {&errand->space, .effort = pruned ? BSM_TIME_PROMISING : BSM_TIME_ALL}};
@@ -99,17 +104,15 @@ bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *p
         errand->space.kernels[0] = errand->space.kernels[BSM_MAX(bsm_first_proven(&errand->space), 0)];
         errand->space.count = 1;
     }
-    // What is wrong with the next problem is reported in its own turn.
-    if (pruned && next && !candidates->script_path &&
-        bsm_candidates_for(candidates, next, device, &errand->ahead) == BSM_OK)
-        errand->assignment.ahead = &errand->ahead;
+    if (pruned && outlook && !candidates->script_path) {
+        outlook->list_candidates = list_candidates;
+        outlook->context = candidates;
+        errand->assignment.outlook = outlook;
+    }
     return BSM_OK;
 }
 
-void bsm_errand_free(bsm_errand *errand) {
-    bsm_space_free(&errand->space);
-    bsm_space_free(&errand->ahead);
-}
+void bsm_errand_free(bsm_errand *errand) { bsm_space_free(&errand->space); }
 
 static bsm_line usage_of(const bsm_param *param) {
     bsm_line usage = {0};

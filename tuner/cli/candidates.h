@@ -35,14 +35,14 @@ bsm_status bsm_candidates_open(bsm_candidates *candidates);
 bsm_status bsm_candidates_for(const bsm_candidates *candidates, const bsm_problem *problem, const bsm_device *device,
                               bsm_space *space);
 
-// What to ask of the tuner for one problem. Its spaces lie here, so it must not be copied.
+// What to ask of the tuner for one problem. Its space lies here, so it must not be copied.
 typedef struct {
     bsm_assignment assignment;
-    bsm_space space, ahead;
+    bsm_space space;
 } bsm_errand;
 
-// `next` is NULL, or the problem that is likely to follow. The caller frees the errand either way.
-bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *problem, const bsm_problem *next,
+// `outlook` is NULL, or has the problems that are likely to follow. The caller frees the errand either way.
+bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *problem, bsm_outlook *outlook,
                           const bsm_device *device, bsm_errand *errand);
 void bsm_errand_free(bsm_errand *errand);
 

@@ -27,6 +27,7 @@ typedef struct {
     bsm_device device;
     bsm_queue own_queue, *queue; // cards of one kind all use the first one's queue
     bsm_line label, result;      // of the problem in hand
+    bsm_outlook outlook;
     pthread_t thread;
 } member;
 
@@ -158,9 +159,14 @@ bsm_status bsm_device_tune(bsm_device_worker *worker, const bsm_assignment *assi
     return status;
 }
 
-const bsm_problem *bsm_device_next_problem(const bsm_device_worker *worker) {
-    const bsm_queue *queue = ((const member *)worker)->queue;
-    return queue->taken < queue->list->count ? &queue->list->problems[queue->taken] : NULL;
+// Where several cards share the problems, none knows which of the later ones it will get.
+bsm_outlook *bsm_device_outlook(bsm_device_worker *worker) {
+    member *self = (member *)worker;
+    const bsm_problem_list *list = self->queue->list;
+    const int taken = self->queue->taken;
+    if (!self->outlook.next || self->outlook.next < list->problems + taken) self->outlook.next = list->problems + taken;
+    self->outlook.end = list->problems + (self->pool->count > 1 ? BSM_MIN(taken + 1, list->count) : list->count);
+    return &self->outlook;
 }
 
 double bsm_device_time_limit(const bsm_device_worker *worker) {

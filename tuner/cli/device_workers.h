@@ -33,8 +33,8 @@ int bsm_run_on_devices(const bsm_job *job);
 // Runs the worker's tuner, and shows its progress.
 bsm_status bsm_device_tune(bsm_device_worker *worker, const bsm_assignment *assignment, bsm_outcome *outcome);
 
-// The problem that follows the worker's own, or NULL.
-const bsm_problem *bsm_device_next_problem(const bsm_device_worker *worker);
+// The problems that follow the worker's own, and that its tuner has yet to see.
+bsm_outlook *bsm_device_outlook(bsm_device_worker *worker);
 
 // The seconds of --budget that the worker's problem may take: 0 with no budget, and negative once it is spent.
 double bsm_device_time_limit(const bsm_device_worker *worker);

@@ -35,7 +35,7 @@ static const char *result_name(const bsm_outcome *outcome) {
 
 static bsm_status search(bsm_device_worker *worker, const bsm_problem *problem, double seconds, bsm_outcome *outcome) {
     bsm_errand errand;
-    bsm_status status = bsm_errand_for(&worker->request->candidates, problem, bsm_device_next_problem(worker),
+    bsm_status status = bsm_errand_for(&worker->request->candidates, problem, bsm_device_outlook(worker),
                                        bsm_tuner_device(worker->tuner), &errand);
     errand.assignment.seconds = seconds;
     errand.assignment.method = worker->request->method;
