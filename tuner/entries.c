@@ -2,7 +2,7 @@
 
 #include "compiler.h"
 #include "driver.h"
-#include "lookup.h"
+#include "key_memo.h"
 #include "stored.h"
 
 #include <stdio.h>
@@ -12,7 +12,7 @@
 static bsm_status add_entry(bsm_entries *entries, const bsm_kernel *kernel) {
     bsm_entry *entry = &entries->all[entries->count++];
     *entry = (bsm_entry){.kernel = *kernel, .config = bsm_config_text(&kernel->config)};
-    return bsm_kernel_key(kernel, &entry->key);
+    return bsm_memoized_key(kernel, &entry->key);
 }
 
 static bsm_entry *find_entry(const bsm_entries *entries, const char *config) {

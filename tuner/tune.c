@@ -1,7 +1,7 @@
 #include "tune.h"
 
 #include "base/numbers.h"
-#include "lookup.h"
+#include "key_memo.h"
 #include "stored.h"
 #include "waves.h"
 #include "worker_process.h"
@@ -160,7 +160,7 @@ static bsm_status foresee_scouts(const bsm_tuner *t, bsm_space space) {
     int scouts[BSM_SCOUTS];
     for (int i = 0, count = bsm_choose_scouts(&space, scouts); i < count; i++) {
         bsm_cubin_key key;
-        BSM_TRY(bsm_kernel_key(&space.kernels[scouts[i]], &key));
+        BSM_TRY(bsm_memoized_key(&space.kernels[scouts[i]], &key));
         BSM_TRY(bsm_pool_foresee(t->pool, &space.kernels[scouts[i]], key));
     }
     return BSM_OK;

@@ -3,6 +3,7 @@
 #include "store_fixture.h"
 
 #include "cli/budget.h"
+#include "lookup.h"
 #include "waves.h"
 
 #include <math.h>
@@ -100,6 +101,24 @@ TEST(the_nearest_winners_of_this_card_go_first) {
     bsm_store_close(store);
 }
 
+TEST(a_remembered_key_is_that_of_the_whole_source) {
+    static const char *const problems[] = {"scaled_mm fp8-block 32x4608x7168",
+                                           "scaled_mm fp8-block 64x512x512",
+                                           "scaled_mm fp8-block 32x4608x7168 out=fp16",
+                                           "quantize mxfp8 64x0x512",
+                                           "dequantize mxfp8 64x0x512",
+                                           "scaled_mm bf16:mxfp4 8x512x512 b_layout=packed"};
+    for (int i = 0; i < BSM_COUNT(problems); i++) {
+        const bsm_entries entries = entries_of(NULL, problems[i]);
+        for (const bsm_entry *entry = entries.all; entry < entries.all + entries.count; entry++) {
+            bsm_cubin_key key;
+            expect_ok(bsm_kernel_key(&entry->kernel, &key));
+            assert_string_equal(entry->key.text, key.text);
+        }
+        free(entries.all);
+    }
+}
+
 TEST(a_budget_reaches_every_layer_before_it_refines_one) {
     bsm_problem_list list = {0}, ordered = {0};
     for (int i = 0; i < 14; i++) {
@@ -120,6 +139,7 @@ int main(void) {
         cmocka_unit_test(a_third_of_the_candidates_come_within_half_a_percent),
         cmocka_unit_test(the_search_goes_on_while_nothing_has_passed),
         STORE_TEST(the_nearest_winners_of_this_card_go_first),
+        cmocka_unit_test(a_remembered_key_is_that_of_the_whole_source),
         cmocka_unit_test(a_budget_reaches_every_layer_before_it_refines_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
