@@ -76,9 +76,10 @@ static bsm_status tune_problem(void *context, const bsm_problem *problem) {
 
 int bsm_tune_problems(const bsm_bench *bench, bsm_tuning_cost *cost) {
     const bsm_request *request = &bench->request;
-    session run = {.candidates = &request->candidates,
-                   .outlook = {request->problems.problems, request->problems.problems + request->problems.count},
-                   .progress = bsm_progress_start(request->problems.count)};
+    session run = {
+        .candidates = &request->candidates,
+        .outlook = {.next = request->problems.problems, .end = request->problems.problems + request->problems.count},
+        .progress = bsm_progress_start(request->problems.count)};
     const bsm_status status = open_session(&run, request, request->cache);
     const int exit_status = status == BSM_OK ? bsm_for_each_problem(request, tune_problem, &run) : bsm_report(status);
     close_session(&run);

@@ -9,7 +9,6 @@ import torch
 Call = Callable[[], object]
 
 ROUNDS = 11
-TIMINGS = ("back-to-back", "serving")
 _PLAIN = "the plain kernel"
 
 

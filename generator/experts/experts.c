@@ -81,8 +81,9 @@ static int64_t tiles_of(const bsm_kernel *kernel, int64_t tokens) {
 
 // Few tokens want small blocks on many SMs, and many tokens few blocks to start.
 static double estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
-    if (kernel->problem.op == BSM_OP_SORT)
-        return 3 + 0.15 * (double)tiles_of(kernel, kernel->problem.m); // each counts all
+    if (kernel->problem.op == BSM_OP_SORT) // each block counts all the choices, and then its warps take turns
+        return 1.5 + 2e-4 * (double)(kernel->problem.m * bsm_choices_per_token(&kernel->problem)) +
+               0.005 * kernel->threads;
     const double blocks_per_sm = ceil((double)tiles_of(kernel, kernel->problem.m) / device->sm_count);
     return 2 + bsm_problem_bytes(&kernel->problem) / device->memory_bytes_per_us +
            blocks_per_sm * (0.01 + 1e-4 * kernel->threads);
