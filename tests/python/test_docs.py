@@ -39,3 +39,18 @@ def test_the_example_of_layers_runs():
     exact = names["down"](torch.nn.functional.silu(names["gate"](normalized)) * names["up"](normalized))
     assert torch.cosine_similarity(names["y"].double(), exact.double()).min() > 0.99
     assert names["z"].shape == (4, 256) and names["z"].isfinite().all()
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    root = Path(__file__).parents[2]
+    pages = [root / "README.md", *(root / "docs").glob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^):]+)\)", page.read_text())]
+    assert len(links) > len(pages)
+    for page, link in links:
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), f"{page.name}: {link}"
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            anchors = [re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings]
+            assert anchor in anchors, f"{page.name}: {link}"
