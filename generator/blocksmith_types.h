@@ -59,7 +59,7 @@ typedef enum bsm_op {
     BSM_OP_MLP = 13,
     BSM_OP_MOE = 14, /* with `groups` experts, of which expert_ids[m, top_k] names each token's */
 
-    /* Conversions round a layer of experts. quantize with a top_k is the third: it sorts the tokens by expert. */
+    /* Conversions round a layer of experts. So is quantize with a top_k, which sorts the tokens by expert. */
     BSM_OP_ROUTE = 15,   /* logits a[m, k] and any bias c[k] -> expert_ids and the weights d, both [m, top_k] */
     BSM_OP_COMBINE = 16, /* the experts' rows a, positions and expert_weights -> d */
 

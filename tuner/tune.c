@@ -192,7 +192,8 @@ static bsm_status try_wave(bsm_tuner *t, const bsm_entries *entries, const bsm_w
 }
 
 static bsm_status try_the_promising(bsm_tuner *t, const bsm_entries *entries) {
-    const bsm_space space = within_reach(*t->assignment.space);
+    bsm_space space = *t->assignment.space;
+    space.count = entries->listed;
     for (;;) {
         for (int i = 0; i < entries->count; i++) entries->all[i].is_built = bsm_pool_has(t->pool, entries->all[i].key);
         const bsm_wave wave = bsm_next_wave(entries, &space);

@@ -83,17 +83,19 @@ static void write_mainloop(const bsm_kernel *kernel, bsm_buffer *source) {
                    l->mainloop->type_name);
 }
 
+static void choose_loader(bsm_buffer *source, const char *name, const char *type_name) {
+    bsm_buffer_add(source, "#include \"sm90/loaders/%s.cuh\"\nusing Loader = %s;\n", name, type_name);
+}
+
 static void write_loader(const bsm_kernel *kernel, bsm_buffer *source) {
-    const bsm_sm90_layout *l = &kernel->sm90;
-    const bool gathers = kernel->problem.gather;
-    if (gathers) bsm_write_int(source, "GATHERED_SCALES_AT", l->step_scales_at[BSM_SIDE_A]);
-    bsm_buffer_add(source, "#include \"sm90/loaders/%s.cuh\"\nusing Loader = %sLoader;\n",
-                   l->is_unaligned ? "unaligned"
-                   : gathers       ? "gathering"
-                                   : "tma",
-                   l->is_unaligned ? "Unaligned"
-                   : gathers       ? "Gathering"
-                                   : "Tma");
+    if (kernel->sm90.is_unaligned) {
+        choose_loader(source, "unaligned", "UnalignedLoader");
+    } else if (kernel->problem.gather) {
+        bsm_write_int(source, "GATHERED_SCALES_AT", kernel->sm90.step_scales_at[BSM_SIDE_A]);
+        choose_loader(source, "gathering", "GatheringLoader");
+    } else {
+        choose_loader(source, "tma", "TmaLoader");
+    }
 }
 
 static const char *groups_header(const bsm_kernel *kernel) {

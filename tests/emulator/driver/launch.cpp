@@ -78,8 +78,7 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
 // How many registers a kernel uses is unknown here, so launch bounds that name a number of blocks are taken as exact.
 static u32 blocks_per_sm(CUfunction function, u32 threads, size_t shared_bytes) {
     if (shared_bytes > function->shared_limit) return 0;
-    const u32 by_shared =
-        (shared_bytes_limit() + BSM_RESERVED_SHARED_BYTES) / (shared_bytes + BSM_RESERVED_SHARED_BYTES);
+    const u32 by_shared = (shared_bytes_limit() + RESERVED_SHARED_BYTES) / (shared_bytes + RESERVED_SHARED_BYTES);
     const u32 by_bounds = function->entry->min_blocks ? function->entry->min_blocks : 32;
     return std::min({by_shared, by_bounds, 2 * MAX_THREADS / threads});
 }

@@ -123,7 +123,7 @@ struct Block {
     u32 proxy_fences;
     std::vector<u32> fence_needed; // For each 16 bytes: the value `proxy_fences` must reach to cover their last write.
 
-    u8 *at(u32 address) const { return shared + address % (1 << RANK_SHIFT) - BSM_RESERVED_SHARED_BYTES; }
+    u8 *at(u32 address) const { return shared + address % (1 << RANK_SHIFT) - RESERVED_SHARED_BYTES; }
     u32 &fence_needed_at(u32 address) { return fence_needed[(at(address) - shared) / 16]; }
 };
 

@@ -35,7 +35,7 @@ void *shared_pointer(u32 address, u32 bytes, Access access) {
 }
 
 u8 *arch::shared_memory() { return self->block->shared; }
-u32 arch::shared_base() { return self->block->rank << RANK_SHIFT | BSM_RESERVED_SHARED_BYTES; }
+u32 arch::shared_base() { return self->block->rank << RANK_SHIFT | RESERVED_SHARED_BYTES; }
 
 u32 arch::in_block(u32 address, u32 rank) {
     if (rank >= cluster.launch->cluster_size)
