@@ -37,6 +37,7 @@ generator_library = static_library(
   'sm90/cost.c',
   'sm90/mainloops/decode.c',
   'sm90/mainloops/direct.c',
+  'sm90/mainloops/expanded.c',
   'sm90/mainloops/fold.c',
   'sm90/mainloops/packed.c',
   'sm90/mainloops/promote.c',

@@ -5,7 +5,8 @@
 #include "sm90/mainloop.h"
 
 static bool is_scaled(const bsm_kernel *kernel, int side) {
-    return bsm_operand_of(&kernel->problem, (bsm_side)side).scaling == BSM_PER_BLOCK;
+    return bsm_operand_of(&kernel->problem, (bsm_side)side).scaling == BSM_PER_BLOCK ||
+           (side == BSM_SIDE_B && bsm_sm90_expands_packed(kernel));
 }
 
 // Those of gathered rows come with the rows.
@@ -40,7 +41,9 @@ int bsm_sm90_block_scale_registers(const bsm_kernel *kernel) {
 }
 
 void bsm_sm90_write_block_scales(const bsm_kernel *kernel, bsm_buffer *source) {
-    bsm_write_block_scales(&kernel->problem, kernel->sm90.tile, source);
+    bsm_problem as_loaded = kernel->problem;
+    if (bsm_sm90_expands_packed(kernel)) as_loaded.b = BSM_FORMAT_FP8_1X128;
+    bsm_write_block_scales(&as_loaded, kernel->sm90.tile, source);
     bsm_write_ints(source, "STEP_SCALES_AT", kernel->sm90.step_scales_at);
 }
 

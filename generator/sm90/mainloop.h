@@ -42,7 +42,8 @@ struct bsm_sm90_mainloop {
     void (*plan)(const bsm_kernel *kernel, bsm_launch_args *args);
 };
 
-extern const bsm_sm90_mainloop bsm_sm90_direct, bsm_sm90_promote, bsm_sm90_decode, bsm_sm90_fold, bsm_sm90_packed;
+extern const bsm_sm90_mainloop bsm_sm90_direct, bsm_sm90_promote, bsm_sm90_decode, bsm_sm90_fold, bsm_sm90_packed,
+    bsm_sm90_expanded;
 extern const bsm_sm90_mainloop *const bsm_sm90_mainloops[]; // ends with NULL
 
 static inline bool bsm_sm90_is_for(const bsm_sm90_mainloop *loop, const bsm_problem *problem) {
@@ -78,11 +79,18 @@ bool bsm_sm90_scales_each_column(const bsm_kernel *kernel);
 void bsm_sm90_write_block_scales(const bsm_kernel *kernel, bsm_buffer *source);
 void bsm_sm90_plan_block_scales(const bsm_kernel *kernel, bsm_launch_args *args);
 
-// ---- prepass.c: the kernel that rewrites microscaled operands in the workspace
+// ---- prepass.c: the kernel that rewrites microscaled or packed operands in the workspace
 
 // Whether the operands are microscaled and lie as their format has them.
 static inline bool bsm_sm90_has_plain_microscales(const bsm_problem *problem) {
     return bsm_is_microscaled(problem->b) && !bsm_is_packed(problem);
+}
+
+// Whether packed weights can become FP8 with one scale for each step, and would then give the same sums.
+bool bsm_sm90_may_expand_packed(const bsm_problem *problem);
+
+static inline bool bsm_sm90_expands_packed(const bsm_kernel *kernel) {
+    return bsm_is_packed(&kernel->problem) && kernel->sm90.expands[BSM_SIDE_B];
 }
 
 // Settles `expand`, and so which operands the prepass takes.

@@ -1,8 +1,8 @@
 // Which main loop a kernel has, and the form in which each operand reaches it.
 #include "sm90/mainloop.h"
 
-const bsm_sm90_mainloop *const bsm_sm90_mainloops[] = {&bsm_sm90_direct, &bsm_sm90_promote, &bsm_sm90_decode,
-                                                       &bsm_sm90_fold,   &bsm_sm90_packed,  NULL};
+const bsm_sm90_mainloop *const bsm_sm90_mainloops[] = {
+    &bsm_sm90_direct, &bsm_sm90_promote, &bsm_sm90_decode, &bsm_sm90_fold, &bsm_sm90_packed, &bsm_sm90_expanded, NULL};
 
 void bsm_sm90_set_types(bsm_sm90_layout *l, bsm_type a, bsm_type b) {
     l->type[BSM_SIDE_A] = a;

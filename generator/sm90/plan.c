@@ -88,6 +88,8 @@ static void add_operand_maps(const bsm_kernel *kernel, const bsm_checked_operand
     bsm_matrix_shape shape = operands->shapes[side ? BSM_B : BSM_A];
     shape.type = l->type[side];
     if (l->expands[side]) shape.columns = args->operands[side].row_stride;
+    if (side == BSM_SIDE_B && bsm_sm90_expands_packed(kernel))
+        shape.rows = kernel->problem.n, shape.layout = BSM_ROW_MAJOR;
     const int lines = (l->k_major[side] ? l->tile[side] : SM90_MMA_M) / bsm_sm90_slices(kernel, side);
     const int width = BSM_MIN(l->step_bytes[side], SM90_LINE_BYTES);
     tma_box box = {
@@ -152,11 +154,11 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
         .row_tokens = views[BSM_ROW_TOKENS].data,
         .epilogue = bsm_epilogue_args_of(problem, operands),
     };
-    if (l->mainloop->plan) l->mainloop->plan(kernel, &plan->args.gemm);
     plan->blocks = (unsigned)(waves.clusters * kernel->cluster_size);
     plan->dependent = pdl != SM90_PDL_OFF;
     plan->map_count = 0;
     if (kernel->prepass.name) bsm_sm90_plan_prepass(kernel, operands, whole);
+    if (l->mainloop->plan) l->mainloop->plan(kernel, &plan->args.gemm);
     add_maps(kernel, operands, plan);
 }
 

@@ -119,5 +119,6 @@ void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
         bsm_write_include(source,
                           l->batch_rows ? "sm90/epilogues/split_rows.cuh" : "sm90/epilogues/split_subtiles.cuh");
     if (l->vector_bytes) bsm_write_include(source, "sm90/epilogues/vector_loader.cuh");
-    if (kernel->prepass.name && !bsm_sm90_folds(kernel)) bsm_write_include(source, "sm90/expand.cu");
+    if (kernel->prepass.name && bsm_sm90_has_plain_microscales(&kernel->problem) && !bsm_sm90_folds(kernel))
+        bsm_write_include(source, "sm90/expand.cu");
 }

@@ -1,4 +1,4 @@
-// Hopper's tensor cores take neither FP4 nor microscales. A prepass may rewrite such operands in the workspace.
+// Hopper's tensor cores take neither 4 bits nor microscales. A prepass may rewrite such operands in the workspace.
 #include "base/numbers.h"
 #include "sm90/mainloop.h"
 
@@ -32,20 +32,37 @@ static const char *against_expansion(const bsm_kernel *kernel, int expand) {
     return NULL;
 }
 
+bool bsm_sm90_may_expand_packed(const bsm_problem *problem) {
+    return bsm_is_packed(problem) && bsm_format_of(problem->a)->scaled && bsm_packs_scales(problem->b) &&
+           bsm_promotion_interval(problem) == SM90_DECODED_STEP && !bsm_is_grouped(problem) &&
+           !problem->batch_invariant;
+}
+
+static const bsm_prepass EXPANSION = {"blocksmith_expand", BSM_PREPASS_THREADS, BSM_EXPAND_SHARED_BYTES};
+
+static bsm_status resolve_packed_expansion(bsm_kernel *kernel) {
+    if (kernel->config.values[SM90_EXPAND][0] != SM90_EXPAND_B || !bsm_sm90_may_expand_packed(&kernel->problem))
+        return BSM_REFUSE("packed weights allow only expand=b, for mxfp4, int4-g128 or int4-row beside FP8, and with "
+                          "neither groups nor batch_invariant");
+    kernel->sm90.expands[BSM_SIDE_B] = true;
+    kernel->prepass = EXPANSION;
+    return BSM_OK;
+}
+
 bsm_status bsm_sm90_resolve_expansion(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
-    if (!bsm_sm90_has_plain_microscales(&kernel->problem))
-        return kernel->config.values[SM90_EXPAND][0] == BSM_AUTO
-                   ? BSM_OK
-                   : BSM_REFUSE("expand is for microscaled formats that are not packed");
+    if (!bsm_sm90_has_plain_microscales(&kernel->problem)) {
+        if (kernel->config.values[SM90_EXPAND][0] == BSM_AUTO) return BSM_OK;
+        return bsm_is_packed(&kernel->problem) ? resolve_packed_expansion(kernel)
+                                               : BSM_REFUSE("expand is for microscaled formats and packed weights");
+    }
     const int expand = bsm_settle(kernel, SM90_EXPAND, usual_expansion(kernel));
     l->expands[0] = expand != SM90_EXPAND_NONE && expand != SM90_EXPAND_B;
     l->expands[1] = expand != SM90_EXPAND_NONE && expand != SM90_EXPAND_A;
     const char *rule = against_expansion(kernel, expand);
     if (rule) return BSM_REFUSE("%s", rule);
     bsm_sm90_set_types(l, bsm_decoded_type(&kernel->problem), bsm_decoded_type(&kernel->problem));
-    if (expand != SM90_EXPAND_NONE)
-        kernel->prepass = (bsm_prepass){"blocksmith_expand", BSM_PREPASS_THREADS, BSM_EXPAND_SHARED_BYTES};
+    if (expand != SM90_EXPAND_NONE) kernel->prepass = EXPANSION;
     return BSM_OK;
 }
 
@@ -70,11 +87,23 @@ static workspace lay_out(const bsm_problem *problem, int64_t m, const bool expan
     return w;
 }
 
+// Whole strips of FP8 follow their scales, which lie step by step.
+static workspace lay_out_packed(const bsm_problem *problem) {
+    const int64_t steps = bsm_ceil_div(problem->k, SM90_DECODED_STEP), rows = bsm_round_up(problem->n, BSM_STRIP_ROWS);
+    return (workspace){.steps = steps,
+                       .groups[BSM_SIDE_B] = 1,
+                       .rows[BSM_SIDE_B] = rows,
+                       .expanded_at[BSM_SIDE_B] = 4 * rows * steps,
+                       .bytes = (4 + SM90_DECODED_STEP) * rows * steps};
+}
+
 static workspace workspace_of(const bsm_kernel *kernel, int64_t m) {
+    if (bsm_is_packed(&kernel->problem)) return lay_out_packed(&kernel->problem);
     return lay_out(&kernel->problem, m, kernel->sm90.expands, bsm_sm90_folds(kernel));
 }
 
 size_t bsm_sm90_workspace_limit(const bsm_problem *problem) {
+    if (bsm_sm90_may_expand_packed(problem)) return (size_t)(lay_out_packed(problem).bytes + ALIGNMENT);
     if (!bsm_sm90_has_plain_microscales(problem)) return 0;
     return (size_t)(lay_out(problem, problem->m, (bool[]){true, !bsm_is_grouped(problem)}, true).bytes + ALIGNMENT);
 }
@@ -85,13 +114,14 @@ size_t bsm_sm90_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
 
 // ---- The launch
 
-// A warp folds a row, or expands eight steps, at a time. The operands share the blocks by their work.
+// At a time, a warp folds a row, or expands eight steps or one of a strip. The operands share the blocks by their work.
 static unsigned share_blocks(const bsm_kernel *kernel, const workspace *w, bsm_expansion x[2]) {
+    const int steps_at_a_time = bsm_is_packed(&kernel->problem) ? BSM_STRIP_ROWS : 8;
     int64_t wanted[2];
     for (int side = 0; side < 2; side++) {
         const int64_t lines = w->groups[side] * w->rows[side];
-        wanted[side] =
-            bsm_ceil_div(bsm_sm90_folds(kernel) ? lines : bsm_ceil_div(lines * BSM_MAX(w->steps, 1), 8), WARPS);
+        wanted[side] = bsm_ceil_div(
+            bsm_sm90_folds(kernel) ? lines : bsm_ceil_div(lines * BSM_MAX(w->steps, 1), steps_at_a_time), WARPS);
     }
     const int64_t all = wanted[0] + wanted[1], room = BSM_MIN(all, kernel->sm90.prepass_blocks);
     for (int side = 0; side < 2; side++)
@@ -136,6 +166,8 @@ void bsm_sm90_plan_prepass(const bsm_kernel *kernel, const bsm_checked_operands 
         const int64_t stride = w.steps * (bsm_sm90_folds(kernel) ? STEP_BYTES : SM90_DECODED_STEP);
         gemm->operands[side] = (bsm_view){x.expanded, x.groups > 1 ? x.rows * stride : 0, stride, 1};
         if (bsm_sm90_folds(kernel)) gemm->epilogue_scales[side] = (bsm_view){x.row_scales, .row_stride = 1};
+        if (bsm_sm90_expands_packed(kernel))
+            gemm->scales[side] = (bsm_view){x.row_scales, .row_stride = 1, .column_stride = x.rows};
     }
     plan->prepass.blocks = share_blocks(kernel, &w, args.operands);
     plan->prepass.args.prepass = args;

@@ -28,7 +28,7 @@ const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
     {"cluster", "blocks along M and N that multicast their tiles", SM90_CLUSTER, 2, 1, SM90_CLUSTER_MAX, NULL},
     {"split", "blocks that share the K of a last-wave tile", SM90_SPLIT, 1, 1, SM90_CLUSTER_MAX, NULL},
     {"store_slots", "a warp's buffers for TMA stores; 0 stores from registers", SM90_STORE_SLOTS, 1, 0, 32, NULL},
-    {"expand", "which microscaled operands go to 16 bits in the workspace; fp8 folds both", SM90_EXPAND, 1, 0,
+    {"expand", "which microscaled or packed operands a first launch decodes; fp8 folds both", SM90_EXPAND, 1, 0,
      SM90_EXPAND_FP8, expand_names},
     {"decoders", "groups of warps that decode A, with expand=none; 0 takes a 16-bit A as it is", SM90_DECODERS, 1, 0, 8,
      NULL},

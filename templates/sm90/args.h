@@ -22,7 +22,8 @@ typedef struct {
 enum { BSM_PREPASS_THREADS = 256, BSM_EXPAND_SHARED_BYTES = 64 * BSM_PREPASS_THREADS };
 enum { BSM_FALLBACK_FLAGS = 2048 };
 
-// An operand on its way into the workspace, where each row has 256 bytes for each step of 128 elements.
+// An operand on its way into the workspace, where each row has 256 bytes for each step of 128 elements. Packed weights
+// have 128, and a scale for each step.
 typedef struct {
     bsm_view elements, scales;
     void *expanded;

@@ -1,5 +1,5 @@
 // The prepass that expands microscaled operands to 16 bits, for a main loop that takes them so.
-#include "sm90/prepass.cuh"
+#include "sm90/step_batch.cuh"
 
 template <class X> DEVICE void expand(const bsm_prepass_args &args) {
     in_own_warps<X>(args, [&](u32 warp, u32 warps) {

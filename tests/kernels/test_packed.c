@@ -4,6 +4,7 @@
 
 #include "harness/packing.h"
 #include "problem/packing.h"
+#include "sm90/sm90.h"
 
 #include <math.h>
 
@@ -185,6 +186,31 @@ static void every_pair_is_right_in_both_families(void **state) {
     }
     for (int i = 0; i < BSM_COUNT(PAIRS); i++)
         check_space(spaces[i], (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
+}
+
+static void weights_that_are_expanded_first_are_right(void **state) {
+    (void)state;
+    if (!bsm_family_is_for(&bsm_sm90_swap, &rig.device)) skip();
+    static const char *const cases[][2] = {
+        {"fp8-row:int4-g128 150x200x384 zero_points=1 bias=vector", "tile=128x256 cluster=2x1"},
+        {"fp8-block:mxfp4 70x67x288", "tile=32x64 chain=4"},
+        {"fp8-tensor:int4-row 21x136x448 sm_limit=2", "tile=16x128 split=2"},
+        {"fp8-row:mxfp4 40x512x160 activation=silu gate=halves d_format=fp8-1x128", "tile=32x256"},
+        {"fp8-row:int4-g128 21x200x0 bias=vector", "tile=32x64"}};
+    for (int i = 0; i < BSM_COUNT(cases); i++) {
+        const bsm_problem problem = problem_of("scaled_mm %s b_layout=packed", cases[i][0]);
+        bsm_line config = {0};
+        bsm_line_add(&config, "sm90_swap expand=b %s", cases[i][1]);
+        bsm_kernel kernel;
+        expect_ok(try_resolve(&problem, &rig.device, config.text, &kernel));
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
+        expect_right(&workload, &kernel);
+        bsm_workload_destroy(&workload);
+    }
+    bsm_kernel kernel;
+    const bsm_problem small_groups = product_of("fp8-row:int4-g32", 512, 256, 256, "");
+    expect_error(try_resolve(&small_groups, &rig.device, "sm90_swap tile=128x128 expand=b", &kernel),
+                 BSM_ERROR_UNSUPPORTED, "int4-g128 or int4-row");
 }
 
 static void streaming_takes_weights_in_rows_too(void **state) {
@@ -385,6 +411,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(packing_adds_little_at_real_sizes),
         cmocka_unit_test(int4_converts_exactly),
         cmocka_unit_test(every_pair_is_right_in_both_families),
+        cmocka_unit_test(weights_that_are_expanded_first_are_right),
         cmocka_unit_test(streaming_takes_weights_in_rows_too),
         cmocka_unit_test(every_grouping_is_right),
         cmocka_unit_test(empty_sums_are_zero),

@@ -183,10 +183,12 @@ TEST(a_wrong_level_or_card_is_named) {
 
 TEST(every_level_holds_each_main_loop_that_can_serve) {
     static const char *const levels[] = {"0", "1111", "default"};
-    static const char *const cases[][2] = {{"scaled_mm mxfp8 1x4096x4096", "decode direct fold"},
-                                           {"scaled_mm mxfp4 8192x8192x8192", "decode direct fold"},
-                                           {"scaled_mm bf16:nvfp4 16x4096x4096", "decode direct"},
-                                           {"scaled_mm fp8-row 16x4096x4096", "promote"}};
+    static const char *const cases[][2] = {
+        {"scaled_mm mxfp8 1x4096x4096", "decode direct fold"},
+        {"scaled_mm mxfp4 8192x8192x8192", "decode direct fold"},
+        {"scaled_mm bf16:nvfp4 16x4096x4096", "decode direct"},
+        {"scaled_mm fp8-row:mxfp4 4096x4096x4096 b_layout=packed", "packed expanded"},
+        {"scaled_mm fp8-row 16x4096x4096", "promote"}};
     const bsm_device device = h100();
     for (int i = 0; i < BSM_COUNT(cases) * BSM_COUNT(levels); i++) {
         const bsm_problem problem = problem_of("%s", cases[i / BSM_COUNT(levels)][0]);

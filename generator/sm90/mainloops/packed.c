@@ -7,7 +7,7 @@
 
 #include <math.h>
 
-static bool applies(const bsm_kernel *kernel) { return bsm_is_packed(&kernel->problem); }
+static bool applies(const bsm_kernel *kernel) { return !bsm_sm90_expands_packed(kernel); }
 
 static bool promotes(const bsm_kernel *kernel) { return bsm_promotion_interval(&kernel->problem) > 0; }
 

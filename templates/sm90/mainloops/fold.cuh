@@ -8,7 +8,7 @@
 
 #include "sm90/mainloops/direct.cuh"
 #include "sm90/mainloops/promote.cuh"
-#include "sm90/prepass.cuh"
+#include "sm90/step_batch.cuh"
 
 // ---- The fallback's expansion
 //

@@ -1,0 +1,41 @@
+// The main loop for packed 4-bit weights that a prepass has expanded to FP8. It promotes their sums.
+#include "search/prelude.h"
+#include "sm90/mainloop.h"
+
+enum { LEAST_TILES_ALONG_M = 4 }; // with fewer, the prepass costs more than all the decoding that it saves
+
+static void offer(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
+    const bsm_problem *problem = bsm_enumerated_problem(e);
+    const int tile_m = config.values[SM90_TILE][0];
+    if (bsm_sm90_may_expand_packed(problem) && tile_m >= 128 && problem->m >= (int64_t)LEAST_TILES_ALONG_M * tile_m)
+        bsm_sm90_offer_chains(e, device, bsm_sm90_with(config, SM90_EXPAND, SM90_EXPAND_B), level);
+}
+
+static bsm_status resolve(bsm_kernel *kernel) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    if (!l->swap) return BSM_REFUSE("packed weights need sm90_swap or streaming");
+    bsm_sm90_set_types(l, l->type[BSM_SIDE_A], bsm_fragment_type(&kernel->problem));
+    return bsm_sm90_promote.resolve(kernel);
+}
+
+static int registers(const bsm_kernel *kernel, int mma_n) { return bsm_sm90_promote.registers(kernel, mma_n); }
+
+static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) { bsm_sm90_promote.add_costs(kernel, costs); }
+
+static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
+    bsm_sm90_promote.write_prelude(kernel, source);
+    bsm_write_decoder(&kernel->problem, source);
+}
+
+const bsm_sm90_mainloop bsm_sm90_expanded = {
+    .name = "expanded",
+    .type_name = "PromoteMainloop",
+    .is_for_packed_b = true,
+    .applies = bsm_sm90_expands_packed,
+    .offer = offer,
+    .add_costs = add_costs,
+    .resolve = resolve,
+    .registers = registers,
+    .write_prelude = write_prelude,
+    .plan = bsm_sm90_plan_block_scales,
+};
