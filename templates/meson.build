@@ -27,6 +27,7 @@ template_files = files(
   'epilogue/quantized_output.cuh',
   'epilogue/steps.cuh',
   'experts/args.h',
+  'experts/choice_weight.cuh',
   'experts/choices.cuh',
   'experts/combine.cu',
   'experts/route.cu',

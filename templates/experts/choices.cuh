@@ -2,8 +2,7 @@
 #ifndef BSM_EXPERTS_CHOICES_CUH
 #define BSM_EXPERTS_CHOICES_CUH
 
-#include "experts/args.h"
-#include "prelude.cuh"
+#include "experts/choice_weight.cuh"
 
 // A choice that names no group here gets the one past the last.
 DEVICE u32 group_of(const bsm_choices &choices, u32 choice) {
@@ -13,13 +12,6 @@ DEVICE u32 group_of(const bsm_choices &choices, u32 choice) {
     u64 id = WIDE_IDS ? static_cast<const i64 *>(choices.ids.data)[at] : static_cast<const int *>(choices.ids.data)[at];
     if constexpr (HAS_MAP) id = id < choices.experts ? choices.map[id] : -1;
     return id < routed ? id : choices.groups;
-}
-
-// That of the shared expert is 1.
-DEVICE float weight_of(const bsm_choices &choices, u32 token, u32 slot) {
-    if (slot == TOP_K) return 1;
-    return __fmul_rn(choices.scale,
-                     read_element<FP32>(choices.weights.data, token * choices.weights.row_stride + slot));
 }
 
 #endif

@@ -2,9 +2,7 @@
 // choices, and is rounded once. A thread takes eight columns, and starts all their loads before it uses any.
 #include "arch/sm90.cuh"
 #include "arch/streaming.cuh"
-#include "experts/args.h"
-
-#include "prelude.cuh"
+#include "experts/choice_weight.cuh"
 
 struct Choice {
     int row; // or -1
@@ -13,11 +11,7 @@ struct Choice {
 
 DEVICE Choice choice_of(const bsm_choices &choices, u32 token, int slot) {
     const int row = static_cast<const int *>(choices.positions.data)[token * choices.positions.row_stride + slot];
-    const bool has_weight = !WEIGHS_INPUT && slot < TOP_K;
-    return {u32(row) < choices.tokens * CHOICES ? row : -1,
-            has_weight ? __fmul_rn(choices.scale,
-                                   read_element<FP32>(choices.weights.data, token * choices.weights.row_stride + slot))
-                       : 1};
+    return {u32(row) < choices.tokens * CHOICES ? row : -1, WEIGHS_INPUT ? 1 : weight_of(choices, token, slot)};
 }
 
 DEVICE float element_of(const u32 (&words)[4], int i) {
