@@ -33,6 +33,15 @@ static void offer_height(bsm_enumeration *enumeration, const bsm_device *device,
                             (bsm_level){0, 0, BSM_MIN(row_blocks - fewest, highest), digit});
 }
 
+// The other families round M up to a multiple of 64, which wastes much of a few hundred rows.
+static void offer_even_parts(bsm_enumeration *enumeration, const bsm_device *device, int64_t m) {
+    enum { USUAL_HEIGHT = 128, PARTS_MAX = 4 };
+    offer_height(enumeration, device, USUAL_HEIGHT, 2);
+    for (int64_t parts = bsm_ceil_div(m, 256); parts <= PARTS_MAX && m % SM90_MMA_M; parts++)
+        for (int unit = 8; unit <= 16; unit *= 2) // only the larger allows TMA stores
+            offer_height(enumeration, device, bsm_round_up(bsm_ceil_div(m, parts), unit), 2);
+}
+
 // Only here can a microscaled or packed B be decoded in registers, which pays at any M.
 static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
     const int64_t tallest = BSM_MAX(bsm_work_summary_of(problem)->largest[BSM_ALONG_M], 1);
@@ -43,7 +52,7 @@ static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, 
         if (tile_m <= most) offer_height(enumeration, device, tile_m, 2 * (parts - 1));
     }
     if (!decodes && !is_grouped) {
-        if (tallest > 2 * most) offer_height(enumeration, device, most, 2);
+        if (tallest > 2 * most) offer_even_parts(enumeration, device, tallest);
         return;
     }
     for (int tile_m = is_grouped ? 8 : 32; tile_m <= BSM_MIN(most, 2 * tallest - 1); tile_m += BSM_MIN(tile_m, 32))
