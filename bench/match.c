@@ -126,7 +126,7 @@ static void enter_peer(match *m, const bsm_problem *problem, bsm_peer peer, bsm_
     if (score->text.text[0]) bsm_note("%s: %s", bsm_problem_text(problem).text, score->text.text);
 }
 
-static bsm_status run_race(const match *m) {
+static bsm_status run_race(match *m) {
     bsm_timing timings[BSM_CONTENDERS_MAX];
     BSM_TRY(bsm_race_run(&m->race, BSM_FULL_ROUNDS, timings));
     for (int i = 0; i < m->race.count; i++) m->scores[i]->timing = timings[i];

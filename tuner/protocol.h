@@ -19,8 +19,7 @@ typedef struct {
     bsm_question_kind kind;
     int ordinal, rounds;
     bsm_method method; // of a problem
-    int graph_us; // 0 gives graphs their full length. Otherwise graphs stop near this length, and a trial may end after
-                  // a round.
+    int graph_us; // 0 gives graphs their full length. Otherwise the race is brief, and its graphs stop near this one.
     bsm_problem problem;
     bsm_line config;
     bsm_cubin_key key;

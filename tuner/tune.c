@@ -28,11 +28,11 @@ typedef struct {
     int graph_us; // 0 gives graphs the benchmarks' length
 } heat;
 
-enum { HEAT_COUNT = 2, TRIAL_GRAPH_US = 200, HEAT_GRAPH_US = 500, FINAL_GRAPH_US = 2000, PROBLEMS_FORESEEN = 6 };
+enum { HEAT_COUNT = 2, TRIAL_GRAPH_US = 200, HEAT_GRAPH_US = 300, FINAL_GRAPH_US = 2000, PROBLEMS_FORESEEN = 6 };
 
 static const heat HEATS[][HEAT_COUNT] = {
     [BSM_TIME_ALL] = {{24, 3, 1.15, 0}, {5, BSM_FULL_ROUNDS, 1.06, 0}},
-    [BSM_TIME_PROMISING] = {{6, 3, 1.05, HEAT_GRAPH_US}, {3, BSM_FULL_ROUNDS, 1.015, FINAL_GRAPH_US}},
+    [BSM_TIME_PROMISING] = {{5, 5, 1.04, HEAT_GRAPH_US}, {3, BSM_FULL_ROUNDS, 1.02, FINAL_GRAPH_US}},
 };
 static const heat HASTY_HEAT = {2, 3, 1.03, HEAT_GRAPH_US};
 
@@ -121,10 +121,11 @@ static bool must_stop(bsm_tuner *t, const bsm_entries *entries) {
 }
 
 static bsm_status try_one(bsm_tuner *t, const bsm_entries *entries, bsm_entry *entry) {
-    const int rounds = t->assignment.effort == BSM_CHECK_ALL ? 0 : bsm_is_long(&entries->problem) ? 1 : 3;
+    const bool is_brief = t->assignment.effort == BSM_TIME_PROMISING;
+    const int rounds = t->assignment.effort == BSM_CHECK_ALL ? 0 : is_brief || bsm_is_long(&entries->problem) ? 1 : 3;
     if (!t->options.arch) BSM_TRY(bsm_worker_get_ready(&t->worker)); // while the first kernels compile
     t->tried++;
-    const int graph_us = t->assignment.effort == BSM_TIME_PROMISING ? TRIAL_GRAPH_US : 0;
+    const int graph_us = is_brief ? TRIAL_GRAPH_US : 0;
     bsm_reply reply;
     return submit(t, entries, entry, (bsm_question){BSM_ASK_TRY, .rounds = rounds, .graph_us = graph_us}, &reply);
 }
@@ -264,6 +265,13 @@ static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, field *f, c
     return bsm_record_measurements(entries, f->members, f->count);
 }
 
+// A stored winner is replaced only after full rounds. A long problem needs them too, since they bring the card to its
+// power limit, where another config may lead.
+static bool may_skip_final(const bsm_tuner *t, const bsm_entries *entries, const field *f, const bsm_timing *timings) {
+    return t->assignment.effort == BSM_TIME_PROMISING && !entries->incumbent && !bsm_is_long(&entries->problem) &&
+           bsm_is_decided(timings, f->count);
+}
+
 static bsm_status run_finals(bsm_tuner *t, const bsm_entries *entries, bsm_entry **winner) {
     field f = {calloc((size_t)entries->count, sizeof(bsm_entry *)), entries->count};
     if (!f.members) return BSM_OUT_OF_MEMORY();
@@ -272,7 +280,7 @@ static bsm_status run_finals(bsm_tuner *t, const bsm_entries *entries, bsm_entry
     bsm_status status = BSM_OK;
     for (int i = 0; status == BSM_OK && i < HEAT_COUNT; i++) {
         const bool late = has_used(t, 1);
-        if (late && i > 0) break;
+        if (i > 0 && (late || may_skip_final(t, entries, &f, reply.timings))) break;
         status = run_heat(t, entries, &f, late ? &HASTY_HEAT : &HEATS[t->assignment.effort][i], &reply);
     }
     int incumbent = f.count - 1;

@@ -15,15 +15,11 @@
 enum { RAGGED_M = 261, RAGGED_TOKENS = 3 };
 enum { CACHED_SETS = 32 };
 
-// A brief trial ends after one round if the candidate is this far behind, or if the round was long enough to trust.
-static const double CLEAR_LOSS = 1.07, TRUSTED_US = 500;
-
 typedef struct {
     bsm_harness harness;
     bsm_workload exact, ragged;
     bsm_race race, paced;
     double first_pace_us;
-    double best_pace;  // the lowest ratio so far of a candidate's time to the pacer's
     const char *stage; // where a failure would count now
 } worker;
 
@@ -35,7 +31,7 @@ static void note_continuation(int signal_number) {
 }
 
 // A stop between two launches would count as the kernel's time, so such a race is run again.
-static bsm_status time_race(const bsm_race *race, int rounds, bsm_timing *timings) {
+static bsm_status time_race(bsm_race *race, int rounds, bsm_timing *timings) {
     enum { TRIES = 3 };
     was_stopped = true;
     for (int i = 0; i < TRIES && was_stopped; i++) {
@@ -105,24 +101,14 @@ static bsm_status enter(bsm_race *race, const bsm_launcher *launcher, int graph_
     return bsm_race_enter_launcher(race, launcher);
 }
 
-static bool deserves_more_rounds(const worker *w, const bsm_timing *pacer, const bsm_timing *own) {
-    return own->time_us <= CLEAR_LOSS * w->best_pace * pacer->time_us &&
-           own->time_us * w->paced.contenders[0].calls < TRUSTED_US;
-}
-
 // A card at its power limit changes speed by a quarter within a second. The problem's first candidate stays on as a
 // pacer that runs beside every later one, and shows how fast the card was just then.
 static bsm_status time_beside_pacer(worker *w, const bsm_launcher *launcher, const bsm_question *request,
                                     bsm_reply *reply) {
-    if (w->paced.count == 0) w->best_pace = 1;
     bsm_timing timings[2] = {0};
     BSM_TRY(enter(&w->paced, launcher, request->graph_us));
-    const bsm_timing *own = &timings[w->paced.count - 1];
-    BSM_TRY(time_race(&w->paced, request->graph_us ? 1 : request->rounds, timings));
-    if (request->graph_us && request->rounds > 1 && deserves_more_rounds(w, &timings[0], own))
-        BSM_TRY(time_race(&w->paced, request->rounds, timings));
-    if (own->rounds && timings[0].rounds) w->best_pace = fmin(w->best_pace, own->time_us / timings[0].time_us);
-    reply->timings[0] = *own;
+    BSM_TRY(time_race(&w->paced, request->rounds, timings));
+    reply->timings[0] = timings[w->paced.count - 1];
     if (w->paced.count == 1) w->first_pace_us = timings[0].time_us;
     reply->slowdown = w->first_pace_us > 0 && timings[0].rounds ? timings[0].time_us / w->first_pace_us : 1;
     if (w->paced.count > 1) bsm_race_drop_last(&w->paced);

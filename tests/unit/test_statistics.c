@@ -29,6 +29,16 @@ TEST(the_incumbent_stays_among_equals) { assert_in_range(wins_of(0, 1), 950, 100
 
 TEST(a_tenth_faster_takes_over) { assert_in_range(wins_of(7, 0.9), 990, 1000); }
 
+TEST(a_race_is_decided_once_no_rival_could_gain_much) {
+    const bsm_timing steady = {100, 0.1, .rounds = 5}, noisy = {100, 2, .rounds = 5};
+    assert_true(bsm_is_decided((bsm_timing[]){steady, steady}, 2));
+    assert_false(bsm_is_decided((bsm_timing[]){steady, noisy}, 2));
+    assert_false(bsm_is_decided((bsm_timing[]){{101, 2, .rounds = 5}, noisy}, 2));
+    assert_true(bsm_is_decided((bsm_timing[]){{103, 2, .rounds = 5}, noisy}, 2));
+    assert_true(bsm_is_decided(&noisy, 1));
+    assert_false(bsm_is_decided(&(bsm_timing){0}, 1));
+}
+
 TEST(impossible_samples_are_discarded) {
     const double samples[] = {0, 4, -1, 2, NAN, 3, INFINITY, 1, 5};
     const bsm_timing timings[] = {bsm_timing_of(samples, 1), bsm_timing_of(samples, BSM_COUNT(samples))};
@@ -52,6 +62,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_incumbent_stays_among_equals),
         cmocka_unit_test(a_tenth_faster_takes_over),
+        cmocka_unit_test(a_race_is_decided_once_no_rival_could_gain_much),
         cmocka_unit_test(impossible_samples_are_discarded),
         cmocka_unit_test(a_step_of_the_clock_in_the_middle_round_picks_no_winner),
     };

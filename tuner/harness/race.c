@@ -102,14 +102,15 @@ void bsm_race_clear(bsm_race *race) {
 
 // ---- Running
 
-static bsm_status take_turn(const bsm_contender *contender, CUstream stream) {
-    BSM_TRY(BSM_CU(GraphLaunch, contender->graph, stream));
+static bsm_status take_turn(bsm_contender *contender, bool warms_up, CUstream stream) {
+    if (warms_up || !contender->has_run) BSM_TRY(BSM_CU(GraphLaunch, contender->graph, stream));
+    contender->has_run = true;
     BSM_TRY(BSM_CU(EventRecord, contender->start, stream));
     BSM_TRY(BSM_CU(GraphLaunch, contender->graph, stream));
     return BSM_CU(EventRecord, contender->end, stream);
 }
 
-static bsm_status run_round(const bsm_race *race, uint64_t *seed) {
+static bsm_status run_round(bsm_race *race, uint64_t *seed) {
     CUstream stream = race->workload->harness->stream;
     int order[BSM_CONTENDERS_MAX] = {0};
     for (int i = 0; i < race->count; i++) {
@@ -117,9 +118,10 @@ static bsm_status run_round(const bsm_race *race, uint64_t *seed) {
         order[i] = order[other];
         order[other] = i;
     }
-    for (int i = 0; i < race->count; i++) BSM_TRY(take_turn(&race->contenders[order[i]], stream));
+    const bool is_brief = race->calls_max > 0;
+    for (int i = 0; i < race->count; i++) BSM_TRY(take_turn(&race->contenders[order[i]], !is_brief || i == 0, stream));
     // The plain kernel's graph is so short that it needs the others' work ahead of it to hide the host's.
-    if (race->plain.graph) BSM_TRY(take_turn(&race->plain, stream));
+    if (race->plain.graph) BSM_TRY(take_turn(&race->plain, !is_brief, stream));
     return BSM_CU(StreamSynchronize, stream);
 }
 
@@ -130,7 +132,7 @@ static bsm_status time_of_call(const bsm_contender *contender, double *time_us) 
     return BSM_OK;
 }
 
-bsm_status bsm_race_run(const bsm_race *race, int rounds, bsm_timing *timings) {
+bsm_status bsm_race_run(bsm_race *race, int rounds, bsm_timing *timings) {
     double samples[BSM_CONTENDERS_MAX][BSM_FULL_ROUNDS], plain_samples[BSM_FULL_ROUNDS] = {0};
     uint64_t seed = 0;
     rounds = BSM_MIN(rounds, BSM_FULL_ROUNDS);

@@ -16,12 +16,15 @@ typedef struct {
     CUgraphExec graph;
     CUevent start, end;
     int calls;
+    bool has_run;
 } bsm_contender;
 
 typedef struct {
     const bsm_workload *workload; // of the next contender to enter; all must share one harness
     bsm_method method;
-    int calls_max;      // 0, or a limit that shortens its graph at the cost of precision
+    // 0, or a limit that makes the race brief at the cost of precision. Its graphs are then shorter. It has an untimed
+    // replay only where the host would otherwise keep the card waiting: at a round's start, and for a new graph.
+    int calls_max;
     bool levels_rounds; // see bsm_level_rounds(); the benchmarks' method does not
     bsm_contender contenders[BSM_CONTENDERS_MAX];
     int count;
@@ -39,7 +42,7 @@ bsm_status bsm_race_enter(bsm_race *race, bsm_call *call, const void *context);
 bsm_status bsm_race_enter_launcher(bsm_race *race, const bsm_launcher *launcher);
 
 // Gives the time of one call for each contender.
-bsm_status bsm_race_run(const bsm_race *race, int rounds, bsm_timing *timings);
+bsm_status bsm_race_run(bsm_race *race, int rounds, bsm_timing *timings);
 
 void bsm_race_drop_last(bsm_race *race);
 void bsm_race_clear(bsm_race *race);

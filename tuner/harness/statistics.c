@@ -3,6 +3,8 @@
 #include <math.h>
 #include <time.h>
 
+static const double NEGLIGIBLE = 0.005; // as a share of a time
+
 static double quantile(const double *sorted, int count, double share) {
     const double place = share * (count - 1);
     const int below = (int)place;
@@ -37,14 +39,27 @@ void bsm_level_rounds(double samples[][BSM_FULL_ROUNDS], int contenders, int rou
         for (int round = 0; round < rounds; round++) samples[i][round] *= usual / paces[round];
 }
 
+// Over 11 rounds this is three standard errors of the difference: the best of several equals rarely clears it.
+static double noise_between(const bsm_timing *a, const bsm_timing *b) { return 0.6 * (a->spread_us + b->spread_us); }
+
 int bsm_pick_winner(const bsm_timing *timings, int count, int incumbent) {
     int best = -1;
     for (int i = 0; i < count; i++)
         if (timings[i].rounds && (best < 0 || timings[i].time_us < timings[best].time_us)) best = i;
     if (best < 0 || incumbent < 0 || !timings[incumbent].rounds) return best;
-    // Over 11 rounds this is three standard errors of the difference: the best of several equals rarely clears it.
-    const double noise = 0.6 * (timings[best].spread_us + timings[incumbent].spread_us) + 0.005 * timings[best].time_us;
-    return timings[incumbent].time_us - timings[best].time_us > noise ? best : incumbent;
+    const double lead = timings[incumbent].time_us - timings[best].time_us;
+    return lead > noise_between(&timings[best], &timings[incumbent]) + NEGLIGIBLE * timings[best].time_us ? best
+                                                                                                          : incumbent;
+}
+
+bool bsm_is_decided(const bsm_timing *timings, int count) {
+    const int best = bsm_pick_winner(timings, count, -1);
+    for (int i = 0; i < count && best >= 0; i++) {
+        const double lead = timings[i].time_us - timings[best].time_us;
+        if (i != best && lead + NEGLIGIBLE * timings[best].time_us < noise_between(&timings[best], &timings[i]))
+            return false;
+    }
+    return best >= 0;
 }
 
 uint64_t bsm_random(uint64_t *state) {

@@ -23,6 +23,9 @@ void bsm_level_rounds(double samples[][BSM_FULL_ROUNDS], int contenders, int rou
 // The fastest, unless it beats `incumbent` (-1 for none) by no more than their noise. -1 if none has a time.
 int bsm_pick_winner(const bsm_timing *timings, int count, int incumbent);
 
+// Whether further rounds could find no winner that is more than 0.5% faster than the present leader.
+bool bsm_is_decided(const bsm_timing *timings, int count);
+
 // A seeded generator for shuffles and tests.
 uint64_t bsm_random(uint64_t *state);
 
