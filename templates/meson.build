@@ -73,6 +73,7 @@ template_files = files(
   'sm90/block_scales.cuh',
   'sm90/epilogues/by_rows.cuh',
   'sm90/epilogues/by_subtiles.cuh',
+  'sm90/epilogues/cluster_amax.cuh',
   'sm90/epilogues/split_rows.cuh',
   'sm90/epilogues/split_subtiles.cuh',
   'sm90/epilogues/subtiles.cuh',

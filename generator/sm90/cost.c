@@ -20,7 +20,7 @@ static const double SERIAL_LAUNCH = 750, EARLY_RELEASE = 1.01, NO_PREFETCH = 1.0
                     STAGGERED = 0.985;
 
 // These follow from the rates of barriers, of shared memory and of the special function units.
-static const double BATCH = 100, SHARED_SUM = 0.04, GATED_SUM = 0.035;
+static const double BATCH = 100, SHARED_SUM = 0.04, GATED_SUM = 0.035, AMAX_EXCHANGE = 250;
 
 typedef struct {
     const bsm_kernel *kernel;
@@ -125,7 +125,8 @@ static double store_time(const bsm_sm90_layout *l) {
 
 static double epilogue_time(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
-    return store_time(l) + (kernel->problem.gate ? GATED_SUM * l->rows * l->columns : 0);
+    return store_time(l) + (kernel->problem.gate ? GATED_SUM * l->rows * l->columns : 0) +
+           (l->amax_sharers > 1 ? AMAX_EXCHANGE * l->warp_subtiles : 0);
 }
 
 // Blocks that start early go wherever there is room, so they spread evenly only if the room is just theirs.

@@ -15,6 +15,7 @@ typedef struct {
     int consumers, warpgroups; // of each consumer
     int mma_n, stagger;
     int subtile_columns, warp_subtiles, store_slots; // of epilogues/by_subtiles.cuh
+    int amax_sharers;                                // of epilogues/cluster_amax.cuh, or 1
     int batch_rows;                                  // of epilogues/by_rows.cuh, or 0
     bsm_scaling epilogue_scaling[2];
 
@@ -39,11 +40,12 @@ typedef struct {
     int producer_registers, math_registers; // after setmaxnreg; 0 if it is not needed
     int blocks_by_registers;
 
-    // Shared memory, in order: store slots or a batch of rows, reduction buffer, vectors, stages, their metadata,
-    // barriers, group table
+    // Shared memory, in order: store slots or a batch of rows, reduction buffer, mailboxes, vectors, stages, their
+    // metadata, barriers, group table
     int store_slot_bytes; // of one slot for each warp
     int reduction_at, reduction_bytes;
     bool reduction_in_stages;
+    int mailboxes_at;
     int vectors_at, vector_bytes, tile_scales_at[2], bias_at;
     int stages_at, stage_bytes, stages;
     int metadata_at, metadata_bytes, step_scales_at[2];

@@ -29,6 +29,7 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
         bsm_write_int(source, "BATCH_ROWS", l->batch_rows);
     } else {
         bsm_write_int(source, "SUBTILE_COLUMNS", l->subtile_columns);
+        bsm_write_int(source, "AMAX_SHARERS", l->amax_sharers);
         bsm_write_int(source, "STORE_SLOTS", l->store_slots);
         bsm_write_bool(source, "STORE_PAIRS",
                        !l->swap && !problem->unaligned_d && problem->n % 2 == 0 && problem->cut != BSM_CUT_N);
@@ -58,6 +59,7 @@ static void write_shared_memory(const bsm_sm90_layout *l, bsm_buffer *source) {
     bsm_buffer_add(source, "\n// Shared memory\n");
     if (l->split > 1) bsm_write_int(source, "REDUCTION_AT", l->reduction_at);
     bsm_write_bool(source, "REDUCTION_IN_STAGES", l->reduction_in_stages);
+    if (l->amax_sharers > 1) bsm_write_int(source, "MAILBOXES_AT", l->mailboxes_at);
     bsm_write_int(source, "VECTORS_AT", l->vectors_at);
     bsm_write_int(source, "VECTOR_BYTES", l->vector_bytes);
     bsm_write_ints(source, "TILE_SCALES_AT", l->tile_scales_at);
@@ -118,6 +120,7 @@ void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     if (l->split > 1)
         bsm_write_include(source,
                           l->batch_rows ? "sm90/epilogues/split_rows.cuh" : "sm90/epilogues/split_subtiles.cuh");
+    if (l->amax_sharers > 1) bsm_write_include(source, "sm90/epilogues/cluster_amax.cuh");
     if (l->vector_bytes) bsm_write_include(source, "sm90/epilogues/vector_loader.cuh");
     if (kernel->prepass.name && bsm_sm90_has_plain_microscales(&kernel->problem) && !bsm_sm90_folds(kernel))
         bsm_write_include(source, "sm90/expand.cu");

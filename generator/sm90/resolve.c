@@ -65,6 +65,11 @@ static void cut_up_epilogue(bsm_kernel *kernel) {
     l->warp_subtiles = bsm_sm90_row_blocks(l) * outputs / l->subtile_columns;
 }
 
+int bsm_sm90_amax_sharers(const bsm_problem *problem, int tile_n) {
+    const int unit = bsm_tile_unit(problem), outputs = tile_n / bsm_sums_per_output(problem);
+    return problem->d_format && (outputs == 32 || outputs == 64) && unit > tile_n ? unit / tile_n : 1;
+}
+
 static bsm_status resolve_tile(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     const int *tile = kernel->config.values[SM90_TILE];
@@ -86,7 +91,8 @@ static bsm_status resolve_tile(bsm_kernel *kernel) {
                                                                  : row_blocks);
     if (row_blocks % l->warpgroups)
         return BSM_REFUSE("%d warpgroups cannot share %d rows in blocks of %d", l->warpgroups, l->rows, SM90_MMA_M);
-    BSM_TRY(bsm_check_tile_unit(&kernel->problem, tile[1]));
+    l->amax_sharers = l->swap ? 1 : bsm_sm90_amax_sharers(&kernel->problem, tile[1]);
+    BSM_TRY(bsm_check_tile_unit(&kernel->problem, tile[1] * l->amax_sharers));
     cut_up_epilogue(kernel);
     return BSM_OK;
 }
@@ -94,7 +100,9 @@ static bsm_status resolve_tile(bsm_kernel *kernel) {
 static bsm_status resolve_cluster(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     int *cluster = kernel->config.values[SM90_CLUSTER];
-    if (cluster[0] == BSM_AUTO) cluster[0] = cluster[1] = 1;
+    if (cluster[0] == BSM_AUTO) cluster[0] = 1, cluster[1] = l->amax_sharers;
+    if (l->amax_sharers > 1 && cluster[1] != l->amax_sharers)
+        return BSM_REFUSE("a block of D spans %d of these tiles, so a cluster needs as many along N", l->amax_sharers);
     l->cluster[0] = cluster[0];
     l->cluster[1] = cluster[1];
     l->split = bsm_settle(kernel, SM90_SPLIT, 1);
@@ -131,7 +139,8 @@ static int registers_needed(const bsm_kernel *kernel, int mma_n) {
     const bool has_residual = kernel->problem.bias == BSM_BIAS_MATRIX || kernel->problem.residual;
     const int epilogue = l->batch_rows ? 32 + 16 * has_epilogue_vectors(kernel)
                                        : 16 + has_residual * BSM_MIN(l->subtile_columns / 2, 32);
-    const int state = l->state_registers + (l->group_table_bytes ? 4 : 0) + (l->split > 1 ? 12 : 0);
+    const int state =
+        l->state_registers + (l->group_table_bytes ? 4 : 0) + (l->split > 1 ? 12 : 0) + (l->amax_sharers > 1);
     const bool has_uneven_owners = l->split > 1 && (l->group_table_bytes || !bsm_is_power_of_two(l->split));
     const int quantizer = kernel->problem.d_format && !l->batch_rows && has_uneven_owners ? 64 : 0;
     return sums + BSM_MAX(main_loop, epilogue) + quantizer + state + SM90_BOOKKEEPING_REGISTERS;
@@ -231,6 +240,7 @@ static void lay_out_up_to_stages(bsm_sm90_layout *l) {
     l->reduction_in_stages = l->reduction_bytes > OWN_REDUCTION_MAX_BYTES;
     int used = l->store_slots * l->store_slot_bytes + l->batch_rows * 4 * (l->rows + 4);
     l->reduction_at = take(&used, l->reduction_in_stages ? 0 : l->reduction_bytes, 16);
+    l->mailboxes_at = take(&used, l->amax_sharers > 1 ? 2 * math_warps(l) * (16 + 128 * l->amax_sharers) : 0, 16);
     l->vectors_at = take(&used, l->consumers * l->vector_bytes, 16);
     l->stages_at = take(&used, 0, SWIZZLE_ALIGNMENT);
     if (l->reduction_in_stages) l->reduction_at = l->stages_at;

@@ -104,11 +104,13 @@ void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device,
     bsm_config config = bsm_config_of(family);
     config.values[SM90_TILE][0] = tile_m;
     config.values[SM90_TILE][1] = tile_n;
+    const int sharers =
+        family == &bsm_sm90_swap ? 1 : bsm_sm90_amax_sharers(bsm_enumerated_problem(enumeration), tile_n);
     for (int i = 0; i < BSM_COUNT(clusters); i++) {
         const bool splits = clusters[i].split > 1;
         if (splits && !has_param(family, SM90_SPLIT)) continue;
         config.values[SM90_CLUSTER][0] = clusters[i].m;
-        config.values[SM90_CLUSTER][1] = clusters[i].n;
+        config.values[SM90_CLUSTER][1] = clusters[i].n * sharers;
         config.values[SM90_SPLIT][0] = clusters[i].split;
         bsm_level here = with_schedules(level, splits ? 2 : 0);
         here.clusters = clusters[i].digit;

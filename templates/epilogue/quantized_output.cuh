@@ -21,16 +21,19 @@ template <Type TYPE> class Quantizer {
     // The larger magnitude, with any sign. Only a microscale takes notice of a NaN.
     static DEVICE float larger(float a, float b) { return larger_fp32(a, b, SCALE_TYPE != FP32); }
 
+    template <int LANES> static DEVICE float largest_among(float own) {
+        const u32 neighbours = ~0u >> (32 - LANES) << (threadIdx.x & (32 - LANES));
+#pragma unroll
+        for (int flip = 1; flip < LANES; flip *= 2) own = larger(own, __shfl_xor_sync(neighbours, own, flip));
+        return own;
+    }
+
     // The scale of a block that SHARERS neighbouring lanes hold, given the largest of this lane's values.
     template <int SHARERS> DEVICE auto scale_of(float largest) const {
-        const u32 sharers = ~0u >> (32 - SHARERS) << (threadIdx.x & (32 - SHARERS));
-#pragma unroll
-        for (int flip = 1; flip < SHARERS && BLOCK > 0; flip *= 2)
-            largest = larger(largest, __shfl_xor_sync(sharers, largest, flip));
         if constexpr (BLOCK == 0)
             return Fp32Scale::of_scale(fmaxf(of_tensor, FP32_MIN));
         else
-            return scale_of_amax(fabsf(largest), GlobalScale::of_scale(of_tensor));
+            return scale_of_amax(fabsf(largest_among<SHARERS>(largest)), GlobalScale::of_scale(of_tensor));
     }
 
     template <class Scale> DEVICE void store_scale(const Scale &scale, int group, int row, u32 column) const {

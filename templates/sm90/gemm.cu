@@ -12,12 +12,12 @@ DEVICE void init_barriers(const Args &args, int warp) {
     for (u32 stage = warp; stage < args.stages; stage += MATH_WARPS)
         Pipeline(args, stage).init(Loader::ARRIVALS + Mainloop::arrivals(args));
     if (STAGGERS && warp < CONSUMER_WARPGROUPS - 1) barrier_init(barrier_of(args, MATH_ORDER, warp), 4);
+    Epilogue::init_barriers(args, warp);
     if (warp < CONSUMERS) {
         if (CONSUMERS > 1) barrier_init(barrier_of(args, MATH_ORDER, warp), CONSUMER_WARPS);
         if (HAS_EPILOGUE_VECTORS) barrier_init(barrier_of(args, VECTORS_FULL, warp), 32);
         if (HAS_EPILOGUE_VECTORS) barrier_init(barrier_of(args, VECTORS_EMPTY, warp), CONSUMER_WARPS);
         Groups::init_barriers(args, warp);
-        Epilogue::init_barriers(args, warp);
         if (REDUCTION_IN_STAGES) barrier_init(barrier_of(args, REDUCTION_FREE), CONSUMER_WARPS * SPLIT);
         if (SPLIT > 1) barrier_init(barrier_of(args, REDUCTION_FULL), 1);
         Mainloop::init_barriers(args, warp);

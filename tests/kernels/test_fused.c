@@ -17,6 +17,11 @@ static const struct {
     {"scaled_mm fp8-block 70x576x384 " SWIGLU " d_format=fp8-1x128 d_scales=column a_scales=column",
      {"sm90_cooperative tile=128x256", "sm90_cooperative tile=64x256 split=2", "sm90_swap tile=24x256 split=3",
       "portable tile=32x256"}},
+    {"scaled_mm fp8-block 600x832x256 " SWIGLU " d_format=fp8-1x128 sm_limit=4",
+     {"sm90_cooperative tile=192x128", "sm90_cooperative tile=256x64", "sm90_pingpong tile=64x128 cluster=2x2",
+      "portable tile=32x256"}},
+    {"grouped_offsets bf16 200x288x384 groups=3 load=ramp d_format=fp8-1x128",
+     {"sm90_cooperative tile=128x64 split=2", "sm90_cooperative tile=64x32", "portable tile=16x128"}},
     {"scaled_mm fp8-block 150x272x256 " SWIGLU " residual=1 bias=vector",
      {"sm90_cooperative tile=64x160 cluster=2x1", "sm90_swap tile=80x64 split=2", "portable tile=64x64"}},
     {"scaled_mm fp8-1x128 132x400x256 " SWIGLU " a_scales=column b_scales=column",
@@ -237,7 +242,7 @@ TEST(a_wrong_epilogue_fails_the_check) {
     const bsm_kernel kernel = kernel_of(&problem, &rig.device, config_of(config_count() - 1));
     expect_fault_caught(&kernel, "__fadd_rn(up, clamp.beta)", "up", "d is wrong");
     expect_fault_caught(&kernel, "= scale.stored;", "= scale.stored + 0x10000;", "d_scales is wrong");
-    expect_fault_caught(&kernel, "flip < SHARERS &&", "flip < SHARERS / 2 &&", "is wrong");
+    expect_fault_caught(&kernel, "largest_among<SHARERS>", "largest_among<SHARERS / 2>", "is wrong");
 }
 
 int main(int argc, char **argv) {

@@ -69,7 +69,9 @@ class Epilogue {
     }
 
   public:
-    static DEVICE void init_barriers(const Args &args, int consumer) { ConsumerSync::init(args, consumer); }
+    static DEVICE void init_barriers(const Args &args, int math_warp) {
+        if (math_warp < CONSUMERS) ConsumerSync::init(args, math_warp);
+    }
     static DEVICE void prefetch_map(const Args &) {}
 
     DEVICE Epilogue(const Args &args, const MathWarp &warp) : args(args), warp(warp) {}

@@ -6,8 +6,10 @@
 #include "epilogue/steps.cuh"
 #include "sm90/epilogues/subtiles.cuh"
 
-// The prelude includes split_subtiles.cuh only where this is called.
+// The prelude includes split_subtiles.cuh and cluster_amax.cuh only where these are called.
 __device__ void reduce_split_k(const Args &args, Accumulator &sum, const MathWarp &warp);
+__device__ void init_mailboxes(u32 math_warp);
+__device__ float2 exchange_amax(float2 own, u32 math_warp, u32 turn);
 
 class Epilogue {
     static constexpr bool STAGED = STORE_SLOTS > 0;
@@ -16,7 +18,9 @@ class Epilogue {
 
     const Args &args;
     const MathWarp &warp;
-    u32 tiles_done = 0;
+    u32 tiles_done = 0, exchanges = 0;
+
+    DEVICE u32 math_warp() const { return warp.consumer * CONSUMER_WARPS + warp.index; }
 
     DEVICE void finish(const Tile &tile, Subtile &subtile) const {
         if (RAGGED_DIM == DIM_K && tile.begin == tile.end) return; // an empty group's scales may be anything
@@ -25,8 +29,7 @@ class Epilogue {
     }
 
     DEVICE u32 slot_of(int number) const {
-        return shared_base() +
-               ((warp.consumer * CONSUMER_WARPS + warp.index) * SLOTS + number % SLOTS) * D_BITS * 2 * SUBTILE_COLUMNS;
+        return shared_base() + (math_warp() * SLOTS + number % SLOTS) * D_BITS * 2 * SUBTILE_COLUMNS;
     }
 
     // A slot holds a subtile as rows of D, whose units of 16 bytes are swizzled over their own width.
@@ -59,35 +62,52 @@ class Epilogue {
         }
     }
 
-    // Stores the scales, and gives the codes of each pair of values. Four lanes hold a block.
-    template <Type TYPE>
-    DEVICE void quantize(const Tile &tile, const Subtile &subtile, const Window &d,
-                         u32 (&codes)[SUBTILE_VALUES / 2]) const {
-        constexpr int BLOCK_VALUES = Quantizer<TYPE>::BLOCK ? Quantizer<TYPE>::BLOCK / 2 : SUBTILE_VALUES;
+    // The largest of this lane's values in a block: every second pair from `first` on, as far as D has columns.
+    template <Type TYPE, int BLOCK_VALUES>
+    static DEVICE float largest_in_block(const Subtile &subtile, const Window &d, int first) {
         constexpr int RUN = BLOCK_VALUES < 16 ? BLOCK_VALUES : 16; // D ends on a multiple of 32 columns
-        const Quantizer<TYPE> quantizer(args.epilogue);
+        constexpr auto larger = Quantizer<TYPE>::larger;
         const auto &v = subtile.values;
+        float largest = 0;
 #pragma unroll
-        for (int block = 0; block < 2 * SUBTILE_VALUES / BLOCK_VALUES; block++) {
-            const int first = block / 2 * BLOCK_VALUES + block % 2 * 2, end = (block / 2 + 1) * BLOCK_VALUES;
-            float largest = 0;
+        for (int run = first; run < first + BLOCK_VALUES; run += RUN) {
+            float own = larger(v[run], v[run + 1]);
 #pragma unroll
-            for (int run = first; run < end; run += RUN) {
-                float own = quantizer.larger(v[run], v[run + 1]);
+            for (int i = 4; i < RUN; i += 4) own = larger(own, larger(v[run + i], v[run + i + 1]));
+            if (d.has_column(run)) largest = larger(largest, own);
+        }
+        return largest;
+    }
+
+    // Stores the scales, and gives the codes of each pair of values. Four lanes hold a block of an upper row, and the
+    // one below it of a lower row.
+    template <Type TYPE>
+    DEVICE void quantize(const Tile &tile, const Subtile &subtile, const Window &d, u32 (&codes)[SUBTILE_VALUES / 2]) {
+        constexpr int BLOCK_VALUES =
+            Quantizer<TYPE>::BLOCK ? Quantizer<TYPE>::BLOCK / 2 / AMAX_SHARERS : SUBTILE_VALUES;
+        const Quantizer<TYPE> quantizer(args.epilogue);
+        const bool stores_scales = lane() % 4 == 0 && (AMAX_SHARERS == 1 || cluster_index<1>() == 0);
 #pragma unroll
-                for (int i = run + 4; i < run + RUN; i += 4)
-                    own = quantizer.larger(own, quantizer.larger(v[i], v[i + 1]));
-                if (d.has_column(run)) largest = quantizer.larger(largest, own);
+        for (int upper = 0; upper < SUBTILE_VALUES; upper += BLOCK_VALUES) {
+            float2 largest = {largest_in_block<TYPE, BLOCK_VALUES>(subtile, d, upper),
+                              largest_in_block<TYPE, BLOCK_VALUES>(subtile, d, upper + 2)};
+            if constexpr (AMAX_SHARERS > 1)
+                largest = exchange_amax(
+                    {quantizer.template largest_among<4>(largest.x), quantizer.template largest_among<4>(largest.y)},
+                    math_warp(), exchanges++);
+#pragma unroll
+            for (int first = upper; first <= upper + 2; first += 2) {
+                const auto scale = quantizer.template scale_of<4>(first == upper ? largest.x : largest.y);
+                if (stores_scales && d.has(first))
+                    quantizer.store_scale(scale, tile.group, d.row(first), d.column(first));
+#pragma unroll
+                for (int i = first; i < upper + BLOCK_VALUES; i += 4)
+                    codes[i / 2] = quantizer.encode(scale, subtile.values[i], subtile.values[i + 1]);
             }
-            const auto scale = quantizer.template scale_of<4>(largest);
-            if (lane() % 4 == 0 && d.has(first))
-                quantizer.store_scale(scale, tile.group, d.row(first), d.column(first));
-#pragma unroll
-            for (int i = first; i < end; i += 4) codes[i / 2] = quantizer.encode(scale, v[i], v[i + 1]);
         }
     }
 
-    template <Type TYPE> DEVICE void quantize_and_write(const Tile &tile, const Subtile &subtile) const {
+    template <Type TYPE> DEVICE void quantize_and_write(const Tile &tile, const Subtile &subtile) {
         constexpr int PAIR_BYTES = Quantizer<TYPE>::PAIR_BYTES;
         const Window d(args, args.d, tile, subtile);
         u32 codes[SUBTILE_VALUES / 2];
@@ -106,7 +126,7 @@ class Epilogue {
         }
     }
 
-    template <Type TYPE> DEVICE void write(const Tile &tile, const Subtile &subtile) const {
+    template <Type TYPE> DEVICE void write(const Tile &tile, const Subtile &subtile) {
         if constexpr (IS_QUANTIZED<TYPE>)
             quantize_and_write<TYPE>(tile, subtile);
         else
@@ -129,7 +149,9 @@ class Epilogue {
     }
 
   public:
-    static DEVICE void init_barriers(const Args &, int) {}
+    static DEVICE void init_barriers(const Args &, int math_warp) {
+        if constexpr (AMAX_SHARERS > 1) init_mailboxes(math_warp);
+    }
 
     static DEVICE void prefetch_map(const Args &args) {
         if (STAGED) tma_prefetch_map(&args.d_map);
