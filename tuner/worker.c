@@ -20,7 +20,8 @@ typedef struct {
     bsm_workload exact, ragged;
     bsm_race race, paced;
     double first_pace_us;
-    const char *stage; // where a failure would count now
+    bsm_line sound_ragged; // the problem of `ragged`, unless a wrong kernel may have spoilt it
+    const char *stage;     // where a failure would count now
 } worker;
 
 static volatile sig_atomic_t was_stopped;
@@ -45,7 +46,6 @@ static void drop_problem(worker *w) {
     bsm_race_clear(&w->race);
     bsm_race_clear(&w->paced);
     bsm_workload_destroy(&w->exact);
-    bsm_workload_destroy(&w->ragged);
 }
 
 static bsm_problem ragged_form_of(bsm_problem problem) {
@@ -65,18 +65,28 @@ static int sets_for(const bsm_problem *problem, const bsm_device *device) {
     return 2 * sets * bsm_problem_bytes(problem) < (double)device->l2_bytes ? BSM_MIN(sets, CACHED_SETS) : sets;
 }
 
+// All M of a layer have the same ragged form, so it often stays.
+static bsm_status take_ragged_form(worker *w, const bsm_problem *problem) {
+    const bsm_problem ragged = ragged_form_of(*problem);
+    const bsm_line text = bsm_problem_text(&ragged);
+    if (strcmp(text.text, w->sound_ragged.text) == 0) return BSM_OK;
+    bsm_workload_destroy(&w->ragged);
+    w->sound_ragged = (bsm_line){0};
+    BSM_TRY(bsm_workload_create(&w->harness, &ragged, &(bsm_workload_options){.seed = 1}, &w->ragged));
+    bsm_check_result ignored; // this compiles the comparison, whose verdict means nothing yet
+    BSM_TRY(bsm_workload_verify(&w->ragged, &ignored));
+    w->sound_ragged = text;
+    return BSM_OK;
+}
+
+// The references are made here, so that they do not count against the first candidate's deadline.
 static bsm_status take_problem(worker *w, const bsm_question *request) {
     drop_problem(w);
-    const bsm_problem ragged = ragged_form_of(request->problem);
+    BSM_TRY(take_ragged_form(w, &request->problem));
     const int sets = request->rounds ? sets_for(&request->problem, &w->harness.device) : 1;
     BSM_TRY(bsm_workload_create(&w->harness, &request->problem, &(bsm_workload_options){.sets = sets}, &w->exact));
-    BSM_TRY(bsm_workload_create(&w->harness, &ragged, &(bsm_workload_options){.seed = 1}, &w->ragged));
     w->race = w->paced = (bsm_race){.workload = &w->exact, .method = request->method, .levels_rounds = true};
-    // The references must not count against the first candidate's deadline.
-    BSM_TRY(bsm_workload_compute_reference(&w->exact));
-    // Nor must compiling the comparison, whose verdict means nothing yet.
-    bsm_check_result ignored;
-    return bsm_workload_verify(&w->ragged, &ignored);
+    return bsm_workload_compute_reference(&w->exact);
 }
 
 static bsm_status check(worker *w, bsm_workload *workload, bsm_launcher launcher) {
@@ -85,6 +95,7 @@ static bsm_status check(worker *w, bsm_workload *workload, bsm_launcher launcher
     BSM_TRY(bsm_workload_check(workload, &launcher, &check));
     if (check.right) return BSM_OK;
     w->stage = "check";
+    w->sound_ragged = (bsm_line){0};
     return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s", check.why.text);
 }
 
@@ -170,6 +181,7 @@ int bsm_worker_main(void) {
     worker w = {0};
     while (serve_one(&w)) continue;
     drop_problem(&w);
+    bsm_workload_destroy(&w.ragged);
     bsm_harness_close(&w.harness);
     return 0;
 }

@@ -133,19 +133,27 @@ static double slowest_estimate_kept(const bsm_space *source, bsm_level level) {
     return BSM_MIN(by_ratio, source->kernels[rank].estimate_us);
 }
 
+// Adds the ranked kernels up to the first that looks slower than `slowest`.
+static bsm_status add_those_within(bsm_space *space, const bsm_space *ranked, double slowest) {
+    for (int i = 0; i < ranked->count && ranked->kernels[i].estimate_us <= slowest; i++)
+        BSM_TRY(bsm_space_add(space, &ranked->kernels[i]));
+    return BSM_OK;
+}
+
 static bsm_status fill_space(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
     BSM_TRY(enumerate(problem, device, SHORTLIST_SOURCE, space));
     if (bsm_first_proven(space) < 0)
         return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no kernel family computes %s on %s", bsm_problem_text(problem).text,
                         device->arch);
     const double slowest = slowest_estimate_kept(space, level);
-    keep_shortlist(space);
-    if (is_within(level, (bsm_level){0})) return BSM_OK;
-
     bsm_space all = {0};
-    bsm_status status = enumerate(problem, device, level, &all);
-    for (int i = 0; status == BSM_OK && i < all.count && all.kernels[i].estimate_us <= slowest; i++)
-        status = bsm_space_add(space, &all.kernels[i]);
+    bsm_status status = BSM_OK;
+    if (is_within(level, SHORTLIST_SOURCE) && is_within(SHORTLIST_SOURCE, level))
+        status = add_those_within(&all, space, slowest);
+    else if (!is_within(level, (bsm_level){0}))
+        status = enumerate(problem, device, level, &all);
+    keep_shortlist(space);
+    if (status == BSM_OK) status = add_those_within(space, &all, slowest);
     bsm_space_free(&all);
     bsm_space_rank(space);
     return status;

@@ -4,6 +4,7 @@
 
 enum {
     BSM_HARNESS_THREADS = 256,
+    BSM_HARNESS_RUN = 512, // the elements of a row that a warp takes at a time
     BSM_REFERENCE_TILE = 64,
     BSM_REFERENCE_DEPTH = 16,
     BSM_REFERENCE_SHARED_BYTES = 2 * BSM_REFERENCE_DEPTH * (BSM_REFERENCE_TILE + 1) * (8 + 4),

@@ -83,12 +83,13 @@ DEVICE void write_bits(const bsm_array &array, i64 group, i64 row, i64 column, u
     if (bits == 32) static_cast<u32 *>(array.data)[at] = code;
 }
 
-// Calls visit(group, row, column) over the grid. A warp takes a row at a time, which keeps divisions rare.
+// Calls visit(group, row, column) over the grid. A warp takes a run of one row at a time, which keeps divisions rare.
 template <class Visit> DEVICE void for_each_element(i64 groups, i64 rows, i64 columns, Visit visit) {
-    const i64 warps = i64(gridDim.x) * blockDim.x / 32;
-    for (i64 line = (i64(blockIdx.x) * blockDim.x + threadIdx.x) / 32; line < groups * rows; line += warps) {
-        const i64 group = line / rows, row = line % rows;
-        for (i64 column = threadIdx.x % 32; column < columns; column += 32) visit(group, row, column);
+    const i64 warps = i64(gridDim.x) * blockDim.x / 32, runs = (columns + BSM_HARNESS_RUN - 1) / BSM_HARNESS_RUN;
+    for (i64 run = (i64(blockIdx.x) * blockDim.x + threadIdx.x) / 32; run < groups * rows * runs; run += warps) {
+        const i64 line = run / runs, group = line / rows, row = line % rows, first = run % runs * BSM_HARNESS_RUN;
+        const i64 end = first + BSM_HARNESS_RUN < columns ? first + BSM_HARNESS_RUN : columns;
+        for (i64 column = first + threadIdx.x % 32; column < end; column += 32) visit(group, row, column);
     }
 }
 

@@ -19,7 +19,8 @@ int bsm_timing_sets(const bsm_problem *problem, const bsm_device *device) {
 }
 
 int64_t bsm_workload_blocks(const bsm_workload *w, int64_t rows) {
-    return BSM_MAX(1, BSM_MIN(bsm_ceil_div(rows, BSM_HARNESS_THREADS / 32), 8 * (int64_t)w->harness->device.sm_count));
+    const int64_t runs = rows * bsm_ceil_div(BSM_MAX(BSM_MAX(w->problem.n, w->problem.k), 1), BSM_HARNESS_RUN);
+    return BSM_MAX(1, BSM_MIN(bsm_ceil_div(runs, BSM_HARNESS_THREADS / 32), 8 * (int64_t)w->harness->device.sm_count));
 }
 
 static bsm_status allocate(CUdeviceptr *memory, size_t bytes, const char *name) {

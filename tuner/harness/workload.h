@@ -64,7 +64,7 @@ static inline bool bsm_workload_writes(const bsm_workload *w, bsm_role role) {
     return w->parts[role].memory && bsm_is_written(&w->problem, role);
 }
 
-// One warp for each of these rows, or as many as fill the GPU.
+// Enough blocks for a warp to take each run of so many of the problem's rows, or as many as fill the GPU.
 int64_t bsm_workload_blocks(const bsm_workload *w, int64_t rows);
 
 static inline void *bsm_pointer_to(CUdeviceptr address) { return (void *)address; } // NOLINT(performance-no-int-to-ptr)
