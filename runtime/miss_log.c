@@ -91,8 +91,7 @@ static bool is_miss(const bsm_dispatch_table *table, int64_t m, bool in_range) {
 static int64_t next_power_of_two(int64_t m) { return (int64_t)1 << (64 - __builtin_clzll((uint64_t)m)); }
 
 static void add_once(open_log *log, const bsm_problem *problem) {
-    bsm_line line = {"\n"};
-    bsm_line_add(&line, "%s\n", bsm_problem_text(problem).text);
+    const bsm_line line = bsm_line_of("\n%s\n", bsm_problem_text(problem).text);
     if (!strstr(log->text.text, line.text)) bsm_buffer_add(&log->text, "%s", line.text + 1);
 }
 

@@ -23,12 +23,9 @@ static bsm_entry *find_entry(const bsm_entries *entries, const char *config) {
 
 // Such as "nvrtc 13.0, driver 13.0". Compiling for a bare architecture involves no driver.
 static bsm_line toolchain_of(const bsm_entries *entries) {
-    bsm_line toolchain = {0};
     bsm_compiler_info compiler;
-    if (bsm_compiler_load(&compiler) == BSM_OK)
-        bsm_line_add(&toolchain, "nvrtc %d.%d", compiler.major, compiler.minor);
-    else
-        bsm_line_add(&toolchain, "no nvrtc");
+    bsm_line toolchain = {"no nvrtc"};
+    if (bsm_compiler_load(&compiler) == BSM_OK) toolchain = bsm_line_of("nvrtc %d.%d", compiler.major, compiler.minor);
     const int driver = *entries->device->card ? bsm_driver_version() : 0;
     if (driver) bsm_line_add(&toolchain, ", driver %d.%d", driver / 1000, driver % 1000 / 10);
     return toolchain;

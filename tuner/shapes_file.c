@@ -16,8 +16,7 @@ static void lower_case(bsm_line *cell) {
 
 // "Fast accum" and "fast-accum" both name fast_accum, and a header may be written as a comment.
 static bsm_line field_name(const bsm_line *cell) {
-    bsm_line name = {0};
-    bsm_line_add(&name, "%s", cell->text + strspn(cell->text, "# "));
+    bsm_line name = bsm_line_of("%s", cell->text + strspn(cell->text, "# "));
     lower_case(&name);
     for (char *at = name.text; (at = strpbrk(at, " -")) != NULL;) *at = '_';
     return name;

@@ -10,8 +10,7 @@
 bsm_status bsm_shard_parse(const char *text, bsm_shard *shard) {
     const char *slash = strchr(text, '/');
     if (!slash) return BSM_FAIL(BSM_ERROR_ARGUMENT, "shard '%.64s' is not of the form I/N, such as 0/4", text);
-    bsm_line first = {0};
-    bsm_line_add(&first, "%.*s", (int)(slash - text), text);
+    const bsm_line first = bsm_line_of("%.*s", (int)(slash - text), text);
     int64_t index, count;
     BSM_TRY(bsm_parse_integers("the number of shards", slash + 1, 1, 1, BSM_SHARDS_MAX, &count));
     BSM_TRY(bsm_parse_integers("shard", first.text, 1, 0, count - 1, &index));

@@ -10,13 +10,9 @@
 
 // The stored key has a literal M where the problem's text has the number.
 bsm_line bsm_stored_problem_text(const bsm_result *result) {
-    bsm_line text = {0};
     const char *mark = strstr(result->problem, " Mx");
-    if (mark)
-        bsm_line_add(&text, "%.*s %" PRId64 "%s", (int)(mark - result->problem), result->problem, result->m, mark + 2);
-    else
-        bsm_line_add(&text, "%s", result->problem);
-    return text;
+    if (!mark) return bsm_line_of("%s", result->problem);
+    return bsm_line_of("%.*s %" PRId64 "%s", (int)(mark - result->problem), result->problem, result->m, mark + 2);
 }
 
 bsm_status bsm_stored_problem(const bsm_result *result, bsm_problem *problem) {

@@ -10,6 +10,15 @@
 #include <stdlib.h>
 #include <string.h>
 
+bsm_line bsm_line_of(const char *format, ...) {
+    bsm_line line = {0};
+    va_list args;
+    va_start(args, format);
+    vsnprintf(line.text, sizeof line.text, format, args);
+    va_end(args);
+    return line;
+}
+
 void bsm_line_add(bsm_line *line, const char *format, ...) {
     const size_t length = strlen(line->text);
     va_list args;

@@ -13,6 +13,7 @@ typedef struct {
     char text[BSM_LINE_MAX];
 } bsm_line;
 
+bsm_line bsm_line_of(const char *format, ...) __attribute__((format(printf, 1, 2)));
 void bsm_line_add(bsm_line *line, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 // A text that grows. Running out of memory is latched in `failed`, so a writer checks once, at the end.

@@ -139,13 +139,10 @@ int64_t bsm_problem_get(const bsm_problem *problem, const bsm_problem_option *op
 
 bsm_line bsm_problem_value(const bsm_problem *problem, const bsm_problem_option *option) {
     const int64_t value = bsm_problem_get(problem, option);
+    if (option->choices) return bsm_line_of("%s", option->choices[value] ? option->choices[value] : "");
+    if (!bsm_option_is_list(option)) return bsm_line_of("%" PRId64, value);
     bsm_line line = {0};
-    if (bsm_option_is_list(option))
-        for (int i = 0; i < value; i++) bsm_line_add(&line, "%s%d", i ? "/" : "", problem->histogram.loads[i]);
-    else if (option->choices)
-        bsm_line_add(&line, "%s", option->choices[value] ? option->choices[value] : "");
-    else
-        bsm_line_add(&line, "%" PRId64, value);
+    for (int i = 0; i < value; i++) bsm_line_add(&line, "%s%d", i ? "/" : "", problem->histogram.loads[i]);
     return line;
 }
 
@@ -154,9 +151,8 @@ static bsm_status set_histogram(bsm_histogram *histogram, const char *text) {
     for (const char *at = text; *at; at += *at == '/' && at[1]) {
         if (histogram->count == BSM_HISTOGRAM_MAX)
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "histogram '%.64s' has more than %d loads", text, BSM_HISTOGRAM_MAX);
-        bsm_line number = {0};
+        const bsm_line number = bsm_line_of("%.*s", (int)strcspn(at, "/"), at);
         int64_t load = 0;
-        bsm_line_add(&number, "%.*s", (int)strcspn(at, "/"), at);
         BSM_TRY(bsm_parse_integers("a histogram's load", number.text, 1, 0, UINT8_MAX, &load));
         histogram->loads[histogram->count++] = (uint8_t)load;
         at += strcspn(at, "/");
@@ -193,8 +189,7 @@ static bsm_status set_op(bsm_problem *problem, const char *text) {
 
 static bsm_status set_dtype(bsm_problem *problem, const char *text) {
     const char *colon = strchr(text, ':');
-    bsm_line first = {0};
-    bsm_line_add(&first, "%.*s", (int)strcspn(text, ":"), text);
+    const bsm_line first = bsm_line_of("%.*s", (int)strcspn(text, ":"), text);
     int a = 0, b = 0;
     BSM_TRY(bsm_parse_choice("dtype", first.text, bsm_format_names, BSM_FORMAT_END, &a));
     BSM_TRY(bsm_parse_choice("dtype", colon ? colon + 1 : text, bsm_format_names, BSM_FORMAT_END, &b));
@@ -255,17 +250,15 @@ const char *bsm_scoring_name(bsm_scoring scoring) { return scoring_names[scoring
 const char *bsm_rounding_name(bsm_rounding rounding) { return rounding_names[rounding]; }
 
 bsm_line bsm_problem_dtype(const bsm_problem *problem) {
-    bsm_line line = {0};
-    bsm_line_add(&line, "%s", bsm_format_names[problem->a]);
+    bsm_line line = bsm_line_of("%s", bsm_format_names[problem->a]);
     if (problem->b != problem->a) bsm_line_add(&line, ":%s", bsm_format_names[problem->b]);
     return line;
 }
 
 static bsm_line text_with_m(const bsm_problem *problem, const char *m) {
     static const bsm_problem defaults = {.groups = 1, .bias = BSM_BIAS_NONE};
-    bsm_line line = {0};
-    bsm_line_add(&line, "%s %s %sx%" PRId64 "x%" PRId64, bsm_op_name(problem->op), bsm_problem_dtype(problem).text, m,
-                 problem->n, problem->k);
+    bsm_line line = bsm_line_of("%s %s %sx%" PRId64 "x%" PRId64, bsm_op_name(problem->op),
+                                bsm_problem_dtype(problem).text, m, problem->n, problem->k);
     for (const bsm_problem_option *o = bsm_problem_options; o < bsm_problem_options + bsm_problem_option_count; o++) {
         if (bsm_problem_get(problem, o) != bsm_problem_get(&defaults, o))
             bsm_line_add(&line, " %s=%s", o->name, bsm_problem_value(problem, o).text);
@@ -274,9 +267,7 @@ static bsm_line text_with_m(const bsm_problem *problem, const char *m) {
 }
 
 bsm_line bsm_problem_text(const bsm_problem *problem) {
-    bsm_line m = {0};
-    bsm_line_add(&m, "%" PRId64, problem->m);
-    return text_with_m(problem, m.text);
+    return text_with_m(problem, bsm_line_of("%" PRId64, problem->m).text);
 }
 
 bsm_line bsm_problem_key(const bsm_problem *problem) { return text_with_m(problem, "M"); }

@@ -65,13 +65,10 @@ typedef struct {
 
 static bsm_line caveat_of(const bsm_result *failure) {
     const bsm_blame blame = bsm_blame_for(failure);
-    bsm_line caveat = {0};
-    if (blame == BSM_BLAME_NOTHING) bsm_line_add(&caveat, " (seen once, so it does not count)");
-    if (blame == BSM_BLAME_TOOLCHAIN && failure->toolchain[0])
-        bsm_line_add(&caveat, " (counts only with %s)", failure->toolchain);
-    if (blame == BSM_BLAME_TOOLCHAIN && !failure->toolchain[0])
-        bsm_line_add(&caveat, " (its toolchain is unknown, so it does not count)");
-    return caveat;
+    if (blame == BSM_BLAME_KERNEL) return (bsm_line){0};
+    if (blame == BSM_BLAME_NOTHING) return bsm_line_of(" (seen once, so it does not count)");
+    if (!failure->toolchain[0]) return bsm_line_of(" (its toolchain is unknown, so it does not count)");
+    return bsm_line_of(" (counts only with %s)", failure->toolchain);
 }
 
 static void list_result(void *context, const bsm_result *result) {
@@ -107,11 +104,7 @@ static bsm_status list_choice(explanation *run, const bsm_lookup *lookup, const 
 
     bsm_cubin cubin;
     BSM_TRY(bsm_find_cubin(lookup, entry->key, &cubin));
-    bsm_line detail = {0};
-    if (entry->card[0])
-        bsm_line_add(&detail, "tuned on %s; ", entry->card);
-    else
-        bsm_line_add(&detail, "never timed; ");
+    bsm_line detail = entry->card[0] ? bsm_line_of("tuned on %s; ", entry->card) : bsm_line_of("never timed; ");
     bsm_line_add(&detail, cubin.image ? "its cubin is stored" : "NVRTC must compile it");
     free(cubin.image);
 

@@ -66,10 +66,9 @@ static bsm_status describe_machine(report *r) {
     bsm_compiler_info compiler;
     const int driver = r->request->arch ? 0 : bsm_driver_version();
     BSM_TRY(bsm_compiler_load(&compiler));
-    bsm_line card = {0}, software = {0};
-    bsm_line_add(&card, "%s, %s, %d KiB of shared memory", *device->card ? device->card : "none", device->arch,
-                 device->shared_bytes >> 10);
-    bsm_line_add(&software, "blocksmith %s, NVRTC %d.%d", bsm_version(), compiler.major, compiler.minor);
+    const bsm_line card = bsm_line_of("%s, %s, %d KiB of shared memory", *device->card ? device->card : "none",
+                                      device->arch, device->shared_bytes >> 10);
+    bsm_line software = bsm_line_of("blocksmith %s, NVRTC %d.%d", bsm_version(), compiler.major, compiler.minor);
     if (driver) bsm_line_add(&software, ", a driver for CUDA %d.%d", driver / 1000, driver % 1000 / 10);
     add_fact(r, "card", card.text);
     add_fact(r, "software", software.text);

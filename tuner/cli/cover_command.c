@@ -34,8 +34,7 @@ typedef struct {
 static bsm_status parse_range(const char *text, int64_t *first, int64_t *last) {
     const size_t length = strcspn(text, ".:-");
     const char *end = text + length + (strncmp(text + length, "..", 2) == 0 ? 2 : strspn(text + length, ":-") > 0);
-    bsm_line start = {0};
-    bsm_line_add(&start, "%.*s", (int)length, text);
+    const bsm_line start = bsm_line_of("%.*s", (int)length, text);
     if (bsm_parse_integers("M", start.text, 1, 0, BSM_DIMENSION_MAX, first) == BSM_OK &&
         bsm_parse_integers("M", end, 1, BSM_MAX(*first, 1), BSM_DIMENSION_MAX, last) == BSM_OK) {
         *first = BSM_MAX(*first, 1); // M = 0 needs no kernel

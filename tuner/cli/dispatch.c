@@ -76,10 +76,7 @@ static const command commands[] = {
 };
 
 static bsm_line full_name(const command *chosen) {
-    bsm_line name = {0};
-    if (chosen->group) bsm_line_add(&name, "%s ", chosen->group);
-    bsm_line_add(&name, "%s", chosen->name);
-    return name;
+    return chosen->group ? bsm_line_of("%s %s", chosen->group, chosen->name) : bsm_line_of("%s", chosen->name);
 }
 
 static void add_flags(bsm_flags *flags, unsigned takes, bsm_request *request, bsm_problem_flags *problems) {

@@ -34,8 +34,7 @@ static bsm_status trial_kernel(const bsm_device *device, bsm_kernel *kernel) {
 }
 
 static bool examine_gpu(bsm_table *findings, int ordinal) {
-    bsm_line check = {0};
-    bsm_line_add(&check, "gpu %d", ordinal);
+    const bsm_line check = bsm_line_of("gpu %d", ordinal);
     bsm_device device;
     bsm_kernel kernel;
     if (bsm_describe_gpu(ordinal, &device) != BSM_OK) {

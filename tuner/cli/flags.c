@@ -19,8 +19,7 @@ void bsm_flags_add(bsm_flags *flags, bsm_flag flag) {
 void bsm_flags_heading(bsm_flags *flags, const char *heading) { bsm_flags_add(flags, (bsm_flag){.help = heading}); }
 
 bsm_line bsm_flag_text(const char *name) {
-    bsm_line text = {0};
-    bsm_line_add(&text, "--%s", name);
+    bsm_line text = bsm_line_of("--%s", name);
     for (char *at = text.text; (at = strchr(at, '_')) != NULL;) *at = '-';
     return text;
 }

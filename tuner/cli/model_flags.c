@@ -45,8 +45,7 @@ bsm_status bsm_parse_batches(const char *text, bsm_batches *batches) {
     if (!text) text = USUAL_TOKENS;
     batches->count = 0;
     for (const char *at = text;; at++) {
-        bsm_line item = {0};
-        bsm_line_add(&item, "%.*s", (int)strcspn(at, ","), at);
+        bsm_line item = bsm_line_of("%.*s", (int)strcspn(at, ","), at);
         if (add_batches(batches, item.text) != BSM_OK)
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "--tokens takes a list such as 1,24,64..4096, not '%.64s': %s", text,
                             bsm_last_error());

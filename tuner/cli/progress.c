@@ -36,16 +36,14 @@ bsm_progress bsm_progress_start(int task_count) {
 
 void bsm_progress_task(bsm_progress *progress, int task, const char *label) {
     progress->task = task;
-    progress->label = (bsm_line){0};
-    bsm_line_add(&progress->label, "%s", label);
+    progress->label = bsm_line_of("%s", label);
 }
 
 static void redraw(bsm_progress *progress, int done, int total) {
     const double now = bsm_seconds();
     if (progress->drawn && done < total && now - progress->shown_s < REDRAW_SECONDS) return;
 
-    bsm_line line = {0};
-    bsm_line_add(&line, "[%d/%d] %d of %d candidates", progress->task + 1, progress->task_count, done, total);
+    bsm_line line = bsm_line_of("[%d/%d] %d of %d candidates", progress->task + 1, progress->task_count, done, total);
     const double task_done = total > 0 ? (double)done / total : 0;
     add_time_left(&line, now - progress->started_s, (progress->task + task_done) / progress->task_count);
     bsm_line_add(&line, ": %s", progress->label.text);
@@ -64,17 +62,14 @@ void bsm_progress_step(bsm_progress *progress, int done, int total) {
     if (progress->on_terminal) {
         redraw(progress, done, total);
     } else if (bsm_seconds() - progress->shown_s >= LOG_SILENCE_SECONDS) {
-        bsm_line state = {0};
-        bsm_line_add(&state, "%d of %d candidates", done, total);
-        write_log_line(progress, progress->label.text, state.text);
+        write_log_line(progress, progress->label.text, bsm_line_of("%d of %d candidates", done, total).text);
     }
 }
 
 void bsm_progress_finish_task(bsm_progress *progress, const char *label, const char *result) {
     progress->finished++;
     if (progress->on_terminal) return;
-    bsm_line state = {0};
-    bsm_line_add(&state, "%s", result);
+    bsm_line state = bsm_line_of("%s", result);
     if (progress->finished < progress->task_count)
         add_time_left(&state, bsm_seconds() - progress->started_s, (double)progress->finished / progress->task_count);
     write_log_line(progress, label, state.text);

@@ -17,8 +17,7 @@ static void list_fields(bsm_table *listing, const bsm_problem *problem) {
     bsm_table_integer(listing, problem->k);
     const bsm_line text = bsm_problem_text(problem);
     for (const bsm_problem_option *o = bsm_problem_options; o < bsm_problem_options + bsm_problem_option_count; o++) {
-        bsm_line assignment = {0};
-        bsm_line_add(&assignment, " %s=", o->name);
+        const bsm_line assignment = bsm_line_of(" %s=", o->name);
         if (!strstr(text.text, assignment.text))
             bsm_table_blank(listing);
         else if (o->choices || bsm_option_is_list(o))

@@ -176,12 +176,10 @@ static bsm_status run_and_wait(sandbox *box) {
     if (out->verdict == SUCCEEDED) return BSM_OK;
     if (out->verdict == FAILED) return fail_in_script(script, out->line, out->message);
 
-    bsm_line message = {0};
-    if (WIFSIGNALED(ending) && WTERMSIG(ending) == SIGPROF)
-        bsm_line_add(&message, "the script was stopped after %g seconds", script->seconds_max);
-    else
-        bsm_line_add(&message, "the script's process died: %s",
-                     WIFSIGNALED(ending) ? strsignal(WTERMSIG(ending)) : "it left no result");
+    const char *cause = WIFSIGNALED(ending) ? strsignal(WTERMSIG(ending)) : "it left no result";
+    const bsm_line message = WIFSIGNALED(ending) && WTERMSIG(ending) == SIGPROF
+                                 ? bsm_line_of("the script was stopped after %g seconds", script->seconds_max)
+                                 : bsm_line_of("the script's process died: %s", cause);
     return fail_in_script(script, out->line, message.text);
 }
 

@@ -89,11 +89,9 @@ static int add_parameter(lua_State *lua) {
 
 // A level is written as a number or a string. The number 0111 has lost its zero by now.
 static int level(lua_State *lua) {
-    bsm_line text = {0};
-    if (lua_isinteger(lua, 1) && lua_tointeger(lua, 1) > 0)
-        bsm_line_add(&text, "%04lld", (long long)lua_tointeger(lua, 1));
-    else
-        bsm_line_add(&text, "%s", luaL_checkstring(lua, 1));
+    const lua_Integer number = lua_isinteger(lua, 1) ? lua_tointeger(lua, 1) : 0;
+    const bsm_line text =
+        number > 0 ? bsm_line_of("%04lld", (long long)number) : bsm_line_of("%s", luaL_checkstring(lua, 1));
 
     const search *run = search_of(lua);
     bsm_level digits;

@@ -13,10 +13,9 @@ static const char SERVES[] = "-- Serves:";
 // A script's first line lists the model types and the classes that it serves.
 static bool serves(const bsm_template *script, const char *name) {
     if (!name || !*name || strncmp(script->text, SERVES, strlen(SERVES)) != 0) return false;
-    bsm_line names = {0}, wanted = {0};
-    bsm_line_add(&names, "%.*s ", (int)strcspn(script->text + strlen(SERVES), "\n"), script->text + strlen(SERVES));
-    bsm_line_add(&wanted, " %.100s ", name);
-    return strstr(names.text, wanted.text) != NULL;
+    const char *list = script->text + strlen(SERVES);
+    return strstr(bsm_line_of("%.*s ", (int)strcspn(list, "\n"), list).text, bsm_line_of(" %.100s ", name).text) !=
+           NULL;
 }
 
 // A model that borrows an architecture may keep its class under a type of its own.

@@ -145,15 +145,9 @@ bool bsm_have_one_key(const bsm_problem *one, const bsm_problem *other) {
 }
 
 bsm_line bsm_kernel_name(const bsm_layer *layer, const bsm_layer_part *part) {
-    bsm_line name = {0};
-    bsm_line_add(&name, "%s", layer->name);
-    if (part->name)
-        bsm_line_add(&name, ".%s%s",
-                     bsm_reads_ids(&part->problem) ? "unsorted_"
-                     : part->problem.gather        ? "gathered_"
-                                                   : "",
-                     part->name);
-    return name;
+    if (!part->name) return bsm_line_of("%s", layer->name);
+    const char *design = bsm_reads_ids(&part->problem) ? "unsorted_" : part->problem.gather ? "gathered_" : "";
+    return bsm_line_of("%s.%s%s", layer->name, design, part->name);
 }
 
 static bool find_part(const bsm_problem *whole, const bsm_problem *problem, bsm_layer_part *part) {

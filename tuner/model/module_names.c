@@ -10,9 +10,9 @@ enum { PATTERN_MAX = 200, COMPARISONS_MAX = 100000000 };
 
 static bool names(const char *pattern, const bsm_weight *weight) {
     const bool is_glob = strpbrk(pattern, "*?[") != NULL;
-    bsm_line wanted = {0}, dotted = {0}; // between dots, so that "mlp.gate" does not name "mlp.gate_proj"
-    bsm_line_add(&wanted, is_glob ? "*.%s.*" : ".%s.", pattern);
-    bsm_line_add(&dotted, ".%s.", weight->module);
+    // Between dots, so that "mlp.gate" does not name "mlp.gate_proj".
+    const bsm_line wanted = bsm_line_of(is_glob ? "*.%s.*" : ".%s.", pattern),
+                   dotted = bsm_line_of(".%s.", weight->module);
     if (!strcmp(pattern, "Linear")) return !weight->is_head; // which the engines give a class of its own
     return is_glob ? fnmatch(wanted.text, dotted.text, 0) == 0 : strstr(dotted.text, wanted.text) != NULL;
 }

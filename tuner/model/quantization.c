@@ -155,8 +155,7 @@ static bsm_status apply_groups(const json_object *quantization, bsm_format plain
 // ---- ModelOpt's MIXED_PRECISION, which names a scheme for each module or for one that holds it
 
 static const json_object *entry_for(const json_object *modules, const bsm_weight *weight) {
-    bsm_line name = {0};
-    bsm_line_add(&name, "%s", weight->module);
+    bsm_line name = bsm_line_of("%s", weight->module);
     for (char *dot = name.text + strlen(name.text); dot; dot = strrchr(name.text, '.')) {
         *dot = '\0';
         if (bsm_json_field(modules, name.text)) return bsm_json_field(modules, name.text);

@@ -9,11 +9,10 @@
 enum { COLOURS = 6 }; // the page's classes c0 to c5
 
 static void draw_winner(const bsm_plot *plot, bsm_point at, const bsm_standing *standing, int colour) {
-    bsm_line style = {0}, tooltip = bsm_problem_text(&standing->problem);
-    bsm_line_add(&style, "c%d", colour);
+    bsm_line tooltip = bsm_problem_text(&standing->problem);
     bsm_line_add(&tooltip, ": %.2f µs, %.1f TFLOP/s, %.0f GB/s", standing->winner->time_us, standing->tflops,
                  standing->gb_per_s);
-    bsm_plot_dot(plot, at, style.text, tooltip.text);
+    bsm_plot_dot(plot, at, bsm_line_of("c%d", colour).text, tooltip.text);
 }
 
 // ---- Time against M
@@ -70,19 +69,15 @@ static bsm_point ridge_of(double gb_per_s, double tflops) { return (bsm_point){1
 
 static void draw_compute_roof(const bsm_plot *plot, bsm_point ridge, const char *kind) {
     const bsm_point right = {plot->x.max, ridge.y};
-    bsm_line label = {0};
-    bsm_line_add(&label, "%s%.4g TFLOP/s", kind, ridge.y);
     bsm_plot_line(plot, ridge, right, "roof");
-    bsm_plot_label(plot, ridge, right, label.text);
+    bsm_plot_label(plot, ridge, right, bsm_line_of("%s%.4g TFLOP/s", kind, ridge.y).text);
 }
 
 static void draw_memory_roof(const bsm_plot *plot, bsm_point ridge) {
     const double slope = ridge.y / ridge.x, x = fmax(plot->x.min, plot->y.min / slope);
     const bsm_point left = {x, slope * x}, middle = {sqrt(x * ridge.x), slope * sqrt(x * ridge.x)};
-    bsm_line label = {0};
-    bsm_line_add(&label, "%.4g GB/s", 1e3 * slope);
     bsm_plot_line(plot, left, ridge, "roof");
-    bsm_plot_label(plot, left, middle, label.text);
+    bsm_plot_label(plot, left, middle, bsm_line_of("%.4g GB/s", 1e3 * slope).text);
 }
 
 // The dtypes in the order of their first dots. Past COLOURS of them, the last colour stands for all the rest.
