@@ -127,11 +127,9 @@ static bsm_status fill_from_cost_model(const bsm_lookup *lookup, const bsm_probl
 // ---- The dispatch table
 
 bsm_status bsm_dispatch_append(bsm_dispatch_table *table, const bsm_dispatch_entry *entry) {
-    if ((table->count & (table->count - 1)) == 0) { // the capacity doubles at each power of two
-        bsm_dispatch_entry *entries = realloc(table->entries, (size_t)BSM_MAX(1, 2 * table->count) * sizeof *entries);
-        if (!entries) return BSM_OUT_OF_MEMORY();
-        table->entries = entries;
-    }
+    bsm_dispatch_entry *entries = bsm_grow(table->entries, (size_t)table->count, sizeof *entries);
+    if (!entries) return BSM_OUT_OF_MEMORY();
+    table->entries = entries;
     table->entries[table->count++] = *entry;
     return BSM_OK;
 }

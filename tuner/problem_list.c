@@ -13,22 +13,14 @@ static const char *const leading_fields[] = {"op", "dtype", "shape", "m", "n", "
 
 static int compare_texts(const void *a, const void *b) { return strcmp(a, b); }
 
-static bsm_status make_room(bsm_problem_list *list) {
-    if (list->count == BSM_PROBLEMS_MAX)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "there are more than %d problems", BSM_PROBLEMS_MAX);
-    if (list->count < list->capacity) return BSM_OK;
-    const int capacity = BSM_MAX(16, 2 * list->capacity);
-    bsm_problem *problems = reallocarray(list->problems, (size_t)capacity, sizeof *problems);
-    if (!problems) return BSM_OUT_OF_MEMORY();
-    list->problems = problems;
-    list->capacity = capacity;
-    return BSM_OK;
-}
-
 static bsm_status add_one(bsm_problem_list *list, const bsm_problem *problem) {
     const bsm_line line = bsm_problem_text(problem);
     if (tfind(line.text, &list->texts, compare_texts)) return BSM_OK;
-    BSM_TRY(make_room(list));
+    if (list->count == BSM_PROBLEMS_MAX)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "there are more than %d problems", BSM_PROBLEMS_MAX);
+    bsm_problem *problems = bsm_grow(list->problems, (size_t)list->count, sizeof *problems);
+    if (!problems) return BSM_OUT_OF_MEMORY();
+    list->problems = problems;
 
     char *text = strdup(line.text);
     if (!text || !tsearch(text, &list->texts, compare_texts)) {

@@ -9,7 +9,7 @@ enum { BSM_PROBLEMS_MAX = 100000 };
 // Finished problems in the order in which they were first added. A zeroed list is empty.
 typedef struct {
     bsm_problem *problems;
-    int count, capacity;
+    int count;
     void *texts;       // a search tree, to find repeats
     bool omits_rivals; // the parts of a layer's second design, which it can do without
 } bsm_problem_list;

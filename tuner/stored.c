@@ -84,20 +84,12 @@ static bool take_texts(bsm_result *result) {
     return room != NULL;
 }
 
-static bool make_room(bsm_results *results) {
-    if (results->count < results->capacity) return true;
-    const size_t capacity = BSM_MAX(16, 2 * results->capacity);
-    bsm_result *all = reallocarray(results->all, capacity, sizeof *all);
-    if (!all) return false;
-    results->all = all;
-    results->capacity = capacity;
-    return true;
-}
-
 static void keep_result(void *context, const bsm_result *result) {
     bsm_results *results = context;
     bsm_result copy = *result;
-    if (make_room(results) && take_texts(&copy))
+    bsm_result *all = bsm_grow(results->all, results->count, sizeof *all);
+    if (all) results->all = all;
+    if (all && take_texts(&copy))
         results->all[results->count++] = copy;
     else
         results->failed = true;

@@ -35,7 +35,7 @@ const char *bsm_time_verdict(bsm_timing before, bsm_timing after);
 // Results that own their texts, in the order of bsm_store_visit. A zeroed list is empty.
 typedef struct {
     bsm_result *all;
-    size_t count, capacity;
+    size_t count;
     bool failed;
 } bsm_results;
 

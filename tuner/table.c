@@ -32,19 +32,11 @@ static bool replace_invalid_bytes(char *text) {
     return true;
 }
 
-static bool make_room(bsm_table *table) {
-    if (table->count < table->capacity) return true;
-    const size_t capacity = BSM_MAX(64, 2 * table->capacity);
-    bsm_cell *cells = reallocarray(table->cells, capacity, sizeof *cells);
-    if (!cells) return false;
-    table->cells = cells;
-    table->capacity = capacity;
-    return true;
-}
-
 static void add_cell(bsm_table *table, const char *text, bool numeric) {
+    bsm_cell *cells = bsm_grow(table->cells, table->count, sizeof *cells);
+    if (cells) table->cells = cells;
     char *copy = text ? strdup(text) : NULL;
-    if ((text && (!copy || (!numeric && !replace_invalid_bytes(copy)))) || !make_room(table)) {
+    if (!cells || (text && (!copy || (!numeric && !replace_invalid_bytes(copy))))) {
         free(copy);
         table->failed = true;
         return;

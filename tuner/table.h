@@ -19,7 +19,7 @@ typedef struct {
     const char *const *columns; // ends with NULL
     bool grouped;               // the aligned table shows the first column as a heading over its rows
     bsm_cell *cells;
-    size_t count, capacity;
+    size_t count;
     bool failed; // running out of memory is latched, and bsm_table_write reports it
 } bsm_table;
 
