@@ -137,6 +137,6 @@ bsm_status bsm_conversion_finish(bsm_problem *problem) {
     if (!rule) rule = against_prologue(problem);
     if (!rule) rule = against_layout(problem, problem->a_layout, problem->a_scales);
     if (!rule) rule = against_layout(problem, problem->d_layout, problem->d_scales);
-    if (rule) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(problem).text, rule);
+    BSM_TRY(bsm_check_rule(problem, rule));
     return check_rounding(problem);
 }

@@ -42,7 +42,7 @@ bsm_status bsm_epilogue_finish(bsm_problem *p) {
     const char *rule = bsm_against_gate(p);
     if (!rule) rule = against_steps(p);
     if (!rule) rule = against_d_format(p);
-    if (rule) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(p).text, rule);
+    BSM_TRY(bsm_check_rule(p, rule));
     if (!p->d_format) return BSM_OK;
 
     p->static_scale |= bsm_has_tensor_scale(p->d_format);

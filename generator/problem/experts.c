@@ -4,13 +4,9 @@
 
 #include <math.h>
 
-static bsm_status refuse_for(const bsm_problem *problem, const char *rule) {
-    return rule ? BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(problem).text, rule) : BSM_OK;
-}
-
 // ---- Each of these gives the rule that a problem breaks, or NULL.
 
-static const char *against_options(const bsm_problem *p) {
+const char *bsm_against_expert_options(const bsm_problem *p) {
     const bool needs_top_k = p->op == BSM_OP_MOE || bsm_serves_experts(p) || bsm_reads_ids(p);
     if (p->design && p->op != BSM_OP_MOE) return "only moe has a design";
     if (p->gather && p->op != BSM_OP_GROUPED_OFFSETS) return "only grouped_offsets can gather";
@@ -63,10 +59,6 @@ double bsm_local_choices(const bsm_problem *p) {
     return p->top_k * share + p->shared_expert;
 }
 
-bsm_status bsm_check_expert_options(const bsm_problem *problem) {
-    return refuse_for(problem, against_options(problem));
-}
-
 bsm_status bsm_experts_finish(bsm_problem *p) {
     static const char *const of_route[] = {"input",       "bias",          "top_k",      "wide_ids", "scoring",
                                            "renormalize", "expert_groups", "top_groups", "sm_limit", NULL};
@@ -75,14 +67,14 @@ bsm_status bsm_experts_finish(bsm_problem *p) {
     static const char *const of_sort[] = {"groups", "top_k", "experts", "shared_expert", "wide_ids", "sm_limit", NULL};
     const bool is_route = p->op == BSM_OP_ROUTE;
     p->batch_invariant = 0; // every such kernel is, so both spellings share a key
-    if (p->n) return refuse_for(p, "a conversion has no N; its shape is Mx0xK");
-    if (p->b != p->a || bsm_format_of(p->a)->scaled) return refuse_for(p, "its dtype is bf16 or fp16");
+    if (p->n) return bsm_check_rule(p, "a conversion has no N; its shape is Mx0xK");
+    if (p->b != p->a || bsm_format_of(p->a)->scaled) return bsm_check_rule(p, "its dtype is bf16 or fp16");
     if (p->op == BSM_OP_SORT) {
         p->a = p->b = BSM_FORMAT_BF16;
-        return p->k ? refuse_for(p, "the shape of sort is Mx0x0") : bsm_check_options(p, of_sort);
+        return p->k ? bsm_check_rule(p, "the shape of sort is Mx0x0") : bsm_check_options(p, of_sort);
     }
     if (is_route && !p->input) p->input = p->a == BSM_FORMAT_FP16 ? BSM_TYPE_FP16 : BSM_TYPE_BF16;
     if (is_route) p->a = p->b = p->input == BSM_TYPE_FP16 ? BSM_FORMAT_FP16 : BSM_FORMAT_BF16;
     BSM_TRY(bsm_check_options(p, is_route ? of_route : of_combine));
-    return refuse_for(p, is_route ? against_route(p) : against_combine(p));
+    return bsm_check_rule(p, is_route ? against_route(p) : against_combine(p));
 }

@@ -38,8 +38,8 @@ const char *bsm_against_reading_ids(const bsm_problem *problem);
 // The rule that a GEMM or a layer breaks by gathering its rows, or NULL.
 const char *bsm_against_gathering(const bsm_problem *problem);
 
-// Checks the options about experts, in a problem of any op.
-bsm_status bsm_check_expert_options(const bsm_problem *problem);
+// The rule that a problem of any op breaks by its options about experts, or NULL.
+const char *bsm_against_expert_options(const bsm_problem *problem);
 
 // The part of bsm_problem_finish that only route, sort and combine need.
 bsm_status bsm_experts_finish(bsm_problem *problem);

@@ -291,7 +291,7 @@ bsm_status bsm_layer_finish(bsm_problem *p) {
     if (p->n == 0 && p->k > 0) rule = "a layer's N must be positive";
     if (is_unsorted(p) && p->uncombined) rule = "uncombined rows need the sorted design";
     if (!rule && p->design == BSM_DESIGN_GATHERED) rule = bsm_against_gathering(p);
-    if (rule) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(p).text, rule);
+    BSM_TRY(bsm_check_rule(p, rule));
     bsm_layer_parts parts;
     return bsm_parts_of_layer(p, &parts);
 }

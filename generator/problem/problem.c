@@ -137,6 +137,11 @@ int64_t bsm_problem_get(const bsm_problem *problem, const bsm_problem_option *op
     return option->bytes == sizeof(int64_t) ? *(const int64_t *)field : *(const int32_t *)field;
 }
 
+bool bsm_option_is_set(const bsm_problem *problem, const bsm_problem_option *option) {
+    static const bsm_problem defaults = {.groups = 1, .bias = BSM_BIAS_NONE};
+    return bsm_problem_get(problem, option) != bsm_problem_get(&defaults, option);
+}
+
 bsm_line bsm_problem_value(const bsm_problem *problem, const bsm_problem_option *option) {
     const int64_t value = bsm_problem_get(problem, option);
     if (option->choices) return bsm_line_of("%s", option->choices[value] ? option->choices[value] : "");
@@ -256,12 +261,10 @@ bsm_line bsm_problem_dtype(const bsm_problem *problem) {
 }
 
 static bsm_line text_with_m(const bsm_problem *problem, const char *m) {
-    static const bsm_problem defaults = {.groups = 1, .bias = BSM_BIAS_NONE};
     bsm_line line = bsm_line_of("%s %s %sx%" PRId64 "x%" PRId64, bsm_op_name(problem->op),
                                 bsm_problem_dtype(problem).text, m, problem->n, problem->k);
     for (const bsm_problem_option *o = bsm_problem_options; o < bsm_problem_options + bsm_problem_option_count; o++) {
-        if (bsm_problem_get(problem, o) != bsm_problem_get(&defaults, o))
-            bsm_line_add(&line, " %s=%s", o->name, bsm_problem_value(problem, o).text);
+        if (bsm_option_is_set(problem, o)) bsm_line_add(&line, " %s=%s", o->name, bsm_problem_value(problem, o).text);
     }
     return line;
 }

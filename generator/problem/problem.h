@@ -27,6 +27,7 @@ extern const int bsm_problem_option_count;
 bool bsm_option_is_list(const bsm_problem_option *option); // its number is then its length
 
 int64_t bsm_problem_get(const bsm_problem *problem, const bsm_problem_option *option);
+bool bsm_option_is_set(const bsm_problem *problem, const bsm_problem_option *option); // to other than its default
 bsm_line bsm_problem_value(const bsm_problem *problem, const bsm_problem_option *option);
 
 // Sets one field from text. `name` is op, dtype, shape (MxNxK), m, n, k or an option's name.
@@ -35,6 +36,9 @@ bsm_status bsm_problem_set(bsm_problem *problem, const char *name, const char *v
 // Fills in the defaults, and refuses what is out of range or contradictory. With no op, the dtype decides it.
 // Everything else in the project takes finished problems.
 bsm_status bsm_problem_finish(bsm_problem *problem);
+
+// Refuses a problem for breaking this rule, unless that is NULL.
+bsm_status bsm_check_rule(const bsm_problem *problem, const char *rule);
 
 // Refuses any option that is set but is not among these names, which end with NULL.
 bsm_status bsm_check_options(const bsm_problem *problem, const char *const *allowed);

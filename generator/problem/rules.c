@@ -158,10 +158,13 @@ static bsm_status check_size(const bsm_problem *p) {
                     bsm_problem_text(p).text);
 }
 
+bsm_status bsm_check_rule(const bsm_problem *problem, const char *rule) {
+    return rule ? BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(problem).text, rule) : BSM_OK;
+}
+
 bsm_status bsm_check_options(const bsm_problem *problem, const char *const *allowed) {
-    static const bsm_problem defaults = {.groups = 1, .bias = BSM_BIAS_NONE};
     for (const bsm_problem_option *o = bsm_problem_options; o < bsm_problem_options + bsm_problem_option_count; o++) {
-        bool is_allowed = bsm_problem_get(problem, o) == bsm_problem_get(&defaults, o);
+        bool is_allowed = !bsm_option_is_set(problem, o);
         for (const char *const *name = allowed; *name; name++) is_allowed |= strcmp(*name, o->name) == 0;
         if (!is_allowed)
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s takes no %s", bsm_problem_text(problem).text,
@@ -173,9 +176,8 @@ bsm_status bsm_check_options(const bsm_problem *problem, const char *const *allo
 bsm_status bsm_problem_finish(bsm_problem *problem) {
     BSM_TRY(check_ranges(problem));
     fill_defaults(problem);
-    if (problem->zero_points && !bsm_is_int4(problem->b))
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: only INT4 has zero_points", bsm_problem_text(problem).text);
-    BSM_TRY(bsm_check_expert_options(problem));
+    if (problem->zero_points && !bsm_is_int4(problem->b)) return bsm_check_rule(problem, "only INT4 has zero_points");
+    BSM_TRY(bsm_check_rule(problem, bsm_against_expert_options(problem)));
     if (bsm_is_layer(problem)) return bsm_layer_finish(problem);
     if (bsm_serves_experts(problem)) return bsm_experts_finish(problem);
     if (bsm_is_conversion(problem)) return bsm_conversion_finish(problem);
@@ -186,7 +188,7 @@ bsm_status bsm_problem_finish(bsm_problem *problem) {
     if (!rule) rule = against_bias(problem);
     if (!rule && problem->gather) rule = bsm_against_gathering(problem);
     if (!rule && bsm_reads_ids(problem)) rule = bsm_against_reading_ids(problem);
-    if (rule) return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s: %s", bsm_problem_text(problem).text, rule);
+    BSM_TRY(bsm_check_rule(problem, rule));
     BSM_TRY(check_size(problem));
     return bsm_epilogue_finish(problem);
 }

@@ -15,10 +15,8 @@ static void list_fields(bsm_table *listing, const bsm_problem *problem) {
     bsm_table_integer(listing, problem->m);
     bsm_table_integer(listing, problem->n);
     bsm_table_integer(listing, problem->k);
-    const bsm_line text = bsm_problem_text(problem);
     for (const bsm_problem_option *o = bsm_problem_options; o < bsm_problem_options + bsm_problem_option_count; o++) {
-        const bsm_line assignment = bsm_line_of(" %s=", o->name);
-        if (!strstr(text.text, assignment.text))
+        if (!bsm_option_is_set(problem, o))
             bsm_table_blank(listing);
         else if (o->choices || bsm_option_is_list(o))
             bsm_table_text(listing, bsm_problem_value(problem, o).text);
