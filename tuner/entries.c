@@ -31,10 +31,9 @@ static bsm_line toolchain_of(const bsm_entries *entries) {
     return toolchain;
 }
 
-static bsm_status visit(bsm_entries *entries, bsm_result_table table, const char *card, bsm_result_visitor *visitor) {
-    const bsm_line key = bsm_problem_key(&entries->problem);
-    const bsm_result_filter filter = {key.text, entries->problem.m, entries->device->arch, card};
-    return bsm_store_status(!entries->store || bsm_store_visit(entries->store, table, filter, visitor, entries));
+static bsm_status visit(bsm_entries *entries, bsm_result_table table, bsm_result_visitor *visitor) {
+    const bsm_device *device = entries->device;
+    return bsm_visit_results(entries->store, table, &entries->problem, device->arch, device->card, visitor, entries);
 }
 
 // NULL if this version, problem or card refuses the config.
@@ -65,7 +64,7 @@ bsm_status bsm_entries_create(bsm_store *store, const bsm_device *device, const 
     entries->all = calloc((size_t)space->count + BSM_SEEDS_MAX, sizeof *entries->all);
     if (!entries->all) return BSM_OUT_OF_MEMORY();
     for (int i = 0; i < space->count; i++) BSM_TRY(add_entry(entries, &space->kernels[i]));
-    return *device->card ? visit(entries, BSM_WINNERS, device->card, take_incumbent) : BSM_OK;
+    return *device->card ? visit(entries, BSM_WINNERS, take_incumbent) : BSM_OK;
 }
 
 typedef struct {
@@ -119,8 +118,8 @@ static void take_measurement(void *context, const bsm_result *measurement) {
 }
 
 bsm_status bsm_entries_resume(bsm_entries *entries) {
-    BSM_TRY(visit(entries, BSM_FAILURES, entries->device->card, take_failure));
-    return visit(entries, BSM_MEASUREMENTS, entries->device->card, take_measurement);
+    BSM_TRY(visit(entries, BSM_FAILURES, take_failure));
+    return visit(entries, BSM_MEASUREMENTS, take_measurement);
 }
 
 bool bsm_entries_are_settled(const bsm_entries *entries) {

@@ -11,15 +11,16 @@ typedef struct {
     bsm_status status;
 } timetable;
 
+static void take_if_current(void *timing, const bsm_result *winner) {
+    if (bsm_state_of(winner) == BSM_CURRENT) *(bsm_timing *)timing = bsm_stored_timing(winner);
+}
+
 // Zero unless the problem has a current winner.
 static bsm_timing timing_of(timetable *times, const bsm_problem *problem) {
-    const bsm_line key = bsm_problem_key(problem);
-    const bsm_result_filter place = {key.text, problem->m, times->arch, times->card};
-    bsm_results winners = {0};
-    if (times->status == BSM_OK) times->status = bsm_results_load(times->store, BSM_WINNERS, place, &winners);
-    const bool is_timed = winners.count > 0 && bsm_state_of(winners.all) == BSM_CURRENT;
-    const bsm_timing timing = is_timed ? bsm_stored_timing(winners.all) : (bsm_timing){0};
-    bsm_results_free(&winners);
+    bsm_timing timing = {0};
+    if (times->status == BSM_OK)
+        times->status =
+            bsm_visit_results(times->store, BSM_WINNERS, problem, times->arch, times->card, take_if_current, &timing);
     return timing;
 }
 

@@ -67,6 +67,13 @@ const char *bsm_time_verdict(bsm_timing before, bsm_timing after) {
     return after.time_us > before.time_us ? "slower" : "faster";
 }
 
+bsm_status bsm_visit_results(bsm_store *store, bsm_result_table table, const bsm_problem *problem, const char *arch,
+                             const char *card, bsm_result_visitor *visitor, void *context) {
+    const bsm_line key = bsm_problem_key(problem);
+    const bsm_result_filter place = {key.text, problem->m, arch, card};
+    return bsm_store_status(!store || bsm_store_visit(store, table, place, visitor, context));
+}
+
 // ---- Lists
 
 // The texts go into one block, which starts with the problem.

@@ -32,6 +32,10 @@ bool bsm_are_comparable(bsm_timing one, bsm_timing other);
 // comparable.
 const char *bsm_time_verdict(bsm_timing before, bsm_timing after);
 
+// Visits what is stored about a problem at its M, on this card or, if that is NULL, on any. A NULL store holds nothing.
+bsm_status bsm_visit_results(bsm_store *store, bsm_result_table table, const bsm_problem *problem, const char *arch,
+                             const char *card, bsm_result_visitor *visitor, void *context);
+
 // Results that own their texts, in the order of bsm_store_visit. A zeroed list is empty.
 typedef struct {
     bsm_result *all;

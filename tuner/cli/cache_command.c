@@ -9,11 +9,6 @@
 #include <string.h>
 #include <time.h>
 
-static bsm_status visit(bsm_store *store, bsm_result_table table, bsm_result_filter filter, bsm_result_visitor *visitor,
-                        void *context) {
-    return store ? bsm_store_status(bsm_store_visit(store, table, filter, visitor, context)) : BSM_OK;
-}
-
 // ---- ls
 
 static const char *const winner_columns[] = {"problem",  "arch",  "card",     "time_us", "spread_us", "tflops",
@@ -45,7 +40,9 @@ int bsm_command_cache_ls(const bsm_request *request) {
     bsm_table listing = {.columns = winner_columns};
     bsm_status status = bsm_open_cache(request, BSM_CONSULT, &store);
     if (status != BSM_OK) return bsm_report(status);
-    status = visit(store, BSM_WINNERS, (bsm_result_filter){.m = -1}, list_winner, &listing);
+    if (store)
+        status =
+            bsm_store_status(bsm_store_visit(store, BSM_WINNERS, (bsm_result_filter){.m = -1}, list_winner, &listing));
     if (store && status == BSM_OK && listing.count == 0) bsm_note("the cache holds no winners");
     bsm_store_close(store);
     return bsm_finish_listing(request, &listing, bsm_report(status));
@@ -97,10 +94,9 @@ static void take_method(void *timing, const bsm_result *winner) { ((bsm_timing *
 
 static bsm_status list_choice(explanation *run, const bsm_lookup *lookup, const bsm_dispatch_entry *entry,
                               const bsm_problem *problem) {
-    const bsm_line key = bsm_problem_key(problem);
-    const bsm_result_filter place = {key.text, entry->tuned_m, run->device.arch, entry->card};
     bsm_timing timing = {.time_us = entry->time_us};
-    BSM_TRY(visit(run->store, BSM_WINNERS, place, take_method, &timing));
+    BSM_TRY(bsm_visit_results(run->store, BSM_WINNERS, &entry->kernel.problem, run->device.arch, entry->card,
+                              take_method, &timing));
 
     bsm_cubin cubin;
     BSM_TRY(bsm_find_cubin(lookup, entry->key, &cubin));
@@ -124,14 +120,12 @@ static bsm_status list_choice(explanation *run, const bsm_lookup *lookup, const 
 
 // The measurements that made the choice; and the failures there and, if it is another, at the problem's own M.
 static bsm_status list_evidence(explanation *run, const bsm_problem *problem, const bsm_dispatch_entry *entry) {
-    const bsm_line key = bsm_problem_key(problem);
+    const bsm_problem *tuned = &entry->kernel.problem;
     const char *arch = run->device.arch, *card = entry->card[0] ? entry->card : run->device.card;
-    BSM_TRY(visit(run->store, BSM_MEASUREMENTS, (bsm_result_filter){key.text, entry->tuned_m, arch, card}, list_result,
-                  run));
-    BSM_TRY(
-        visit(run->store, BSM_FAILURES, (bsm_result_filter){key.text, entry->tuned_m, arch, NULL}, list_result, run));
-    if (entry->tuned_m == problem->m) return BSM_OK;
-    return visit(run->store, BSM_FAILURES, (bsm_result_filter){key.text, problem->m, arch, NULL}, list_result, run);
+    BSM_TRY(bsm_visit_results(run->store, BSM_MEASUREMENTS, tuned, arch, card, list_result, run));
+    BSM_TRY(bsm_visit_results(run->store, BSM_FAILURES, tuned, arch, NULL, list_result, run));
+    if (tuned->m == problem->m) return BSM_OK;
+    return bsm_visit_results(run->store, BSM_FAILURES, problem, arch, NULL, list_result, run);
 }
 
 static bsm_status explain_problem(void *context, const bsm_problem *problem) {

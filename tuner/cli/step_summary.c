@@ -7,34 +7,29 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bsm_status find_untuned_time(bsm_store *store, const bsm_device *device, const bsm_problem *problem,
-                                    bsm_timing winner, double *time_us) {
-    const bsm_line key = bsm_problem_key(problem);
-    const bsm_result_filter place = {key.text, problem->m, device->arch, device->card};
-    bsm_space shortlist = {0};
-    bsm_results measured = {0};
-    bsm_status status = bsm_space_of_level(problem, device, (bsm_level){0}, &shortlist);
-    if (status == BSM_OK) status = bsm_results_load(store, BSM_MEASUREMENTS, place, &measured);
-    const int choice = bsm_first_proven(&shortlist);
-    *time_us = NAN;
-    for (size_t i = 0; i < measured.count && choice >= 0 && choice < shortlist.count; i++) {
-        const bsm_result *result = &measured.all[i];
-        if (strcmp(result->config, bsm_config_text(&shortlist.kernels[choice].config).text) != 0) continue;
-        if (bsm_state_of(result) == BSM_CURRENT && bsm_are_comparable(bsm_stored_timing(result), winner))
-            *time_us = result->time_us;
-    }
-    bsm_space_free(&shortlist);
-    bsm_results_free(&measured);
-    return status;
+// The cost model's choice, and its time if that can be compared with the winner's.
+typedef struct {
+    bsm_line config;
+    bsm_timing winner;
+    double time_us;
+} untuned_kernel;
+
+static void take_time(void *context, const bsm_result *result) {
+    untuned_kernel *untuned = context;
+    if (strcmp(result->config, untuned->config.text) != 0 || bsm_state_of(result) != BSM_CURRENT) return;
+    if (bsm_are_comparable(bsm_stored_timing(result), untuned->winner)) untuned->time_us = result->time_us;
 }
 
 static bsm_status list_step(bsm_store *store, const bsm_device *device, const bsm_step *step, bsm_table *table) {
     const bsm_step_kernel *longest = step->kernels;
     double untuned_us = 0, memory_us = 0;
     for (const bsm_step_kernel *kernel = step->kernels; kernel < step->kernels + step->count; kernel++) {
-        double own_us = NAN;
-        BSM_TRY(find_untuned_time(store, device, &kernel->problem, kernel->timing, &own_us));
-        untuned_us += kernel->layer->calls * own_us;
+        bsm_kernel choice;
+        BSM_TRY(bsm_model_choice(&kernel->problem, device, &choice));
+        untuned_kernel untuned = {bsm_config_text(&choice.config), kernel->timing, NAN};
+        BSM_TRY(bsm_visit_results(store, BSM_MEASUREMENTS, &kernel->problem, device->arch, device->card, take_time,
+                                  &untuned));
+        untuned_us += kernel->layer->calls * untuned.time_us;
         if (!bsm_is_conversion(&kernel->problem))
             memory_us += kernel->layer->calls * bsm_problem_bytes(&kernel->problem) / device->memory_bytes_per_us;
         if (bsm_time_in_step(kernel) > bsm_time_in_step(longest)) longest = kernel;
