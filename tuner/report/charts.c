@@ -100,9 +100,8 @@ static int colour_of(legend *key, const bsm_problem *problem) {
 static void write_caption(const legend *key, const roofs *sheet, FILE *page) {
     fputs("<figcaption>", page);
     for (int i = 0; i < key->count; i++) {
-        fprintf(page, "<span class='c%d'>●</span> ", i);
-        bsm_write_html_text(key->dtypes[i].text, page);
-        fputs(" &nbsp; ", page);
+        fprintf(page, "<span class='c%d'>●</span>", i);
+        bsm_write_html(" ", key->dtypes[i].text, " &nbsp; ", page);
     }
     if (sheet)
         fprintf(

@@ -84,15 +84,11 @@ static void write_row(const bsm_standing *standing, FILE *page) {
     } else {
         fprintf(page, "<td colspan='7' class='untimed'>%s", why_untimed(standing));
     }
-    fputs("<td>", page);
-    bsm_write_html_text(winner->config, page);
-    fputc('\n', page);
+    bsm_write_html("<td>", winner->config, "\n", page);
 }
 
 static void write_layer(const bsm_standing *first, const bsm_standing *end, FILE *page) {
-    fputs("<h3>", page);
-    bsm_write_html_text(first->winner->problem, page);
-    fputs("</h3>\n<div class='layer'>\n", page);
+    bsm_write_html("<h3>", first->winner->problem, "</h3>\n<div class='layer'>\n", page);
     bsm_draw_times(first, end, page);
     fputs("<div><table>\n<tr><th>M<th>time (µs)<th>noise<th>margin<th>TFLOP/s<th>GB/s<th>timed<th>timing<th>winner\n",
           page);
@@ -102,11 +98,8 @@ static void write_layer(const bsm_standing *first, const bsm_standing *end, FILE
 
 static bsm_status write_card(const bsm_standing *first, const bsm_standing *end, const bsm_reported_model *of,
                              FILE *page) {
-    fputs("<h2>", page);
-    bsm_write_html_text(bsm_stored_card(first->winner), page);
-    fputs(" <small>", page);
-    bsm_write_html_text(first->winner->arch, page);
-    fputs("</small></h2>\n", page);
+    bsm_write_html("<h2>", bsm_stored_card(first->winner), " ", page);
+    bsm_write_html("<small>", first->winner->arch, "</small></h2>\n", page);
     if (of->model->count > 0 && first->winner->card[0]) BSM_TRY(bsm_write_steps(of, first->winner, page));
     bsm_draw_roofline(first, end, page);
     for (const bsm_standing *next; first < end; first = next) {
@@ -128,11 +121,9 @@ static void write_counts(const bsm_standings *standings, FILE *page) {
 
 bsm_status bsm_write_page(const bsm_standings *standings, const char *cache_name, const bsm_reported_model *of,
                           FILE *page) {
-    fprintf(page, "%s<title>", HEAD);
-    bsm_write_html_text(cache_name, page);
-    fputs(" · blocksmith</title>\n<h1>Tuned kernels in ", page);
-    bsm_write_html_text(cache_name, page);
-    fputs("</h1>\n", page);
+    fputs(HEAD, page);
+    bsm_write_html("<title>", cache_name, " · blocksmith</title>\n", page);
+    bsm_write_html("<h1>Tuned kernels in ", cache_name, "</h1>\n", page);
     write_counts(standings, page);
     if (standings->count > 0) {
         fputs(GLOSSARY, page);

@@ -6,13 +6,15 @@
 enum { LEFT = 58, RIGHT = 22, TOP = 12, BOTTOM = 40 }; // margins, in pixels
 enum { X_TICK_SPACING = 42, Y_TICK_SPACING = 22 };     // at least
 
-void bsm_write_html_text(const char *text, FILE *page) {
+void bsm_write_html(const char *before, const char *text, const char *after, FILE *page) {
+    fputs(before, page);
     for (; *text; text++) {
         if (strchr("&<>\"'", *text))
             fprintf(page, "&#%d;", *text);
         else
             fputc((unsigned char)*text < ' ' ? ' ' : *text, page);
     }
+    fputs(after, page);
 }
 
 // ---- Axes
@@ -87,15 +89,13 @@ void bsm_plot_line(const bsm_plot *plot, bsm_point from, bsm_point to, const cha
 
 void bsm_plot_dot(const bsm_plot *plot, bsm_point at, const char *style, const char *tooltip) {
     const bsm_point centre = pixel_of(plot, at);
-    fprintf(plot->page, "<circle class='%s' cx='%.1f' cy='%.1f' r='3.5'><title>", style, centre.x, centre.y);
-    bsm_write_html_text(tooltip, plot->page);
-    fputs("</title></circle>\n", plot->page);
+    fprintf(plot->page, "<circle class='%s' cx='%.1f' cy='%.1f' r='3.5'>", style, centre.x, centre.y);
+    bsm_write_html("<title>", tooltip, "</title></circle>\n", plot->page);
 }
 
 void bsm_plot_label(const bsm_plot *plot, bsm_point from, bsm_point to, const char *text) {
     const bsm_point a = pixel_of(plot, from), b = pixel_of(plot, to);
     fprintf(plot->page, "<text transform='translate(%.1f %.1f) rotate(%.1f)' x='-6' y='-6' text-anchor='end'>", b.x,
             b.y, atan2(b.y - a.y, b.x - a.x) * 180 / M_PI);
-    bsm_write_html_text(text, plot->page);
-    fputs("</text>\n", plot->page);
+    bsm_write_html("", text, "</text>\n", plot->page);
 }

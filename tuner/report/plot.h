@@ -4,8 +4,8 @@
 
 #include <stdio.h>
 
-// For elements and quoted attributes alike.
-void bsm_write_html_text(const char *text, FILE *page);
+// Writes the text, escaped for elements and quoted attributes alike, between two pieces of markup.
+void bsm_write_html(const char *before, const char *text, const char *after, FILE *page);
 
 typedef struct {
     const char *label;

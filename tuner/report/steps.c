@@ -20,9 +20,8 @@ static const bsm_step_kernel *namesake_in(const bsm_step *step, const bsm_step_k
 }
 
 static void write_shares(const bsm_step_kernel *kernel, const timed_steps *steps, FILE *page) {
-    fputs("<tr><th>", page);
-    bsm_write_html_text(kernel->name.text, page);
-    fprintf(page, " <small>× %d</small>", kernel->layer->calls);
+    bsm_write_html("<tr><th>", kernel->name.text, " ", page);
+    fprintf(page, "<small>× %d</small>", kernel->layer->calls);
     for (const bsm_step *step = steps->all; step < steps->all + steps->count; step++) {
         const bsm_step_kernel *own = namesake_in(step, kernel);
         const double share = own ? 100 * bsm_time_in_step(own) / step->time_us : 0;
