@@ -55,7 +55,6 @@ tuner_sources = files(
   'lua/space_script.c',
   'lua/standard.c',
   'lua/sweep_script.c',
-  'model/architecture_script.c',
   'model/architectures.c',
   'model/config_path.c',
   'model/json.c',

@@ -1,4 +1,5 @@
-#include "config_path.h"
+// From what a user calls a model to its config.json.
+#include "weights.h"
 
 #include "file.h"
 

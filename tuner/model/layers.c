@@ -1,8 +1,8 @@
-#include "layers.h"
+// From a model's weights to the layers that one rank of a server runs.
+#include "weights.h"
 
 #include "base/numbers.h"
 #include "problem/packing.h"
-#include "shares.h"
 
 #include <stdio.h>
 #include <string.h>

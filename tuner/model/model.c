@@ -1,13 +1,11 @@
 #include "model.h"
 
 #include "base/numbers.h"
-#include "config_path.h"
-#include "layers.h"
 #include "problem/designs.h"
 #include "problem/experts.h"
 #include "problem/packing.h"
+#include "weights.h"
 
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>

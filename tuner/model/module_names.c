@@ -1,4 +1,5 @@
-#include "module_names.h"
+// The lists by which a quantization config names modules.
+#include "weights.h"
 
 #include <fnmatch.h>
 #include <string.h>

@@ -1,7 +1,7 @@
 // From a checkpoint's quantization config to each weight's formats.
 #include "base/numbers.h"
-#include "module_names.h"
 #include "problem/packing.h"
+#include "weights.h"
 
 #include <string.h>
 

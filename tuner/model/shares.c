@@ -1,4 +1,5 @@
-#include "shares.h"
+// One rank's share of a weight.
+#include "weights.h"
 
 #include "base/numbers.h"
 

@@ -1,10 +1,11 @@
-// A model's weight matrices, whole, and fused as servers fuse them.
+// A model's weight matrices, whole, and fused as servers fuse them; and the steps from its config to its layers.
 #ifndef BSM_WEIGHTS_H
 #define BSM_WEIGHTS_H
 
 #include "json.h"
-#include "lua/script.h"
-#include "problem/problem.h"
+#include "model.h"
+
+#include <limits.h>
 
 // Which side tensor parallelism cuts.
 typedef enum { BSM_REPLICATED, BSM_SHARDS_N, BSM_SHARDS_K } bsm_sharding;
@@ -58,14 +59,16 @@ typedef struct {
     int count;
 } bsm_weights;
 
+// `model` is its config.json, that file's folder, or a name such as Qwen/Qwen3-8B that has been downloaded from Hugging
+// Face.
+bsm_status bsm_find_config(const char *model, char path[PATH_MAX]);
+
 // The part of a config that describes the language model.
 const json_object *bsm_text_config(const json_object *whole_config);
 
 // Lists the weights of every block, by this script or, if that is NULL, by the built-in one for the config. The caller
 // frees the list either way.
 bsm_status bsm_list_weights(const json_object *whole_config, const char *script_path, bsm_weights *weights);
-bsm_status bsm_script_architecture(const bsm_script *script, const char *library, const json_object *whole_config,
-                                   bsm_weights *weights);
 
 // By a scheme for the whole model. The head is quantized only where a config names it.
 static inline bool bsm_may_be_quantized(const bsm_weight *weight) {
@@ -80,7 +83,19 @@ typedef struct {
 // Sets the formats as a checkpoint has them. `plain` is the format of activations that are not quantized.
 bsm_status bsm_apply_quantization(const bsm_saved_quantization *saved, bsm_format plain, bsm_weights *weights);
 
+// Gives the formats to each weight that may be quantized and that the list names. An entry is "Linear" for all of them,
+// "re:" and a regular expression, or some whole components of a module's name, in which * stands for anything.
+bsm_status bsm_format_modules(const json_object *list, bsm_formats formats, bsm_weights *weights);
+
 // The formats in which the plug-ins and the Python loader run a weight.
 bsm_formats bsm_served_formats(const bsm_weight *weight, bsm_format plain);
+
+// Sets the layer's N, K and groups; its formats must be set. A share that would cut a block of scales is widened to
+// whole blocks, and the layer gets a warning.
+bsm_status bsm_take_share(const bsm_weight *weight, const bsm_deployment *deployment, bsm_layer *layer);
+
+// `plain` is the format of what is not quantized.
+bsm_status bsm_add_layers(const bsm_weights *weights, const bsm_deployment *deployment, bsm_format plain,
+                          bsm_model *model);
 
 #endif
