@@ -51,8 +51,6 @@ void bsm_problem_list_free(bsm_problem_list *list) {
     *list = (bsm_problem_list){0};
 }
 
-bsm_draft bsm_draft_new(void) { return (bsm_draft){.problem = {.size = sizeof(bsm_problem)}}; }
-
 static bsm_status set_switch(bsm_problem *problem, const char *name, const char *word) {
     static const char *const words[] = {"0", "1", "false", "true", "no", "yes", "off", "on", "n", "y"};
     int index = 0;

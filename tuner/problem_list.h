@@ -18,13 +18,13 @@ typedef struct {
 bsm_status bsm_problem_list_add(bsm_problem_list *list, const bsm_problem *problem);
 void bsm_problem_list_free(bsm_problem_list *list);
 
+// A zeroed draft is empty.
 typedef struct {
     bsm_problem problem;
     bool has_side[3];  // m, n and k: zero is a valid size, so it cannot stand for a missing one
     bool has_a_scales; // whose default is another with --model
 } bsm_draft;
 
-bsm_draft bsm_draft_new(void);
 bsm_status bsm_draft_set(bsm_draft *draft, const char *name, const char *value);
 bsm_status bsm_draft_finish(const bsm_draft *draft, bsm_problem *problem);
 

@@ -138,7 +138,7 @@ TEST(config_texts) {
 static bool parse_csv(const char *text, size_t length) {
     unlink("shapes.csv"); // overwriting would wait for the disk
     write_file("shapes.csv", text, length);
-    const bsm_draft defaults = bsm_draft_new();
+    const bsm_draft defaults = {0};
     bsm_problem_list list = {0};
     bsm_line ignored = {0};
     const bool accepted = bsm_read_shapes_file("shapes.csv", &defaults, &list, &ignored) == BSM_OK;

@@ -273,7 +273,7 @@ static void a_sweep_keeps_its_order_and_takes_defaults(void **state) {
                                            "scaled_mm fp8-block 2x128x256 out=fp16 constant_b=1", "mm bf16 8x8x8"};
     const bsm_script script = script_of("return {product({{n = 7168 / 8, k = 128}}, {m = {16, 1, 16}}),"
                                         "  {shape = {2, 128, 256}, out = 'fp16', constant_b = true}, 'mm bf16 8x8x8'}");
-    bsm_draft defaults = bsm_draft_new();
+    bsm_draft defaults = {0};
     assert_int_equal(bsm_draft_set(&defaults, "dtype", "fp8-block"), BSM_OK);
     assert_int_equal(bsm_draft_set(&defaults, "out", "fp32"), BSM_OK);
 

@@ -294,7 +294,7 @@ TEST(servers_log_each_miss_once_in_a_form_that_the_tuner_reads) {
     free(text);
     free(expected.text);
 
-    const bsm_draft defaults = bsm_draft_new();
+    const bsm_draft defaults = {0};
     bsm_problem_list list = {0};
     expect_ok(bsm_read_shapes_file(LOG, &defaults, &list, &(bsm_line){0}));
     assert_int_equal(list.count, BSM_COUNT(missed));

@@ -24,7 +24,7 @@ static reading read_bytes(const char *bytes, size_t length) {
     bsm_line path = {0};
     bsm_line_add(&path, "/dev/fd/%d", file);
 
-    bsm_draft defaults = bsm_draft_new();
+    bsm_draft defaults = {0};
     assert_int_equal(bsm_draft_set(&defaults, "dtype", "fp8-block"), BSM_OK);
     reading result = {0};
     result.status = bsm_read_shapes_file(path.text, &defaults, &result.list, &result.ignored);

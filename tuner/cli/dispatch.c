@@ -173,13 +173,11 @@ static bsm_status complete_request(unsigned takes, const bsm_flags *flags, bsm_p
     if (takes & FILES && request->files.count == 0) return BSM_FAIL(BSM_ERROR_ARGUMENT, "no file is given");
     if (request->arch) BSM_TRY(bsm_canonical_arch(request->arch, &request->arch));
     if (takes & CANDIDATES) BSM_TRY(bsm_candidates_open(&request->candidates));
-    if (takes & OWN_PROBLEMS && problems->sources.count == 0 && !problems->default_set) {
+    if (takes & (OWN_PROBLEMS | MODEL) && problems->sources.count == 0 && !problems->default_set) {
         if (request->devices || request->candidates.script_path)
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "--devices and --space need problems; a report is on one --device");
         return bsm_check_model_flags(&problems->model_flags);
     }
-    if (takes & MODEL && problems->sources.count == 0 && !problems->default_set)
-        return bsm_check_model_flags(&problems->model_flags);
     if (takes & (PROBLEMS | MODEL)) BSM_TRY(bsm_read_problems(problems, &request->problems));
     if (takes & MODEL && (problems->model_flags.model.count == 0 || problems->sources.count > 1))
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "a report shows the whole cache, and takes no problems but one --model");

@@ -63,7 +63,7 @@ static bsm_status set_default(const bsm_flag *flag, const char *value) {
 }
 
 void bsm_add_problem_flags(bsm_flags *flags, bsm_problem_flags *given) {
-    *given = (bsm_problem_flags){.defaults = bsm_draft_new()};
+    *given = (bsm_problem_flags){0};
 
     bsm_flags_heading(flags, "Other problems, which may be repeated and mixed with --shape and --model");
     for (const source *each = sources; each < sources + BSM_COUNT(sources); each++)

@@ -46,10 +46,12 @@ static int change_cache(const bsm_request *request, bsm_cache_use use, cache_cha
 // With a NULL store it only checks the file.
 typedef bsm_status file_merger(bsm_store *store, const char *path);
 
-// Run before the cache is opened, so that a faulty file does not leave an empty cache behind.
-static bsm_status check_files(const bsm_request *request, file_merger *merger) {
-    for (int i = 0; i < request->files.count; i++) BSM_TRY(merger(NULL, request->files.items[i].text));
-    return BSM_OK;
+// The files are checked before the cache is opened, so that a faulty one does not leave an empty cache behind.
+static int merge_into_cache(const bsm_request *request, file_merger *merger, cache_change *change) {
+    bsm_status status = BSM_OK;
+    for (int i = 0; i < request->files.count && status == BSM_OK; i++)
+        status = merger(NULL, request->files.items[i].text);
+    return status == BSM_OK ? change_cache(request, BSM_CREATE, change) : bsm_report(status);
 }
 
 static bool is_same_file(const char *one, const char *other) {
@@ -84,10 +86,7 @@ static bsm_status merge(const bsm_request *request, bsm_store *store, bsm_store_
     return bsm_store_status(bsm_store_summarize(store, after));
 }
 
-int bsm_command_cache_merge(const bsm_request *request) {
-    const bsm_status status = check_files(request, merge_cache);
-    return status == BSM_OK ? change_cache(request, BSM_CREATE, merge) : bsm_report(status);
-}
+int bsm_command_cache_merge(const bsm_request *request) { return merge_into_cache(request, merge_cache, merge); }
 
 // ---- build
 
@@ -196,10 +195,7 @@ static bsm_status import(const bsm_request *request, bsm_store *store, bsm_store
     return bsm_store_status(bsm_store_summarize(store, after));
 }
 
-int bsm_command_cache_import(const bsm_request *request) {
-    const bsm_status status = check_files(request, merge_text);
-    return status == BSM_OK ? change_cache(request, BSM_CREATE, import) : bsm_report(status);
-}
+int bsm_command_cache_import(const bsm_request *request) { return merge_into_cache(request, merge_text, import); }
 
 // ---- prune
 

@@ -27,6 +27,7 @@ static bsm_status take_problems(void *context, const void *items, int count) {
 
 bsm_status bsm_script_sweep(const bsm_script *script, const bsm_draft *defaults, bsm_problem_list *list) {
     static const bsm_script_kind kind = {"problem", sizeof(bsm_problem), NULL, read_problem, take_problems};
-    sweep run = {defaults ? *defaults : bsm_draft_new(), list};
+    sweep run = {.list = list};
+    if (defaults) run.defaults = *defaults;
     return bsm_sandbox_run(script, &kind, &run);
 }
