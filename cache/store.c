@@ -139,7 +139,7 @@ static bool reopen(bsm_store *store) {
     return false;
 }
 
-bool bsm_store_reopen_if_inherited(bsm_store **store) { return (*store)->opener == getpid() || reopen(*store); }
+bool bsm_store_reopen_if_inherited(bsm_store *store) { return store->opener == getpid() || reopen(store); }
 
 bool bsm_store_follow_file(bsm_store *store, bool for_writing) {
     if (!bsm_store_has_moved(store) || (!for_writing && access(store->full_path, F_OK) != 0)) return true;

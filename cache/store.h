@@ -19,7 +19,7 @@ bool bsm_store_open(const char *path, bool writable, bsm_store **store);
 void bsm_store_close(bsm_store *store);
 
 // An SQLite connection must not cross a fork, so a child calls this before it uses a store. A failure changes nothing.
-bool bsm_store_reopen_if_inherited(bsm_store **store);
+bool bsm_store_reopen_if_inherited(bsm_store *store);
 
 // $BLOCKSMITH_CACHE, else blocksmith/cache.db under $XDG_CACHE_HOME or ~/.cache.
 bool bsm_store_default_path(char *path, size_t size);

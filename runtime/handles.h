@@ -43,6 +43,12 @@ struct bsm_gemm {
     bsm_gemm *fewer; // NULL, or the same layer in a design for fewer tokens, which serves up to its own max_m
 };
 
+// Turns a look-up's choices into loaded kernels, and falls back from those that fail. The gemm's problem, max_m and
+// context must be set, and that context must be current.
+bsm_status bsm_load_kernels(bsm_cache *cache, const bsm_device *device, const bsm_prepare_options *options,
+                            bsm_gemm *gemm);
+void bsm_unload_kernels(bsm_gemm *gemm);
+
 // The public structs' sizes in the first release, which are the least that a program can pass. They never change.
 enum {
     BSM_FIRST_PROBLEM_BYTES = 160,

@@ -72,12 +72,6 @@ static bsm_status find_launcher(const bsm_gemm *gemm, int64_t m, const bsm_launc
     return BSM_OK;
 }
 
-static bsm_status run_kernel(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream) {
-    const bsm_launcher *launcher = NULL;
-    BSM_TRY(find_launcher(gemm, operands->m, &launcher));
-    return bsm_launcher_run(launcher, operands, stream);
-}
-
 static bsm_status find_part(const bsm_gemm *gemm, int index, int64_t tokens, const bsm_launcher **launcher) {
     return find_launcher(gemm->parts[index], bsm_expected_rows(&gemm->layer->parts[index], tokens), launcher);
 }
@@ -130,8 +124,10 @@ static bsm_status run_layer(const bsm_gemm *gemm, const bsm_operands *operands, 
 }
 
 static bsm_status run(const bsm_gemm *gemm, const bsm_operands *operands, bsm_stream stream) {
-    return gemm->layer ? run_layer(design_for(gemm, operands->m), operands, stream)
-                       : run_kernel(gemm, operands, stream);
+    if (gemm->layer) return run_layer(design_for(gemm, operands->m), operands, stream);
+    const bsm_launcher *launcher = NULL;
+    BSM_TRY(find_launcher(gemm, operands->m, &launcher));
+    return bsm_launcher_run(launcher, operands, stream);
 }
 
 // A green context may launch the primary context's kernels. The driver refuses a kernel of any other context.

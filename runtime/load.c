@@ -1,6 +1,6 @@
 // Loading goes in attempts. An attempt looks the problem up and loads every kernel of the dispatch table. A kernel that
 // cannot be compiled, loaded or fitted on the device is rejected, and the next attempt's look-up skips it.
-#include "load.h"
+#include "handles.h"
 
 #include "base/numbers.h"
 #include "compiler.h"

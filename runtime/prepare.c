@@ -1,7 +1,6 @@
 // bsm_prepare and bsm_release. Everything slow happens here, so that a launch has nothing left to do.
 #include "base/numbers.h"
 #include "handles.h"
-#include "load.h"
 #include "miss_log.h"
 #include "problem/designs.h"
 
@@ -27,12 +26,12 @@ static bsm_status read_request(const bsm_problem *problem, const bsm_prepare_opt
 static bsm_status reopen_stores(bsm_cache *cache) {
     bool opened = true;
     pthread_mutex_lock(&cache->lock);
-    for (int i = 0; i < cache->store_count && opened; i++) opened = bsm_store_reopen_if_inherited(&cache->stores[i]);
+    for (int i = 0; i < cache->store_count && opened; i++) opened = bsm_store_reopen_if_inherited(cache->stores[i]);
     pthread_mutex_unlock(&cache->lock);
     return bsm_store_status(opened);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion): no part is a layer
+// NOLINTBEGIN(misc-no-recursion): no part is a layer
 static bsm_status prepare_parts(bsm_cache *cache, bsm_prepare_options how, int64_t least_m, bsm_gemm *gemm) {
     bsm_problem whole = gemm->problem;
     whole.m = least_m;
@@ -44,7 +43,6 @@ static bsm_status prepare_parts(bsm_cache *cache, bsm_prepare_options how, int64
     for (int i = 0; i < layer->count; i++) {
         bsm_problem part = layer->parts[i].problem;
         part.m = bsm_expected_rows(&layer->parts[i], fewest);
-        how.size = sizeof how;
         how.max_m = bsm_expected_rows(&layer->parts[i], most);
         BSM_TRY(bsm_prepare(cache, &part, &how, &gemm->parts[i]));
         gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, gemm->parts[i]->workspace_bytes);
@@ -56,12 +54,10 @@ static bsm_status prepare_parts(bsm_cache *cache, bsm_prepare_options how, int64
     return BSM_OK;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
 static bsm_status prepare_fewer(bsm_cache *cache, bsm_prepare_options how, bsm_design design, int64_t most,
                                 bsm_gemm *gemm) {
     bsm_problem layer = gemm->problem;
     layer.design = design;
-    how.size = sizeof how;
     how.max_m = BSM_MIN(most, gemm->max_m);
     BSM_TRY(bsm_prepare(cache, &layer, &how, &gemm->fewer));
     gemm->workspace_bytes = BSM_MAX(gemm->workspace_bytes, gemm->fewer->workspace_bytes);
@@ -76,7 +72,6 @@ static double time_of_winner(void *lookup, const bsm_problem *part) {
 }
 
 // The unsorted design serves up to the most tokens at which this cache has it faster on this kind of card.
-// NOLINTNEXTLINE(misc-no-recursion)
 static bsm_status prepare_unsorted(bsm_cache *cache, bsm_prepare_options how, bsm_gemm *gemm) {
     bsm_problem layer = gemm->problem;
     bsm_device device;
@@ -91,7 +86,6 @@ static bsm_status prepare_unsorted(bsm_cache *cache, bsm_prepare_options how, bs
     return BSM_OK;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
 static bsm_status prepare_layer(bsm_cache *cache, bsm_prepare_options how, bsm_gemm *gemm) {
     const int64_t copied = bsm_most_tokens_to_copy(&gemm->problem);
     const bool spans_designs = gemm->problem.m <= copied && copied < gemm->max_m;
@@ -100,11 +94,11 @@ static bsm_status prepare_layer(bsm_cache *cache, bsm_prepare_options how, bsm_g
                          : prepare_unsorted(cache, how, gemm);
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
 static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_prepare_options *options,
                           bsm_gemm *gemm) {
     bsm_prepare_options how = {0};
     if (options) BSM_TRY(BSM_ADOPT(options, &how, BSM_FIRST_PREPARE_OPTIONS_BYTES));
+    how.size = sizeof how; // a layer passes it on
     BSM_TRY(read_request(problem, &how, gemm));
     bsm_problem largest = gemm->problem;
     largest.m = gemm->max_m;
@@ -122,7 +116,6 @@ static bsm_status prepare(bsm_cache *cache, const bsm_problem *problem, const bs
     return status;
 }
 
-// NOLINTNEXTLINE(misc-no-recursion)
 bsm_status bsm_prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_prepare_options *options,
                        bsm_gemm **gemm) {
     BSM_REQUIRE(gemm);
@@ -138,7 +131,7 @@ bsm_status bsm_prepare(bsm_cache *cache, const bsm_problem *problem, const bsm_p
     return status;
 }
 
-void bsm_release(bsm_gemm *gemm) { // NOLINT(misc-no-recursion)
+void bsm_release(bsm_gemm *gemm) {
     if (!gemm) return;
     for (int i = 0; i < BSM_LAYER_PARTS_MAX; i++) bsm_release(gemm->parts[i]);
     bsm_release(gemm->fewer);
@@ -146,3 +139,4 @@ void bsm_release(bsm_gemm *gemm) { // NOLINT(misc-no-recursion)
     bsm_unload_kernels(gemm);
     free(gemm);
 }
+// NOLINTEND(misc-no-recursion)
