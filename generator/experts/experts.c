@@ -35,30 +35,35 @@ bsm_choices bsm_choices_of(const bsm_problem *problem, const bsm_checked_operand
                          .scale = operands->routed_scale};
 }
 
-static int most_threads(const bsm_problem *problem) { return problem->op == BSM_OP_SORT ? BSM_SORT_THREADS : 256; }
+static const struct {
+    const bsm_family *family;
+    const char *template_name;
+    int fewest_threads, most_threads; // the levels offer each doubling between them
+    int registers;
+} of_op[BSM_OP_END] = {
+    [BSM_OP_ROUTE] = {&bsm_route, "experts/route.cu", 32, 256, 255},
+    [BSM_OP_SORT] = {&bsm_sort, "experts/sort.cu", 512, BSM_SORT_THREADS, 64},
+    [BSM_OP_COMBINE] = {&bsm_combine, "experts/combine.cu", 32, 256, 255},
+};
 
 static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
     (void)device;
-    const bool sorts = problem->op == BSM_OP_SORT;
-    bsm_config config = bsm_config_of(sorts ? &bsm_sort : problem->op == BSM_OP_ROUTE ? &bsm_route : &bsm_combine);
+    bsm_config config = bsm_config_of(of_op[problem->op].family);
     bsm_kernel kernel;
     int *threads = config.values[THREADS];
-    for (*threads = sorts ? 512 : 32; *threads <= most_threads(problem); *threads *= 2)
+    for (*threads = of_op[problem->op].fewest_threads; *threads <= of_op[problem->op].most_threads; *threads *= 2)
         bsm_offer(enumeration, &config, (bsm_level){0}, &kernel);
 }
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
-    int *isa = kernel->config.values[ISA];
-    BSM_TRY(bsm_settle_isa(isa, device));
-    kernel->threads = bsm_settle(kernel, THREADS, 128);
     const bsm_op op = kernel->problem.op;
-    if (kernel->threads % 32 || kernel->threads > most_threads(&kernel->problem))
-        return BSM_REFUSE("threads must be a multiple of 32, up to %d", most_threads(&kernel->problem));
-    kernel->template_name = op == BSM_OP_ROUTE  ? "experts/route.cu"
-                            : op == BSM_OP_SORT ? "experts/sort.cu"
-                                                : "experts/combine.cu";
+    BSM_TRY(bsm_settle_isa(kernel->config.values[ISA], device));
+    kernel->threads = bsm_settle(kernel, THREADS, 128);
+    if (kernel->threads % 32 || kernel->threads > of_op[op].most_threads)
+        return BSM_REFUSE("threads must be a multiple of 32, up to %d", of_op[op].most_threads);
+    kernel->template_name = of_op[op].template_name;
+    kernel->registers = of_op[op].registers;
     if (op == BSM_OP_SORT) kernel->shared_bytes = 8 * ((int)kernel->problem.groups + 1);
-    kernel->registers = op == BSM_OP_SORT ? 64 : 255;
     kernel->cluster_size = kernel->blocks_per_sm = 1;
     return BSM_OK;
 }
