@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any, cast
 
-import torch
 from torch import Tensor, nn
 
 from .._kernel import NO_CLAMP
@@ -117,7 +116,3 @@ class QuantizedMethod(Method):
             scales.copy_(scales.max())
         if self.call.layout.is_packed and not packing.is_packed(layer, self.call.layout):
             packing.pack(layer, self.call.layout)
-
-
-def is_unquantized(tensor: object) -> bool:
-    return isinstance(tensor, Tensor) and tensor.dtype in (torch.bfloat16, torch.float16) and tensor.dim() == 2

@@ -27,7 +27,7 @@ from sglang.srt.layers.quantization.compressed_tensors.schemes import compressed
 from sglang.srt.layers.quantization.gptq import gptq
 from sglang.srt.model_loader import loader as loaders
 from sglang.srt.runtime_context import get_exec, get_schedule, get_server_args
-from torch import Tensor, nn
+from torch import nn
 
 from .._kernel import NO_CLAMP, Clamp
 from . import masked_experts
@@ -35,7 +35,7 @@ from .experts import ExpertsMethod, Mixture
 from .hooks import Hook, check_version, installed
 from .methods import QuantizedMethod
 from .parameters import Unservable
-from .takeover import Loader, Takeover, fingerprint
+from .takeover import Takeover, fingerprint
 
 _VERSIONS = "0.5.17", "1.0"
 _METHODS = (
@@ -119,7 +119,9 @@ def _capacity_of(layer: Any) -> int:
 
 class _Takeover(Takeover):
     log = logging.getLogger("sglang.blocksmith")
-    linear_module = linear.__name__
+    linear_class = linear.LinearBase
+    scale_class = ChannelQuantScaleParameter
+    schemes = _SCHEMES
     quantized_method = BlocksmithLinearMethod
     unquantized_methods = unquant.UnquantizedLinearMethod, unquant.UnquantizedEmbeddingMethod
     experts_method = _ExpertsMethod
@@ -139,21 +141,11 @@ class _Takeover(Takeover):
         self.has_wider_head = any(getattr(module, flag, False) for module in model.modules() for flag in flags)
         super().finish(model)
 
-    def is_linear(self, layer: nn.Module) -> bool:
-        return isinstance(layer, linear.LinearBase)
-
-    def knows_scheme(self, scheme: object) -> bool:
-        return type(scheme).__name__ in _SCHEMES
-
     def adds_bias(self, layer: nn.Module) -> bool:
         return self.is_linear(layer) and bool(layer.with_bias and not layer.skip_bias_add)
 
     def rank_of(self, layer: Any) -> int:
         return int(layer.tp_group.rank_in_group if hasattr(layer, "tp_group") else layer.tp_rank)
-
-    def parameter(self, data: Tensor, loader: Loader) -> nn.Parameter:
-        parameter: nn.Parameter = ChannelQuantScaleParameter(data=data, output_dim=0, weight_loader=loader)
-        return parameter
 
     def fusible_parts(self, block: Any) -> int:
         norms, dtype = (block.input_layernorm, block.post_attention_layernorm), block.self_attn.qkv_proj.params_dtype

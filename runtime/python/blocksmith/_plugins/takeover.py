@@ -17,13 +17,13 @@ import torch
 from torch import Tensor, nn
 
 from .. import __version__, _cache
-from .._formats import FLOAT_NAMES
+from .._formats import FLOAT_NAMES, HALF_TYPES
 from .._layer import Layer, Prologue
 from . import fusion, kernels, masked_experts, packing
 from .expert_parameters import read_stacks
 from .experts import ExpertsCall, ExpertsMethod, Mixture
 from .hooks import Hook, recast
-from .methods import Call, Method, QuantizedMethod, is_unquantized
+from .methods import Call, Method, QuantizedMethod
 from .parameters import Layout, Scheme, Unservable, is_128x128, read_layout
 from .shards import Shard
 
@@ -46,7 +46,9 @@ class Takeover(ABC):
     """
 
     log: ClassVar[logging.Logger]
-    linear_module: ClassVar[str]  # that defines the engine's ordinary linear layers
+    linear_class: ClassVar[type]  # whose module defines the engine's ordinary linear layers
+    scale_class: ClassVar[type]  # of a parameter that the engine's loaders shard and fuse along its output_dim
+    schemes: ClassVar[set[str]]  # those that we know, where a method leaves its work to one, as compressed-tensors does
     quantized_method: ClassVar[type[QuantizedMethod]]
     unquantized_methods: ClassVar[tuple[type, ...]]
     experts_method: ClassVar[type[ExpertsMethod]]
@@ -59,12 +61,8 @@ class Takeover(ABC):
         self._untuned: set[nn.Module] = set()
         self._loaded: dict[nn.Module, Layer] = {}
 
-    @abstractmethod
-    def is_linear(self, layer: nn.Module) -> bool: ...
-
-    @abstractmethod
-    def knows_scheme(self, scheme: object) -> bool:
-        """Of a layer whose method leaves its work to one, as that of compressed-tensors does."""
+    def is_linear(self, layer: nn.Module) -> bool:
+        return isinstance(layer, self.linear_class)
 
     @abstractmethod
     def adds_bias(self, layer: nn.Module) -> bool:
@@ -73,10 +71,6 @@ class Takeover(ABC):
     @abstractmethod
     def rank_of(self, layer: nn.Module) -> int:
         """Among those that share the K of a row-parallel layer."""
-
-    @abstractmethod
-    def parameter(self, data: Tensor, loader: Loader) -> nn.Parameter:
-        """One that the engine's loaders shard and fuse along its first dimension."""
 
     @abstractmethod
     def mixture_of(self, layer: nn.Module) -> Mixture:
@@ -142,9 +136,9 @@ class Takeover(ABC):
     def _check(self, layer: nn.Module) -> None:
         """Raises Unservable if the engine needs more of this layer's method than a product."""
         scheme = getattr(layer, "scheme", None)
-        if scheme is not None and not self.knows_scheme(scheme):
+        if scheme is not None and type(scheme).__name__ not in self.schemes:
             raise Unservable(f"no kernel of ours does the work of {type(scheme).__name__}")
-        if self.is_linear(layer) and type(layer).forward.__module__ != self.linear_module:
+        if self.is_linear(layer) and type(layer).forward.__module__ != self.linear_class.__module__:
             raise Unservable(f"{type(layer).__name__} chooses its own kernels")
         if not self.is_linear(layer) and self.has_wider_head:
             raise Unservable("the head has a type of its own")
@@ -253,9 +247,8 @@ class Takeover(ABC):
     def _take_unquantized(self, layer: nn.Module) -> None:
         self._check(layer)
         weight, engine_method = layer.weight, layer.quant_method
-        if not is_unquantized(weight):
+        if not (isinstance(weight, Tensor) and weight.dtype in HALF_TYPES and weight.dim() == 2):
             raise Unservable("its weight is no 16-bit matrix")
-        assert isinstance(weight, Tensor)
         layout = Layout(FLOAT_NAMES[weight.dtype], "weight")
         call = self._load_kernels(layer, layout, weight.size(0), weight.size(1), weight.dtype)
         # Models read the weight of a layer whose method is an unquantized one, so ours must pass for that.
@@ -305,8 +298,10 @@ class Takeover(ABC):
             raise Unservable("its checkpoint is already sharded")
         call = self._load_kernels(layer, layout, shard.n, shard.k + sum(layout.padding), dtype)
         replaced = {
-            name: self.parameter(
-                parameters[name].data.new_zeros(new.shape, dtype=new.dtype), _loader_of(name, layout, layer, loader)
+            name: self.scale_class(
+                data=parameters[name].data.new_zeros(new.shape, dtype=new.dtype),
+                output_dim=0,
+                weight_loader=_loader_of(name, layout, layer, loader),
             )
             for name, new in layout.replacements.items()
         }

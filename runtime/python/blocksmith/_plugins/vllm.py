@@ -25,7 +25,7 @@ from .experts import ExpertsMethod, Mixture
 from .hooks import Hook, check_version, installed
 from .methods import QuantizedMethod
 from .parameters import Unservable
-from .takeover import Loader, Takeover, fingerprint
+from .takeover import Takeover, fingerprint
 
 _VERSIONS = "0.26.0", "0.35"
 # By their modules under layers.quantization. The last of ModelOpt's took the place of its others.
@@ -137,7 +137,9 @@ def _gate_of(layer: Any) -> tuple[str, str, Clamp]:
 
 class _Takeover(Takeover):
     log = logging.getLogger("vllm.blocksmith")
-    linear_module = linear.__name__
+    linear_class = linear.LinearBase
+    scale_class = ChannelQuantScaleParameter
+    schemes = _SCHEMES
     quantized_method = BlocksmithLinearMethod
     unquantized_methods = linear.UnquantizedLinearMethod, UnquantizedEmbeddingMethod
     experts_method = _ExpertsMethod
@@ -153,21 +155,11 @@ class _Takeover(Takeover):
         self._has_lora = config.lora_config is not None  # which reads a layer's input too
         self.has_wider_head = model_config.head_dtype not in (None, model_config.dtype)
 
-    def is_linear(self, layer: nn.Module) -> bool:
-        return isinstance(layer, linear.LinearBase)
-
-    def knows_scheme(self, scheme: object) -> bool:
-        return type(scheme).__name__ in _SCHEMES
-
     def adds_bias(self, layer: nn.Module) -> bool:
         return self.is_linear(layer) and bool(layer.has_bias and not layer.skip_bias_add)
 
     def rank_of(self, layer: Any) -> int:
         return int(layer.tp_rank)
-
-    def parameter(self, data: Tensor, loader: Loader) -> nn.Parameter:
-        parameter: nn.Parameter = ChannelQuantScaleParameter(data=data, output_dim=0, weight_loader=loader)
-        return parameter
 
     def fusible_parts(self, block: Any) -> int:
         attention, mlp = ({type(part).__module__ for part in (block, own)} for own in (block.self_attn, block.mlp))
