@@ -25,6 +25,8 @@ from ._scaled import (
 from ._views import View, check_dimensions, check_dtype, check_shape, elements, matrix, scales, wrong_strides
 from ._weights import Packed
 
+_GROUPED_OPS = {"indices": "grouped_contiguous", "counts": "grouped_masked", "offsets": "grouped_offsets"}
+
 
 @overload
 def gemm(
@@ -165,15 +167,8 @@ def _product_of(
     out: Tensor | None,
 ) -> tuple[Product, int]:
     """Also says which of the op's arguments is the routing."""
-    routings = [
-        (op, name, tensor)
-        for op, name, tensor in (
-            ("grouped_contiguous", "indices", indices),
-            ("grouped_masked", "counts", counts),
-            ("grouped_offsets", "offsets", offsets),
-        )
-        if tensor is not None
-    ]
+    given = {"indices": indices, "counts": counts, "offsets": offsets}
+    routings = {name: tensor for name, tensor in given.items() if tensor is not None}
     if len(routings) > 1:
         raise ValueError("give only one of indices, counts and offsets")
     if expected_m is not None and (counts is None or expected_m < 0):
@@ -198,8 +193,8 @@ def _product_of(
         **more_views,
     }
     op = "scaled_mm" if b_format.scale else "mm" if bias is None else "addmm"
-    if routings:
-        op, name, routing = routings[0]
+    for name, routing in routings.items():
+        op = _GROUPED_OPS[name]
         views["routing"] = routing_view(name, routing, a.rows if routing is indices else b.groups or 0)
     product = Product(
         op,

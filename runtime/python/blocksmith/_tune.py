@@ -78,11 +78,7 @@ def _problems_run_by(function: Callable[[], object]) -> list[str]:
 
 
 def as_flags(**options: object) -> list[str]:
-    return [word for name, value in options.items() if value is not None for word in (f"--{name}", _text(value))]
-
-
-def _text(value: object) -> str:
-    return os.fsdecode(value) if isinstance(value, os.PathLike) else str(value)
+    return [word for name, value in options.items() if value is not None for word in (f"--{name}", str(value))]
 
 
 def run(arguments: Sequence[str], *, warns: bool = False) -> list[Row]:

@@ -21,6 +21,7 @@ __all__ = ["grouped_mm", "scaled_grouped_mm", "scaled_mm"]
 _T = TypeVar("_T")
 _Scales = Tensor | Sequence[Tensor]
 _Enums = enum.Enum | Sequence[enum.Enum]
+_Side = tuple[_Scales, _Enums, _Enums | None]  # an operand's scales, recipes and swizzles
 
 _FORMATS = {  # by the recipe's name and the elements' type
     "TensorWise": {E4M3: "fp8-tensor", E5M2: "fp8-tensor-e5m2"},
@@ -94,19 +95,15 @@ def scaled_mm(
 ) -> Tensor:
     """mat_a[M, K] times a column-major mat_b[K, N]. MX and NVFP4 scales may be swizzled, or lie in rows."""
     _check_contraction(contraction_dim)
-    scaling = scale_a, scale_recipe_a, scale_b, scale_recipe_b, swizzle_a, swizzle_b
+    scaling = (scale_a, scale_recipe_a, swizzle_a), (scale_b, scale_recipe_b, swizzle_b)
     return _scaled_mm(mat_a, mat_b, *scaling, bias, output_dtype or mat_a.dtype, use_fast_accum, None)
 
 
 def _scaled_mm(
     mat_a: Tensor,
     mat_b: Tensor,
-    scale_a: _Scales,
-    scale_recipe_a: _Enums,
-    scale_b: _Scales,
-    scale_recipe_b: _Enums,
-    swizzle_a: _Enums | None,
-    swizzle_b: _Enums | None,
+    of_a: _Side,
+    of_b: _Side,
     bias: Tensor | None,
     dtype: torch.dtype,
     use_fast_accum: bool,
@@ -114,8 +111,8 @@ def _scaled_mm(
 ) -> Tensor:
     check_dimensions("mat_a", mat_a, 2)
     weight = transposed("mat_b", mat_b)
-    a = _scaling("a", mat_a, scale_a, scale_recipe_a, swizzle_a)
-    b = _scaling("b", weight, scale_b, scale_recipe_b, swizzle_b)
+    a = _scaling("a", mat_a, *of_a)
+    b = _scaling("b", weight, *of_b)
     if (a.global_scale is None) != (b.global_scale is None):
         raise ValueError("scale_recipe_a and scale_recipe_b must both have a TensorWise level, or neither")
     if a.format.block_rows > 1:  # the kernels take a scale for each row of A

@@ -71,8 +71,8 @@ def scaled_mm_v2(
     use_fast_accum: bool = False,
 ) -> None:
     recipes = [[*map(torch.nn.functional.ScalingType, recipe)] for recipe in (recipe_a, recipe_b)]
-    scaling = scale_a, recipes[0], scale_b, recipes[1]
-    functional._scaled_mm(a, b, *scaling, None, None, bias, out.dtype, use_fast_accum, out)
+    scaling = (scale_a, recipes[0], None), (scale_b, recipes[1], None)
+    functional._scaled_mm(a, b, *scaling, bias, out.dtype, use_fast_accum, out)
 
 
 def grouped_mm(a: Tensor, b: Tensor, offs: Tensor | None = None, *, out: Tensor) -> None:

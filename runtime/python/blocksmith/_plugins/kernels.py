@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, cast
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -30,12 +30,12 @@ def check_card(device: torch.device) -> None:
         raise Unservable("we claim no speed on this card; BLOCKSMITH_PLUGIN=force takes it anyway")
 
 
-def _leaves_many_rows(format: str, batch_invariant: bool) -> bool:
+def leaves_many_rows(format: str, batch_invariant: bool) -> bool:
     return format in FLOAT_NAMES.values() and not batch_invariant
 
 
 def rows_to_load(format: str, batch_limit: int, batch_invariant: bool) -> int:
-    limit = _UNQUANTIZED_ROWS_MAX if _leaves_many_rows(format, batch_invariant) else ROWS_MAX
+    limit = _UNQUANTIZED_ROWS_MAX if leaves_many_rows(format, batch_invariant) else ROWS_MAX
     return _cache.range_of(min(batch_limit, limit))[1]
 
 
@@ -82,31 +82,10 @@ def _plan_few_rows(*_: Any) -> Run:
 
 
 # The choice by M lies inside an op, since the engines trace a model once for every M.
-_linear_for_few_rows = Op(
+linear_for_few_rows = Op(
     "linear_for_few_rows",
     "Tensor input, Tensor weight, Tensor? bias, SymInt max_rows",
     _plan_few_rows,
     lambda input, weight, *_: input.new_empty((input.size(0), weight.size(0))),
     any_rows=1,
 )
-
-
-def linear(
-    input: Tensor,
-    weight: Tensor,
-    scales: Tensor | None,
-    bias: Tensor | None,
-    global_scale: Tensor | None,
-    input_scale: Tensor | None,
-    format: str,
-    batch_invariant: bool,
-    max_rows: int,
-    pow2_scales: bool,
-    packed_rows: int | None,
-    has_zero_points: bool,
-) -> Tensor:
-    if _leaves_many_rows(format, batch_invariant):
-        return cast(Tensor, _linear_for_few_rows(input, weight, bias, max_rows, None))
-    tensors = input, weight, scales, bias, global_scale, input_scale
-    options = format, input.dtype, True, batch_invariant, True, max_rows, pow2_scales, packed_rows, has_zero_points
-    return cast(Tensor, linear_op(*tensors, *options, None))

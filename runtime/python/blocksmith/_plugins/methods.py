@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from .._kernel import NO_CLAMP
 from .._layer_ops import mlp
-from .._linear_op import fused_linear
+from .._linear_op import fused_linear, linear
 from . import kernels, packing
 from .fusion import Deferred, WholeMLP
 from .parameters import Layout
@@ -73,10 +73,17 @@ class Method:
                 rows = rows.to(weight.dtype)
             if layout.padding != (0, 0):
                 rows = nn.functional.pad(rows, layout.padding)
-            output = kernels.linear(rows, *weights, layout.format, *call.options)
+            output = self._multiply(rows, weights)
         if bias is not None and not call.has_bias:
             output = output + bias
         return output.view(*input.shape[:-1], call.rows)
+
+    def _multiply(self, rows: Tensor, weights: tuple[Tensor | None, ...]) -> Tensor:
+        call, format, (weight, _, bias, *_) = self.call, self.call.layout.format, weights
+        if kernels.leaves_many_rows(format, call.batch_invariant):
+            return cast(Tensor, kernels.linear_for_few_rows(rows, weight, bias, call.max_rows, None))
+        values = format, rows.dtype, True, call.batch_invariant, True, *call.options[1:]
+        return cast(Tensor, linear(rows, *weights, *values, None))
 
     def _apply_fused(self, x: Deferred, rows: Tensor, weights: tuple[Tensor | None, ...]) -> Tensor:
         residual = None if x.residual is None else x.residual.reshape(rows.shape)
