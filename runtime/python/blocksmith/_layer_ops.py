@@ -17,7 +17,7 @@ from ._layer import Launches, Views, rounding_for
 from ._linear_op import ByDoubling, any_rows, needs_copy, norm_views, row_major, rows_from, run_behind_norm
 from ._op import Op, Run
 from ._scaled import bias_view, check_microscaled, global_scale_view, weight_scales_view, weight_view
-from ._views import View, check_dimensions, check_dtype, check_shape, vectors, wrong_strides
+from ._views import View, check_dimensions, check_dtype, check_shape, one_scale, vectors, wrong_strides
 
 
 class Projection(NamedTuple):
@@ -91,14 +91,11 @@ def _projection_views(
     if scales and scales.layout == "column":
         assert tensors.scales is not None
         raise wrong_strides(names[1], tensors.scales, "row-major")
-    input_scale = None
     if (a_format.block_rows == WHOLE or a_format.has_global_scale) != (tensors.input_scale is not None):
         raise ValueError(
             f"{names[4]} is for inputs in fp8-tensor and nvfp4, which need it; these are in {a_format.name}"
         )
-    if tensors.input_scale is not None:
-        check_dtype(names[4], tensors.input_scale, torch.float32)
-        input_scale = vectors(names[4], tensors.input_scale, None, 1)
+    input_scale = one_scale(names[4], tensors.input_scale)
     factor = global_scale_view(tensors.global_scale, b, b_format)
     if a_format.has_global_scale:  # the input's goes into it
         factor = factor or View(names[3])

@@ -20,7 +20,7 @@ from ._kernel import check_factors, renamed
 from ._layer import ALIGNMENT, Launches, Layer, Prologue, Views
 from ._op import Op, Run
 from ._scaled import bias_view, check_microscaled, global_scale_view, weight_scales_view, weight_view
-from ._views import View, check_dimensions, check_dtype, check_shape, matrix, vectors, wrong_strides
+from ._views import View, check_dimensions, check_dtype, check_shape, matrix, one_scale, vectors, wrong_strides
 
 _ARGUMENTS = {"a": "input", "b": "weight", "b_scales": "scales", "c": "bias"}  # by their roles
 
@@ -110,9 +110,7 @@ def _check_weights(
     check_dimensions("weight", weight, 2)
     b = weight_view("weight", weight, format, *packing)
     check_microscaled(b, b, b_format)
-    if input_scale is not None:
-        check_dtype("input_scale", input_scale, torch.float32)
-        vectors("input_scale", input_scale, None, 1)
+    one_scale("input_scale", input_scale)
     return b, {
         "b": b,
         "b_scales": weight_scales_view("scales", weight_scales, b_format, b, "row"),

@@ -14,7 +14,16 @@ from ._cache import Problem
 from ._formats import FLOAT_NAMES, TILE_ROWS, WHOLE, Format, check_choice, format_named, tiled_shape
 from ._kernel import Kernel
 from ._op import Op, Run
-from ._views import View, check_dtype, check_shape, check_stored_as, elements, matrix, scales, vectors, wrong_strides
+from ._views import (
+    check_dtype,
+    check_shape,
+    check_stored_as,
+    elements,
+    matrix,
+    one_scale,
+    scales,
+    wrong_strides,
+)
 from ._weights import Weights, dequantize_int4, quantize_int4
 
 
@@ -141,13 +150,6 @@ def _lies_as_rows(tensor: Tensor) -> bool:
     return tensor.is_contiguous() or (tensor.dim() == 2 and matrix("", tensor).layout == "row")
 
 
-def _one_scale(name: str, scale: Tensor | None) -> View | None:
-    if scale is None:
-        return None
-    check_dtype(name, scale, torch.float32)
-    return vectors(name, scale, None, 1)
-
-
 class QuantizedOutput:
     """What a fused kernel quantizes to. A scale of the whole tensor is always given, as `scale`."""
 
@@ -176,7 +178,7 @@ class QuantizedOutput:
         self._written = [(tuple(x.shape), x.stride(), x.dtype, device.index) for x in outputs]
         self._has_padding = layout in TILE_ROWS
         self.data = elements("out", data, format)
-        given = _one_scale(scale_name, scale)
+        given = one_scale(scale_name, scale)
         self.scales = scales("out_scales", computed[0], format, self.data, layout) if computed else given
         self.global_scale = given if computed else None
 
@@ -234,7 +236,7 @@ def _plan_quantize(
         outputs = given
     a = matrix("input", input.flatten(0, -2))
     d = elements("out", outputs[0].flatten(0, -2), format)
-    scale_view = _one_scale("scale", scale)
+    scale_view = one_scale("scale", scale)
     if len(outputs) > 1:
         tensor = outputs[1].flatten(0, -2) if outputs[1].dim() > 2 else outputs[1]
         d_scales = scales("out_scales", tensor, format, d, layout)
@@ -283,8 +285,7 @@ def _fake_quantize(
 ) -> list[Tensor]:
     """The codes, then the scales and the global scale unless they are given."""
     format = _scaled_format(name)
-    dtype = torch.uint8 if format.per_item > 1 else format.element
-    data = input.new_empty((*input.shape[:-1], input.size(-1) // format.per_item), dtype=dtype)
+    data = input.new_empty((*input.shape[:-1], input.size(-1) // format.per_item), dtype=format.stored_as)
     shape = _scale_shape(format, input.shape, layout)
     outputs = [data, input.new_empty(shape, dtype=format.scale)]
     if layout == "column":
@@ -341,7 +342,7 @@ def _plan_dequantize(
         "unaligned_ab": int(not a.is_aligned),
         "unaligned_d": int(not d.is_aligned),
     }
-    views = {"a": a, "a_scales": a_scales, "d": d, "global_scale": _one_scale("global_scale", global_scale)}
+    views = {"a": a, "a_scales": a_scales, "d": d, "global_scale": one_scale("global_scale", global_scale)}
     problem = Problem("dequantize", name, a.rows, 0, a.columns, options)
     kernel = Kernel(problem, device, views) if math.prod(shape) else None
 

@@ -13,7 +13,7 @@ from ._kernel import Product, check_factors
 from ._op import Op, Run
 from ._quantize import quantize
 from ._scaled import bias_view, check_microscaled, result_type
-from ._views import check_dimensions, check_dtype, check_shape, elements, matrix, scales, vectors
+from ._views import check_dimensions, check_dtype, check_shape, elements, matrix, one_scale, scales
 
 FP8_RESULTS = {E4M3: "fp8-tensor", E5M2: "fp8-tensor-e5m2"}
 _QUANTIZED_COLUMNS = 32  # the multiple that the epilogue needs
@@ -129,9 +129,7 @@ def _plan_scaled_mm(
         check_dtype("out", out, dtype if dtype in FP8_RESULTS else result_type(input, out_dtype, out))
         check_shape("out", out, (a.rows, b.rows))
     if dtype in FP8_RESULTS:
-        if scale_result is not None:
-            check_dtype("scale_result", scale_result, torch.float32)
-            vectors("scale_result", scale_result, None, 1)
+        one_scale("scale_result", scale_result)
         return _run_to_fp8(format, layout, dtype, fast_accum)
     views_with_bias = views | {"c": bias_view(bias, b, dtype)}
     options: dict[str, Any] = {"bias": "" if bias is None else "vector", "fast_accum": int(fast_accum)}

@@ -117,6 +117,13 @@ def vectors(name: str, tensor: Tensor, groups: int | None, length: int) -> View:
     raise wrong_strides(name, tensor, "contiguous")
 
 
+def one_scale(name: str, scale: Tensor | None) -> View | None:
+    if scale is None:
+        return None
+    check_dtype(name, scale, torch.float32)
+    return vectors(name, scale, None, 1)
+
+
 def scales(
     name: str, tensor: Tensor | None, format: Format, of: View, layout: str, *, transposed: bool = False
 ) -> View | None:
