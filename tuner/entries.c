@@ -23,21 +23,17 @@ static bsm_entry *find_entry(const bsm_entries *entries, const char *config) {
 
 // Such as "nvrtc 13.0, driver 13.0". Compiling for a bare architecture involves no driver.
 static bsm_line toolchain_of(const bsm_entries *entries) {
-    bsm_line toolchain = {0};
     bsm_compiler_info compiler;
-    if (bsm_compiler_load(&compiler) == BSM_OK)
-        bsm_line_add(&toolchain, "nvrtc %d.%d", compiler.major, compiler.minor);
-    else
-        bsm_line_add(&toolchain, "no nvrtc");
+    bsm_line toolchain = {"no nvrtc"};
+    if (bsm_compiler_load(&compiler) == BSM_OK) toolchain = bsm_line_of("nvrtc %d.%d", compiler.major, compiler.minor);
     const int driver = *entries->device->card ? bsm_driver_version() : 0;
     if (driver) bsm_line_add(&toolchain, ", driver %d.%d", driver / 1000, driver % 1000 / 10);
     return toolchain;
 }
 
-static bsm_status visit(bsm_entries *entries, bsm_result_table table, const char *card, bsm_result_visitor *visitor) {
-    const bsm_line key = bsm_problem_key(&entries->problem);
-    const bsm_result_filter filter = {key.text, entries->problem.m, entries->device->arch, card};
-    return bsm_store_status(!entries->store || bsm_store_visit(entries->store, table, filter, visitor, entries));
+static bsm_status visit(bsm_entries *entries, bsm_result_table table, bsm_result_visitor *visitor) {
+    const bsm_device *device = entries->device;
+    return bsm_visit_results(entries->store, table, &entries->problem, device->arch, device->card, visitor, entries);
 }
 
 // NULL if this version, problem or card refuses the config.
@@ -68,7 +64,7 @@ bsm_status bsm_entries_create(bsm_store *store, const bsm_device *device, const 
     entries->all = calloc((size_t)space->count + BSM_SEEDS_MAX, sizeof *entries->all);
     if (!entries->all) return BSM_OUT_OF_MEMORY();
     for (int i = 0; i < space->count; i++) BSM_TRY(add_entry(entries, &space->kernels[i]));
-    return *device->card ? visit(entries, BSM_WINNERS, device->card, take_incumbent) : BSM_OK;
+    return *device->card ? visit(entries, BSM_WINNERS, take_incumbent) : BSM_OK;
 }
 
 typedef struct {
@@ -122,8 +118,8 @@ static void take_measurement(void *context, const bsm_result *measurement) {
 }
 
 bsm_status bsm_entries_resume(bsm_entries *entries) {
-    BSM_TRY(visit(entries, BSM_FAILURES, entries->device->card, take_failure));
-    return visit(entries, BSM_MEASUREMENTS, entries->device->card, take_measurement);
+    BSM_TRY(visit(entries, BSM_FAILURES, take_failure));
+    return visit(entries, BSM_MEASUREMENTS, take_measurement);
 }
 
 bool bsm_entries_are_settled(const bsm_entries *entries) {

@@ -10,13 +10,9 @@
 
 // The stored key has a literal M where the problem's text has the number.
 bsm_line bsm_stored_problem_text(const bsm_result *result) {
-    bsm_line text = {0};
     const char *mark = strstr(result->problem, " Mx");
-    if (mark)
-        bsm_line_add(&text, "%.*s %" PRId64 "%s", (int)(mark - result->problem), result->problem, result->m, mark + 2);
-    else
-        bsm_line_add(&text, "%s", result->problem);
-    return text;
+    if (!mark) return bsm_line_of("%s", result->problem);
+    return bsm_line_of("%.*s %" PRId64 "%s", (int)(mark - result->problem), result->problem, result->m, mark + 2);
 }
 
 bsm_status bsm_stored_problem(const bsm_result *result, bsm_problem *problem) {
@@ -71,6 +67,13 @@ const char *bsm_time_verdict(bsm_timing before, bsm_timing after) {
     return after.time_us > before.time_us ? "slower" : "faster";
 }
 
+bsm_status bsm_visit_results(bsm_store *store, bsm_result_table table, const bsm_problem *problem, const char *arch,
+                             const char *card, bsm_result_visitor *visitor, void *context) {
+    const bsm_line key = bsm_problem_key(problem);
+    const bsm_result_filter place = {key.text, problem->m, arch, card};
+    return bsm_store_status(!store || bsm_store_visit(store, table, place, visitor, context));
+}
+
 // ---- Lists
 
 // The texts go into one block, which starts with the problem.
@@ -88,20 +91,12 @@ static bool take_texts(bsm_result *result) {
     return room != NULL;
 }
 
-static bool make_room(bsm_results *results) {
-    if (results->count < results->capacity) return true;
-    const size_t capacity = BSM_MAX(16, 2 * results->capacity);
-    bsm_result *all = reallocarray(results->all, capacity, sizeof *all);
-    if (!all) return false;
-    results->all = all;
-    results->capacity = capacity;
-    return true;
-}
-
 static void keep_result(void *context, const bsm_result *result) {
     bsm_results *results = context;
     bsm_result copy = *result;
-    if (make_room(results) && take_texts(&copy))
+    bsm_result *all = bsm_grow(results->all, results->count, sizeof *all);
+    if (all) results->all = all;
+    if (all && take_texts(&copy))
         results->all[results->count++] = copy;
     else
         results->failed = true;
