@@ -106,6 +106,19 @@ static double expanded_bytes(const forecast *f, const bsm_device *device) {
     return bytes * fmin(1, FITTED(cached_workspace) + bytes / (FITTED(workspace_reach) * (double)device->l2_bytes));
 }
 
+// The tiles of one group drift apart, so L2 does not always hold its weights until the last of them comes by.
+static double reread_bytes(const bsm_kernel *kernel) {
+    const bsm_problem *problem = &kernel->problem;
+    const bsm_work_summary *summary = bsm_work_summary_of(problem);
+    if (!bsm_is_grouped(problem) || problem->cut != BSM_CUT_M) return 0;
+    int64_t groups = 0;
+    for (int i = 0; i < summary->class_count; i++)
+        if (summary->classes[i].length > (int64_t)kernel->sm90.tile[0] * kernel->sm90.cluster[0])
+            groups += summary->classes[i].groups;
+    const double weights = (double)bsm_bytes_of(bsm_format_of(problem->b)->element, problem->k) * (double)problem->n;
+    return FITTED(reread) * (double)groups * weights;
+}
+
 static double time_before_first_step(const forecast *f, const bsm_device *device) {
     const double traffic = 1e3 * f->costs.prepass_slowness * expanded_bytes(f, device) / device->memory_bytes_per_us;
     return (f->kernel->prepass.name ? FITTED(prepass) + traffic : 0) + f->costs.startup +
@@ -172,7 +185,7 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) 
     const bool epilogues_hide = l->consumers > 1 || f.sharing > 1;
     double work = steps * step_time(&f) + (f.tiles - 1) * (f.costs.between_tiles + (epilogues_hide ? 0 : epilogue));
     if (kernel->cluster_size > 1 && kernel->cluster_size % 2) work *= 1 + FITTED(odd_cluster);
-    const double bytes = bsm_problem_bytes(problem) + expanded_bytes(&f, device);
+    const double bytes = bsm_problem_bytes(problem) + expanded_bytes(&f, device) + reread_bytes(kernel);
     const double memory = 1e3 * FITTED(memory_slowness) * bytes / device->memory_bytes_per_us;
     const double reduction = f.splits ? FITTED(split) + FITTED(reduction_per_byte) * l->reduction_bytes : 0;
     const double total = launch_time(&f) + norm(work, memory, FITTED(total_norm)) * crowding(&f) + reduction + epilogue;

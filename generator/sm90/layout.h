@@ -15,6 +15,7 @@ typedef struct {
     int consumers, warpgroups; // of each consumer
     int mma_n, stagger;
     int subtile_columns, warp_subtiles, store_slots; // of epilogues/by_subtiles.cuh
+    bool streams_d;                                  // past L2
     int amax_sharers;                                // of epilogues/cluster_amax.cuh, or 1
     int batch_rows;                                  // of epilogues/by_rows.cuh, or 0
     bsm_scaling epilogue_scaling[2];

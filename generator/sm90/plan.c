@@ -144,6 +144,7 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
         .alpha = operands->alpha * bsm_decoding_factor(problem),
         .beta = operands->beta,
         .operand_policies = {BSM_EVICT_NORMAL, evict == SM90_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL},
+        .d_policy = l->streams_d ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL,
         .operands = {views[BSM_A], views[BSM_B]},
         .bias = views[BSM_C],
         .d = views[BSM_D],

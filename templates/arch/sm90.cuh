@@ -155,10 +155,10 @@ DEVICE void tma_multicast(u32 to, const void *map, int x, int y, int z, u32 barr
                  : "memory");
 }
 
-DEVICE void tma_store(const void *map, int x, int y, int z, u32 from) {
-    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group [%0, {%1, %2, %3}], [%4];"
+DEVICE void tma_store(const void *map, int x, int y, int z, u32 from, u64 policy) {
+    asm volatile("cp.async.bulk.tensor.3d.global.shared::cta.bulk_group.L2::cache_hint [%0, {%1, %2, %3}], [%4], %5;"
                  :
-                 : "l"(map), "r"(x), "r"(y), "r"(z), "r"(from)
+                 : "l"(map), "r"(x), "r"(y), "r"(z), "r"(from), "l"(policy)
                  : "memory");
 }
 

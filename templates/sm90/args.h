@@ -62,7 +62,7 @@ typedef struct {
     int prefetch_steps;   // of B, fetched before the previous kernel has ended
     int constant_b;       // whether those may go to shared memory, or only to L2
     float alpha, beta;
-    unsigned long long operand_policies[2];
+    unsigned long long operand_policies[2], d_policy;
     bsm_view operands[2], bias, d;
     bsm_view scales[2]; // those that change along K
     bsm_view epilogue_scales[2];

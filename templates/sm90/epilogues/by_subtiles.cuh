@@ -143,7 +143,7 @@ class Epilogue {
             const Subtile subtile(warp, number);
             if (!owns(tile, warp, number) || !subtile.is_inside_group(tile)) continue;
             tma_store(&args.d_map, subtile.first_n(tile) >> (D_BITS == 4), subtile.first_m(tile),
-                      args.d.group_stride ? tile.group : 0, slot_of(number));
+                      args.d.group_stride ? tile.group : 0, slot_of(number), args.d_policy);
         }
         tma_store_commit();
     }

@@ -121,7 +121,7 @@ void tma_prefetch_map(const void *map);
 void tma_prefetch(const void *map, int x, int y, int z);
 void tma_load(u32 to, const void *map, int x, int y, int z, u32 barrier, u64 policy);
 void tma_multicast(u32 to, const void *map, int x, int y, int z, u32 barrier, u64 policy, u16 ranks);
-void tma_store(const void *map, int x, int y, int z, u32 from);
+void tma_store(const void *map, int x, int y, int z, u32 from, u64 policy = 0);
 void tma_store_commit();
 void publish_to_async_proxy();
 

@@ -110,7 +110,7 @@ void arch::tma_multicast(u32 to, const void *map, int x, int y, int z, u32 barri
         if (ranks >> rank & 1) start_load(in_block(to, rank), map, x, y, z, in_block(barrier, rank));
 }
 
-void arch::tma_store(const void *map, int x, int y, int z, u32 from) {
+void arch::tma_store(const void *map, int x, int y, int z, u32 from, u64) {
     constexpr const char *INSTRUCTION = "a TMA store";
     const Box box = describe_box(INSTRUCTION, map, x, y, z, from);
     if (x < 0 || y < 0 || z < 0) fault(CUDA_ERROR_ILLEGAL_INSTRUCTION, "%s at (%d, %d, %d)", INSTRUCTION, x, y, z);
