@@ -26,6 +26,10 @@ enum { COUNT = BSM_COUNT(constants), ROUNDS_MAX = 40 };
 // The pull of each constant towards its old value. It keeps those that few measurements touch where they were.
 static const double PRIOR = 0.01;
 
+// An error that all of a problem's configs share changes no ranking. It comes from the card's clock or the timing
+// method.
+static const double COMMON_ERROR_WEIGHT = 0.05;
+
 // The unknowns are the logarithms of the factors by which the constants change, so none can change its sign.
 typedef struct {
     const bsm_samples *samples;
@@ -43,41 +47,63 @@ static double log_error(const bsm_samples *samples, const bsm_sample *sample) {
 // Configs far behind their problem's best count for less, since the model need only see that they lose.
 static double weight_of(const bsm_sample *sample) { return pow(sample->best_us / sample->time_us, 4); }
 
-static double loss_at(const fitting *f, const double shifts[COUNT]) {
-    apply(f, shifts);
-    double loss = 0;
-    for (int i = 0; i < COUNT; i++) loss += PRIOR * shifts[i] * shifts[i];
-    for (const bsm_sample *s = f->samples->all; s < f->samples->all + f->samples->count; s++)
-        if (!s->is_held_out) loss += weight_of(s) * pow(log_error(f->samples, s), 2);
-    return loss;
-}
-
-// Each row of the normal equations ends with its right-hand side.
+// A sample's derivatives by the unknowns, and then its negated error.
 typedef struct {
-    double rows[COUNT][COUNT + 1];
-} equations;
+    double terms[COUNT + 1];
+} residual;
 
-static void add_sample(const fitting *f, const bsm_sample *sample, equations *normal) {
+static residual residual_of(const fitting *f, const bsm_sample *sample, bool with_derivatives) {
     const double nudge = 1e-6, error = log_error(f->samples, sample);
-    double row[COUNT + 1] = {[COUNT] = -error};
-    for (int i = 0; i < COUNT; i++) {
+    residual r = {.terms[COUNT] = -error};
+    for (int i = 0; i < COUNT && with_derivatives; i++) {
         const double value = *constants[i].value;
         *constants[i].value *= 1 + nudge;
-        row[i] = (log_error(f->samples, sample) - error) / nudge;
+        r.terms[i] = (log_error(f->samples, sample) - error) / nudge;
         *constants[i].value = value;
     }
-    const double weight = weight_of(sample);
-    for (int i = 0; i < COUNT; i++)
-        for (int j = 0; j <= COUNT; j++) normal->rows[i][j] += weight * row[i] * row[j];
+    return r;
 }
 
-static equations linearize(const fitting *f) {
+// The normal equations. Each row ends with its right-hand side, and the last entry of all is the loss.
+typedef struct {
+    double rows[COUNT + 1][COUNT + 1];
+} equations;
+
+static void add_square(const residual *r, double weight, int first, equations *normal) {
+    for (int i = first; i <= COUNT; i++)
+        for (int j = first; j <= COUNT; j++) normal->rows[i][j] += weight * r->terms[i] * r->terms[j];
+}
+
+// Adds the samples of one problem, and returns the next problem's first.
+static const bsm_sample *add_problem(const fitting *f, const bsm_sample *s, bool with_derivatives, equations *normal) {
+    const int first = with_derivatives ? 0 : COUNT;
+    residual sum = {0};
+    double weights = 0;
+    do {
+        if (s->is_held_out) continue;
+        const residual r = residual_of(f, s, with_derivatives);
+        add_square(&r, weight_of(s), first, normal);
+        for (int i = first; i <= COUNT; i++) sum.terms[i] += weight_of(s) * r.terms[i];
+        weights += weight_of(s);
+    } while (++s < f->samples->all + f->samples->count && !s->is_first);
+    if (weights > 0) add_square(&sum, (COMMON_ERROR_WEIGHT - 1) / weights, first, normal);
+    return s;
+}
+
+static equations equations_at(const fitting *f, const double shifts[COUNT], bool with_derivatives) {
     equations normal = {0};
-    apply(f, f->shifts);
-    for (int i = 0; i < COUNT; i++) normal.rows[i][i] = PRIOR, normal.rows[i][COUNT] = -PRIOR * f->shifts[i];
-    for (const bsm_sample *s = f->samples->all; s < f->samples->all + f->samples->count; s++)
-        if (!s->is_held_out) add_sample(f, s, &normal);
+    apply(f, shifts);
+    for (int i = 0; i < COUNT; i++) {
+        normal.rows[i][i] = PRIOR, normal.rows[i][COUNT] = -PRIOR * shifts[i];
+        normal.rows[COUNT][COUNT] += PRIOR * shifts[i] * shifts[i];
+    }
+    for (const bsm_sample *s = f->samples->all; s < f->samples->all + f->samples->count;)
+        s = add_problem(f, s, with_derivatives, &normal);
     return normal;
+}
+
+static double loss_at(const fitting *f, const double shifts[COUNT]) {
+    return equations_at(f, shifts, false).rows[COUNT][COUNT];
 }
 
 // Gauss-Jordan elimination. The matrix is positive definite, so it needs no pivoting.
@@ -96,7 +122,7 @@ static void fit(fitting *f) {
     double loss = loss_at(f, f->shifts), damping = 0.01;
     for (int round = 0; round < ROUNDS_MAX; round++) {
         double next[COUNT];
-        take_step(linearize(f), damping, f->shifts, next);
+        take_step(equations_at(f, f->shifts, true), damping, f->shifts, next);
         const double next_loss = loss_at(f, next);
         damping *= next_loss < loss ? 0.3 : 10;
         if (!(next_loss < loss)) continue;

@@ -86,6 +86,7 @@ static bsm_sm90_costs common_costs(const bsm_sm90_layout *l, double queue) {
     // At the power limit, bytes moved on the chip cost clock speed.
     costs.tensor = costs.passes * costs.pass + FITTED(energy_per_byte) * fetched * fetching;
     costs.intake = FITTED(intake_per_byte) * bytes * (l->is_unaligned ? 8 : fetching);
+    costs.intake += FITTED(intake_per_line) * costs.passes * lines_read; // wgmma's reads share the banks
     costs.waits = costs.passes / l->warpgroups * costs.pass + FITTED(step_wait);
     return costs;
 }
@@ -117,6 +118,17 @@ static double reread_bytes(const bsm_kernel *kernel) {
             groups += summary->classes[i].groups;
     const double weights = (double)bsm_bytes_of(bsm_format_of(problem->b)->element, problem->k) * (double)problem->n;
     return FITTED(reread) * (double)groups * weights;
+}
+
+// A store that covers only part of a line of L2 costs more than its bytes.
+static double partial_store_bytes(const bsm_kernel *kernel) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    const bsm_problem *problem = &kernel->problem;
+    const bsm_type type = bsm_stored_type(problem);
+    if (l->batch_rows) return 0;
+    const double width = (double)bsm_bytes_of(type, l->swap ? 16 : l->store_slots ? l->subtile_columns : 8);
+    const double bytes = (double)problem->m * (double)bsm_bytes_of(type, bsm_output_columns(problem));
+    return FITTED(partial_store) * bytes * fmax(SM90_LINE_BYTES / fmax(width, 32) - 1, 0);
 }
 
 static double time_before_first_step(const forecast *f, const bsm_device *device) {
@@ -185,7 +197,8 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) 
     const bool epilogues_hide = l->consumers > 1 || f.sharing > 1;
     double work = steps * step_time(&f) + (f.tiles - 1) * (f.costs.between_tiles + (epilogues_hide ? 0 : epilogue));
     if (kernel->cluster_size > 1 && kernel->cluster_size % 2) work *= 1 + FITTED(odd_cluster);
-    const double bytes = bsm_problem_bytes(problem) + expanded_bytes(&f, device) + reread_bytes(kernel);
+    const double bytes =
+        bsm_problem_bytes(problem) + expanded_bytes(&f, device) + reread_bytes(kernel) + partial_store_bytes(kernel);
     const double memory = 1e3 * FITTED(memory_slowness) * bytes / device->memory_bytes_per_us;
     const double reduction = f.splits ? FITTED(split) + FITTED(reduction_per_byte) * l->reduction_bytes : 0;
     const double total = launch_time(&f) + norm(work, memory, FITTED(total_norm)) * crowding(&f) + reduction + epilogue;
