@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 
+#include <limits.h>
 #include <math.h>
 #include <string.h>
 
@@ -9,22 +10,32 @@
 // hundreds of trials, so one that is not built must promise a gain.
 static const double MARGIN = 1.05, COMPILE_HANDICAP = 1.06;
 
-// Every main loop gets a scout first. Then every kind gets one before any gets two.
+enum { SCOUTS_OF_NEW_HEIGHTS = 4 };
+
+static bool have_one_height(const bsm_kernel *a, const bsm_kernel *b) {
+    const int tile = a->config.family->params[0]->slot;
+    return a->config.family == b->config.family && a->config.values[tile][0] == b->config.values[tile][0];
+}
+
+// Every main loop gets a scout first. Then every kind gets one before any gets two. The many widths of one height
+// could take them all, so the last go to other heights.
 static int scouting_order(const bsm_space *space, const int *scouts, int count, int place) {
     int alike = 0;
-    bool has_new_mainloop = true;
+    bool has_new_mainloop = true, has_new_height = true;
     for (int i = 0; i < count; i++) {
-        if (scouts[i] == place) return BSM_SCOUTS;
+        if (scouts[i] == place) return INT_MAX;
         alike += bsm_are_alike(&space->kernels[scouts[i]], &space->kernels[place]);
         has_new_mainloop &= strcmp(space->kernels[scouts[i]].mainloop, space->kernels[place].mainloop) != 0;
+        has_new_height &= !have_one_height(&space->kernels[scouts[i]], &space->kernels[place]);
     }
-    return has_new_mainloop ? -1 : alike;
+    if (has_new_mainloop) return -2;
+    return has_new_height && count >= BSM_SCOUTS - SCOUTS_OF_NEW_HEIGHTS ? -1 : alike;
 }
 
 int bsm_choose_scouts(const bsm_space *space, int scouts[BSM_SCOUTS]) {
     int count = 0;
     for (; count < BSM_MIN(BSM_SCOUTS, space->count); count++) {
-        for (int place = 0, lowest = BSM_SCOUTS; place < space->count; place++) {
+        for (int place = 0, lowest = INT_MAX; place < space->count; place++) {
             const int order = scouting_order(space, scouts, count, place);
             if (order < lowest) lowest = order, scouts[count] = place;
         }
