@@ -3,6 +3,8 @@
 import copy
 import functools
 import re
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -137,6 +139,12 @@ def test_a_level_tunes_while_compiling_even_if_the_graph_is_cached(own_cache, mo
 
     assert winners() == []
     assert winners(blocksmith_level="0") == [f"mm bf16 {M}x{N}x{K} out=bf16"]
+
+
+def test_a_variable_gives_the_default_level(monkeypatch):
+    monkeypatch.setenv("BLOCKSMITH_INDUCTOR_LEVEL", "1111")
+    program = "import blocksmith.inductor; from torch._inductor import config; print(config.blocksmith_level)"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1111\n"
 
 
 def test_a_wrong_level_is_named():

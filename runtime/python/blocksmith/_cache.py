@@ -15,6 +15,7 @@ from typing import Any
 import torch
 
 import _blocksmith_cli
+from _blocksmith_plugins import switch
 
 from . import _cuda, _native
 
@@ -177,7 +178,7 @@ def _load(problem: Problem, device: torch.device) -> tuple[_native.Gemm, int] | 
         return None
     with _opening:
         if _cache is None:
-            use_cache(compile=os.environ.get("BLOCKSMITH_NO_COMPILE", "") in ("", "0"))
+            use_cache(compile=switch("BLOCKSMITH_NO_COMPILE") == "0")
     cache = _cache
     assert cache is not None
     first, last = range_of(problem.m)

@@ -187,5 +187,5 @@ def _add_setting(name: str, default: str) -> None:
     setattr(config, name, default)  # which tells the config that it has changed
 
 
-_add_setting(_LEVEL, os.environ.get("BLOCKSMITH_LEVEL", ""))
+_add_setting(_LEVEL, os.environ.get("BLOCKSMITH_INDUCTOR_LEVEL", ""))
 Hook(select_algorithm.AlgorithmSelectorCache, "__call__", _select, "name", "choices", "input_nodes", "layout").install()

@@ -356,4 +356,4 @@ def test_an_unknown_version_is_left_alone(engine, log, monkeypatch):
     monkeypatch.delattr(hooks.Hook, "install")
     [entry] = hooks.metadata.entry_points(group=engine.PLUGIN_GROUP, name="blocksmith")
     entry.load()()
-    assert "not 9.0.1; BLOCKSMITH_PLUGIN=force tries anyway" in log[0]
+    assert "not 9.0.1; BLOCKSMITH_SKIP_VERSION_CHECK=1 tries anyway" in log[0]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from importlib import metadata
@@ -13,6 +12,8 @@ from typing import Any
 
 from packaging.version import Version
 
+from _blocksmith_plugins import switch
+
 
 class DoesNotFit(Exception):
     """The engine is not as the plug-in expects."""
@@ -20,11 +21,13 @@ class DoesNotFit(Exception):
 
 def check_version(package: str, oldest: str, newest: str) -> None:
     """The bounds are inclusive, and `newest` stands for its patch releases too."""
+    if switch("BLOCKSMITH_SKIP_VERSION_CHECK") == "1":
+        return
     found = metadata.version(package)
     release = Version(found).release
     if release < Version(oldest).release or release[:2] > Version(newest).release[:2]:
         raise DoesNotFit(
-            f"the plug-in knows {package} {oldest} to {newest}, not {found}; BLOCKSMITH_PLUGIN=force tries anyway"
+            f"we know {package} {oldest} to {newest}, not {found}; BLOCKSMITH_SKIP_VERSION_CHECK=1 tries anyway"
         )
 
 
@@ -33,8 +36,7 @@ def require_version(package: str, oldest: str, newest: str) -> None:
     try:
         check_version(package, oldest, newest)
     except DoesNotFit as reason:
-        if os.environ.get("BLOCKSMITH_PLUGIN") != "force":
-            raise ImportError(str(reason)) from None
+        raise ImportError(str(reason)) from None
 
 
 class Hook:

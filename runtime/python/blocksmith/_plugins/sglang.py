@@ -198,8 +198,7 @@ def _only_all_reduces(block: Any) -> bool:
 
 
 def install(*, force: bool) -> None:
-    if not force:
-        check_version("sglang", *_VERSIONS)
+    check_version("sglang", *_VERSIONS)
     hooks = [Hook(loader, "load_model", functools.partial(_load_model, force)) for loader in _HOOKED_LOADERS]
     for hook in hooks:
         hook.install()

@@ -210,8 +210,7 @@ class _Takeover(Takeover):
 
 
 def install(*, force: bool) -> None:
-    if not force:
-        check_version("vllm", *_VERSIONS)
+    check_version("vllm", *_VERSIONS)
     hook = Hook(BaseModelLoader, "load_model", functools.partial(_load_model, force), "vllm_config", "model_config")
     # vLLM's compile cache is keyed by the values of all the variables in this table.
     envs.environment_variables["BLOCKSMITH_PLUGIN"] = fingerprint
