@@ -142,7 +142,11 @@ test_the_report_shows_where_a_step_goes() {
     has out '<th>lm_head <small>× 1</small><td[^>]*>11.1%$'
     expect 0 report --model config.json --tp 2 --cache tuned.db
     has out 'At no batch size'
-    refused 'takes no problems but one --model' report "${layer[@]}" --cache tuned.db
+    refused 'unknown flag.*--shape' report "${layer[@]}" --cache tuned.db
+    refused 'dtype applies only to --model' report --dtype bf16 --cache tuned.db
+    expect 0 report --help
+    has out '^ +--model '
+    lacks out '--(shape|sweep|problem)'
     refused 'apply only to --model' report --tp 2 --cache tuned.db
 }
 

@@ -116,7 +116,11 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_request *request, bs
          &request->require_gpu},
     };
 
-    if (takes & (PROBLEMS | MODEL)) bsm_add_problem_flags(flags, problems);
+    if (takes & PROBLEMS) bsm_add_problem_flags(flags, problems);
+    if (takes & MODEL) {
+        bsm_flags_heading(flags, "A model, whose steps the page then shows first");
+        bsm_add_model_and_field_flags(flags, problems);
+    }
     if (takes & CANDIDATES) bsm_add_candidate_flags(flags, &request->candidates);
     bsm_flags_heading(flags, "Options");
     for (int i = 0; i < BSM_COUNT(others); i++)
@@ -178,9 +182,10 @@ static bsm_status complete_request(unsigned takes, const bsm_flags *flags, bsm_p
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "--devices and --space need problems; a report is on one --device");
         return bsm_check_model_flags(&problems->model_flags);
     }
+    if (takes & MODEL && problems->sources.count == 0)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "a report shows the whole cache, so %s applies only to --model",
+                        bsm_flag_text(problems->default_set).text);
     if (takes & (PROBLEMS | MODEL)) BSM_TRY(bsm_read_problems(problems, &request->problems));
-    if (takes & MODEL && (problems->model_flags.model.count == 0 || problems->sources.count > 1))
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "a report shows the whole cache, and takes no problems but one --model");
     request->candidates.are_for_model = problems->model_flags.model.count > 0;
     return BSM_OK;
 }

@@ -69,11 +69,15 @@ void bsm_add_problem_flags(bsm_flags *flags, bsm_problem_flags *given) {
     for (const source *each = sources; each < sources + BSM_COUNT(sources); each++)
         bsm_flags_add(
             flags, (bsm_flag){each->name, each->value, each->help, bsm_set_another, &given->sources, .repeats = true});
+    bsm_add_model_and_field_flags(flags, given);
+}
+
+void bsm_add_model_and_field_flags(bsm_flags *flags, bsm_problem_flags *given) {
     bsm_flags_add(flags, (bsm_flag){"model", "config.json", "every GEMM of one Hugging Face model, as one rank runs it",
                                     bsm_set_another, .target = &given->sources});
     bsm_add_model_flags(flags, &given->model_flags);
 
-    bsm_flags_heading(flags, "Fields of each shape, and defaults for each row or table");
+    bsm_flags_heading(flags, "Fields of each shape or layer, and defaults for each row or table");
     bsm_flags_add(
         flags, (bsm_flag){"op", "OP", "such as scaled_mm (default: the dtype decides)", set_default, .target = given});
     bsm_flags_add(flags, (bsm_flag){"dtype", "FORMAT", "the operands' format; A:B mixes two", set_default, given,

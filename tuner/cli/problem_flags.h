@@ -13,6 +13,8 @@ typedef struct {
 
 // Initialises `given`, which bsm_flags_parse then fills.
 void bsm_add_problem_flags(bsm_flags *flags, bsm_problem_flags *given);
+// The same for a zeroed `given`, with --model as the only source.
+void bsm_add_model_and_field_flags(bsm_flags *flags, bsm_problem_flags *given);
 void bsm_problem_flags_free(bsm_problem_flags *given);
 
 // Adds the problems of every source to the list, in order. It is an error if there is no source.
