@@ -68,6 +68,7 @@ bsm_status bsm_draft_set(bsm_draft *draft, const char *name, const char *value) 
     const bsm_problem before = draft->problem;
     BSM_TRY(bsm_problem_set(&draft->problem, name, value));
     draft->has_a_scales |= option && option->offset == offsetof(bsm_problem, a_scales);
+    draft->has_load |= option && option->offset == offsetof(bsm_problem, load);
     for (int side = 0; side < BSM_COUNT(side_names); side++) {
         if (draft->has_side[side] && side_of(&before, side) != side_of(&draft->problem, side))
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "shape and %s disagree", side_names[side]);
@@ -80,9 +81,10 @@ bsm_status bsm_draft_finish(const bsm_draft *draft, bsm_problem *problem) {
     for (int side = 0; side < BSM_COUNT(side_names); side++)
         if (!draft->has_side[side] && !(side == 1 && bsm_is_conversion(&draft->problem)))
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "%s is missing", side_names[side]);
-    if (!draft->problem.a)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "the dtype is missing: pass one, as in --dtype fp8-block");
     *problem = draft->problem;
+    if (!problem->a && problem->op == BSM_OP_ROUTE) problem->a = BSM_FORMAT_BF16; // its `input` decides
+    if (!problem->a) return BSM_FAIL(BSM_ERROR_ARGUMENT, "the dtype is missing: pass one, as in --dtype fp8-block");
+    if (draft->has_load) bsm_keep_given_load(problem);
     const bool has_one_layout = !bsm_is_conversion(problem) && bsm_needs_packing(problem->a, problem->b);
     if (has_one_layout && !problem->b_layout) problem->b_layout = BSM_PACKED;
     return bsm_problem_finish(problem);

@@ -23,6 +23,7 @@ typedef struct {
     bsm_problem problem;
     bool has_side[3];  // m, n and k: zero is a valid size, so it cannot stand for a missing one
     bool has_a_scales; // whose default is another with --model
+    bool has_load;     // whose default is another in moe
 } bsm_draft;
 
 bsm_status bsm_draft_set(bsm_draft *draft, const char *name, const char *value);

@@ -81,7 +81,8 @@ static const char *const rounding_names[BSM_ROUNDING_END] = {
 const bsm_problem_option bsm_problem_options[] = {
     CHOICE(out, "the type of C, a residual, and a D that is not quantized (default: fp16 for fp16 operands, else bf16)",
            output_names),
-    OPTION(groups, "the batch size of bmm, the groups of a grouped op, or the experts of moe", BSM_DIMENSION_MAX, NULL),
+    OPTION(groups, "the batch size of bmm, the groups of a grouped op, or this rank's experts in moe",
+           BSM_DIMENSION_MAX, NULL),
     CHOICE(a_layout, "how A[M, K] lies in memory", layout_names),
     CHOICE(b_layout, "how B[N, K] lies in memory", b_layout_names),
     CHOICE(a_scales, "how A's block scales lie in memory", scale_layout_names),
@@ -139,6 +140,7 @@ int64_t bsm_problem_get(const bsm_problem *problem, const bsm_problem_option *op
 
 bool bsm_option_is_set(const bsm_problem *problem, const bsm_problem_option *option) {
     static const bsm_problem defaults = {.groups = 1, .bias = BSM_BIAS_NONE};
+    if (option->offset == offsetof(bsm_problem, groups) && bsm_needs_groups(problem)) return true;
     return bsm_problem_get(problem, option) != bsm_problem_get(&defaults, option);
 }
 
@@ -227,6 +229,11 @@ bsm_status bsm_problem_set(bsm_problem *problem, const char *name, const char *v
     return BSM_FAIL(BSM_ERROR_ARGUMENT, "a problem has no field '%.64s'; it has %s", name, known.text);
 }
 
+void bsm_keep_given_load(bsm_problem *problem) {
+    if (problem->op == BSM_OP_MOE && problem->load == BSM_LOAD_EVEN && !problem->histogram.count)
+        problem->histogram = (bsm_histogram){.count = 1, .loads = {1}};
+}
+
 // ---- Text
 
 bsm_status bsm_problem_parse(const char *text, bsm_problem *problem) {
@@ -240,11 +247,14 @@ bsm_status bsm_problem_parse(const char *text, bsm_problem *problem) {
     BSM_TRY(set_op(problem, words[0]));
     BSM_TRY(set_dtype(problem, words[1]));
     BSM_TRY(set_shape(problem, words[2]));
+    bool has_load = false;
     for (int i = 3; i < count; i++) {
         const char *value = NULL;
         BSM_TRY(bsm_split_assignment("problem", words[i], &value));
         BSM_TRY(bsm_problem_set(problem, words[i], value));
+        has_load |= strcmp(words[i], "load") == 0;
     }
+    if (has_load) bsm_keep_given_load(problem);
     return bsm_problem_finish(problem);
 }
 
@@ -342,6 +352,7 @@ bsm_scaling bsm_epilogue_scaling(const bsm_problem *problem, bsm_side side) {
 bool bsm_is_grouped(const bsm_problem *problem) { return ops[problem->op].is_routed; }
 bool bsm_is_conversion(const bsm_problem *problem) { return ops[problem->op].is_conversion; }
 bool bsm_is_layer(const bsm_problem *problem) { return ops[problem->op].is_layer; }
+bool bsm_needs_groups(const bsm_problem *problem) { return problem->op == BSM_OP_MOE && problem->experts; }
 
 // The M of grouped_masked is only a hint.
 bool bsm_is_empty(const bsm_problem *problem) {

@@ -33,6 +33,10 @@ bsm_line bsm_problem_value(const bsm_problem *problem, const bsm_problem_option 
 // Sets one field from text. `name` is op, dtype, shape (MxNxK), m, n, k or an option's name.
 bsm_status bsm_problem_set(bsm_problem *problem, const char *name, const char *value);
 
+// Call this before finishing a problem whose load was given. An even load is zero, which a moe takes for its default of
+// random, so there it becomes a histogram of one run.
+void bsm_keep_given_load(bsm_problem *problem);
+
 // Fills in the defaults, and refuses what is out of range or contradictory. With no op, the dtype decides it.
 // Everything else in the project takes finished problems.
 bsm_status bsm_problem_finish(bsm_problem *problem);
@@ -73,7 +77,8 @@ const char *bsm_rounding_name(bsm_rounding rounding);
 bool bsm_is_grouped(const bsm_problem *problem);
 bool bsm_is_conversion(const bsm_problem *problem);
 bool bsm_is_layer(const bsm_problem *problem);
-bool bsm_is_empty(const bsm_problem *problem); // so that it needs no kernel
+bool bsm_needs_groups(const bsm_problem *problem); // they then have no default, so its text names even one
+bool bsm_is_empty(const bsm_problem *problem);     // so that it needs no kernel
 
 // Both count only the rows and groups that the expected load reaches.
 double bsm_problem_flops(const bsm_problem *problem);

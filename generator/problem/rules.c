@@ -175,6 +175,9 @@ bsm_status bsm_check_options(const bsm_problem *problem, const char *const *allo
 
 bsm_status bsm_problem_finish(bsm_problem *problem) {
     BSM_TRY(check_ranges(problem));
+    if (bsm_needs_groups(problem) && !problem->groups)
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "moe: experts counts those of all ranks, so it needs groups, which counts "
+                                            "this rank's; with one rank, give groups alone");
     fill_defaults(problem);
     if (problem->zero_points && !bsm_is_int4(problem->b)) return bsm_check_rule(problem, "only INT4 has zero_points");
     BSM_TRY(bsm_check_rule(problem, bsm_against_expert_options(problem)));

@@ -135,6 +135,34 @@ test_the_examples_run() {
     equal "$(column problem | wc -l)" 36
 }
 
+# Usage: moe_by_each_entry NAME VALUE COMMAND...
+# Gives the command a moe with this one option more, as flags, a text, a shapes file and a sweep.
+moe_by_each_entry() {
+    printf 'm,n,k,%s,op,dtype,top_k\n512,64,64,%s,moe,bf16,2\n' "$1" "$2" >moe.csv
+    echo "return { { $1 = '$2', op = 'moe', dtype = 'bf16', shape = '512x64x64', top_k = 2 } }" >moe.lua
+    "${@:3}" shapes "--$1" "$2" --op moe --dtype bf16 --shape 512x64x64 --top-k 2
+    "${@:3}" shapes --problem "moe bf16 512x64x64 top_k=2 $1=$2"
+    "${@:3}" shapes --shapes moe.csv
+    "${@:3}" shapes --sweep moe.lua
+}
+
+lists_an_even_load() {
+    expect 0 "$@"
+    has out histogram
+    lacks out random
+}
+
+test_a_moe_takes_an_even_load() { moe_by_each_entry load even lists_an_even_load; }
+
+test_the_experts_of_all_ranks_need_those_of_this_one() { moe_by_each_entry experts 8 refused 'so it needs groups'; }
+
+test_a_router_needs_no_dtype() {
+    expect 0 shapes --op route --input fp16 --top-k 2 --shape 16x0x8
+    has out 'route +fp16'
+    expect 0 shapes --op route --top-k 2 --shape 16x0x8
+    has out 'route +bf16'
+}
+
 test_a_script_reports_refusals_and_errors() {
     echo "print('m is', problem.m) return product { family = 'sm90_swap', tile = { '16x64', '16x72' } }" >space.lua
     expect 0 space "${offline[@]}" --space space.lua

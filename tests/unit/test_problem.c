@@ -29,7 +29,19 @@ TEST(spellings_of_a_problem_share_one_text) {
     assert_string_equal(bsm_problem_key(&problem).text, "bmm bf16 Mx2x3 out=bf16 groups=8");
 }
 
-// So are the order of the options and the name of every value. Texts are only ever added here.
+TEST(a_moe_keeps_an_even_load_and_a_single_local_expert) {
+    expect_canonical("moe bf16 8x64x64 groups=4 top_k=2",
+                     "moe bf16 8x64x64 out=bf16 groups=4 load=random activation=silu gate=halves top_k=2");
+    expect_canonical("moe bf16 8x64x64 groups=4 top_k=2 load=even",
+                     "moe bf16 8x64x64 out=bf16 groups=4 histogram=1 activation=silu gate=halves top_k=2");
+    expect_canonical("moe bf16 8x64x64 groups=1 top_k=2 experts=8",
+                     "moe bf16 8x64x64 out=bf16 groups=1 load=random activation=silu gate=halves top_k=2 experts=8");
+    expect_canonical("sort bf16 8x0x0 groups=1 top_k=2 experts=8", "sort bf16 8x0x0 top_k=2 experts=8");
+    expect_canonical("grouped_offsets bf16 8x64x64 groups=4 load=even",
+                     "grouped_offsets bf16 8x64x64 out=bf16 groups=4");
+}
+
+// The order of the options and the name of every value are part of those keys. Texts are only ever added here.
 TEST(every_option_keeps_its_place_and_its_names) {
     static const char *const keys[] = {
         "addmm bf16 1x2x3 out=fp32 a_layout=column b_layout=column bias=matrix unaligned_ab=1 unaligned_d=1 "
@@ -323,6 +335,7 @@ TEST(kernels_that_differ_in_l1_have_their_own_cubins) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(spellings_of_a_problem_share_one_text),
+        cmocka_unit_test(a_moe_keeps_an_even_load_and_a_single_local_expert),
         cmocka_unit_test(every_option_keeps_its_place_and_its_names),
         cmocka_unit_test(a_wrong_problem_is_named),
         cmocka_unit_test(a_wrong_or_refused_config_is_named),

@@ -67,8 +67,8 @@ bsm_status bsm_read_model_problems(const char *path, const bsm_draft *defaults, 
                                    bsm_problem_list *list) {
     BSM_TRY(bsm_parse_batches(given->tokens_text, &given->batches));
     BSM_TRY(bsm_read_model(path,
-                           &(bsm_deployment){given->tp, given->dp, given->ep, defaults->has_a_scales, defaults->problem,
-                                             given->architecture},
+                           &(bsm_deployment){given->tp, given->dp, given->ep, defaults->has_a_scales,
+                                             defaults->has_load, defaults->problem, given->architecture},
                            &given->model));
     note_idle_flags(&defaults->problem, &given->model);
     for (const bsm_layer *layer = given->model.layers; layer < given->model.layers + given->model.count; layer++) {

@@ -240,6 +240,7 @@ static bool make_whole_layer(const bsm_weight pair[2], const bsm_layer halves[2]
         p->op = BSM_OP_MOE;
         p->top_k = (int32_t)layer->experts_per_token, p->weigh_input = pair[0].weighs_input;
         p->experts = deployment->ep > 1 ? (int32_t)layer->experts : 0;
+        if (deployment->has_load) bsm_keep_given_load(p);
         return !deployment->fields.op && bsm_problem_finish(p) == BSM_OK;
     }
     p->op = BSM_OP_MLP, p->norm = BSM_NORM_RMS, p->residual = 1;

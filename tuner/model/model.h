@@ -34,6 +34,7 @@ typedef struct {
     int dp;                   // such groups, which each have a batch of their own but share the experts
     int ep;                   // the experts fall into this many sets, each cut over tp * dp / ep ranks
     bool has_a_scales;        // whether `fields` says how the activations' scales lie
+    bool has_load;            // and whether it gives a load
     bsm_problem fields;       // each goes to the layers that can have it. A dtype overrides the quantization config.
     const char *architecture; // the path of a script, or NULL for the built-in ones
 } bsm_deployment;
