@@ -393,11 +393,64 @@ test_a_faulty_architecture_script_is_named() {
 {}|no weights
 replicated("w", "w", { part "width" })|width is missing
 replicated("w", "w", {})|list of 1 to
-replicated("w", "w", { whole(8) }, { bais = true })|no field 'bais'
-replicated("w", "w", { whole(8) }, { experts = 4 })|experts_per_token
+replicated("w", "w", { whole(8) }, { bais = true })|mine.lua:1: a weight has no option 'bais'
+replicated("w", "w", { whole(8) }, { experts = 4 })|top_k
 replicated("w", "w", { { units = 1 << 30, size = 1 << 30 } })|from 1 to 2.30
 EOF
     refused 'absent.lua' shapes --model "$models/llama-3-70b.json" --architecture absent.lua
+}
+
+test_a_helpers_error_has_the_line_of_its_call() {
+    local call message
+    while IFS='|' read -r call message; do
+        printf 'return blocks(function()\n    local inner = part "intermediate_size"\n    return %s\nend)\n' "$call" >mine.lua
+        refused "mine.lua:3: $message" shapes --model "$models/mixtral-8x7b.json" --architecture mine.lua
+    done <<'EOF'
+attention { biass = true }|attention has no option 'biass'; it has bias,
+attention { true }|attention has no option '1'
+attention "bias"|attention takes a table of options
+latent_attention { bias = true }|latent_attention has no option 'bias'; it has none
+mlp("mlp", inner, { is_fused = true })|mlp has no option 'is_fused'
+experts("e", 8, inner, { weighs_input = true })|experts has no option 'weighs_input'
+router("gate", 8, { fp23 = true })|a weight has no option 'fp23'
+blocks(attention, { cuont = 1 })|blocks has no option 'cuont'
+part "width"|width is missing
+llama_block(0, {})|unknown variable 'llama_block'
+head_size()|unknown variable 'head_size'
+EOF
+}
+
+test_a_scripts_options_are_named_as_those_of_problems() {
+    cat >mine.lua <<'EOF'
+local inner = part "intermediate_size"
+return {
+    attention(),
+    mlp("mlp", inner, { fused = true }),
+    experts("experts.0", 8, inner, { weigh_input = true, after = "clamped_interleaved_swiglu" }),
+    column_parallel("own", "own", { inner }, { experts = 8, top_k = 3 }),
+    column_parallel("last", "last", { whole(64) }, { head = true }),
+}
+EOF
+    expect 0 shapes --model "$models/mixtral-8x7b.json" --architecture mine.lua --dtype fp8-block --tokens 2048 --format csv
+    has out '^qkv_proj,'
+    has out '^mlp,'
+    equal "$(column weigh_input | xargs) $(column gate | xargs) $(column clamp | xargs)" "1 halves interleaved 1"
+    has out '^own,.*6144'
+    has out '^last,.*1024'
+}
+
+test_a_models_experts_take_an_even_load() {
+    expect 0 shapes --model "$models/mixtral-8x7b.json" --tokens 512 --format csv
+    equal "$(column load | xargs)" random
+    expect 0 shapes --model "$models/mixtral-8x7b.json" --tokens 512 --load even --format csv
+    equal "$(column load | xargs)/$(column histogram | xargs)" /1
+}
+
+test_a_listing_with_one_expert_on_each_rank_reads_back() {
+    expect 0 shapes --model "$models/mixtral-8x7b.json" --tp 8 --ep 8 --tokens 512 --format csv
+    has out '^experts,.*,moe,'
+    mv out listed.csv
+    expect 0 shapes --shapes listed.csv
 }
 
 test_a_text_config_is_planned_as_the_model_itself() {

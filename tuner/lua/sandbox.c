@@ -71,7 +71,11 @@ static void *allocate(void *context, void *block, size_t old_bytes, size_t new_b
     return moved;
 }
 
-static void note_line(lua_State *lua, lua_Debug *debug) { sandbox_of(lua)->report->line = debug->currentline; }
+// Our own helpers may be Lua too, and their lines are not the script's.
+static void note_line(lua_State *lua, lua_Debug *debug) {
+    lua_getinfo(lua, "S", debug);
+    if (!strcmp(debug->source, "=" CHUNK_NAME)) sandbox_of(lua)->report->line = debug->currentline;
+}
 
 static void load_script(lua_State *lua, const bsm_script *script) {
     static const char byte_order_mark[] = "\xef\xbb\xbf";

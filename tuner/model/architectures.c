@@ -13,6 +13,7 @@ extern const bsm_template bsm_model_scripts[]; // blocks.lua, and then each arch
 typedef struct {
     const json_object *whole_config;
     bsm_weights *weights;
+    bool is_built_in;
 } architecture_run;
 
 // ---- What a script is given
@@ -55,7 +56,8 @@ static void open_architecture(lua_State *lua, const void *context) {
     lua_setglobal(lua, "whole_config");
     const char *library = bsm_model_scripts[0].text;
     if (luaL_loadbufferx(lua, library, strlen(library), "=blocks.lua", "t") != LUA_OK) lua_error(lua);
-    lua_call(lua, 0, 0);
+    lua_pushboolean(lua, run->is_built_in);
+    lua_call(lua, 1, 0);
 }
 
 // ---- What it returns
@@ -92,7 +94,7 @@ static bsm_status set_weight_field(void *target, const char *name, const char *v
                                         [BSM_RESIDUAL_NORM] = "residual_norm",
                                         [BSM_SWIGLU] = "swiglu",
                                         [BSM_CLAMPED_SWIGLU] = "clamped_swiglu",
-                                        [BSM_INTERLEAVED_SWIGLU] = "interleaved_swiglu",
+                                        [BSM_INTERLEAVED_SWIGLU] = "clamped_interleaved_swiglu",
                                         [BSM_GEGLU] = "geglu",
                                         [BSM_RELU2] = "relu2"};
     bsm_weight *weight = target;
@@ -103,12 +105,12 @@ static bsm_status set_weight_field(void *target, const char *name, const char *v
         return bsm_parse_choice(name, value, steps, BSM_COUNT(steps), (int *)&weight->fused_input);
     if (!strcmp(name, "other")) return set_size(name, value, &weight->other_side);
     if (!strcmp(name, "experts")) return set_size(name, value, &weight->experts);
-    if (!strcmp(name, "experts_per_token")) return set_size(name, value, &weight->experts_per_token);
-    if (!strcmp(name, "weighs_input")) return set_flag(name, value, &weight->weighs_input);
+    if (!strcmp(name, "top_k")) return set_size(name, value, &weight->experts_per_token);
+    if (!strcmp(name, "weigh_input")) return set_flag(name, value, &weight->weighs_input);
     if (!strcmp(name, "bias")) return set_flag(name, value, &weight->has_bias);
     if (!strcmp(name, "fp32")) return set_flag(name, value, &weight->fp32_out);
     if (!strcmp(name, "unquantized")) return set_flag(name, value, &weight->is_unquantized);
-    if (!strcmp(name, "is_head")) return set_flag(name, value, &weight->is_head);
+    if (!strcmp(name, "head")) return set_flag(name, value, &weight->is_head);
     return BSM_FAIL(BSM_ERROR_ARGUMENT, "a weight has no field '%.64s'", name);
 }
 
@@ -140,7 +142,7 @@ static bsm_status read_weight(lua_State *lua, int index, const void *context, vo
     lua_pushvalue(lua, parts);
     lua_setfield(lua, index, "parts");
     if (!*weight->name || !weight->other_side || !weight->experts != !weight->experts_per_token)
-        return BSM_FAIL(BSM_ERROR_ARGUMENT, "a weight needs a name and `other`, and with experts, experts_per_token");
+        return BSM_FAIL(BSM_ERROR_ARGUMENT, "a weight needs a name and `other`, and with experts, top_k");
     return BSM_OK;
 }
 
@@ -193,7 +195,7 @@ bsm_status bsm_list_weights(const json_object *whole_config, const char *script_
     static const bsm_script_kind kind = {"weight", sizeof(bsm_weight), open_architecture, read_weight, take_weights};
     bsm_script script;
     BSM_TRY(script_path ? bsm_script_load(script_path, &script) : find_script(whole_config, &script));
-    const bsm_status status = bsm_sandbox_run(&script, &kind, &(architecture_run){whole_config, weights});
+    const bsm_status status = bsm_sandbox_run(&script, &kind, &(architecture_run){whole_config, weights, !script_path});
     if (script_path) bsm_script_free(&script);
     return status;
 }

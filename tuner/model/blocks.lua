@@ -1,6 +1,7 @@
 -- What every architecture script is given: a config's fields, and the usual parts of a block. docs/architectures.md is
 -- their manual. A module's name is the checkpoint's, and weights are fused as vLLM fuses them.
 
+local is_built_in = ...
 local SIZE_MAX, BLOCKS_MAX = 1 << 24, 512
 
 -- ---- The config
@@ -20,14 +21,14 @@ function flag(field, default)
 end
 
 -- Releases of transformers differ in the name under which they save a field.
-function first_of(...)
+local function first_of(...)
     for _, field in ipairs { ... } do
         if config[field] ~= nil then return field end
     end
     return (...)
 end
 
-function has(list, wanted)
+local function has(list, wanted)
     for _, item in ipairs(list or {}) do
         if item == wanted then return true end
     end
@@ -35,10 +36,21 @@ function has(list, wanted)
 end
 
 -- A block's entry in a list, or nil if the config has no such list.
-function entry(list, block)
+local function entry(list, block)
     if type(list) ~= "table" then return nil end
     if list[block + 1] == nil then error("a list in the config has no entry for block " .. block, 0) end
     return list[block + 1]
+end
+
+local function checked(options, owner, ...)
+    if options ~= nil and type(options) ~= "table" then error(owner .. " takes a table of options", 0) end
+    for key in pairs(options or {}) do
+        if not has({ ... }, key) then
+            local known = ... and table.concat({ ... }, ", ") or "none"
+            error(("%s has no option '%s'; it has %s"):format(owner, tostring(key), known), 0)
+        end
+    end
+    return options or {}
 end
 
 -- ---- Weights
@@ -51,8 +63,10 @@ function repeated(units, unit_size, field) return { units = units, size = unit_s
 
 local function weight_with(cut)
     return function(name, module, parts, options)
+        options = checked(options, "a weight", "bias", "unquantized", "fp32", "other", "after", "head", "experts",
+            "top_k", "weigh_input")
         local weight = { name = name, module = module, cut = cut, parts = parts, other = size "hidden_size" }
-        for key, value in pairs(options or {}) do weight[key] = value end
+        for key, value in pairs(options) do weight[key] = value end
         return weight
     end
 end
@@ -67,11 +81,13 @@ end
 
 -- ---- Attention
 
-function head_size(default)
+local function head_size(default)
     return size("head_dim", default or math.max(size "hidden_size" // size "num_attention_heads", 1))
 end
 
 function attention(options)
+    options = checked(options, "attention", "bias", "output_bias", "module", "head_size", "value_size", "key_heads",
+        "after", "heads", "gated", "more")
     local width, heads = options.head_size or head_size(), options.heads or "num_attention_heads"
     local value_width = options.value_size or width
     local key_heads = options.key_heads or size("num_key_value_heads", size(heads))
@@ -90,7 +106,8 @@ function attention(options)
 end
 
 -- The projections down to the latents are small and feed every head, so each rank has them whole.
-function latent_attention()
+function latent_attention(options)
+    checked(options, "latent_attention")
     local bias, heads = flag "attention_bias", "num_attention_heads"
     local plain, rotary, value = size "qk_nope_head_dim", size "qk_rope_head_dim", size "v_head_dim"
     local q_rank, kv_rank = size("q_lora_rank", 0), size "kv_lora_rank"
@@ -122,10 +139,10 @@ local function pair(prefix, inner, options, up_options, down_options)
 end
 
 function mlp(module, inner, options)
-    options = options or {}
+    options = checked(options, "mlp", "ungated", "modules", "shared", "fused")
     local bias = flag "mlp_bias"
-    local up = { bias = bias, after = options.is_fused and "residual_norm" or nil }
-    local down = { bias = bias, after = options.is_fused and "swiglu" or nil }
+    local up = { bias = bias, after = options.fused and "residual_norm" or nil }
+    local down = { bias = bias, after = options.fused and "swiglu" or nil }
     return within(module, pair(options.shared and "shared_" or "", inner, options, up, down))
 end
 
@@ -143,10 +160,10 @@ local function activation_of_experts()
 end
 
 function experts(module, count, inner, options)
-    options = options or {}
+    options = checked(options, "experts", "ungated", "modules", "bias", "hidden_size", "after", "weigh_input")
     local function fields(after)
         local top_k = size(first_of("num_experts_per_tok", "top_k_experts"))
-        local own = { experts = count, experts_per_token = top_k, weighs_input = options.weighs_input, after = after }
+        local own = { experts = count, top_k = top_k, weigh_input = options.weigh_input, after = after }
         own.bias, own.other = options.bias, options.hidden_size
         return own
     end
@@ -154,7 +171,7 @@ function experts(module, count, inner, options)
 end
 
 -- DeepSeek's: a router with fp32 logits, the routed experts, and the shared ones as one MLP.
-function routed_and_shared(module, options)
+local function routed_and_shared(module, options)
     local count, inner = size(first_of("n_routed_experts", "num_local_experts")), part "moe_intermediate_size"
     local shared = part "moe_intermediate_size"
     shared.units = shared.units * size("n_shared_experts", 0)
@@ -166,14 +183,14 @@ function routed_and_shared(module, options)
     })
 end
 
-function is_dense(block)
+local function is_dense(block)
     local kind, frequency = entry(config.mlp_layer_types, block), entry(config.moe_layer_freq, block)
     if kind or frequency then return kind == "dense" or frequency == 0 end
     return block < size("first_k_dense_replace", 0)
 end
 
 -- Qwen's, whose models with no experts and with a shared one use it too.
-function qwen_feed_forward(block)
+local function qwen_feed_forward(block)
     local count = size(first_of("num_experts", "num_local_experts"), 0)
     if count == 0 or has(config.mlp_only_layers, block) or (block + 1) % size("decoder_sparse_step", 1) ~= 0 then
         return mlp("mlp", part "intermediate_size")
@@ -189,20 +206,20 @@ function qwen_feed_forward(block)
 end
 
 -- Attention behind a norm that the plug-ins fuse. The first block has no residual yet.
-function attention_after_norm(block, options)
+local function attention_after_norm(block, options)
     options.after = block == 0 and "norm" or "residual_norm"
     return attention(options)
 end
 
 -- A block whose MLP they fuse too.
-function llama_block(block, options)
-    return { attention_after_norm(block, options), mlp("mlp", part "intermediate_size", { is_fused = true }) }
+local function llama_block(block, options)
+    return { attention_after_norm(block, options), mlp("mlp", part "intermediate_size", { fused = true }) }
 end
 
 -- ---- The model
 
 function blocks(weights_of_block, options)
-    options = options or {}
+    options = checked(options, "blocks", "count", "module", "nested_module")
     local count = options.count or size "num_hidden_layers"
     if count > BLOCKS_MAX then error("num_hidden_layers may be at most " .. BLOCKS_MAX, 0) end
     local prefix = options.module or (config == whole_config and "model.layers") or options.nested_module
@@ -210,5 +227,12 @@ function blocks(weights_of_block, options)
     for block = 0, count - 1 do
         weights[block + 1] = within((prefix or "language_model.model.layers") .. "." .. block, weights_of_block(block))
     end
-    return { weights, column_parallel("lm_head", "lm_head", { part "vocab_size" }, { is_head = true }) }
+    return { weights, column_parallel("lm_head", "lm_head", { part "vocab_size" }, { head = true }) }
+end
+
+-- These may change, so a user's script does not see them.
+if is_built_in then
+    _ENV.first_of, _ENV.has, _ENV.entry, _ENV.head_size, _ENV.is_dense = first_of, has, entry, head_size, is_dense
+    _ENV.routed_and_shared, _ENV.qwen_feed_forward = routed_and_shared, qwen_feed_forward
+    _ENV.attention_after_norm, _ENV.llama_block = attention_after_norm, llama_block
 end

@@ -10,7 +10,7 @@ local function feed_forward(block)
     local count, inner = size "num_local_experts", part "intermediate_size"
     return within("feed_forward", {
         router("router", count),
-        experts("experts.0", count, inner, { weighs_input = true }),
+        experts("experts.0", count, inner, { weigh_input = true }),
         mlp("shared_expert", inner, { shared = true }),
     })
 end
