@@ -45,8 +45,7 @@ bool bsm_convert_goes_along_rows(const bsm_problem *problem);
 // What a thread holds of the wider of A and D.
 int bsm_convert_bytes_per_thread(const bsm_kernel *kernel);
 
-void bsm_sm90_convert_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
-void bsm_portable_convert_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+void bsm_convert_enumerate(bsm_enumeration *e);
 bool bsm_convert_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_convert_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_convert_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);

@@ -186,18 +186,16 @@ static bsm_status resolve_portable(bsm_kernel *kernel, const bsm_device *device)
 }
 
 #define CONVERT_FAMILY(function, op)                                                                                   \
-    .function_name = (function), .conversion = (op), .is_pointless = bsm_convert_is_pointless,                         \
-    .estimate_us = bsm_convert_estimate_us, .write_prelude = bsm_convert_write_prelude,                                \
-    .workspace_limit = bsm_convert_workspace_limit, .workspace_bytes = bsm_convert_workspace_bytes,                    \
-    .plan = bsm_convert_plan, .look_ahead = bsm_convert_look_ahead
+    .function_name = (function), .conversion = (op), .enumerate = bsm_convert_enumerate,                               \
+    .is_pointless = bsm_convert_is_pointless, .estimate_us = bsm_convert_estimate_us,                                  \
+    .write_prelude = bsm_convert_write_prelude, .workspace_limit = bsm_convert_workspace_limit,                        \
+    .workspace_bytes = bsm_convert_workspace_bytes, .plan = bsm_convert_plan, .look_ahead = bsm_convert_look_ahead
 #define SM90_FAMILY(function, op)                                                                                      \
-    CONVERT_FAMILY(function, op), .name = "sm90_" function, .arch = "sm_90a", .enumerate = bsm_sm90_convert_enumerate, \
-                                  .resolve = resolve
+    CONVERT_FAMILY(function, op), .name = "sm90_" function, .arch = "sm_90a", .resolve = resolve
 #define PORTABLE_FAMILY(function, op)                                                                                  \
     CONVERT_FAMILY(function, op), .name = "portable_" function,                                                        \
                                   .summary = "sm90_" function " for any card from sm_80 on",                           \
-                                  .is_for = bsm_needs_portable_families, .enumerate = bsm_portable_convert_enumerate,  \
-                                  .resolve = resolve_portable
+                                  .is_for = bsm_needs_portable_families, .resolve = resolve_portable
 
 const bsm_family bsm_sm90_quantize = {
     SM90_FAMILY("quantize", BSM_OP_QUANTIZE),

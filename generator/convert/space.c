@@ -39,8 +39,8 @@ static void offer_with_refinements(bsm_enumeration *e, const bsm_config *config,
     }
 }
 
-static void offer_tiles(bsm_enumeration *e, const bsm_problem *problem, bsm_config config, int vector,
-                        bsm_level level) {
+static void offer_tiles(bsm_enumeration *e, bsm_config config, int vector, bsm_level level) {
+    const bsm_problem *problem = e->problem;
     const int threads = config.values[CONVERT_THREADS][0];
     const bool is_fixed = bsm_convert_goes_along_rows(problem) || bsm_block_rows(problem) > 1 || problem->top_k;
     for (int vector_count = 1; vector_count <= 16; vector_count *= 2) {
@@ -55,42 +55,26 @@ static void offer_tiles(bsm_enumeration *e, const bsm_problem *problem, bsm_conf
     }
 }
 
-static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_family *const *families) {
+void bsm_convert_enumerate(bsm_enumeration *e) {
+    const bsm_problem *problem = e->problem;
     const bool moves_scales = problem->op == BSM_OP_CONVERT_SCALES;
-    bsm_config config = bsm_config_of(families[problem->op]);
+    bsm_config config = bsm_config_of(e->family);
     for (int threads = 64; threads <= 1024; threads *= 2) {
         config.values[CONVERT_THREADS][0] = threads;
         bsm_level level = {.clusters = threads == 256 ? 0 : threads == 64 ? 3 : threads == 1024 ? 2 : 1};
         if (problem->norm || problem->top_k) level.clusters = 0; // K leaves few choices
-        if (moves_scales) offer_tiles(enumeration, problem, config, 4, level);
+        if (moves_scales) offer_tiles(e, config, 4, level);
         for (int vector = 8; vector <= 32 && !moves_scales; vector *= 2) {
             config.values[CONVERT_VECTOR][0] = vector;
             level.instructions = vector == 16 || bsm_has_prologue(problem) ? 0 : vector / 32 + 1;
-            offer_tiles(enumeration, problem, config, vector, level);
+            offer_tiles(e, config, vector, level);
         }
         bsm_config single_launch = config;
         single_launch.values[CONVERT_VECTOR][0] = 8;
         single_launch.values[CONVERT_GRID][0] = CONVERT_GRID_SINGLE_LAUNCH;
         level.instructions = 0;
-        if (bsm_takes_two_passes(problem)) offer_tiles(enumeration, problem, single_launch, 8, level);
+        if (bsm_takes_two_passes(problem)) offer_tiles(e, single_launch, 8, level);
     }
-}
-
-void bsm_sm90_convert_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    static const bsm_family *const families[BSM_OP_END] = {[BSM_OP_QUANTIZE] = &bsm_sm90_quantize,
-                                                           [BSM_OP_DEQUANTIZE] = &bsm_sm90_dequantize,
-                                                           [BSM_OP_CONVERT_SCALES] = &bsm_sm90_convert_scales};
-    (void)device;
-    enumerate(enumeration, problem, families);
-}
-
-void bsm_portable_convert_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem,
-                                    const bsm_device *device) {
-    static const bsm_family *const families[BSM_OP_END] = {[BSM_OP_QUANTIZE] = &bsm_portable_quantize,
-                                                           [BSM_OP_DEQUANTIZE] = &bsm_portable_dequantize,
-                                                           [BSM_OP_CONVERT_SCALES] = &bsm_portable_convert_scales};
-    (void)device;
-    enumerate(enumeration, problem, families);
 }
 
 bool bsm_convert_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {

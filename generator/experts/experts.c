@@ -36,23 +36,22 @@ bsm_choices bsm_choices_of(const bsm_problem *problem, const bsm_checked_operand
 }
 
 static const struct {
-    const bsm_family *family;
     const char *template_name;
     int fewest_threads, most_threads; // the levels offer each doubling between them
     int registers;
 } of_op[BSM_OP_END] = {
-    [BSM_OP_ROUTE] = {&bsm_route, "experts/route.cu", 32, 256, 255},
-    [BSM_OP_SORT] = {&bsm_sort, "experts/sort.cu", 512, BSM_SORT_THREADS, 64},
-    [BSM_OP_COMBINE] = {&bsm_combine, "experts/combine.cu", 32, 256, 255},
+    [BSM_OP_ROUTE] = {"experts/route.cu", 32, 256, 255},
+    [BSM_OP_SORT] = {"experts/sort.cu", 512, BSM_SORT_THREADS, 64},
+    [BSM_OP_COMBINE] = {"experts/combine.cu", 32, 256, 255},
 };
 
-static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    (void)device;
-    bsm_config config = bsm_config_of(of_op[problem->op].family);
+static void enumerate(bsm_enumeration *e) {
+    const bsm_op op = e->problem->op;
+    bsm_config config = bsm_config_of(e->family);
     bsm_kernel kernel;
     int *threads = config.values[THREADS];
-    for (*threads = of_op[problem->op].fewest_threads; *threads <= of_op[problem->op].most_threads; *threads *= 2)
-        bsm_offer(enumeration, &config, (bsm_level){0}, &kernel);
+    for (*threads = of_op[op].fewest_threads; *threads <= of_op[op].most_threads; *threads *= 2)
+        bsm_offer(e, &config, (bsm_level){0}, &kernel);
 }
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {

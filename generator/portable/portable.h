@@ -18,9 +18,7 @@ typedef enum {
 } bsm_portable_slot;
 _Static_assert((int)PORTABLE_PARAM_COUNT <= BSM_PARAMS_MAX, "raise BSM_PARAMS_MAX");
 
-void bsm_portable_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
-void bsm_sm100_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
-void bsm_sm120_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+void bsm_portable_enumerate(bsm_enumeration *e);
 bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_portable_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_portable_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);

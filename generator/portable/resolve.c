@@ -228,15 +228,15 @@ static bool has_block_scaled_mma_sync(const bsm_device *device) {
 }
 
 #define PORTABLE_FAMILY                                                                                                \
-    .function_name = "blocksmith_gemm", .is_pointless = bsm_portable_is_pointless,                                     \
-    .estimate_us = bsm_portable_estimate_us, .write_prelude = bsm_portable_write_prelude, .plan = bsm_portable_plan
+    .function_name = "blocksmith_gemm", .enumerate = bsm_portable_enumerate,                                           \
+    .is_pointless = bsm_portable_is_pointless, .estimate_us = bsm_portable_estimate_us,                                \
+    .write_prelude = bsm_portable_write_prelude, .plan = bsm_portable_plan
 
 const bsm_family bsm_portable = {
     .name = "portable",
     .summary = "cp.async and mma.sync, for any card from sm_80 on; what its MMAs lack is decoded to 16 bits",
     .is_for = bsm_needs_portable_families,
     .params = portable_params,
-    .enumerate = bsm_portable_enumerate,
     .resolve = resolve_portable,
     PORTABLE_FAMILY,
 };
@@ -247,7 +247,6 @@ const bsm_family bsm_sm100_block_scaled = {
     .is_unproven = true,
     .is_for = has_tcgen05,
     .params = sm100_params,
-    .enumerate = bsm_sm100_enumerate,
     .resolve = resolve_sm100,
     PORTABLE_FAMILY,
 };
@@ -258,7 +257,6 @@ const bsm_family bsm_sm120_block_scaled = {
     .is_unproven = true,
     .is_for = has_block_scaled_mma_sync,
     .params = sm120_params,
-    .enumerate = bsm_sm120_enumerate,
     .resolve = resolve_sm120,
     PORTABLE_FAMILY,
 };

@@ -29,8 +29,8 @@ static void offer_tile(bsm_enumeration *e, bsm_config config, bsm_level level) {
 
 static int digit_of_side(int rows) { return rows == 128 ? 0 : rows >= 64 ? 1 : 2; }
 
-static void enumerate(bsm_enumeration *e, const bsm_family *family) {
-    bsm_config config = bsm_config_of(family);
+void bsm_portable_enumerate(bsm_enumeration *e) {
+    bsm_config config = bsm_config_of(e->family);
     for (int m = 8; m <= 256; m *= 2) {
         for (int n = 16; n <= 256; n *= 2) {
             config.values[PORTABLE_TILE][0] = m;
@@ -38,21 +38,6 @@ static void enumerate(bsm_enumeration *e, const bsm_family *family) {
             offer_tile(e, config, (bsm_level){.multiples = digit_of_side(m), .instructions = digit_of_side(n)});
         }
     }
-}
-
-void bsm_portable_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    (void)problem, (void)device;
-    enumerate(enumeration, &bsm_portable);
-}
-
-void bsm_sm100_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    (void)problem, (void)device;
-    enumerate(enumeration, &bsm_sm100_block_scaled);
-}
-
-void bsm_sm120_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    (void)device;
-    if (bsm_is_microscaled(problem->a)) enumerate(enumeration, &bsm_sm120_block_scaled);
 }
 
 bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {

@@ -48,7 +48,15 @@ typedef struct {
     int schedules, clusters, multiples, instructions;
 } bsm_level;
 
-typedef struct bsm_enumeration bsm_enumeration;
+// The listing of one family's candidates. A family reads the first three fields, and leaves the rest to bsm_offer().
+typedef struct {
+    const bsm_family *family;
+    const bsm_problem *problem;
+    const bsm_device *device;
+    bsm_level level;
+    struct bsm_space *space;
+    bsm_status status;
+} bsm_enumeration;
 
 struct bsm_family {
     const char *name;
@@ -64,7 +72,7 @@ struct bsm_family {
     const bsm_param *const *params; // ends with NULL
 
     // Offers configs through bsm_offer(), each with the lowest level that holds it. They need not be valid.
-    void (*enumerate)(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+    void (*enumerate)(bsm_enumeration *e);
     // Completes a kernel whose problem and config are set, or gives the reason for refusing it.
     bsm_status (*resolve)(bsm_kernel *kernel, const bsm_device *device);
     // Whether a valid kernel has a feature that does nothing for this shape. The levels leave it out.
@@ -108,9 +116,7 @@ size_t bsm_workspace_of(const bsm_kernel *kernel, int64_t m);
 // No kernel for this problem needs more.
 size_t bsm_workspace_limit(const bsm_problem *problem);
 
-const bsm_problem *bsm_enumerated_problem(const bsm_enumeration *enumeration);
-
 // False if the config is refused or lies above the wanted level. Otherwise its kernel is left in `kernel`.
-bool bsm_offer(bsm_enumeration *enumeration, const bsm_config *config, bsm_level level, bsm_kernel *kernel);
+bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bsm_kernel *kernel);
 
 #endif

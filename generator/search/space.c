@@ -10,14 +10,6 @@ enum { SHORTLIST = 16, ALIKE_MAX = 3 };
 // The cost model picks level 0 from this one.
 static const bsm_level SHORTLIST_SOURCE = {2, 2, 2, 2};
 
-struct bsm_enumeration {
-    const bsm_problem *problem;
-    const bsm_device *device;
-    bsm_level level;
-    bsm_space *space;
-    bsm_status status;
-};
-
 bsm_status bsm_level_parse(const char *text, bsm_level *level) {
     const char *digits = text;
     if (strcmp(text, "0") == 0) digits = "0000";
@@ -75,8 +67,6 @@ static bool is_within(bsm_level level, bsm_level limit) {
            level.multiples <= limit.multiples && level.instructions <= limit.instructions;
 }
 
-const bsm_problem *bsm_enumerated_problem(const bsm_enumeration *e) { return e->problem; }
-
 bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bsm_kernel *kernel) {
     if (e->status != BSM_OK || !is_within(level, e->level)) return false;
     if (bsm_resolve(e->problem, e->device, config, kernel) != BSM_OK) return false;
@@ -86,12 +76,13 @@ bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bs
 }
 
 static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
-    bsm_enumeration enumeration = {problem, device, level, space, BSM_OK};
-    for (int i = 0; i < bsm_family_count; i++)
-        if (bsm_family_computes(bsm_families[i], problem) && bsm_family_is_for(bsm_families[i], device))
-            bsm_families[i]->enumerate(&enumeration, problem, device);
+    bsm_enumeration e = {NULL, problem, device, level, space, BSM_OK};
+    for (int i = 0; i < bsm_family_count; i++) {
+        e.family = bsm_families[i];
+        if (bsm_family_computes(e.family, problem) && bsm_family_is_for(e.family, device)) e.family->enumerate(&e);
+    }
     bsm_space_rank(space);
-    return enumeration.status;
+    return e.status;
 }
 
 // A family's first parameter is its tile.

@@ -6,7 +6,7 @@
 
 enum { BSM_SPACE_MAX = 100000 };
 
-typedef struct {
+typedef struct bsm_space {
     bsm_kernel *kernels;
     int count, capacity;
 } bsm_space;

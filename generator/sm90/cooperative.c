@@ -9,13 +9,13 @@ static const bsm_param *const params[] = {
     SM90_PARAM(PDL),     SM90_PARAM(PREFETCH),   SM90_PARAM(EVICT),       NULL,
 };
 
-static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
+static void enumerate(bsm_enumeration *e) {
     static const struct { int rows, digit; } heights[] = {{128, 0}, {64, 1}, {256, 2}, {192, 2}};
-    const int64_t tallest = bsm_work_summary_of(problem)->largest[BSM_ALONG_M];
+    const int64_t tallest = bsm_work_summary_of(e->problem)->largest[BSM_ALONG_M];
     for (int i = 0; i < BSM_COUNT(heights); i++) {
         if (heights[i].rows > bsm_round_up(BSM_MAX(tallest, 1), SM90_MMA_M)) continue;
         for (int columns = 16; columns <= 256; columns += 8)
-            bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_cooperative, heights[i].rows, columns,
+            bsm_sm90_offer_tile(e, heights[i].rows, columns,
                                 (bsm_level){0, 0, heights[i].digit, bsm_sm90_width_digit(columns)});
     }
 }

@@ -25,7 +25,7 @@ struct bsm_sm90_mainloop {
     // Whether the problem and the config's text ask for this loop. Exactly one loop must say so.
     bool (*applies)(const bsm_kernel *kernel);
     // Offers the config's variants that use this loop, through bsm_sm90_offer_variant().
-    void (*offer)(bsm_enumeration *enumeration, const bsm_device *device, bsm_config config, bsm_level level);
+    void (*offer)(bsm_enumeration *e, bsm_config config, bsm_level level);
     void (*add_costs)(const bsm_kernel *kernel, bsm_sm90_costs *costs);
 
     // The rest may be NULL.
@@ -51,9 +51,9 @@ static inline bool bsm_sm90_is_for(const bsm_sm90_mainloop *loop, const bsm_prob
 }
 
 // Offers a config with each number of stages and each refinement that the level holds. The second also varies `tiles`.
-void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_device *device, const bsm_config *config, bsm_level level);
-void bsm_sm90_offer_variant(bsm_enumeration *e, const bsm_device *device, const bsm_config *config, bsm_level level);
-void bsm_sm90_offer_chains(bsm_enumeration *e, const bsm_device *device, bsm_config config,
+void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_config *config, bsm_level level);
+void bsm_sm90_offer_variant(bsm_enumeration *e, const bsm_config *config, bsm_level level);
+void bsm_sm90_offer_chains(bsm_enumeration *e, bsm_config config,
                            bsm_level level); // and `chain`
 
 static inline bsm_config bsm_sm90_with(bsm_config config, bsm_sm90_slot slot, int value) {

@@ -17,11 +17,11 @@ static const bsm_param *const params[] = {
     NULL,
 };
 
-static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    const int64_t tallest = bsm_work_summary_of(problem)->largest[BSM_ALONG_M];
+static void enumerate(bsm_enumeration *e) {
+    const int64_t tallest = bsm_work_summary_of(e->problem)->largest[BSM_ALONG_M];
     for (int row_blocks = 1; row_blocks <= 3 && (int64_t)(row_blocks - 1) * SM90_MMA_M < tallest; row_blocks++)
         for (int columns = 64; columns <= 256; columns += 8)
-            bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_pingpong, row_blocks * SM90_MMA_M, columns,
+            bsm_sm90_offer_tile(e, row_blocks * SM90_MMA_M, columns,
                                 (bsm_level){1, 0, row_blocks == 2 ? 0 : row_blocks, bsm_sm90_width_digit(columns)});
 }
 

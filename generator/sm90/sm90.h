@@ -106,8 +106,7 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
 void bsm_sm90_set_release(bool is_early, bsm_plan *plan);
 
 // Offers a tile with each cluster shape, split and variant. `level` is the lowest that holds the tile.
-void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device, const bsm_family *family, int tile_m,
-                         int tile_n, bsm_level level);
+void bsm_sm90_offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level level);
 
 // The lowest last digit of a level that holds this many columns.
 int bsm_sm90_width_digit(int columns);

@@ -41,8 +41,7 @@ static bool may_stagger(const bsm_kernel *kernel, const bsm_device *device) {
 }
 
 // Parameters that rarely interact are varied one at a time.
-static void offer_refinements(bsm_enumeration *e, const bsm_device *device, const bsm_kernel *kernel,
-                              const bsm_config *base, bsm_level level) {
+static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, const bsm_config *base, bsm_level level) {
     const int band = kernel->config.values[SM90_BAND][0], evict = kernel->config.values[SM90_EVICT][0];
     const int prefetch = kernel->config.values[SM90_PREFETCH][0];
     const bool many_tiles =
@@ -53,7 +52,7 @@ static void offer_refinements(bsm_enumeration *e, const bsm_device *device, cons
         bool applies;
     } changes[] = {
         {SM90_PDL, SM90_PDL_EARLY, 2, !many_tiles},
-        {SM90_STAGGER, BSM_MIN(kernel->sm90.stages, 4), 2, may_stagger(kernel, device)},
+        {SM90_STAGGER, BSM_MIN(kernel->sm90.stages, 4), 2, may_stagger(kernel, e->device)},
         {SM90_PREFETCH, 0, 3, !many_tiles},
         {SM90_EVICT, !evict, 3, true},
         {SM90_BAND, 1, 3, many_tiles},
@@ -72,50 +71,46 @@ static void offer_refinements(bsm_enumeration *e, const bsm_device *device, cons
 
 // Fewer stages let several blocks share an SM, of this kernel or of the next one. They also shorten memory's queue,
 // in which decoders and microscales wait.
-void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_device *device, const bsm_config *config, bsm_level level) {
+void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_config *config, bsm_level level) {
     bsm_kernel deepest, kernel;
     if (!bsm_offer(e, config, level, &deepest)) return;
-    offer_refinements(e, device, &deepest, config, level);
+    offer_refinements(e, &deepest, config, level);
     level = with_schedules(level, 2);
     const int by_registers = deepest.sm90.blocks_by_registers;
     for (int blocks = 2; blocks <= 4 && (blocks <= by_registers || deepest.sm90.mainloop->rows_from_registers);
          blocks++) {
-        const int stages = bsm_sm90_stages_that_fit(&deepest.sm90, device, blocks);
+        const int stages = bsm_sm90_stages_that_fit(&deepest.sm90, e->device, blocks);
         const bsm_config shallow = bsm_sm90_with(*config, SM90_STAGES, stages);
         const bool is_useful = stages >= (blocks <= by_registers ? 3 : 5) && stages < deepest.sm90.stages;
-        if (is_useful && bsm_offer(e, &shallow, level, &kernel)) offer_refinements(e, device, &kernel, &shallow, level);
+        if (is_useful && bsm_offer(e, &shallow, level, &kernel)) offer_refinements(e, &kernel, &shallow, level);
     }
 }
 
-void bsm_sm90_offer_variant(bsm_enumeration *e, const bsm_device *device, const bsm_config *config, bsm_level level) {
-    bsm_sm90_offer_stages(e, device, config, level);
+void bsm_sm90_offer_variant(bsm_enumeration *e, const bsm_config *config, bsm_level level) {
+    bsm_sm90_offer_stages(e, config, level);
     const bsm_config fixed = bsm_sm90_with(*config, SM90_TILES, SM90_TILES_FIXED);
-    if (bsm_enumerated_problem(e)->op == BSM_OP_GROUPED_MASKED)
-        bsm_sm90_offer_stages(e, device, &fixed, with_schedules(level, 1));
+    if (e->problem->op == BSM_OP_GROUPED_MASKED) bsm_sm90_offer_stages(e, &fixed, with_schedules(level, 1));
 }
 
-void bsm_sm90_offer_tile(bsm_enumeration *enumeration, const bsm_device *device, const bsm_family *family, int tile_m,
-                         int tile_n, bsm_level level) {
+void bsm_sm90_offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level level) {
     static const struct {
         int m, n, split, digit;
     } clusters[] = {{1, 1, 1, 0}, {2, 1, 1, 1}, {1, 2, 1, 1}, {1, 1, 2, 1}, {1, 1, 4, 1}, {1, 1, 3, 2},
                     {1, 1, 7, 2}, {1, 1, 8, 2}, {2, 2, 1, 3}, {1, 1, 5, 3}, {1, 1, 6, 3}, {1, 4, 1, 4},
                     {4, 1, 1, 4}, {2, 1, 2, 4}, {1, 2, 2, 4}, {4, 2, 1, 5}, {2, 4, 1, 5}};
-    bsm_config config = bsm_config_of(family);
+    bsm_config config = bsm_config_of(e->family);
     config.values[SM90_TILE][0] = tile_m;
     config.values[SM90_TILE][1] = tile_n;
-    const int sharers =
-        family == &bsm_sm90_swap ? 1 : bsm_sm90_amax_sharers(bsm_enumerated_problem(enumeration), tile_n);
+    const int sharers = e->family == &bsm_sm90_swap ? 1 : bsm_sm90_amax_sharers(e->problem, tile_n);
     for (int i = 0; i < BSM_COUNT(clusters); i++) {
         const bool splits = clusters[i].split > 1;
-        if (splits && !has_param(family, SM90_SPLIT)) continue;
+        if (splits && !has_param(e->family, SM90_SPLIT)) continue;
         config.values[SM90_CLUSTER][0] = clusters[i].m;
         config.values[SM90_CLUSTER][1] = clusters[i].n * sharers;
         config.values[SM90_SPLIT][0] = clusters[i].split;
         bsm_level here = with_schedules(level, splits ? 2 : 0);
         here.clusters = clusters[i].digit;
         for (const bsm_sm90_mainloop *const *loop = bsm_sm90_mainloops; *loop; loop++)
-            if (bsm_sm90_is_for(*loop, bsm_enumerated_problem(enumeration)))
-                (*loop)->offer(enumeration, device, config, here);
+            if (bsm_sm90_is_for(*loop, e->problem)) (*loop)->offer(e, config, here);
     }
 }

@@ -24,40 +24,41 @@ static const bsm_param *const params[] = {
 };
 
 // Decoded rows need so little room and bandwidth that four row blocks are a usual choice.
-static void offer_height(bsm_enumeration *enumeration, const bsm_device *device, int64_t tile_m, int digit) {
-    const bsm_problem *problem = bsm_enumerated_problem(enumeration);
+static void offer_height(bsm_enumeration *e, int64_t tile_m, int digit) {
+    const bsm_problem *problem = e->problem;
     const int highest = bsm_is_packed(problem) || (bsm_is_microscaled(problem->b) && tile_m > SM90_MMA_M) ? 2 : 3;
     const int fewest = (int)bsm_ceil_div(bsm_tile_unit(problem), SM90_MMA_M);
     for (int row_blocks = fewest; row_blocks <= 4; row_blocks++)
-        bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_swap, (int)tile_m, row_blocks * SM90_MMA_M,
+        bsm_sm90_offer_tile(e, (int)tile_m, row_blocks * SM90_MMA_M,
                             (bsm_level){0, 0, BSM_MIN(row_blocks - fewest, highest), digit});
 }
 
 // The other families round M up to a multiple of 64, which wastes much of a few hundred rows.
-static void offer_even_parts(bsm_enumeration *enumeration, const bsm_device *device, int64_t m) {
+static void offer_even_parts(bsm_enumeration *e, int64_t m) {
     enum { USUAL_HEIGHT = 128, PARTS_MAX = 4 };
-    offer_height(enumeration, device, USUAL_HEIGHT, 2);
+    offer_height(e, USUAL_HEIGHT, 2);
     for (int64_t parts = bsm_ceil_div(m, 256); parts <= PARTS_MAX && m % SM90_MMA_M; parts++)
         for (int unit = 8; unit <= 16; unit *= 2) // only the larger allows TMA stores
-            offer_height(enumeration, device, bsm_round_up(bsm_ceil_div(m, parts), unit), 2);
+            offer_height(e, bsm_round_up(bsm_ceil_div(m, parts), unit), 2);
 }
 
 // Only here can a microscaled or packed B be decoded in registers, which pays at any M.
-static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
+static void enumerate(bsm_enumeration *e) {
+    const bsm_problem *problem = e->problem;
     const int64_t tallest = BSM_MAX(bsm_work_summary_of(problem)->largest[BSM_ALONG_M], 1);
     const bool decodes = bsm_sm90_decodes_b(problem), is_grouped = bsm_is_grouped(problem);
     const int64_t most = decodes ? 256 : 128;
     for (int parts = 1; parts <= (tallest > 16 ? 2 : 1); parts++) {
         const int64_t part = bsm_ceil_div(tallest, parts), tile_m = bsm_round_up(part, part > 32 ? 16 : 8);
-        if (tile_m <= most) offer_height(enumeration, device, tile_m, 2 * (parts - 1));
+        if (tile_m <= most) offer_height(e, tile_m, 2 * (parts - 1));
     }
     if (!decodes && !is_grouped) {
-        if (tallest > 2 * most) offer_even_parts(enumeration, device, tallest);
+        if (tallest > 2 * most) offer_even_parts(e, tallest);
         return;
     }
     for (int tile_m = is_grouped ? 8 : 32; tile_m <= BSM_MIN(most, 2 * tallest - 1); tile_m += BSM_MIN(tile_m, 32))
-        offer_height(enumeration, device, tile_m, tile_m & (tile_m - 1) ? 2 : 1);
-    if (problem->alignment) offer_height(enumeration, device, 8, 0); // which divides any alignment
+        offer_height(e, tile_m, tile_m & (tile_m - 1) ? 2 : 1);
+    if (problem->alignment) offer_height(e, 8, 0); // which divides any alignment
 }
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {

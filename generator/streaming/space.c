@@ -44,7 +44,7 @@ static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level lev
         for (int j = 0; j < BSM_COUNT(splits); j++) {
             config.values[STREAMING_WARPS][0] = warps[i].value;
             config.values[STREAMING_SPLIT][0] = splits[j].value;
-            level.schedules = bsm_enumerated_problem(e)->op == BSM_OP_EXPERT_DOWN ? 0 : warps[i].digit; // few fit
+            level.schedules = e->problem->op == BSM_OP_EXPERT_DOWN ? 0 : warps[i].digit; // few fit
             level.clusters = splits[j].digit;
             offer_with_refinements(e, config, level);
         }
@@ -52,13 +52,15 @@ static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level lev
 }
 
 // Hopper's wgmma is faster for many rows. Other cards have nothing else for packed weights.
-void bsm_streaming_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
+void bsm_streaming_enumerate(bsm_enumeration *e) {
+    const bsm_problem *problem = e->problem;
     const int64_t tallest = BSM_MAX(bsm_work_summary_of(problem)->largest[BSM_ALONG_M], 1);
-    if (!(bsm_is_packed(problem) || bsm_reads_ids(problem)) || (bsm_has_own_families(device) && tallest > 64)) return;
+    if (!(bsm_is_packed(problem) || bsm_reads_ids(problem)) || (bsm_has_own_families(e->device) && tallest > 64))
+        return;
     const int widest = BSM_MAX(problem->gate == BSM_GATE_HALVES ? 128 : 64, bsm_tile_unit(problem));
     for (int tile_m = 8; tile_m <= 64 && tile_m < tallest + 8; tile_m += tile_m < 32 ? 8 : 16)
         for (int tile_n = widest, digit = 0; tile_n >= 16; tile_n /= 2, digit++)
-            offer_tile(enumeration, tile_m, tile_n,
+            offer_tile(e, tile_m, tile_n,
                        (bsm_level){.multiples = digit, .instructions = !bsm_is_power_of_two(tile_m)});
 }
 

@@ -38,7 +38,7 @@ static inline int bsm_streaming_teams(const bsm_problem *problem) {
     return problem->op == BSM_OP_EXPERT_DOWN ? bsm_choices_per_token(problem) : 1;
 }
 
-void bsm_streaming_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+void bsm_streaming_enumerate(bsm_enumeration *e);
 bool bsm_streaming_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 int bsm_streaming_usual_evict(const bsm_kernel *kernel);

@@ -10,15 +10,10 @@ enum { THREADS, ELEMENTS_OF_A_THREAD = 32, BLOCKS_MAX = 1 << 20 };
 static const bsm_param threads = {"threads", "of a block", THREADS, 1, 64, 512, NULL};
 static const bsm_param *const params[] = {&threads, NULL};
 
-static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    static const bsm_family *const families[BSM_OP_END] = {[BSM_OP_QUANTIZE] = &bsm_int4_quantize,
-                                                           [BSM_OP_DEQUANTIZE] = &bsm_int4_dequantize,
-                                                           [BSM_OP_PACK] = &bsm_pack,
-                                                           [BSM_OP_UNPACK] = &bsm_unpack};
-    (void)device;
-    const bsm_config config = bsm_config_of(families[problem->op]);
+static void enumerate(bsm_enumeration *e) {
+    const bsm_config config = bsm_config_of(e->family);
     bsm_kernel kernel;
-    bsm_offer(enumeration, &config, (bsm_level){0}, &kernel);
+    bsm_offer(e, &config, (bsm_level){0}, &kernel);
 }
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {

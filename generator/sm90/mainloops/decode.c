@@ -32,20 +32,20 @@ static int warps_of_a_decoder_group(const bsm_kernel *kernel) {
     return (int)bsm_ceil_div(kernel->sm90.columns, rows_of_a_warp);
 }
 
-static void offer(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
+static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) {
     static const int decoder_counts[] = {0, 1, 2, 4, 8};
-    const bsm_problem *problem = bsm_enumerated_problem(e);
+    const bsm_problem *problem = e->problem;
     if (!bsm_is_microscaled(problem->b)) return;
     config.values[SM90_EXPAND][0] = SM90_EXPAND_A;
-    bsm_sm90_offer_variant(e, device, &config, level);
+    bsm_sm90_offer_variant(e, &config, level);
     config.values[SM90_EXPAND][0] = SM90_EXPAND_B;
-    if (bsm_is_microscaled(problem->a)) bsm_sm90_offer_variant(e, device, &config, level);
+    if (bsm_is_microscaled(problem->a)) bsm_sm90_offer_variant(e, &config, level);
     config.values[SM90_EXPAND][0] = SM90_EXPAND_NONE;
-    bsm_sm90_offer_variant(e, device, &config, level);
+    bsm_sm90_offer_variant(e, &config, level);
     for (int i = 0; i < BSM_COUNT(decoder_counts); i++) {
         config.values[SM90_DECODERS][0] = decoder_counts[i];
         level.schedules = BSM_MAX(level.schedules, decoder_counts[i] ? 2 : 0);
-        bsm_sm90_offer_stages(e, device, &config, level);
+        bsm_sm90_offer_stages(e, &config, level);
     }
 }
 

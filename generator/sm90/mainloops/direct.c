@@ -11,11 +11,11 @@ static bool applies(const bsm_kernel *kernel) {
     return !bsm_sm90_leaves_rows_coded(kernel) && !bsm_sm90_folds(kernel);
 }
 
-static void offer(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
-    const bsm_problem *problem = bsm_enumerated_problem(e);
+static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) {
+    const bsm_problem *problem = e->problem;
     if (bsm_is_microscaled(problem->b))
         config.values[SM90_EXPAND][0] = bsm_is_microscaled(problem->a) ? SM90_EXPAND_BOTH : SM90_EXPAND_B;
-    if (bsm_is_microscaled(problem->b) || takes_as_they_are(problem)) bsm_sm90_offer_variant(e, device, &config, level);
+    if (bsm_is_microscaled(problem->b) || takes_as_they_are(problem)) bsm_sm90_offer_variant(e, &config, level);
 }
 
 static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {

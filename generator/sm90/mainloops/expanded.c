@@ -4,11 +4,11 @@
 
 enum { LEAST_TILES_ALONG_M = 4 }; // with fewer, the prepass costs more than all the decoding that it saves
 
-static void offer(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
-    const bsm_problem *problem = bsm_enumerated_problem(e);
+static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) {
+    const bsm_problem *problem = e->problem;
     const int tile_m = config.values[SM90_TILE][0];
     if (bsm_sm90_may_expand_packed(problem) && tile_m >= 128 && problem->m >= (int64_t)LEAST_TILES_ALONG_M * tile_m)
-        bsm_sm90_offer_chains(e, device, bsm_sm90_with(config, SM90_EXPAND, SM90_EXPAND_B), level);
+        bsm_sm90_offer_chains(e, bsm_sm90_with(config, SM90_EXPAND, SM90_EXPAND_B), level);
 }
 
 static bsm_status resolve(bsm_kernel *kernel) {

@@ -2,10 +2,10 @@
 #include "sm90/fit.h"
 #include "sm90/mainloop.h"
 
-static void offer(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
-    const bsm_problem *problem = bsm_enumerated_problem(e);
+static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) {
+    const bsm_problem *problem = e->problem;
     if (bsm_is_microscaled(problem->b) && bsm_may_sum_in_fp8(problem))
-        bsm_sm90_offer_chains(e, device, bsm_sm90_with(config, SM90_EXPAND, SM90_EXPAND_FP8), level);
+        bsm_sm90_offer_chains(e, bsm_sm90_with(config, SM90_EXPAND, SM90_EXPAND_FP8), level);
 }
 
 static bsm_type folded_type(bsm_format format) {

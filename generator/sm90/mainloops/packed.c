@@ -11,11 +11,11 @@ static bool applies(const bsm_kernel *kernel) { return !bsm_sm90_expands_packed(
 
 static bool promotes(const bsm_kernel *kernel) { return bsm_promotion_interval(&kernel->problem) > 0; }
 
-static void offer(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
-    const bsm_problem *problem = bsm_enumerated_problem(e);
+static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) {
+    const bsm_problem *problem = e->problem;
     for (int chain = 1; chain <= (bsm_promotion_interval(problem) ? 2 : 1); chain++) {
         config.values[SM90_CHAIN][0] = chain;
-        bsm_sm90_offer_variant(e, device, &config, level);
+        bsm_sm90_offer_variant(e, &config, level);
     }
 }
 

@@ -10,15 +10,15 @@ static bool takes(const bsm_problem *problem) {
 
 static bool applies(const bsm_kernel *kernel) { return takes(&kernel->problem); }
 
-static void offer(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
-    if (takes(bsm_enumerated_problem(e))) bsm_sm90_offer_chains(e, device, config, level);
+static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) {
+    if (takes(e->problem)) bsm_sm90_offer_chains(e, config, level);
 }
 
-void bsm_sm90_offer_chains(bsm_enumeration *e, const bsm_device *device, bsm_config config, bsm_level level) {
+void bsm_sm90_offer_chains(bsm_enumeration *e, bsm_config config, bsm_level level) {
     static const int chains[] = {1, 4};
     for (int i = 0; i < BSM_COUNT(chains); i++) {
         config.values[SM90_CHAIN][0] = chains[i];
-        bsm_sm90_offer_variant(e, device, &config, level);
+        bsm_sm90_offer_variant(e, &config, level);
     }
 }
 
