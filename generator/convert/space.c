@@ -8,18 +8,13 @@
 
 // ---- Levels
 
-// Parameters that rarely interact are varied one at a time.
 static void offer_with_refinements(bsm_enumeration *e, const bsm_config *config, bsm_level level) {
     bsm_kernel kernel;
     if (!bsm_offer(e, config, level, &kernel)) return;
     const bool moves_elements = kernel.problem.op != BSM_OP_CONVERT_SCALES,
                is_single_launch = kernel.convert.stages > 0;
     const int prefetch = bsm_convert_value(&kernel, CONVERT_PREFETCH);
-    const struct {
-        bsm_convert_slot slot;
-        int value, digit;
-        bool applies;
-    } changes[] = {
+    const bsm_refinement changes[] = {
         {CONVERT_EVICT, CONVERT_EVICT_A | CONVERT_EVICT_D, bsm_takes_two_passes(&kernel.problem) ? 1 : 3,
          moves_elements},
         {CONVERT_GRID, CONVERT_GRID_RESIDENT, 2, !is_single_launch},
@@ -31,12 +26,7 @@ static void offer_with_refinements(bsm_enumeration *e, const bsm_config *config,
         {CONVERT_L1, !kernel.prefers_l1, 3, moves_elements},
         {CONVERT_PDL, CONVERT_PDL_OFF, 4, true},
     };
-    for (int i = 0; i < BSM_COUNT(changes); i++) {
-        bsm_config changed = *config;
-        changed.values[changes[i].slot][0] = changes[i].value;
-        level.schedules = changes[i].digit;
-        if (changes[i].applies) bsm_offer(e, &changed, level, &kernel);
-    }
+    bsm_offer_refinements(e, config, level, changes, BSM_COUNT(changes));
 }
 
 static void offer_tiles(bsm_enumeration *e, bsm_config config, int vector, bsm_level level) {

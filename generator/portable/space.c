@@ -10,20 +10,14 @@
 // ---- Levels
 
 static void offer_tile(bsm_enumeration *e, bsm_config config, bsm_level level) {
-    static const struct {
-        int stages, band, digit;
-    } schedules[] = {{BSM_AUTO, BSM_AUTO, 0}, {3, BSM_AUTO, 1}, {2, BSM_AUTO, 2}, {6, BSM_AUTO, 2},
-                     {5, BSM_AUTO, 3},        {8, BSM_AUTO, 3}, {BSM_AUTO, 1, 3}, {BSM_AUTO, 16, 3}};
+    static const bsm_refinement schedules[] = {{PORTABLE_STAGES, BSM_AUTO, 0, true}, {PORTABLE_STAGES, 3, 1, true},
+                                               {PORTABLE_STAGES, 2, 2, true},        {PORTABLE_STAGES, 6, 2, true},
+                                               {PORTABLE_STAGES, 5, 3, true},        {PORTABLE_STAGES, 8, 3, true},
+                                               {PORTABLE_BAND, 1, 3, true},          {PORTABLE_BAND, 16, 3, true}};
     for (int slices = 1; slices <= 8; slices *= 2) {
         level.clusters = slices == 1 ? 0 : slices == 4 ? 1 : 2;
         config.values[PORTABLE_SLICES][0] = slices;
-        for (int i = 0; i < BSM_COUNT(schedules); i++) {
-            level.schedules = schedules[i].digit;
-            config.values[PORTABLE_STAGES][0] = schedules[i].stages;
-            config.values[PORTABLE_BAND][0] = schedules[i].band;
-            bsm_kernel kernel;
-            bsm_offer(e, &config, level, &kernel);
-        }
+        bsm_offer_refinements(e, &config, level, schedules, BSM_COUNT(schedules));
     }
 }
 

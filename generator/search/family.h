@@ -48,6 +48,11 @@ typedef struct {
     int schedules, clusters, multiples, instructions;
 } bsm_level;
 
+static inline bsm_level bsm_with_schedules(bsm_level level, int at_least) {
+    if (level.schedules < at_least) level.schedules = at_least;
+    return level;
+}
+
 // The listing of one family's candidates. A family reads the first three fields, and leaves the rest to bsm_offer().
 typedef struct {
     const bsm_family *family;
@@ -118,5 +123,14 @@ size_t bsm_workspace_limit(const bsm_problem *problem);
 
 // False if the config is refused or lies above the wanted level. Otherwise its kernel is left in `kernel`.
 bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bsm_kernel *kernel);
+
+// Parameters that rarely interact are varied one at a time. `digit` is the lowest first digit that holds the change.
+typedef struct {
+    int slot, value, digit;
+    bool applies;
+} bsm_refinement;
+
+void bsm_offer_refinements(bsm_enumeration *e, const bsm_config *base, bsm_level level, const bsm_refinement *changes,
+                           int count);
 
 #endif

@@ -75,6 +75,16 @@ bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bs
     return e->status == BSM_OK;
 }
 
+void bsm_offer_refinements(bsm_enumeration *e, const bsm_config *base, bsm_level level, const bsm_refinement *changes,
+                           int count) {
+    for (const bsm_refinement *change = changes; change < changes + count; change++) {
+        bsm_config config = *base;
+        config.values[change->slot][0] = change->value;
+        bsm_kernel kernel;
+        if (change->applies) bsm_offer(e, &config, bsm_with_schedules(level, change->digit), &kernel);
+    }
+}
+
 static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
     bsm_enumeration e = {NULL, problem, device, level, space, BSM_OK};
     for (int i = 0; i < bsm_family_count; i++) {

@@ -21,11 +21,6 @@ bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     return waves.steps < l->chain * l->split && l->chain > 1;
 }
 
-static bsm_level with_schedules(bsm_level level, int digit) {
-    level.schedules = BSM_MAX(level.schedules, digit);
-    return level;
-}
-
 static bool has_param(const bsm_family *family, bsm_sm90_slot slot) {
     for (const bsm_param *const *param = family->params; *param; param++)
         if ((*param)->slot == (int)slot) return true;
@@ -40,17 +35,12 @@ static bool may_stagger(const bsm_kernel *kernel, const bsm_device *device) {
     return bsm_is_packed(&kernel->problem) || waves.tiles <= waves.clusters;
 }
 
-// Parameters that rarely interact are varied one at a time.
 static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, const bsm_config *base, bsm_level level) {
     const int band = kernel->config.values[SM90_BAND][0], evict = kernel->config.values[SM90_EVICT][0];
     const int prefetch = kernel->config.values[SM90_PREFETCH][0];
     const bool many_tiles =
         bsm_work_summary_of(&kernel->problem)->largest[BSM_ALONG_M] > 4 * (int64_t)kernel->sm90.tile[0];
-    const struct {
-        bsm_sm90_slot slot;
-        int value, digit;
-        bool applies;
-    } changes[] = {
+    const bsm_refinement changes[] = {
         {SM90_PDL, SM90_PDL_EARLY, 2, !many_tiles},
         {SM90_STAGGER, BSM_MIN(kernel->sm90.stages, 4), 2, may_stagger(kernel, e->device)},
         {SM90_PREFETCH, 0, 3, !many_tiles},
@@ -62,11 +52,7 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
         {SM90_STORE_SLOTS, kernel->sm90.warp_subtiles, 4, kernel->sm90.store_slots > 0},
         {SM90_STORE_SLOTS, kernel->sm90.store_slots / 2, 5, kernel->sm90.store_slots > 0},
     };
-    for (int i = 0; i < BSM_COUNT(changes); i++) {
-        const bsm_config changed = bsm_sm90_with(*base, changes[i].slot, changes[i].value);
-        bsm_kernel refined;
-        if (changes[i].applies) bsm_offer(e, &changed, with_schedules(level, changes[i].digit), &refined);
-    }
+    bsm_offer_refinements(e, base, level, changes, BSM_COUNT(changes));
 }
 
 // Fewer stages let several blocks share an SM, of this kernel or of the next one. They also shorten memory's queue,
@@ -75,7 +61,7 @@ void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_config *config, bsm_lev
     bsm_kernel deepest, kernel;
     if (!bsm_offer(e, config, level, &deepest)) return;
     offer_refinements(e, &deepest, config, level);
-    level = with_schedules(level, 2);
+    level = bsm_with_schedules(level, 2);
     const int by_registers = deepest.sm90.blocks_by_registers;
     for (int blocks = 2; blocks <= 4 && (blocks <= by_registers || deepest.sm90.mainloop->rows_from_registers);
          blocks++) {
@@ -89,7 +75,7 @@ void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_config *config, bsm_lev
 void bsm_sm90_offer_variant(bsm_enumeration *e, const bsm_config *config, bsm_level level) {
     bsm_sm90_offer_stages(e, config, level);
     const bsm_config fixed = bsm_sm90_with(*config, SM90_TILES, SM90_TILES_FIXED);
-    if (e->problem->op == BSM_OP_GROUPED_MASKED) bsm_sm90_offer_stages(e, &fixed, with_schedules(level, 1));
+    if (e->problem->op == BSM_OP_GROUPED_MASKED) bsm_sm90_offer_stages(e, &fixed, bsm_with_schedules(level, 1));
 }
 
 void bsm_sm90_offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level level) {
@@ -108,7 +94,7 @@ void bsm_sm90_offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level l
         config.values[SM90_CLUSTER][0] = clusters[i].m;
         config.values[SM90_CLUSTER][1] = clusters[i].n * sharers;
         config.values[SM90_SPLIT][0] = clusters[i].split;
-        bsm_level here = with_schedules(level, splits ? 2 : 0);
+        bsm_level here = bsm_with_schedules(level, splits ? 2 : 0);
         here.clusters = clusters[i].digit;
         for (const bsm_sm90_mainloop *const *loop = bsm_sm90_mainloops; *loop; loop++)
             if (bsm_sm90_is_for(*loop, e->problem)) (*loop)->offer(e, config, here);

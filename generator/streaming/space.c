@@ -15,20 +15,12 @@ static void offer_with_refinements(bsm_enumeration *e, bsm_config config, bsm_le
     bsm_kernel kernel;
     if (!bsm_offer(e, &config, level, &kernel)) return;
     const bool is_short = bsm_reads_ids(&kernel.problem); // too short to fill the memory's queues by itself
-    const struct {
-        bsm_streaming_slot slot;
-        int value, digit;
-    } changes[] = {{STREAMING_PDL, STREAMING_PDL_LATE, 3},
-                   {STREAMING_EVICT, !bsm_streaming_value(&kernel, STREAMING_EVICT), 3},
-                   {STREAMING_PDL, STREAMING_PDL_OFF, 4},
-                   {STREAMING_PREFETCH, 1, is_short ? 2 : 5},
-                   {STREAMING_PREFETCH, 4, is_short ? 2 : 5}};
-    for (int i = 0; i < BSM_COUNT(changes); i++) {
-        bsm_config changed = config;
-        changed.values[changes[i].slot][0] = changes[i].value;
-        level.schedules = changes[i].digit;
-        bsm_offer(e, &changed, level, &kernel);
-    }
+    const bsm_refinement changes[] = {{STREAMING_PDL, STREAMING_PDL_LATE, 3, true},
+                                      {STREAMING_EVICT, !bsm_streaming_value(&kernel, STREAMING_EVICT), 3, true},
+                                      {STREAMING_PDL, STREAMING_PDL_OFF, 4, true},
+                                      {STREAMING_PREFETCH, 1, is_short ? 2 : 5, true},
+                                      {STREAMING_PREFETCH, 4, is_short ? 2 : 5, true}};
+    bsm_offer_refinements(e, &config, level, changes, BSM_COUNT(changes));
 }
 
 static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level level) {
