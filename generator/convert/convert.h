@@ -7,7 +7,7 @@
 extern const bsm_family bsm_sm90_quantize, bsm_sm90_dequantize, bsm_sm90_convert_scales;
 extern const bsm_family bsm_portable_quantize, bsm_portable_dequantize, bsm_portable_convert_scales;
 
-typedef enum {
+enum {
     CONVERT_TILE,
     CONVERT_THREADS,
     CONVERT_VECTOR, // stored as `run`
@@ -18,17 +18,13 @@ typedef enum {
     CONVERT_PREFETCH,
     CONVERT_ISA, // of the portable families, which have no dependent launch
     CONVERT_PARAM_COUNT
-} bsm_convert_slot;
+};
 _Static_assert((int)CONVERT_PARAM_COUNT <= BSM_PARAMS_MAX, "raise BSM_PARAMS_MAX");
 
 enum { CONVERT_L1_SMALL, CONVERT_L1_LARGE };
 enum { CONVERT_GRID_TILES, CONVERT_GRID_RESIDENT, CONVERT_GRID_SINGLE_LAUNCH }; // the last is stored as `holding`
 enum { CONVERT_PDL_OFF, CONVERT_PDL_EARLY, CONVERT_PDL_LATE };
 enum { CONVERT_EVICT_A = 1, CONVERT_EVICT_D = 2 };
-
-static inline int bsm_convert_value(const bsm_kernel *kernel, bsm_convert_slot slot) {
-    return kernel->config.values[slot][0];
-}
 
 // The matrix that tiles cover: the elements or, for convert_scales, the scales.
 typedef struct {
@@ -50,7 +46,6 @@ bool bsm_convert_is_pointless(const bsm_kernel *kernel, const bsm_device *device
 double bsm_convert_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_convert_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
 size_t bsm_convert_workspace_limit(const bsm_problem *problem);
-size_t bsm_convert_workspace_bytes(const bsm_kernel *kernel, int64_t m);
 void bsm_convert_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_blocks,
                       bsm_plan *plan);
 void bsm_convert_look_ahead(const bsm_kernel *kernel, const bsm_next_weights *next, int resident_blocks,

@@ -12,9 +12,9 @@
 
 void bsm_convert_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_problem *p = &kernel->problem;
-    const int *tile = kernel->config.values[CONVERT_TILE], vector = bsm_convert_value(kernel, CONVERT_VECTOR);
+    const int *tile = kernel->config.values[CONVERT_TILE], vector = bsm_value_of(kernel, CONVERT_VECTOR);
     const bool along_rows = bsm_convert_goes_along_rows(p);
-    const int isa = bsm_convert_value(kernel, CONVERT_ISA);
+    const int isa = bsm_value_of(kernel, CONVERT_ISA);
     if (isa != BSM_AUTO) bsm_write_isa(isa, source);
     bsm_buffer_add(source, "\n// The problem\n");
     bsm_write_quantizer(p, source);
@@ -73,15 +73,10 @@ size_t bsm_convert_workspace_limit(const bsm_problem *problem) {
     return bsm_takes_two_passes(problem) ? BSM_AMAX_SLOTS * sizeof(unsigned) : 0;
 }
 
-size_t bsm_convert_workspace_bytes(const bsm_kernel *kernel, int64_t m) {
-    (void)m;
-    return bsm_convert_workspace_limit(&kernel->problem);
-}
-
 static bsm_convert_args args_of(const bsm_kernel *kernel, const bsm_checked_operands *operands) {
     const bsm_problem *p = &kernel->problem;
     const bsm_convert_cover cover = bsm_convert_cover_of(kernel, operands->given->m);
-    const int evict = bsm_convert_value(kernel, CONVERT_EVICT);
+    const int evict = bsm_value_of(kernel, CONVERT_EVICT);
     return (bsm_convert_args){
         .a = operands->views[BSM_A],
         .d = operands->views[BSM_D],
@@ -96,9 +91,9 @@ static bsm_convert_args args_of(const bsm_kernel *kernel, const bsm_checked_oper
         .scale_rows = (unsigned)cover.scale_rows,
         .scale_columns = (unsigned)cover.scale_columns,
         .tiles = (unsigned)(cover.down * cover.across),
-        .prefetch_tiles = kernel->convert.stages ? (unsigned)bsm_convert_value(kernel, CONVERT_PREFETCH) : 0,
+        .prefetch_tiles = kernel->convert.stages ? (unsigned)bsm_value_of(kernel, CONVERT_PREFETCH) : 0,
         .tiles_across = bsm_divisor_of(cover.across),
-        .release_early = bsm_convert_value(kernel, CONVERT_PDL) == CONVERT_PDL_EARLY,
+        .release_early = bsm_value_of(kernel, CONVERT_PDL) == CONVERT_PDL_EARLY,
         .epsilon = (float)operands->given->epsilon,
         .norm_weight = operands->views[BSM_NORM_WEIGHT],
         .residual = operands->views[BSM_RESIDUAL],
@@ -122,9 +117,9 @@ void bsm_convert_plan(const bsm_kernel *kernel, const bsm_checked_operands *oper
     bsm_launch_plan *launch = &plan->main;
     launch->args.convert = args_of(kernel, operands);
     launch->map_count = 0;
-    launch->dependent = bsm_convert_value(kernel, CONVERT_PDL) != CONVERT_PDL_OFF;
+    launch->dependent = bsm_value_of(kernel, CONVERT_PDL) != CONVERT_PDL_OFF;
     launch->blocks = launch->args.convert.tiles;
-    if (bsm_convert_value(kernel, CONVERT_GRID) == CONVERT_GRID_RESIDENT)
+    if (bsm_value_of(kernel, CONVERT_GRID) == CONVERT_GRID_RESIDENT)
         launch->blocks = BSM_MIN(launch->blocks, (unsigned)resident_blocks);
     if (kernel->problem.sm_limit) launch->blocks = BSM_MIN(launch->blocks, (unsigned)kernel->problem.sm_limit);
     if (!kernel->prepass.name) return;

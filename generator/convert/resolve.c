@@ -105,7 +105,7 @@ static int registers_needed(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
     const int held = (int)bsm_round_up(tiles_loaded(p) * bsm_convert_bytes_per_thread(kernel) / 4, 8);
     const bool loads_by_element = p->op == BSM_OP_CONVERT_SCALES || p->unaligned_ab || p->unaligned_d ||
-                                  p->k % bsm_convert_value(kernel, CONVERT_VECTOR);
+                                  p->k % bsm_value_of(kernel, CONVERT_VECTOR);
     return loads_by_element ? 64 + 4 * held
                             : 32 + held + held / 32 * 16 + 16 * bsm_has_prologue(p) + (int)bsm_round_up(p->top_k, 8);
 }
@@ -113,7 +113,7 @@ static int registers_needed(const bsm_kernel *kernel) {
 static bsm_status resolve_single_launch(bsm_kernel *kernel, const bsm_device *device) {
     const bsm_problem *p = &kernel->problem;
     if (!bsm_takes_two_passes(p)) return BSM_REFUSE("grid=holding is for a scale of the whole tensor that is computed");
-    if (p->unaligned_ab || p->k % bsm_convert_value(kernel, CONVERT_VECTOR))
+    if (p->unaligned_ab || p->k % bsm_value_of(kernel, CONVERT_VECTOR))
         return BSM_REFUSE("grid=holding needs aligned rows of whole runs");
     if (kernel->prefers_l1) return BSM_REFUSE("grid=holding leaves room for only a small L1");
     const int tile_bytes = kernel->threads * bsm_convert_bytes_per_thread(kernel);
@@ -123,7 +123,7 @@ static bsm_status resolve_single_launch(bsm_kernel *kernel, const bsm_device *de
     // Measured: only an input that crowds L2 gains by the hints, and then loses by a deep prefetch.
     const double share_of_l2 = bsm_problem_bytes(p) / (double)device->l2_bytes;
     bsm_settle(kernel, CONVERT_EVICT, share_of_l2 > 0.4 ? CONVERT_EVICT_A | CONVERT_EVICT_D : 0);
-    const bool is_dependent = bsm_convert_value(kernel, CONVERT_PDL) != CONVERT_PDL_OFF;
+    const bool is_dependent = bsm_value_of(kernel, CONVERT_PDL) != CONVERT_PDL_OFF;
     const int usual_prefetch = BSM_MAX(1, PREFETCH_BYTES / (share_of_l2 > 0.7 ? 2 : 1) / tile_bytes);
     if (bsm_settle(kernel, CONVERT_PREFETCH, is_dependent ? usual_prefetch : 0) && !is_dependent)
         return BSM_REFUSE("prefetch needs dependent launch");
@@ -169,7 +169,6 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     kernel->shared_bytes = BSM_CONVERT_SHARED_BYTES;
     if (problem->norm) kernel->shared_bytes += (int)sizeof(float) * BSM_NORM_K_MAX / BSM_NORM_SPAN;
     if (problem->top_k) resolve_sort(kernel);
-    kernel->cluster_size = 1;
     kernel->convert.sm_count = device->sm_count;
     if (is_single_launch) return resolve_single_launch(kernel, device);
     if (kernel->config.values[CONVERT_PREFETCH][0] != BSM_AUTO) return BSM_REFUSE("prefetch is for grid=holding");
@@ -189,7 +188,7 @@ static bsm_status resolve_portable(bsm_kernel *kernel, const bsm_device *device)
     .function_name = (function), .conversion = (op), .enumerate = bsm_convert_enumerate,                               \
     .is_pointless = bsm_convert_is_pointless, .estimate_us = bsm_convert_estimate_us,                                  \
     .write_prelude = bsm_convert_write_prelude, .workspace_limit = bsm_convert_workspace_limit,                        \
-    .workspace_bytes = bsm_convert_workspace_bytes, .plan = bsm_convert_plan, .look_ahead = bsm_convert_look_ahead
+    .plan = bsm_convert_plan, .look_ahead = bsm_convert_look_ahead
 #define SM90_FAMILY(function, op)                                                                                      \
     CONVERT_FAMILY(function, op), .name = "sm90_" function, .arch = "sm_90a", .resolve = resolve
 #define PORTABLE_FAMILY(function, op)                                                                                  \

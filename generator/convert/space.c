@@ -13,7 +13,7 @@ static void offer_with_refinements(bsm_enumeration *e, const bsm_config *config,
     if (!bsm_offer(e, config, level, &kernel)) return;
     const bool moves_elements = kernel.problem.op != BSM_OP_CONVERT_SCALES,
                is_single_launch = kernel.convert.stages > 0;
-    const int prefetch = bsm_convert_value(&kernel, CONVERT_PREFETCH);
+    const int prefetch = bsm_value_of(&kernel, CONVERT_PREFETCH);
     const bsm_refinement changes[] = {
         {CONVERT_EVICT, CONVERT_EVICT_A | CONVERT_EVICT_D, bsm_takes_two_passes(&kernel.problem) ? 1 : 3,
          moves_elements},
@@ -72,7 +72,7 @@ bool bsm_convert_is_pointless(const bsm_kernel *kernel, const bsm_device *device
     const int width = kernel->config.values[CONVERT_TILE][1];
     const int narrowest = kernel->problem.norm || kernel->problem.top_k ? 512 : 128; // one row for 64 threads
     if (width > narrowest && width >= 2 * cover.columns) return true;
-    return bsm_convert_value(kernel, CONVERT_GRID) == CONVERT_GRID_RESIDENT &&
+    return bsm_value_of(kernel, CONVERT_GRID) == CONVERT_GRID_RESIDENT &&
            cover.down * cover.across <= (int64_t)kernel->blocks_per_sm * device->sm_count;
 }
 
@@ -82,7 +82,7 @@ bool bsm_convert_is_pointless(const bsm_kernel *kernel, const bsm_device *device
 static double instructions_of(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
     const bsm_format_info *format = bsm_format_of(p->a);
-    const int *tile = kernel->config.values[CONVERT_TILE], vector = bsm_convert_value(kernel, CONVERT_VECTOR);
+    const int *tile = kernel->config.values[CONVERT_TILE], vector = bsm_value_of(kernel, CONVERT_VECTOR);
     const bool scales_each_vector = p->op == BSM_OP_QUANTIZE && format->block_k && bsm_block_rows(p) == 1;
     const double per_element = p->op == BSM_OP_QUANTIZE && format->element == BSM_E2M1 ? 10.5 : 3.5;
     const double prologue = p->gate ? 9 : p->norm ? 8 + 3 * p->residual : 0; // for each element
@@ -104,7 +104,7 @@ static double overhead_of(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
     const int *tile = kernel->config.values[CONVERT_TILE];
     const double bytes = bsm_convert_bytes_per_thread(kernel);
-    const double accesses = fmax(wide_bytes_of(p, bsm_convert_value(kernel, CONVERT_VECTOR)) / 16, 1);
+    const double accesses = fmax(wide_bytes_of(p, bsm_value_of(kernel, CONVERT_VECTOR)) / 16, 1);
     // If a vector takes several 16-byte accesses, each of them touches its sectors in part.
     const double scatter = (accesses - 1) * (accesses - 1) *
                            (p->op == BSM_OP_DEQUANTIZE ? 0.04
@@ -114,7 +114,7 @@ static double overhead_of(const bsm_kernel *kernel) {
     const double shape = 0.5 / tile[1] + (p->d_scales ? 0.1 / (tile[0] + 4) : 0);
     const double depth = (p->op == BSM_OP_DEQUANTIZE ? 4 / bytes + bytes / 1000 : 0.6 / bytes + bytes / 8000) +
                          0.004 * fabs(log2(kernel->threads / 192.0));
-    return scatter + shape + depth + (bsm_convert_value(kernel, CONVERT_GRID) == CONVERT_GRID_RESIDENT ? 0.06 : 0) +
+    return scatter + shape + depth + (bsm_value_of(kernel, CONVERT_GRID) == CONVERT_GRID_RESIDENT ? 0.06 : 0) +
            (kernel->prefers_l1 ? 0 : 0.08);
 }
 
@@ -122,7 +122,7 @@ static double overhead_of(const bsm_kernel *kernel) {
 // that hint slows a long stream.
 static double traffic_of(const bsm_kernel *kernel, const bsm_device *device, int64_t sweeps) {
     const bsm_problem *p = &kernel->problem;
-    const bool evicts = bsm_convert_value(kernel, CONVERT_EVICT) & CONVERT_EVICT_A;
+    const bool evicts = bsm_value_of(kernel, CONVERT_EVICT) & CONVERT_EVICT_A;
     const double input = wide_bytes_of(p, p->m * p->k), kept = (evicts ? 0.5 : 0.3) * (double)device->l2_bytes;
     const double again =
         bsm_takes_two_passes(p) ? fmax(input - kept, 0.3 * input) : input * fmin(0.1 * (double)(sweeps - 1), 1);
@@ -137,13 +137,12 @@ static double single_launch_estimate_us(const bsm_kernel *kernel, const bsm_devi
     const double turns = (double)bsm_ceil_div(cover.down * cover.across, blocks);
     const double held = (double)blocks * kernel->shared_bytes, kept = 0.1 * (double)device->l2_bytes;
     const double again = fmax(wide_bytes_of(p, p->m * p->k) - held - kept, 0);
-    const double accesses =
-        wide_bytes_of(p, bsm_convert_value(kernel, CONVERT_VECTOR)) / 16; // each reads whole sectors
+    const double accesses = wide_bytes_of(p, bsm_value_of(kernel, CONVERT_VECTOR)) / 16; // each reads whole sectors
     const double memory_us = accesses * (bsm_problem_bytes(p) + again) / (0.91 * device->memory_bytes_per_us);
     const double compute_us =
         turns * instructions_of(kernel) * fmax(kernel->threads / 128.0, 3) / (1e3 * device->clock_ghz);
-    const double latency_us = 1.6 + 1.2 * (bsm_convert_value(kernel, CONVERT_PREFETCH) <= 0) +
-                              0.8 * (bsm_convert_value(kernel, CONVERT_PDL) != CONVERT_PDL_LATE);
+    const double latency_us = 1.6 + 1.2 * (bsm_value_of(kernel, CONVERT_PREFETCH) <= 0) +
+                              0.8 * (bsm_value_of(kernel, CONVERT_PDL) != CONVERT_PDL_LATE);
     // Few stages keep too few loads in flight, and over a long stream some SMs fall behind.
     const double overhead = 0.08 * (kernel->convert.stages < 4) + 0.04 * fmin(turns / 512, 1) +
                             1.0 / kernel->config.values[CONVERT_TILE][1];
@@ -163,7 +162,7 @@ double bsm_convert_estimate_us(const bsm_kernel *kernel, const bsm_device *devic
 
     const double memory_us = traffic_of(kernel, device, sweeps) / (0.93 * device->memory_bytes_per_us);
     const double compute_us = 1.3 * issue_us * (double)tiles_per_sm * fmax(kernel->threads / 128.0, 1);
-    const double launch_us = 1 + 0.1 * (bsm_convert_value(kernel, CONVERT_PDL) != CONVERT_PDL_EARLY);
+    const double launch_us = 1 + 0.1 * (bsm_value_of(kernel, CONVERT_PDL) != CONVERT_PDL_EARLY);
     const double latency_us = launch_us * (bsm_takes_two_passes(p) ? 3 : 1) + 0.8 * (double)(sweeps - 1) + 3 * issue_us;
     return latency_us + (1 + overhead_of(kernel)) * pow(pow(memory_us, 4) + pow(compute_us, 4), 0.25);
 }

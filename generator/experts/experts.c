@@ -63,13 +63,7 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     kernel->template_name = of_op[op].template_name;
     kernel->registers = of_op[op].registers;
     if (op == BSM_OP_SORT) kernel->shared_bytes = 8 * ((int)kernel->problem.groups + 1);
-    kernel->cluster_size = kernel->blocks_per_sm = 1;
     return BSM_OK;
-}
-
-static bool is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
-    (void)kernel, (void)device;
-    return false;
 }
 
 static int64_t tiles_across(const bsm_kernel *kernel) {
@@ -142,7 +136,6 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
                                      .params = params,                                                                 \
                                      .enumerate = enumerate,                                                           \
                                      .resolve = resolve,                                                               \
-                                     .is_pointless = is_pointless,                                                     \
                                      .estimate_us = estimate_us,                                                       \
                                      .write_prelude = write_prelude,                                                   \
                                      .plan = plan}

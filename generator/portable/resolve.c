@@ -155,7 +155,6 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     if (bsm_is_packed(&kernel->problem)) return BSM_REFUSE("packed weights need the family streaming");
     kernel->template_name = kernel->portable.route == PORTABLE_TENSOR_MEMORY ? "sm100/gemm.cu" : "portable/gemm.cu";
-    kernel->cluster_size = 1;
     bsm_settle(kernel, PORTABLE_BAND, 8);
     BSM_TRY(resolve_warps(kernel));
     return resolve_shared_memory(kernel, device);

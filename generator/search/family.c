@@ -62,7 +62,8 @@ bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, con
         return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s runs on %s, not on %s", family->name, family->arch, device->arch);
     if (!bsm_family_computes(family, problem))
         return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s does not compute %s", family->name, bsm_op_name(problem->op));
-    *kernel = (bsm_kernel){.problem = *problem, .config = *config, .mainloop = ""};
+    *kernel =
+        (bsm_kernel){.problem = *problem, .config = *config, .mainloop = "", .cluster_size = 1, .blocks_per_sm = 1};
     memcpy(kernel->arch, device->arch, sizeof kernel->arch);
     BSM_TRY(family->resolve(kernel, device));
     kernel->estimate_us = family->estimate_us(kernel, device);
@@ -71,7 +72,8 @@ bsm_status bsm_resolve(const bsm_problem *problem, const bsm_device *device, con
 
 size_t bsm_workspace_of(const bsm_kernel *kernel, int64_t m) {
     const bsm_family *family = kernel->config.family;
-    return family->workspace_bytes ? family->workspace_bytes(kernel, m) : 0;
+    if (family->workspace_bytes) return family->workspace_bytes(kernel, m);
+    return family->workspace_limit ? family->workspace_limit(&kernel->problem) : 0;
 }
 
 size_t bsm_workspace_limit(const bsm_problem *problem) {

@@ -29,8 +29,7 @@ typedef struct {
     int registers; // the most that a computing thread may use
     int shared_bytes;
     bool prefers_l1; // asks for the default carve-out, with a large L1, and not for the most shared memory
-    int cluster_size;
-    int blocks_per_sm;
+    int cluster_size, blocks_per_sm; // 1 unless the family says otherwise
     bsm_prepass prepass;
     double estimate_us; // the cost model's guess, never a measurement
     union {
@@ -80,14 +79,14 @@ struct bsm_family {
     void (*enumerate)(bsm_enumeration *e);
     // Completes a kernel whose problem and config are set, or gives the reason for refusing it.
     bsm_status (*resolve)(bsm_kernel *kernel, const bsm_device *device);
-    // Whether a valid kernel has a feature that does nothing for this shape. The levels leave it out.
+    // Whether a valid kernel has a feature that does nothing for this shape. The levels leave it out. Optional.
     bool (*is_pointless)(const bsm_kernel *kernel, const bsm_device *device);
     double (*estimate_us)(const bsm_kernel *kernel, const bsm_device *device);
     void (*write_prelude)(const bsm_kernel *kernel, bsm_buffer *source);
-    // The most workspace that any config needs for a problem. It and the next are NULL if the family needs none.
+    // The most workspace that any config needs for a problem. NULL if the family needs none.
     size_t (*workspace_limit)(const bsm_problem *problem);
     // These two run on the launch path, so they must not allocate. A larger M never needs less workspace.
-    size_t (*workspace_bytes)(const bsm_kernel *kernel, int64_t m);
+    size_t (*workspace_bytes)(const bsm_kernel *kernel, int64_t m); // NULL if it is always the limit
     void (*plan)(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters, bsm_plan *plan);
     // These two are optional, and fit a plan to the layer's next part.
     void (*set_release)(bool is_early, bsm_plan *plan);
@@ -104,6 +103,8 @@ bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem); 
 
 // For a family's `resolve`.
 #define BSM_REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
+
+static inline int bsm_value_of(const bsm_kernel *kernel, int slot) { return kernel->config.values[slot][0]; }
 
 // Gives a parameter's value, which becomes `usual` if the config left it open.
 static inline int bsm_settle(bsm_kernel *kernel, int slot, int usual) {

@@ -70,7 +70,7 @@ static bool is_within(bsm_level level, bsm_level limit) {
 bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bsm_kernel *kernel) {
     if (e->status != BSM_OK || !is_within(level, e->level)) return false;
     if (bsm_resolve(e->problem, e->device, config, kernel) != BSM_OK) return false;
-    if (config->family->is_pointless(kernel, e->device)) return true;
+    if (config->family->is_pointless && config->family->is_pointless(kernel, e->device)) return true;
     e->status = bsm_space_add(e->space, kernel);
     return e->status == BSM_OK;
 }

@@ -2,19 +2,9 @@
 #include "sm90/sm90.h"
 
 static const bsm_param *const params[] = {
-    SM90_PARAM(TILE),
-    SM90_PARAM(MMA_N),
-    SM90_PARAM(CHAIN),
-    SM90_PARAM(CLUSTER),
-    SM90_PARAM(STORE_SLOTS),
-    SM90_PARAM(EXPAND),
-    SM90_PARAM(TILES),
-    SM90_PARAM(STAGES),
-    SM90_PARAM(BAND),
-    SM90_PARAM(PDL),
-    SM90_PARAM(PREFETCH),
-    SM90_PARAM(EVICT),
-    NULL,
+    SM90_PARAM(TILE),    SM90_PARAM(MMA_N),       SM90_PARAM(CHAIN),
+    SM90_PARAM(CLUSTER), SM90_PARAM(STORE_SLOTS), SM90_PARAM(EXPAND),
+    SM90_PARAM(TILES),   SM90_LAUNCH_PARAMS,      NULL,
 };
 
 static void enumerate(bsm_enumeration *e) {

@@ -125,8 +125,9 @@ static bsm_status resolve_group_table(bsm_kernel *kernel) {
         l->fixed_tiles = bsm_settle(kernel, SM90_TILES, SM90_TILES_PACKED) == SM90_TILES_FIXED;
     else if (kernel->config.values[SM90_TILES][0] != BSM_AUTO)
         return BSM_REFUSE("tiles is for grouped_masked");
-    if (bsm_sm90_is_ragged(&kernel->problem) && !l->fixed_tiles)
-        l->group_table_bytes = 8 + 8 * (int)kernel->problem.groups;
+    // Such groups may end anywhere, and not just on the tile grid.
+    const bool is_ragged = kernel->problem.op == BSM_OP_GROUPED_MASKED || kernel->problem.op == BSM_OP_GROUPED_OFFSETS;
+    if (is_ragged && !l->fixed_tiles) l->group_table_bytes = 8 + 8 * (int)kernel->problem.groups;
     return BSM_OK;
 }
 

@@ -41,6 +41,8 @@ enum { SM90_EVICT_NONE, SM90_EVICT_B };
 enum { SM90_EXPAND_NONE, SM90_EXPAND_A, SM90_EXPAND_B, SM90_EXPAND_BOTH, SM90_EXPAND_FP8 };
 
 #define SM90_PARAM(name) &bsm_sm90_params[SM90_##name]
+#define SM90_LAUNCH_PARAMS                                                                                             \
+    SM90_PARAM(STAGES), SM90_PARAM(BAND), SM90_PARAM(PDL), SM90_PARAM(PREFETCH), SM90_PARAM(EVICT)
 
 extern const bsm_param bsm_sm90_params[SM90_PARAM_COUNT];
 
@@ -55,11 +57,6 @@ typedef struct {
 // Where the routing decides the number of tiles, these are the most that there can be.
 bsm_sm90_waves bsm_sm90_waves_of(const bsm_kernel *kernel, int64_t m, int resident_clusters);
 void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_waves *waves); // given its `tiles`
-
-// Whether groups may end anywhere, and not just on the tile grid.
-static inline bool bsm_sm90_is_ragged(const bsm_problem *problem) {
-    return problem->op == BSM_OP_GROUPED_MASKED || problem->op == BSM_OP_GROUPED_OFFSETS;
-}
 
 static inline bool bsm_sm90_is_off_the_grid(const bsm_problem *problem, bsm_side side) {
     return problem->op == BSM_OP_GROUPED_OFFSETS && problem->cut == (side == BSM_SIDE_A ? BSM_CUT_M : BSM_CUT_N);

@@ -15,11 +15,7 @@ static const bsm_param *const params[] = {
     SM90_PARAM(DECODERS),
     SM90_PARAM(TILES),
     SM90_PARAM(STAGGER),
-    SM90_PARAM(STAGES),
-    SM90_PARAM(BAND),
-    SM90_PARAM(PDL),
-    SM90_PARAM(PREFETCH),
-    SM90_PARAM(EVICT),
+    SM90_LAUNCH_PARAMS,
     NULL,
 };
 

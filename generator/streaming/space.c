@@ -16,7 +16,7 @@ static void offer_with_refinements(bsm_enumeration *e, bsm_config config, bsm_le
     if (!bsm_offer(e, &config, level, &kernel)) return;
     const bool is_short = bsm_reads_ids(&kernel.problem); // too short to fill the memory's queues by itself
     const bsm_refinement changes[] = {{STREAMING_PDL, STREAMING_PDL_LATE, 3, true},
-                                      {STREAMING_EVICT, !bsm_streaming_value(&kernel, STREAMING_EVICT), 3, true},
+                                      {STREAMING_EVICT, !bsm_value_of(&kernel, STREAMING_EVICT), 3, true},
                                       {STREAMING_PDL, STREAMING_PDL_OFF, 4, true},
                                       {STREAMING_PREFETCH, 1, is_short ? 2 : 5, true},
                                       {STREAMING_PREFETCH, 4, is_short ? 2 : 5, true}};
@@ -62,8 +62,8 @@ bool bsm_streaming_is_pointless(const bsm_kernel *kernel, const bsm_device *devi
     (void)device;
     const int64_t steps = BSM_MAX(steps_of(&kernel->problem), 1);
     const int64_t team =
-        (int64_t)bsm_streaming_value(kernel, STREAMING_WARPS) / bsm_streaming_parts(kernel) * kernel->cluster_size;
-    return team > steps || (bsm_streaming_value(kernel, STREAMING_PREFETCH) > 0 && team == steps);
+        (int64_t)bsm_value_of(kernel, STREAMING_WARPS) / bsm_streaming_parts(kernel) * kernel->cluster_size;
+    return team > steps || (bsm_value_of(kernel, STREAMING_PREFETCH) > 0 && team == steps);
 }
 
 // ---- Cost
@@ -103,8 +103,8 @@ double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *dev
         1e3 * FITTED(streaming_memory_slowness) * bsm_problem_bytes(&kernel->problem) / device->memory_bytes_per_us;
     const double power = FITTED(streaming_norm);
     const double work = pow(pow(issue, power) + pow(latency, power) + pow(memory, power), 1 / power);
-    const bool is_usual = bsm_streaming_value(kernel, STREAMING_PDL) == STREAMING_PDL_EARLY &&
-                          bsm_streaming_value(kernel, STREAMING_PREFETCH) == 0 &&
-                          bsm_streaming_value(kernel, STREAMING_EVICT) == bsm_streaming_usual_evict(kernel);
+    const bool is_usual = bsm_value_of(kernel, STREAMING_PDL) == STREAMING_PDL_EARLY &&
+                          bsm_value_of(kernel, STREAMING_PREFETCH) == 0 &&
+                          bsm_value_of(kernel, STREAMING_EVICT) == bsm_streaming_usual_evict(kernel);
     return (FITTED(streaming_launch) + (split > 1) * FITTED(streaming_split) + work) * (is_usual ? 1 : 1.01) / 1e3;
 }

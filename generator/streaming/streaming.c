@@ -44,8 +44,7 @@ static int warp_bytes(const bsm_kernel *kernel) {
 
 static int registers_needed(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
-    const int row_groups = bsm_streaming_value(kernel, STREAMING_TILE) / 8,
-              slabs = bsm_streaming_part_rows(kernel) / 16;
+    const int row_groups = bsm_value_of(kernel, STREAMING_TILE) / 8, slabs = bsm_streaming_part_rows(kernel) / 16;
     const int codes = 2 * bsm_type_of(bsm_format_of(p->b)->element)->bits,
               scales = bsm_is_packed(p) ? 3 + 3 * (int)p->zero_points : 0;
     const bool promotes = bsm_promotion_interval(p) > 0;
@@ -149,7 +148,7 @@ static bool is_persistent(const bsm_problem *p) {
 static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_problem *p = &kernel->problem;
     const bsm_operand_info a = bsm_operand_of(p, BSM_SIDE_A), b = bsm_operand_of(p, BSM_SIDE_B);
-    const int *tile = kernel->config.values[STREAMING_TILE], isa = bsm_streaming_value(kernel, STREAMING_ISA);
+    const int *tile = kernel->config.values[STREAMING_TILE], isa = bsm_value_of(kernel, STREAMING_ISA);
     bsm_write_include(source, "types.cuh");
     if (isa == BSM_ISA_SM90)
         bsm_write_include(source, "arch/sm90.cuh");
@@ -169,7 +168,7 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "\n// The config\n");
     bsm_write_ints(source, "TILE", tile);
     bsm_write_int(source, "PART_ROWS", bsm_streaming_part_rows(kernel));
-    bsm_write_int(source, "WARPS", bsm_streaming_value(kernel, STREAMING_WARPS));
+    bsm_write_int(source, "WARPS", bsm_value_of(kernel, STREAMING_WARPS));
     bsm_write_int(source, "SPLIT", kernel->cluster_size);
     bsm_write_int(source, "BLOCKS_PER_SM", kernel->blocks_per_sm);
     bsm_write_bool(source, "PERSISTENT", is_persistent(p));
@@ -203,7 +202,7 @@ static int64_t count_clusters(const bsm_kernel *kernel, const bsm_portable_args 
 static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters,
                  bsm_plan *plan) {
     const bsm_problem *problem = &kernel->problem;
-    const int pdl = bsm_streaming_value(kernel, STREAMING_PDL);
+    const int pdl = bsm_value_of(kernel, STREAMING_PDL);
     bsm_launch_plan *launch = &plan->main;
     bsm_portable_args *args = &launch->args.portable;
     *args = bsm_portable_args_of(problem, operands, kernel->config.values[STREAMING_TILE]);
@@ -211,9 +210,9 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
     args->band = BAND;
     args->alpha *= bsm_decoding_factor(problem);
     args->weight_policy =
-        bsm_streaming_value(kernel, STREAMING_EVICT) == STREAMING_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL;
+        bsm_value_of(kernel, STREAMING_EVICT) == STREAMING_EVICT_B ? BSM_EVICT_FIRST : BSM_EVICT_NORMAL;
     args->release_early = pdl == STREAMING_PDL_EARLY;
-    args->prefetch_steps = bsm_streaming_value(kernel, STREAMING_PREFETCH);
+    args->prefetch_steps = bsm_value_of(kernel, STREAMING_PREFETCH);
     args->choices = bsm_choices_of(problem, operands);
     launch->blocks = (unsigned)(count_clusters(kernel, args, resident_clusters) * kernel->cluster_size);
     launch->map_count = 0;

@@ -7,7 +7,7 @@
 
 extern const bsm_family bsm_streaming;
 
-typedef enum {
+enum {
     STREAMING_TILE,
     STREAMING_WARPS,
     STREAMING_SPLIT,
@@ -17,14 +17,10 @@ typedef enum {
     STREAMING_EVICT,
     STREAMING_PREFETCH,
     STREAMING_PARAM_COUNT
-} bsm_streaming_slot;
+};
 
 enum { STREAMING_PDL_OFF, STREAMING_PDL_EARLY, STREAMING_PDL_LATE };
 enum { STREAMING_EVICT_NONE, STREAMING_EVICT_B };
-
-static inline int bsm_streaming_value(const bsm_kernel *kernel, bsm_streaming_slot slot) {
-    return kernel->config.values[slot][0];
-}
 
 // The rows of B that one warp takes.
 int bsm_streaming_part_rows(const bsm_kernel *kernel);

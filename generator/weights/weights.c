@@ -25,13 +25,7 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     kernel->template_name = repacks ? "weights/pack.cu" : "weights/int4.cu";
     kernel->registers = BSM_MIN(255, 65536 / kernel->threads / 8 * 8);
     kernel->prefers_l1 = true;
-    kernel->cluster_size = kernel->blocks_per_sm = 1;
     return BSM_OK;
-}
-
-static bool is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
-    (void)kernel, (void)device;
-    return false;
 }
 
 static double estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
@@ -77,7 +71,6 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
                                      .params = params,                                                                 \
                                      .enumerate = enumerate,                                                           \
                                      .resolve = resolve,                                                               \
-                                     .is_pointless = is_pointless,                                                     \
                                      .estimate_us = estimate_us,                                                       \
                                      .write_prelude = write_prelude,                                                   \
                                      .plan = plan}
