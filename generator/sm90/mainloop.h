@@ -68,8 +68,6 @@ void bsm_sm90_set_types(bsm_sm90_layout *layout, bsm_type a, bsm_type b);
 
 void bsm_sm90_declare_mmas(bsm_buffer *source);
 void bsm_sm90_write_mma(const bsm_sm90_layout *layout, bsm_type row_type, bsm_type column_type, bsm_buffer *source);
-void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *layout, bsm_type row_type, bsm_type column_type,
-                                       bsm_buffer *source);
 
 // ---- block_scales.c: fp32 scales that change along K
 

@@ -75,11 +75,9 @@ static void write_mainloop(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_sm90_layout *l = &kernel->sm90;
     bsm_buffer_add(source, "\n// The main loop\n");
     bsm_sm90_declare_mmas(source);
-    if (l->mainloop->rows_from_registers)
-        bsm_sm90_write_mma_from_registers(l, l->type[bsm_is_packed(&kernel->problem) ? l->swap : !l->swap],
-                                          l->type[!l->swap], source);
-    else
-        bsm_sm90_write_mma(l, l->type[l->swap], l->type[!l->swap], source);
+    // Rows that the math warps decode from microscales take the columns' type.
+    const bsm_type row_type = l->type[bsm_sm90_leaves_rows_coded(kernel) ? !l->swap : l->swap];
+    bsm_sm90_write_mma(l, row_type, l->type[!l->swap], source);
     if (l->mainloop->write_prelude) l->mainloop->write_prelude(kernel, source);
     bsm_buffer_add(source, "\n#include \"sm90/mainloops/%s.cuh\"\nusing Mainloop = %s;\n", l->mainloop->name,
                    l->mainloop->type_name);

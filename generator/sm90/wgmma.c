@@ -24,38 +24,30 @@ static void write_instruction(bsm_buffer *source, int columns, bsm_type row_type
     bsm_buffer_add(source, "}, \"\n        \"");
 }
 
-static void write_constraints(bsm_buffer *source, int columns, const char *inputs) {
+static void write_constraints(bsm_buffer *source, int columns, const char *rows) {
     bsm_buffer_add(source, ";}\"\n        : ");
     for (int i = 0; i < columns / 2; i++)
         bsm_buffer_add(source, "%s\"+f\"(d[%d])", !i ? "" : i % 8 ? ", " : ",\n          ", i);
-    bsm_buffer_add(source, "\n        : %s);\n}\n#endif\n", inputs);
+    bsm_buffer_add(source, "\n        : %s, \"l\"(b), \"r\"(int(accumulate)));\n}\n#endif\n", rows);
 }
 
 void bsm_sm90_write_mma(const bsm_sm90_layout *l, bsm_type row_type, bsm_type column_type, bsm_buffer *source) {
-    const int count = l->mma_n / 2;
+    const bool in_registers = l->mainloop->rows_from_registers;
+    const int a = l->mma_n / 2, b = a + (in_registers ? 4 : 1); // the numbers of the asm's operands
     bsm_buffer_add(source,
-                   UNLESS_EMULATED
-                   "template <> DEVICE void mma<%s, %s>(float (&d)[%d], u64 a, u64 b, bool accumulate) {\n"
-                   "    asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\"",
-                   bsm_type_name(row_type), bsm_type_name(column_type), count, count + 2);
+                   UNLESS_EMULATED "template <> DEVICE void mma<%s, %s>(float (&d)[%d], %s, u64 b, bool accumulate) {\n"
+                                   "    asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\"",
+                   bsm_type_name(row_type), bsm_type_name(column_type), l->mma_n / 2,
+                   in_registers ? "const u32 (&a)[4]" : "u64 a", b + 1);
     write_instruction(source, l->mma_n, row_type, column_type);
-    bsm_buffer_add(source, "%%%d, %%%d, p, 1, 1", count, count + 1);
-    if (bsm_type_of(row_type)->bits == 16)
-        bsm_buffer_add(source, ", %d, %d", !l->k_major[l->swap], !l->k_major[!l->swap]);
-    write_constraints(source, l->mma_n, "\"l\"(a), \"l\"(b), \"r\"(int(accumulate))");
-}
-
-void bsm_sm90_write_mma_from_registers(const bsm_sm90_layout *l, bsm_type row_type, bsm_type column_type,
-                                       bsm_buffer *source) {
-    const int count = l->mma_n / 2;
-    bsm_buffer_add(source,
-                   UNLESS_EMULATED
-                   "template <> DEVICE void mma<%s, %s>(float (&d)[%d], const u32 (&a)[4], u64 b, bool accumulate) {\n"
-                   "    asm volatile(\"{.reg .pred p; setp.ne.b32 p, %%%d, 0;\"",
-                   bsm_type_name(row_type), bsm_type_name(column_type), count, count + 5);
-    write_instruction(source, l->mma_n, row_type, column_type);
-    bsm_buffer_add(source, "{%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1%s", count, count + 1, count + 2, count + 3,
-                   count + 4, bsm_type_of(row_type)->bits == 16 ? ", 0" : "");
+    if (in_registers)
+        bsm_buffer_add(source, "{%%%d, %%%d, %%%d, %%%d}, %%%d, p, 1, 1", a, a + 1, a + 2, a + 3, b);
+    else
+        bsm_buffer_add(source, "%%%d, %%%d, p, 1, 1", a, b);
+    if (bsm_type_of(row_type)->bits == 16) { // whether each operand in shared memory is transposed
+        if (!in_registers) bsm_buffer_add(source, ", %d", !l->k_major[l->swap]);
+        bsm_buffer_add(source, ", %d", !in_registers && !l->k_major[!l->swap]);
+    }
     write_constraints(source, l->mma_n,
-                      "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3]), \"l\"(b), \"r\"(int(accumulate))");
+                      in_registers ? "\"r\"(a[0]), \"r\"(a[1]), \"r\"(a[2]), \"r\"(a[3])" : "\"l\"(a)");
 }
