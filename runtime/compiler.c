@@ -1,6 +1,7 @@
 #include "compiler.h"
 
 #include "base/numbers.h"
+#include "base/text.h"
 #include "driver.h"
 #include "search/emit.h"
 
@@ -149,24 +150,17 @@ typedef struct {
 
 static void *run_nvrtc(void *context) {
     compilation *job = context;
-    char target[32];
-    snprintf(target, sizeof target, "-arch=%s", job->target.name);
-    const struct {
-        const char *text;
-        int since; // 100 x major + minor
-    } known[] = {
-        {target, 0},
-        {LANGUAGE, 0},
-        {"--ptxas-options=-v", 0},
-        {"--disable-warnings", 0},
-        {"--modify-stack-limit=false", 0}, // the limit belongs to the whole process
-        {"--minimal", 0},
-        {"--no-cache", 1209}, // its disk cache starts the driver, and a hit loses ptxas's log
+    const bsm_line target = bsm_line_of("-arch=%s", job->target.name);
+    const char *const options[] = {
+        target.text,
+        LANGUAGE,
+        "--ptxas-options=-v",
+        "--disable-warnings",
+        "--modify-stack-limit=false", // the limit belongs to the whole process
+        "--minimal",
+        "--no-cache", // its disk cache starts the driver, and a hit loses ptxas's log
     };
-    const char *options[BSM_COUNT(known)];
-    int count = 0;
-    for (int i = 0; i < BSM_COUNT(known); i++)
-        if (bsm_compiler_version(&nvrtc.info) >= known[i].since) options[count++] = known[i].text;
+    const int count = BSM_COUNT(options) - (bsm_compiler_version(&nvrtc.info) < 1209); // the last came with 12.9
     job->result = nvrtc.CompileProgram(job->program, count, options);
     return NULL;
 }

@@ -50,25 +50,18 @@ bsm_status bsm_config_parse(const char *text, bsm_config *config) {
     return BSM_OK;
 }
 
-bsm_line bsm_config_value(const bsm_config *config, const bsm_param *param) {
-    const int *values = config->values[param->slot];
-    bsm_line line = {0};
-    if (values[0] == BSM_AUTO) return line;
+static void add_param(bsm_line *line, const bsm_param *param, const int values[2]) {
     if (param->choices)
-        bsm_line_add(&line, "%s", param->choices[values[0]]);
+        bsm_line_add(line, " %s=%s", param->name, param->choices[values[0]]);
     else if (param->count == 2)
-        bsm_line_add(&line, "%dx%d", values[0], values[1]);
+        bsm_line_add(line, " %s=%dx%d", param->name, values[0], values[1]);
     else
-        bsm_line_add(&line, "%d", values[0]);
-    return line;
+        bsm_line_add(line, " %s=%d", param->name, values[0]);
 }
 
 bsm_line bsm_config_text(const bsm_config *config) {
-    bsm_line line = {0};
-    bsm_line_add(&line, "%s", config->family->name);
-    for (const bsm_param *const *param = config->family->params; *param; param++) {
-        const bsm_line value = bsm_config_value(config, *param);
-        if (*value.text) bsm_line_add(&line, " %s=%s", (*param)->name, value.text);
-    }
+    bsm_line line = bsm_line_of("%s", config->family->name);
+    for (const bsm_param *const *param = config->family->params; *param; param++)
+        if (config->values[(*param)->slot][0] != BSM_AUTO) add_param(&line, *param, config->values[(*param)->slot]);
     return line;
 }

@@ -28,8 +28,6 @@ bsm_config bsm_config_of(const bsm_family *family);
 bsm_status bsm_config_set(bsm_config *config, const char *name, const char *value);
 bsm_status bsm_config_parse(const char *text, bsm_config *config);
 
-bsm_line bsm_config_value(const bsm_config *config, const bsm_param *param);
-
 // Parameters left open are left out. A resolved config leaves open only those that its problem has no use for, and its
 // text is canonical.
 bsm_line bsm_config_text(const bsm_config *config);

@@ -53,8 +53,7 @@ static bsm_status include(emitter *e, const char *name) { // NOLINT(misc-no-recu
 static bsm_status expand(emitter *e, const char *text) { // NOLINT(misc-no-recursion)
     for (const char *directive; (directive = strstr(text, INCLUDE));) {
         const char *start = directive + strlen(INCLUDE);
-        bsm_line name = {0};
-        bsm_line_add(&name, "%.*s", (int)strcspn(start, "\""), start);
+        const bsm_line name = bsm_line_of("%.*s", (int)strcspn(start, "\""), start);
         bsm_buffer_append(&e->source, text, (size_t)(directive - text));
         BSM_TRY(include(e, name.text));
         text = strchrnul(start, '\n');

@@ -23,9 +23,8 @@ static const char *const gates[] = {
     [BSM_GATE_NONE] = "NO_GATE", [BSM_GATE_HALVES] = "HALVES", [BSM_GATE_INTERLEAVED] = "INTERLEAVED"};
 static const char *const dimensions[] = {[BSM_CUT_M] = "DIM_M", [BSM_CUT_N] = "DIM_N", [BSM_CUT_K] = "DIM_K"};
 
-bsm_line bsm_rounding_constant(bsm_rounding rounding) {
-    bsm_line name = {0};
-    bsm_line_add(&name, "%s", rounding ? bsm_rounding_name(rounding) : "no_rounding");
+static bsm_line rounding_constant(bsm_rounding rounding) {
+    bsm_line name = bsm_line_of("%s", rounding ? bsm_rounding_name(rounding) : "no_rounding");
     for (char *at = name.text; *at; at++) *at = (char)toupper(*at);
     return name;
 }
@@ -55,7 +54,7 @@ void bsm_write_enums(bsm_buffer *source) {
 void bsm_write_roundings(bsm_buffer *source) {
     bsm_buffer_add(source, "enum Rounding {\n");
     for (int i = 0; i < BSM_ROUNDING_END; i++)
-        bsm_buffer_add(source, "    %s,\n", bsm_rounding_constant((bsm_rounding)i).text);
+        bsm_buffer_add(source, "    %s,\n", rounding_constant((bsm_rounding)i).text);
     bsm_buffer_add(source, "};\n");
 }
 
@@ -132,7 +131,7 @@ void bsm_write_quantizer(const bsm_problem *conversion, bsm_buffer *source) {
     const bool goes_by_strides = conversion->op == BSM_OP_QUANTIZE && !bsm_is_tiled(conversion->d_scales);
     bsm_write_named(source, "Layout D_SCALE_LAYOUT",
                     bsm_layout_name(goes_by_strides ? BSM_ROW_MAJOR : conversion->d_scales));
-    bsm_write_named(source, "Rounding ROUNDING", bsm_rounding_constant(conversion->rounding).text);
+    bsm_write_named(source, "Rounding ROUNDING", rounding_constant(conversion->rounding).text);
     bsm_write_bool(source, "STATIC_SCALE", conversion->static_scale);
     bsm_write_bool(source, "POW2_SCALES", conversion->pow2_scales);
     bsm_write_bool(source, "INVERSE_GLOBAL", conversion->inverse_global);

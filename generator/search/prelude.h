@@ -14,7 +14,6 @@ void bsm_write_activation_list(bsm_buffer *source);
 static inline const char *bsm_bool_name(bool value) { return value ? "true" : "false"; }
 static inline const char *bsm_type_name(bsm_type type) { return bsm_type_of(type)->name; }
 static inline const char *bsm_layout_name(bsm_layout layout) { return bsm_layout_of(layout)->name; }
-bsm_line bsm_rounding_constant(bsm_rounding rounding);
 
 // One constant each. A pair is for A and B.
 void bsm_write_int(bsm_buffer *source, const char *name, int value);

@@ -115,8 +115,7 @@ bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *p
 void bsm_errand_free(bsm_errand *errand) { bsm_space_free(&errand->space); }
 
 static bsm_line usage_of(const bsm_param *param) {
-    bsm_line usage = {0};
-    bsm_line_add(&usage, "%s=", param->name);
+    bsm_line usage = bsm_line_of("%s=", param->name);
     if (param->choices)
         for (int i = param->min; i <= param->max; i++)
             bsm_line_add(&usage, "%s%s", i > param->min ? "|" : "", param->choices[i]);

@@ -91,8 +91,7 @@ static bsm_status add_all_gpus(worker_pool *pool) {
 
 static bsm_status add_listed_gpus(worker_pool *pool, const char *list) {
     for (const char *at = list;; at++) {
-        bsm_line number = {0};
-        bsm_line_add(&number, "%.*s", (int)strcspn(at, ","), at);
+        const bsm_line number = bsm_line_of("%.*s", (int)strcspn(at, ","), at);
         int64_t gpu;
         if (bsm_parse_integers("GPU", number.text, 1, 0, SHRT_MAX, &gpu) != BSM_OK)
             return BSM_FAIL(BSM_ERROR_ARGUMENT, "--devices takes all, or a list such as 0,2, not '%.64s'", list);
