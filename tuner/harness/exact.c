@@ -13,10 +13,6 @@
 // gate, a second set of peaks and the two bounds on the input follow. With a top_k, so does each row's choice.
 enum { TENSOR_PEAK_AT = 128, IMAGES_AT = 256 };
 
-static bsm_status run(const bsm_workload *w, const char *name, int64_t rows, void *args) {
-    return bsm_harness_run(w->harness, name, bsm_workload_blocks(w, rows), 0, args);
-}
-
 static size_t image_at(const bsm_workload *w, bsm_role role) {
     size_t at = IMAGES_AT;
     for (bsm_role earlier = BSM_A; earlier < role; earlier++)
@@ -148,15 +144,15 @@ static bsm_status compute_images(const bsm_workload *w) {
     if (bsm_has_prologue(&w->problem)) {
         bsm_prologue_reference_args prologue = prologue_args_of(w);
         if (w->problem.top_k) BSM_TRY(compute_sorted(w, bsm_pointer_to(w->check_memory + choices_at(w))));
-        BSM_TRY(run(w, "bound_input", rows_of_d(w), &prologue));
+        BSM_TRY(bsm_workload_run(w, "bound_input", rows_of_d(w), &prologue));
         args = prologue.bounds[0];
     } else if (op == BSM_OP_QUANTIZE && !is_int4) {
-        BSM_TRY(run(w, "find_peaks", w->problem.m, &args));
+        BSM_TRY(bsm_workload_run(w, "find_peaks", w->problem.m, &args));
     }
     const char *name = op == BSM_OP_QUANTIZE     ? is_int4 ? "expect_int4" : "expect_quantized"
                        : op == BSM_OP_DEQUANTIZE ? "expect_dequantized"
                                                  : "expect_moved_scales";
-    return bsm_is_empty(&w->problem) ? BSM_OK : run(w, name, BSM_MAX(w->problem.m, rows_of_d(w)), &args);
+    return bsm_is_empty(&w->problem) ? BSM_OK : bsm_workload_run(w, name, BSM_MAX(w->problem.m, rows_of_d(w)), &args);
 }
 
 bsm_status bsm_exact_compute_reference(bsm_workload *w) {
@@ -172,7 +168,7 @@ bsm_status bsm_exact_admit_product(const bsm_workload *w, const bsm_expected_out
                                        w->parts[BSM_D_SCALES].array};
     BSM_TRY(BSM_CU(MemsetD8Async, w->check_memory + IMAGES_AT, BSM_POISON, bsm_exact_image_bytes(w) - IMAGES_AT,
                    w->harness->stream));
-    return run(w, "admit_product", expected->groups * expected->rows, &args);
+    return bsm_workload_run(w, "admit_product", expected->groups * expected->rows, &args);
 }
 
 // ---- The comparison
@@ -184,7 +180,7 @@ static bsm_status compare(const bsm_workload *w, bsm_compare_images_args args, c
     CUstream stream = w->harness->stream;
     args.mismatches = bsm_pointer_to(w->check_memory);
     BSM_TRY(BSM_CU(MemcpyHtoDAsync, w->check_memory, &mismatches, sizeof mismatches, stream));
-    BSM_TRY(run(w, "compare_images", args.bytes / 4096, &args));
+    BSM_TRY(bsm_workload_run(w, "compare_images", args.bytes / 4096, &args));
     BSM_TRY(BSM_CU(MemcpyDtoHAsync, &mismatches, w->check_memory, sizeof mismatches, stream));
     BSM_TRY(BSM_CU(StreamSynchronize, stream));
     if (mismatches.wrong == 0) return BSM_OK;
@@ -199,7 +195,7 @@ bsm_status bsm_exact_verify(bsm_workload *w, size_t workspace_bytes, bsm_check_r
     *check = (bsm_check_result){.right = true};
     if (bsm_is_conversion(&w->problem) && bsm_has_prologue(&w->problem)) {
         bsm_prologue_reference_args prologue = prologue_args_of(w);
-        BSM_TRY(run(w, "admit_outputs", rows_of_d(w), &prologue));
+        BSM_TRY(bsm_workload_run(w, "admit_outputs", rows_of_d(w), &prologue));
     }
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
         const bsm_workload_part *part = &w->parts[role];

@@ -8,7 +8,7 @@ bsm_status bsm_pack_weights(const bsm_workload *w, const bsm_weights *from, cons
     bsm_packing_args args = {*from, *to, bsm_format_of(p->b)->block_k, bsm_format_of(p->a)->scaled};
     const int64_t words = to->groups * to->rows * to->columns / 4;
     if (words == 0) return BSM_OK;
-    return bsm_harness_run(w->harness, "expect_packed", bsm_workload_blocks(w, words / 32), 0, &args);
+    return bsm_workload_run(w, "expect_packed", words / 32, &args);
 }
 
 static bsm_status allocate(const bsm_workload *w, bsm_type type, int64_t columns, bsm_array *array) {

@@ -107,8 +107,7 @@ static bsm_status take_later_steps(const bsm_workload *w) {
                                  .residual_factor = adds_c ? bsm_workload_operands(w, 0).beta : 1,
                                  .activation = (int)p->activation,
                                  .clamp = bsm_workload_clamp(w)};
-    return bsm_harness_run(w->harness, "take_later_steps",
-                           bsm_workload_blocks(w, args.outputs.groups * args.outputs.rows), 0, &args);
+    return bsm_workload_run(w, "take_later_steps", args.outputs.groups * args.outputs.rows, &args);
 }
 
 static bsm_reference_args reference_args_of(const bsm_workload *w) {
@@ -145,7 +144,7 @@ static bsm_status compute_for_experts(bsm_workload *w) {
                                        w->parts[BSM_EXPERT_WEIGHTS].array,
                                        (float)bsm_workload_operands(w, 0).routed_scale};
     if (w->problem.op == BSM_OP_ROUTE) return bsm_expect_routed(w, args.outputs.sums);
-    return bsm_harness_run(w->harness, "expect_combined", bsm_workload_blocks(w, d->rows), 0, &args);
+    return bsm_workload_run(w, "expect_combined", d->rows, &args);
 }
 
 static bsm_status add_up_choices(const bsm_workload *w) {
@@ -154,7 +153,7 @@ static bsm_status add_up_choices(const bsm_workload *w) {
                                  (float)bsm_workload_operands(w, 0).routed_scale};
     sum.rows.sums += p->m * p->n;
     sum.rows.rows = p->m * bsm_choices_per_token(p);
-    return bsm_harness_run(w->harness, "expect_weighted_sum", bsm_workload_blocks(w, p->m), 0, &sum);
+    return bsm_workload_run(w, "expect_weighted_sum", p->m, &sum);
 }
 
 bsm_status bsm_workload_compute_reference(bsm_workload *w) {
@@ -216,7 +215,7 @@ static bsm_status verify(bsm_workload *w, size_t workspace_bytes, bsm_check_resu
     bsm_mismatches mismatches = {.first_wrong = UINT64_MAX};
     CUstream stream = w->harness->stream;
     BSM_TRY(BSM_CU(MemcpyHtoDAsync, w->check_memory, &mismatches, sizeof mismatches, stream));
-    BSM_TRY(bsm_harness_run(w->harness, "compare", bsm_workload_blocks(w, d->array.groups * d->array.rows), 0, &args));
+    BSM_TRY(bsm_workload_run(w, "compare", d->array.groups * d->array.rows, &args));
     BSM_TRY(BSM_CU(MemcpyDtoHAsync, &mismatches, w->check_memory, sizeof mismatches, stream));
     BSM_TRY(BSM_CU(StreamSynchronize, stream));
     explain(w, &mismatches, check);

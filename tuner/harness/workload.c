@@ -30,7 +30,7 @@ static bsm_status allocate(CUdeviceptr *memory, size_t bytes, const char *name) 
 }
 
 static bsm_status fill(const bsm_workload *w, bsm_fill_args *args) {
-    return bsm_harness_run(w->harness, "fill", bsm_workload_blocks(w, args->array.groups * args->array.rows), 0, args);
+    return bsm_workload_run(w, "fill", args->array.groups * args->array.rows, args);
 }
 
 // ---- Buffers

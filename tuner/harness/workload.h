@@ -67,6 +67,11 @@ static inline bool bsm_workload_writes(const bsm_workload *w, bsm_role role) {
 // Enough blocks for a warp to take each run of so many of the problem's rows, or as many as fill the GPU.
 int64_t bsm_workload_blocks(const bsm_workload *w, int64_t rows);
 
+// Enqueues one of the harness's kernels on that many blocks.
+static inline bsm_status bsm_workload_run(const bsm_workload *w, const char *name, int64_t rows, void *args) {
+    return bsm_harness_run(w->harness, name, bsm_workload_blocks(w, rows), 0, args);
+}
+
 static inline void *bsm_pointer_to(CUdeviceptr address) { return (void *)address; } // NOLINT(performance-no-int-to-ptr)
 
 #endif
