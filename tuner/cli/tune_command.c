@@ -14,6 +14,19 @@ static bool skip_if_empty(const bsm_problem *problem) {
     return empty;
 }
 
+static bsm_status run_candidates(bsm_device_worker *worker, const bsm_problem *problem, bool only_checks,
+                                 double seconds, bsm_outcome *outcome) {
+    bsm_errand errand;
+    bsm_status status = bsm_errand_for(&worker->request->candidates, problem, bsm_device_outlook(worker),
+                                       bsm_tuner_device(worker->tuner), &errand);
+    if (only_checks) errand.assignment.effort = BSM_CHECK_ALL;
+    errand.assignment.seconds = seconds;
+    errand.assignment.method = worker->request->method;
+    if (status == BSM_OK) status = bsm_device_tune(worker, &errand.assignment, outcome);
+    bsm_errand_free(&errand);
+    return status;
+}
+
 // ---- tune
 
 typedef struct {
@@ -31,17 +44,6 @@ static const char *const brief_columns[] = {"layer", "m", "dtype", "time_us", "s
 static const char *result_name(const bsm_outcome *outcome) {
     if (outcome->timing.time_us <= 0) return "unmeasured";
     return outcome->kept_incumbent ? "kept" : "new";
-}
-
-static bsm_status search(bsm_device_worker *worker, const bsm_problem *problem, double seconds, bsm_outcome *outcome) {
-    bsm_errand errand;
-    bsm_status status = bsm_errand_for(&worker->request->candidates, problem, bsm_device_outlook(worker),
-                                       bsm_tuner_device(worker->tuner), &errand);
-    errand.assignment.seconds = seconds;
-    errand.assignment.method = worker->request->method;
-    if (status == BSM_OK) status = bsm_device_tune(worker, &errand.assignment, outcome);
-    bsm_errand_free(&errand);
-    return status;
 }
 
 // Empty if no layer of a model has the problem.
@@ -86,7 +88,7 @@ static bsm_status tune_problem(bsm_device_worker *worker, const bsm_problem *pro
     const double seconds = bsm_device_time_limit(worker);
     run->not_reached += seconds < 0;
     if (seconds < 0) return BSM_OK;
-    BSM_TRY(search(worker, problem, seconds, &outcome));
+    BSM_TRY(run_candidates(worker, problem, false, seconds, &outcome));
     run->cut_short += outcome.cut_short;
     if (!run->card.card[0]) run->card = *bsm_tuner_device(worker->tuner);
     (worker->listing->columns == brief_columns ? list_briefly : list_winner)(worker, problem, &outcome);
@@ -150,13 +152,7 @@ static const char *const check_columns[] = {"problem", "candidates", "passed",  
 static bsm_status check_problem(bsm_device_worker *worker, const bsm_problem *problem) {
     bsm_outcome outcome;
     if (skip_if_empty(problem)) return BSM_OK;
-    bsm_errand errand;
-    bsm_status status =
-        bsm_errand_for(&worker->request->candidates, problem, NULL, bsm_tuner_device(worker->tuner), &errand);
-    errand.assignment.effort = BSM_CHECK_ALL;
-    if (status == BSM_OK) status = bsm_device_tune(worker, &errand.assignment, &outcome);
-    bsm_errand_free(&errand);
-    BSM_TRY(status);
+    BSM_TRY(run_candidates(worker, problem, true, 0, &outcome));
     int *failed_candidates = worker->context;
     *failed_candidates += outcome.failed;
 
