@@ -36,23 +36,22 @@ bsm_choices bsm_choices_of(const bsm_problem *problem, const bsm_checked_operand
 }
 
 static const struct {
-    const bsm_family *family;
     const char *template_name;
     int fewest_threads, most_threads; // the levels offer each doubling between them
     int registers;
 } of_op[BSM_OP_END] = {
-    [BSM_OP_ROUTE] = {&bsm_route, "experts/route.cu", 32, 256, 255},
-    [BSM_OP_SORT] = {&bsm_sort, "experts/sort.cu", 512, BSM_SORT_THREADS, 64},
-    [BSM_OP_COMBINE] = {&bsm_combine, "experts/combine.cu", 32, 256, 255},
+    [BSM_OP_ROUTE] = {"experts/route.cu", 32, 256, 255},
+    [BSM_OP_SORT] = {"experts/sort.cu", 512, BSM_SORT_THREADS, 64},
+    [BSM_OP_COMBINE] = {"experts/combine.cu", 32, 256, 255},
 };
 
-static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    (void)device;
-    bsm_config config = bsm_config_of(of_op[problem->op].family);
+static void enumerate(bsm_enumeration *e) {
+    const bsm_op op = e->problem->op;
+    bsm_config config = bsm_config_of(e->family);
     bsm_kernel kernel;
     int *threads = config.values[THREADS];
-    for (*threads = of_op[problem->op].fewest_threads; *threads <= of_op[problem->op].most_threads; *threads *= 2)
-        bsm_offer(enumeration, &config, (bsm_level){0}, &kernel);
+    for (*threads = of_op[op].fewest_threads; *threads <= of_op[op].most_threads; *threads *= 2)
+        bsm_offer(e, &config, (bsm_level){0}, &kernel);
 }
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
@@ -64,13 +63,7 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     kernel->template_name = of_op[op].template_name;
     kernel->registers = of_op[op].registers;
     if (op == BSM_OP_SORT) kernel->shared_bytes = 8 * ((int)kernel->problem.groups + 1);
-    kernel->cluster_size = kernel->blocks_per_sm = 1;
     return BSM_OK;
-}
-
-static bool is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
-    (void)kernel, (void)device;
-    return false;
 }
 
 static int64_t tiles_across(const bsm_kernel *kernel) {
@@ -143,7 +136,6 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
                                      .params = params,                                                                 \
                                      .enumerate = enumerate,                                                           \
                                      .resolve = resolve,                                                               \
-                                     .is_pointless = is_pointless,                                                     \
                                      .estimate_us = estimate_us,                                                       \
                                      .write_prelude = write_prelude,                                                   \
                                      .plan = plan}

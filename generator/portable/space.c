@@ -10,27 +10,21 @@
 // ---- Levels
 
 static void offer_tile(bsm_enumeration *e, bsm_config config, bsm_level level) {
-    static const struct {
-        int stages, band, digit;
-    } schedules[] = {{BSM_AUTO, BSM_AUTO, 0}, {3, BSM_AUTO, 1}, {2, BSM_AUTO, 2}, {6, BSM_AUTO, 2},
-                     {5, BSM_AUTO, 3},        {8, BSM_AUTO, 3}, {BSM_AUTO, 1, 3}, {BSM_AUTO, 16, 3}};
+    static const bsm_refinement schedules[] = {{PORTABLE_STAGES, BSM_AUTO, 0, true}, {PORTABLE_STAGES, 3, 1, true},
+                                               {PORTABLE_STAGES, 2, 2, true},        {PORTABLE_STAGES, 6, 2, true},
+                                               {PORTABLE_STAGES, 5, 3, true},        {PORTABLE_STAGES, 8, 3, true},
+                                               {PORTABLE_BAND, 1, 3, true},          {PORTABLE_BAND, 16, 3, true}};
     for (int slices = 1; slices <= 8; slices *= 2) {
         level.clusters = slices == 1 ? 0 : slices == 4 ? 1 : 2;
         config.values[PORTABLE_SLICES][0] = slices;
-        for (int i = 0; i < BSM_COUNT(schedules); i++) {
-            level.schedules = schedules[i].digit;
-            config.values[PORTABLE_STAGES][0] = schedules[i].stages;
-            config.values[PORTABLE_BAND][0] = schedules[i].band;
-            bsm_kernel kernel;
-            bsm_offer(e, &config, level, &kernel);
-        }
+        bsm_offer_refinements(e, &config, level, schedules, BSM_COUNT(schedules));
     }
 }
 
 static int digit_of_side(int rows) { return rows == 128 ? 0 : rows >= 64 ? 1 : 2; }
 
-static void enumerate(bsm_enumeration *e, const bsm_family *family) {
-    bsm_config config = bsm_config_of(family);
+void bsm_portable_enumerate(bsm_enumeration *e) {
+    bsm_config config = bsm_config_of(e->family);
     for (int m = 8; m <= 256; m *= 2) {
         for (int n = 16; n <= 256; n *= 2) {
             config.values[PORTABLE_TILE][0] = m;
@@ -38,21 +32,6 @@ static void enumerate(bsm_enumeration *e, const bsm_family *family) {
             offer_tile(e, config, (bsm_level){.multiples = digit_of_side(m), .instructions = digit_of_side(n)});
         }
     }
-}
-
-void bsm_portable_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    (void)problem, (void)device;
-    enumerate(enumeration, &bsm_portable);
-}
-
-void bsm_sm100_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    (void)problem, (void)device;
-    enumerate(enumeration, &bsm_sm100_block_scaled);
-}
-
-void bsm_sm120_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    (void)device;
-    if (bsm_is_microscaled(problem->a)) enumerate(enumeration, &bsm_sm120_block_scaled);
 }
 
 bool bsm_portable_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {

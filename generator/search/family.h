@@ -29,8 +29,7 @@ typedef struct {
     int registers; // the most that a computing thread may use
     int shared_bytes;
     bool prefers_l1; // asks for the default carve-out, with a large L1, and not for the most shared memory
-    int cluster_size;
-    int blocks_per_sm;
+    int cluster_size, blocks_per_sm; // 1 unless the family says otherwise
     bsm_prepass prepass;
     double estimate_us; // the cost model's guess, never a measurement
     union {
@@ -48,7 +47,20 @@ typedef struct {
     int schedules, clusters, multiples, instructions;
 } bsm_level;
 
-typedef struct bsm_enumeration bsm_enumeration;
+static inline bsm_level bsm_with_schedules(bsm_level level, int at_least) {
+    if (level.schedules < at_least) level.schedules = at_least;
+    return level;
+}
+
+// The listing of one family's candidates. A family reads the first three fields, and leaves the rest to bsm_offer().
+typedef struct {
+    const bsm_family *family;
+    const bsm_problem *problem;
+    const bsm_device *device;
+    bsm_level level;
+    struct bsm_space *space;
+    bsm_status status;
+} bsm_enumeration;
 
 struct bsm_family {
     const char *name;
@@ -64,17 +76,17 @@ struct bsm_family {
     const bsm_param *const *params; // ends with NULL
 
     // Offers configs through bsm_offer(), each with the lowest level that holds it. They need not be valid.
-    void (*enumerate)(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device);
+    void (*enumerate)(bsm_enumeration *e);
     // Completes a kernel whose problem and config are set, or gives the reason for refusing it.
     bsm_status (*resolve)(bsm_kernel *kernel, const bsm_device *device);
-    // Whether a valid kernel has a feature that does nothing for this shape. The levels leave it out.
+    // Whether a valid kernel has a feature that does nothing for this shape. The levels leave it out. Optional.
     bool (*is_pointless)(const bsm_kernel *kernel, const bsm_device *device);
     double (*estimate_us)(const bsm_kernel *kernel, const bsm_device *device);
     void (*write_prelude)(const bsm_kernel *kernel, bsm_buffer *source);
-    // The most workspace that any config needs for a problem. It and the next are NULL if the family needs none.
+    // The most workspace that any config needs for a problem. NULL if the family needs none.
     size_t (*workspace_limit)(const bsm_problem *problem);
     // These two run on the launch path, so they must not allocate. A larger M never needs less workspace.
-    size_t (*workspace_bytes)(const bsm_kernel *kernel, int64_t m);
+    size_t (*workspace_bytes)(const bsm_kernel *kernel, int64_t m); // NULL if it is always the limit
     void (*plan)(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters, bsm_plan *plan);
     // These two are optional, and fit a plan to the layer's next part.
     void (*set_release)(bool is_early, bsm_plan *plan);
@@ -92,6 +104,8 @@ bool bsm_family_computes(const bsm_family *family, const bsm_problem *problem); 
 // For a family's `resolve`.
 #define BSM_REFUSE(...) BSM_FAIL(BSM_ERROR_UNSUPPORTED, __VA_ARGS__)
 
+static inline int bsm_value_of(const bsm_kernel *kernel, int slot) { return kernel->config.values[slot][0]; }
+
 // Gives a parameter's value, which becomes `usual` if the config left it open.
 static inline int bsm_settle(bsm_kernel *kernel, int slot, int usual) {
     int *value = kernel->config.values[slot];
@@ -108,9 +122,16 @@ size_t bsm_workspace_of(const bsm_kernel *kernel, int64_t m);
 // No kernel for this problem needs more.
 size_t bsm_workspace_limit(const bsm_problem *problem);
 
-const bsm_problem *bsm_enumerated_problem(const bsm_enumeration *enumeration);
-
 // False if the config is refused or lies above the wanted level. Otherwise its kernel is left in `kernel`.
-bool bsm_offer(bsm_enumeration *enumeration, const bsm_config *config, bsm_level level, bsm_kernel *kernel);
+bool bsm_offer(bsm_enumeration *e, const bsm_config *config, bsm_level level, bsm_kernel *kernel);
+
+// Parameters that rarely interact are varied one at a time. `digit` is the lowest first digit that holds the change.
+typedef struct {
+    int slot, value, digit;
+    bool applies;
+} bsm_refinement;
+
+void bsm_offer_refinements(bsm_enumeration *e, const bsm_config *base, bsm_level level, const bsm_refinement *changes,
+                           int count);
 
 #endif

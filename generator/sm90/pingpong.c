@@ -2,26 +2,16 @@
 #include "sm90/sm90.h"
 
 static const bsm_param *const params[] = {
-    SM90_PARAM(TILE),
-    SM90_PARAM(MMA_N),
-    SM90_PARAM(CHAIN),
-    SM90_PARAM(CLUSTER),
-    SM90_PARAM(STORE_SLOTS),
-    SM90_PARAM(EXPAND),
-    SM90_PARAM(TILES),
-    SM90_PARAM(STAGES),
-    SM90_PARAM(BAND),
-    SM90_PARAM(PDL),
-    SM90_PARAM(PREFETCH),
-    SM90_PARAM(EVICT),
-    NULL,
+    SM90_PARAM(TILE),    SM90_PARAM(MMA_N),       SM90_PARAM(CHAIN),
+    SM90_PARAM(CLUSTER), SM90_PARAM(STORE_SLOTS), SM90_PARAM(EXPAND),
+    SM90_PARAM(TILES),   SM90_LAUNCH_PARAMS,      NULL,
 };
 
-static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    const int64_t tallest = bsm_work_summary_of(problem)->largest[BSM_ALONG_M];
+static void enumerate(bsm_enumeration *e) {
+    const int64_t tallest = bsm_work_summary_of(e->problem)->largest[BSM_ALONG_M];
     for (int row_blocks = 1; row_blocks <= 3 && (int64_t)(row_blocks - 1) * SM90_MMA_M < tallest; row_blocks++)
         for (int columns = 64; columns <= 256; columns += 8)
-            bsm_sm90_offer_tile(enumeration, device, &bsm_sm90_pingpong, row_blocks * SM90_MMA_M, columns,
+            bsm_sm90_offer_tile(e, row_blocks * SM90_MMA_M, columns,
                                 (bsm_level){1, 0, row_blocks == 2 ? 0 : row_blocks, bsm_sm90_width_digit(columns)});
 }
 

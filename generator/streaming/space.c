@@ -15,20 +15,12 @@ static void offer_with_refinements(bsm_enumeration *e, bsm_config config, bsm_le
     bsm_kernel kernel;
     if (!bsm_offer(e, &config, level, &kernel)) return;
     const bool is_short = bsm_reads_ids(&kernel.problem); // too short to fill the memory's queues by itself
-    const struct {
-        bsm_streaming_slot slot;
-        int value, digit;
-    } changes[] = {{STREAMING_PDL, STREAMING_PDL_LATE, 3},
-                   {STREAMING_EVICT, !bsm_streaming_value(&kernel, STREAMING_EVICT), 3},
-                   {STREAMING_PDL, STREAMING_PDL_OFF, 4},
-                   {STREAMING_PREFETCH, 1, is_short ? 2 : 5},
-                   {STREAMING_PREFETCH, 4, is_short ? 2 : 5}};
-    for (int i = 0; i < BSM_COUNT(changes); i++) {
-        bsm_config changed = config;
-        changed.values[changes[i].slot][0] = changes[i].value;
-        level.schedules = changes[i].digit;
-        bsm_offer(e, &changed, level, &kernel);
-    }
+    const bsm_refinement changes[] = {{STREAMING_PDL, STREAMING_PDL_LATE, 3, true},
+                                      {STREAMING_EVICT, !bsm_value_of(&kernel, STREAMING_EVICT), 3, true},
+                                      {STREAMING_PDL, STREAMING_PDL_OFF, 4, true},
+                                      {STREAMING_PREFETCH, 1, is_short ? 2 : 5, true},
+                                      {STREAMING_PREFETCH, 4, is_short ? 2 : 5, true}};
+    bsm_offer_refinements(e, &config, level, changes, BSM_COUNT(changes));
 }
 
 static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level level) {
@@ -44,7 +36,7 @@ static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level lev
         for (int j = 0; j < BSM_COUNT(splits); j++) {
             config.values[STREAMING_WARPS][0] = warps[i].value;
             config.values[STREAMING_SPLIT][0] = splits[j].value;
-            level.schedules = bsm_enumerated_problem(e)->op == BSM_OP_EXPERT_DOWN ? 0 : warps[i].digit; // few fit
+            level.schedules = e->problem->op == BSM_OP_EXPERT_DOWN ? 0 : warps[i].digit; // few fit
             level.clusters = splits[j].digit;
             offer_with_refinements(e, config, level);
         }
@@ -52,13 +44,15 @@ static void offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level lev
 }
 
 // Hopper's wgmma is faster for many rows. Other cards have nothing else for packed weights.
-void bsm_streaming_enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
+void bsm_streaming_enumerate(bsm_enumeration *e) {
+    const bsm_problem *problem = e->problem;
     const int64_t tallest = BSM_MAX(bsm_work_summary_of(problem)->largest[BSM_ALONG_M], 1);
-    if (!(bsm_is_packed(problem) || bsm_reads_ids(problem)) || (bsm_has_own_families(device) && tallest > 64)) return;
+    if (!(bsm_is_packed(problem) || bsm_reads_ids(problem)) || (bsm_has_own_families(e->device) && tallest > 64))
+        return;
     const int widest = BSM_MAX(problem->gate == BSM_GATE_HALVES ? 128 : 64, bsm_tile_unit(problem));
     for (int tile_m = 8; tile_m <= 64 && tile_m < tallest + 8; tile_m += tile_m < 32 ? 8 : 16)
         for (int tile_n = widest, digit = 0; tile_n >= 16; tile_n /= 2, digit++)
-            offer_tile(enumeration, tile_m, tile_n,
+            offer_tile(e, tile_m, tile_n,
                        (bsm_level){.multiples = digit, .instructions = !bsm_is_power_of_two(tile_m)});
 }
 
@@ -68,8 +62,8 @@ bool bsm_streaming_is_pointless(const bsm_kernel *kernel, const bsm_device *devi
     (void)device;
     const int64_t steps = BSM_MAX(steps_of(&kernel->problem), 1);
     const int64_t team =
-        (int64_t)bsm_streaming_value(kernel, STREAMING_WARPS) / bsm_streaming_parts(kernel) * kernel->cluster_size;
-    return team > steps || (bsm_streaming_value(kernel, STREAMING_PREFETCH) > 0 && team == steps);
+        (int64_t)bsm_value_of(kernel, STREAMING_WARPS) / bsm_streaming_parts(kernel) * kernel->cluster_size;
+    return team > steps || (bsm_value_of(kernel, STREAMING_PREFETCH) > 0 && team == steps);
 }
 
 // ---- Cost
@@ -109,8 +103,8 @@ double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *dev
         1e3 * FITTED(streaming_memory_slowness) * bsm_problem_bytes(&kernel->problem) / device->memory_bytes_per_us;
     const double power = FITTED(streaming_norm);
     const double work = pow(pow(issue, power) + pow(latency, power) + pow(memory, power), 1 / power);
-    const bool is_usual = bsm_streaming_value(kernel, STREAMING_PDL) == STREAMING_PDL_EARLY &&
-                          bsm_streaming_value(kernel, STREAMING_PREFETCH) == 0 &&
-                          bsm_streaming_value(kernel, STREAMING_EVICT) == bsm_streaming_usual_evict(kernel);
+    const bool is_usual = bsm_value_of(kernel, STREAMING_PDL) == STREAMING_PDL_EARLY &&
+                          bsm_value_of(kernel, STREAMING_PREFETCH) == 0 &&
+                          bsm_value_of(kernel, STREAMING_EVICT) == bsm_streaming_usual_evict(kernel);
     return (FITTED(streaming_launch) + (split > 1) * FITTED(streaming_split) + work) * (is_usual ? 1 : 1.01) / 1e3;
 }

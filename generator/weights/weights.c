@@ -10,15 +10,10 @@ enum { THREADS, ELEMENTS_OF_A_THREAD = 32, BLOCKS_MAX = 1 << 20 };
 static const bsm_param threads = {"threads", "of a block", THREADS, 1, 64, 512, NULL};
 static const bsm_param *const params[] = {&threads, NULL};
 
-static void enumerate(bsm_enumeration *enumeration, const bsm_problem *problem, const bsm_device *device) {
-    static const bsm_family *const families[BSM_OP_END] = {[BSM_OP_QUANTIZE] = &bsm_int4_quantize,
-                                                           [BSM_OP_DEQUANTIZE] = &bsm_int4_dequantize,
-                                                           [BSM_OP_PACK] = &bsm_pack,
-                                                           [BSM_OP_UNPACK] = &bsm_unpack};
-    (void)device;
-    const bsm_config config = bsm_config_of(families[problem->op]);
+static void enumerate(bsm_enumeration *e) {
+    const bsm_config config = bsm_config_of(e->family);
     bsm_kernel kernel;
-    bsm_offer(enumeration, &config, (bsm_level){0}, &kernel);
+    bsm_offer(e, &config, (bsm_level){0}, &kernel);
 }
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
@@ -30,13 +25,7 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
     kernel->template_name = repacks ? "weights/pack.cu" : "weights/int4.cu";
     kernel->registers = BSM_MIN(255, 65536 / kernel->threads / 8 * 8);
     kernel->prefers_l1 = true;
-    kernel->cluster_size = kernel->blocks_per_sm = 1;
     return BSM_OK;
-}
-
-static bool is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
-    (void)kernel, (void)device;
-    return false;
 }
 
 static double estimate_us(const bsm_kernel *kernel, const bsm_device *device) {
@@ -82,7 +71,6 @@ static void plan(const bsm_kernel *kernel, const bsm_checked_operands *operands,
                                      .params = params,                                                                 \
                                      .enumerate = enumerate,                                                           \
                                      .resolve = resolve,                                                               \
-                                     .is_pointless = is_pointless,                                                     \
                                      .estimate_us = estimate_us,                                                       \
                                      .write_prelude = write_prelude,                                                   \
                                      .plan = plan}
