@@ -153,7 +153,7 @@ class Int4ToE4m3 {
 
     DEVICE void select(int group, int) {
         selected = {from_owner(own.pairs, group),
-                    HAS_ZERO_POINTS ? from_owner(own.zero_points, group) : own.zero_points};
+                    HAS_ZERO_POINTS ? from_owner(own.zero_points, group) : own.zero_points, 0};
     }
 
     DEVICE void decode(const u32 *words, Fragment &fragment) const {
@@ -175,18 +175,19 @@ class Int4ToE4m3 {
 class Mxfp4ToE5m2 {
     static constexpr u32 SPAN = 26; // the binades through which e5m2 can move e2m1's values
 
-    u32 largest, own_shifts, shifts;
+    Scales all;
+    u32 largest, shifts;
+
+    DEVICE u32 codes_of(int group) const {
+        return __byte_perm(group < 2 ? all.pairs : all.later_pairs, 0, group % 2 ? 0x4342 : 0x4140);
+    }
 
   public:
     Mxfp4ToE5m2() = default;
-    DEVICE explicit Mxfp4ToE5m2(Scales own) {
-        const u32 codes = bytes_to_halves(own.pairs);
-        largest = __vmaxu2(codes, __shfl_xor_sync(~0u, codes, 1));
-        largest = __vmaxu2(largest, __shfl_xor_sync(~0u, largest, 2));
-        own_shifts = __vmaxu2(codes + twice(SPAN), largest) - largest;
-    }
+    DEVICE explicit Mxfp4ToE5m2(Scales all)
+        : all(all), largest(__vmaxu2(__vmaxu2(codes_of(0), codes_of(1)), __vmaxu2(codes_of(2), codes_of(3)))) {}
 
-    DEVICE void select(int group, int) { shifts = from_owner(own_shifts, group); }
+    DEVICE void select(int group, int) { shifts = __vmaxu2(codes_of(group) + twice(SPAN), largest) - largest; }
 
     DEVICE void decode(const u32 *words, Fragment &fragment) const {
 #pragma unroll

@@ -38,6 +38,10 @@ constexpr int SECOND_HALF_AT = HALF_BYTES + STEP_SCALE_BYTES, STEP_BYTES = SECON
 // The four lanes of a row all need every scale of it. Each takes a quarter of them, and passes them on once decoded.
 constexpr int OWN_GROUPS = GROUPS > 4 ? GROUPS / 4 : 1;
 
+// Beside FP8, MXFP4 needs a step's largest scale first. Those shuffles would hold up each step's MMAs, so there every
+// lane reads all the scales.
+constexpr bool READS_ALL_GROUPS = WEIGHT_TYPE == E2M1 && BITS_OF<FRAGMENT_TYPE> == 8;
+
 DEVICE u32 first_group_of(u32 lane) { return lane % 4 * OWN_GROUPS % GROUPS; }
 DEVICE u32 first_pair_of(u32 slab, u32 lane) {
     return (slab * 8 + lane / 4) * BLOCK_GROUPS + first_group_of(lane) % BLOCK_GROUPS;
@@ -45,16 +49,22 @@ DEVICE u32 first_pair_of(u32 slab, u32 lane) {
 
 struct Scales {
     u32 pairs, zero_points;
+    u32 later_pairs; // of the second half, with READS_ALL_GROUPS
 
     // A lane's share of a slab's scales. The source is one of the two below. A missing half gets the first one's.
     template <class Source>
     static DEVICE Scales of(const Source &source, u32 slab, u32 lane, bool has_both_halves = true) {
+        if (READS_ALL_GROUPS) lane &= ~3;
         const u32 block = has_both_halves ? first_group_of(lane) / BLOCK_GROUPS * BLOCK_BYTES : 0;
         // These stay apart, so that slabs share an address.
         const u32 own = first_pair_of(0, lane), before = first_pair_of(slab, 0);
-        Scales scales = {0, 0x88};
+        Scales scales = {0, 0x88, 0};
+        constexpr int OWN_BYTES = (READS_ALL_GROUPS ? BLOCK_GROUPS : OWN_GROUPS) * PAIR_BYTES;
         if constexpr (HAS_SCALES)
-            scales.pairs = source.template read<OWN_GROUPS * PAIR_BYTES>(block + own * PAIR_BYTES, before * PAIR_BYTES);
+            scales.pairs = source.template read<OWN_BYTES>(block + own * PAIR_BYTES, before * PAIR_BYTES);
+        if constexpr (READS_ALL_GROUPS)
+            scales.later_pairs =
+                source.template read<OWN_BYTES>(has_both_halves * BLOCK_BYTES + own * PAIR_BYTES, before * PAIR_BYTES);
         if constexpr (HAS_ZERO_POINTS)
             scales.zero_points = source.template read<1>(block + own, ZERO_POINTS_AT + before);
         return scales;
