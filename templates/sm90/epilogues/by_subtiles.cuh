@@ -87,23 +87,21 @@ class Epilogue {
             Quantizer<TYPE>::BLOCK ? Quantizer<TYPE>::BLOCK / 2 / AMAX_SHARERS : SUBTILE_VALUES;
         const Quantizer<TYPE> quantizer(args.epilogue);
         const bool stores_scales = lane() % 4 == 0 && (AMAX_SHARERS == 1 || cluster_index<1>() == 0);
+        const auto own_largest = [&](int first) { return largest_in_block<TYPE, BLOCK_VALUES>(subtile, d, first); };
+        float2 of_sharers = {};
+        if constexpr (AMAX_SHARERS > 1)
+            of_sharers = exchange_amax({quantizer.template largest_among<4>(own_largest(0)),
+                                        quantizer.template largest_among<4>(own_largest(2))},
+                                       math_warp(), exchanges++);
 #pragma unroll
-        for (int upper = 0; upper < SUBTILE_VALUES; upper += BLOCK_VALUES) {
-            float2 largest = {largest_in_block<TYPE, BLOCK_VALUES>(subtile, d, upper),
-                              largest_in_block<TYPE, BLOCK_VALUES>(subtile, d, upper + 2)};
-            if constexpr (AMAX_SHARERS > 1)
-                largest = exchange_amax(
-                    {quantizer.template largest_among<4>(largest.x), quantizer.template largest_among<4>(largest.y)},
-                    math_warp(), exchanges++);
+        for (int block = 0; block < 2 * SUBTILE_VALUES / BLOCK_VALUES; block++) {
+            const int first = block / 2 * BLOCK_VALUES + block % 2 * 2, end = (block / 2 + 1) * BLOCK_VALUES;
+            const float largest = AMAX_SHARERS == 1 ? own_largest(first) : block ? of_sharers.y : of_sharers.x;
+            const auto scale = quantizer.template scale_of<4>(largest);
+            if (stores_scales && d.has(first)) quantizer.store_scale(scale, tile.group, d.row(first), d.column(first));
 #pragma unroll
-            for (int first = upper; first <= upper + 2; first += 2) {
-                const auto scale = quantizer.template scale_of<4>(first == upper ? largest.x : largest.y);
-                if (stores_scales && d.has(first))
-                    quantizer.store_scale(scale, tile.group, d.row(first), d.column(first));
-#pragma unroll
-                for (int i = first; i < upper + BLOCK_VALUES; i += 4)
-                    codes[i / 2] = quantizer.encode(scale, subtile.values[i], subtile.values[i + 1]);
-            }
+            for (int i = first; i < end; i += 4)
+                codes[i / 2] = quantizer.encode(scale, subtile.values[i], subtile.values[i + 1]);
         }
     }
 
