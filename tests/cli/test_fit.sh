@@ -3,6 +3,7 @@
 # shellcheck source=tests/cli/cases.sh
 source "$(dirname "$0")/cases.sh"
 blocksmith=$(realpath "$2") measurements=$(realpath "$(dirname "$0")/../../bench/fit/measurements.txt")
+constants=$(realpath "$(dirname "$0")/../../generator/sm90/fit.inc")
 
 # Usage: figure MODEL SHAPES COLUMN-FROM-THE-END
 figure() { awk -v row="^$1 +$2" -v back="$3" '$0 ~ row { print $(NF - back) + 0 }' out; }
@@ -21,7 +22,7 @@ test_a_refit_finds_a_planted_cost_and_predicts_shapes_that_it_did_not_see() {
     expect 0 planted.txt fit.inc
     is_less 8 "$(figure present 'held out' 1)"
     is_less "$(figure refitted 'held out' 1)" 2
-    has fit.inc '^FIT\(fold, 565\)$' # which no measurement touches
+    grep -qxF "$(grep '^FIT(fold,' "$constants")" fit.inc || fail "fold changed, though no measurement touches it"
 }
 
 test_the_committed_measurements_can_be_fitted() {
