@@ -2,6 +2,7 @@
 
 import copy
 import io
+import logging
 
 import pytest
 import torch
@@ -183,3 +184,16 @@ def test_w4afp8_is_in_twos_complement():
     layer, x = Linear.from_checkpoint(tensors), operand("fp8-row", 5, 256).data.bfloat16()
     assert layer.format == "fp8-tensor:int4-g128"
     assert_product(layer(x), x.double(), values, fp8=True)
+
+
+def test_a_linear_gives_expanded_weights_their_workspace(own_cache, caplog):
+    layer = Linear.from_linear(nn.Linear(256, N, device=DEVICE, dtype=torch.bfloat16), "fp8-row:int4-g128")
+    x = normal(20, 256, dtype=torch.bfloat16)
+    expected = layer(x)
+    with blocksmith.record() as problems:
+        layer(x)
+    [product] = [problem for problem in problems if problem.startswith("scaled_mm")]
+    blocksmith.tune(product, flags=["--config", "sm90_swap tile=32x64 expand=b"])
+    with caplog.at_level(logging.DEBUG, "blocksmith"):
+        torch.testing.assert_close(layer(x), expected, rtol=2**-7, atol=2**-9)
+    assert "expand=b" in caplog.text
