@@ -127,8 +127,7 @@ static double partial_store_bytes(const bsm_kernel *kernel) {
     const bsm_type type = bsm_stored_type(problem);
     if (l->batch_rows) return 0;
     const double width = (double)bsm_bytes_of(type, l->swap ? 16 : l->store_slots ? l->subtile_columns : 8);
-    const double bytes = (double)problem->m * (double)bsm_bytes_of(type, bsm_output_columns(problem));
-    return FITTED(partial_store) * bytes * fmax(SM90_LINE_BYTES / fmax(width, 32) - 1, 0);
+    return FITTED(partial_store) * bsm_sm90_d_bytes(problem) * fmax(SM90_LINE_BYTES / fmax(width, 32) - 1, 0);
 }
 
 static double time_before_first_step(const forecast *f, const bsm_device *device) {

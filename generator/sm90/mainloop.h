@@ -53,8 +53,6 @@ static inline bool bsm_sm90_is_for(const bsm_sm90_mainloop *loop, const bsm_prob
 // Offers a config with each number of stages and each refinement that the level holds. The second also varies `tiles`.
 void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_config *config, bsm_level level);
 void bsm_sm90_offer_variant(bsm_enumeration *e, const bsm_config *config, bsm_level level);
-void bsm_sm90_offer_chains(bsm_enumeration *e, bsm_config config,
-                           bsm_level level); // and `chain`
 
 static inline bsm_config bsm_sm90_with(bsm_config config, bsm_sm90_slot slot, int value) {
     config.values[slot][0] = value;
@@ -63,6 +61,14 @@ static inline bsm_config bsm_sm90_with(bsm_config config, bsm_sm90_slot slot, in
 
 // Gives both operands a step of 128 bytes in this type.
 void bsm_sm90_set_types(bsm_sm90_layout *layout, bsm_type a, bsm_type b);
+
+// ---- mainloops/promote.c: its hooks, which the loops behind a prepass to FP8 share
+
+void bsm_sm90_offer_chains(bsm_enumeration *e, bsm_config config, bsm_level level); // each `chain`, with its variants
+bsm_status bsm_sm90_resolve_promotion(bsm_kernel *kernel);
+int bsm_sm90_promotion_registers(const bsm_kernel *kernel, int mma_n);
+void bsm_sm90_add_promotion_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs);
+void bsm_sm90_write_promotion(const bsm_kernel *kernel, bsm_buffer *source);
 
 // ---- wgmma.c: the wrappers of the wgmmas that a kernel issues
 

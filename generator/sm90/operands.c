@@ -68,6 +68,7 @@ bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel) {
     if (kernel->config.values[SM90_DECODERS][0] != BSM_AUTO &&
         kernel->config.values[SM90_EXPAND][0] != SM90_EXPAND_NONE)
         return BSM_REFUSE("decoders are for microscaled formats with expand=none");
+    if (bsm_is_packed(problem) && !l->swap) return BSM_REFUSE("packed weights need sm90_swap or streaming");
     if (l->mainloop->resolve) BSM_TRY(l->mainloop->resolve(kernel));
     if (bsm_settle(kernel, SM90_CHAIN, 1) > 1 && !l->chain)
         return BSM_REFUSE("chain is for FP8 sums that are promoted");

@@ -360,10 +360,7 @@ static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
     bsm_settle(kernel, SM90_EVICT, bsm_sm90_usual_evict(kernel));
     bsm_settle(kernel, SM90_PDL, SM90_PDL_LATE);
     // The next kernel would find little of such a D in L2, where it would only push the operands out.
-    const bsm_problem *problem = &kernel->problem;
-    const double d_bytes =
-        (double)problem->m * (double)bsm_bytes_of(bsm_stored_type(problem), bsm_output_columns(problem));
-    l->streams_d = d_bytes > 2.0 * (double)device->l2_bytes;
+    l->streams_d = bsm_sm90_d_bytes(&kernel->problem) > 2.0 * (double)device->l2_bytes;
     const int prefetch = bsm_settle(kernel, SM90_PREFETCH, bsm_sm90_usual_prefetch(kernel));
     if (prefetch && !can_start_early(kernel))
         return BSM_REFUSE(

@@ -62,6 +62,11 @@ static inline bool bsm_sm90_is_off_the_grid(const bsm_problem *problem, bsm_side
     return problem->op == BSM_OP_GROUPED_OFFSETS && problem->cut == (side == BSM_SIDE_A ? BSM_CUT_M : BSM_CUT_N);
 }
 
+// The bytes of M rows of D.
+static inline double bsm_sm90_d_bytes(const bsm_problem *problem) {
+    return (double)problem->m * (double)bsm_bytes_of(bsm_stored_type(problem), bsm_output_columns(problem));
+}
+
 // Whether sm90_swap takes B through registers.
 static inline bool bsm_sm90_decodes_b(const bsm_problem *problem) {
     return bsm_is_microscaled(problem->b) || bsm_is_packed(problem);

@@ -13,17 +13,12 @@ static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) {
 
 static bsm_status resolve(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
-    if (!l->swap) return BSM_REFUSE("packed weights need sm90_swap or streaming");
     bsm_sm90_set_types(l, l->type[BSM_SIDE_A], bsm_fragment_type(&kernel->problem));
-    return bsm_sm90_promote.resolve(kernel);
+    return bsm_sm90_resolve_promotion(kernel);
 }
 
-static int registers(const bsm_kernel *kernel, int mma_n) { return bsm_sm90_promote.registers(kernel, mma_n); }
-
-static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) { bsm_sm90_promote.add_costs(kernel, costs); }
-
 static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
-    bsm_sm90_promote.write_prelude(kernel, source);
+    bsm_sm90_write_promotion(kernel, source);
     bsm_write_decoder(&kernel->problem, source);
 }
 
@@ -33,9 +28,9 @@ const bsm_sm90_mainloop bsm_sm90_expanded = {
     .is_for_packed_b = true,
     .applies = bsm_sm90_expands_packed,
     .offer = offer,
-    .add_costs = add_costs,
+    .add_costs = bsm_sm90_add_promotion_costs,
     .resolve = resolve,
-    .registers = registers,
+    .registers = bsm_sm90_promotion_registers,
     .write_prelude = write_prelude,
     .plan = bsm_sm90_plan_block_scales,
 };

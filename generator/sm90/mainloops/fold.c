@@ -18,13 +18,11 @@ static bsm_status resolve(bsm_kernel *kernel) {
     l->epilogue_scaling[0] = l->epilogue_scaling[1] = BSM_PER_ROW;
     l->state_registers = 4;
     kernel->prepass = (bsm_prepass){"blocksmith_fold", BSM_PREPASS_THREADS, 0};
-    return bsm_sm90_promote.resolve(kernel);
+    return bsm_sm90_resolve_promotion(kernel);
 }
 
-static int registers(const bsm_kernel *kernel, int mma_n) { return bsm_sm90_promote.registers(kernel, mma_n); }
-
 static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
-    bsm_sm90_promote.add_costs(kernel, costs);
+    bsm_sm90_add_promotion_costs(kernel, costs);
     costs->startup += FITTED(fold);
     costs->prepass_slowness = FITTED(fold_slowness);
     costs->workspace_share = 0.5; // the rest is for the fallback
@@ -32,7 +30,7 @@ static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
 
 static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_type wide = bsm_decoded_type(&kernel->problem);
-    bsm_sm90_promote.write_prelude(kernel, source);
+    bsm_sm90_write_promotion(kernel, source);
     bsm_sm90_write_mma(&kernel->sm90, wide, wide, source);
 }
 
@@ -43,6 +41,6 @@ const bsm_sm90_mainloop bsm_sm90_fold = {
     .offer = offer,
     .add_costs = add_costs,
     .resolve = resolve,
-    .registers = registers,
+    .registers = bsm_sm90_promotion_registers,
     .write_prelude = write_prelude,
 };

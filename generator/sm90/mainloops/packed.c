@@ -24,7 +24,6 @@ static int halves_of(const bsm_sm90_layout *l) { return l->step_k / BSM_PACKED_H
 static bsm_status resolve(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     const bsm_packing packing = bsm_packing_of(&kernel->problem);
-    if (!l->swap) return BSM_REFUSE("packed weights need sm90_swap or streaming");
     if (l->cluster[0] > 1) return BSM_REFUSE("packed weights cannot be multicast");
     if (promotes(kernel)) l->chain = bsm_settle(kernel, SM90_CHAIN, 1);
     if (l->chain > 2) return BSM_REFUSE("with packed weights, chain is 1 or 2");

@@ -22,18 +22,18 @@ void bsm_sm90_offer_chains(bsm_enumeration *e, bsm_config config, bsm_level leve
     }
 }
 
-static bsm_status resolve(bsm_kernel *kernel) {
+bsm_status bsm_sm90_resolve_promotion(bsm_kernel *kernel) {
     kernel->sm90.chain = bsm_settle(kernel, SM90_CHAIN, 1);
     bsm_sm90_resolve_block_scales(kernel);
     return BSM_OK;
 }
 
 // A chain keeps two partial sums.
-static int registers(const bsm_kernel *kernel, int mma_n) {
+int bsm_sm90_promotion_registers(const bsm_kernel *kernel, int mma_n) {
     return (kernel->sm90.chain > 1 ? 2 : 1) * mma_n / 2 + bsm_sm90_block_scale_registers(kernel);
 }
 
-static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
+void bsm_sm90_add_promotion_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
     const bsm_sm90_layout *l = &kernel->sm90;
     if (l->chain > 1) {
         costs->waits += FITTED(chained_step);
@@ -48,7 +48,7 @@ static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
     }
 }
 
-static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
+void bsm_sm90_write_promotion(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_write_int(source, "CHAIN", kernel->sm90.chain);
     bsm_sm90_write_block_scales(kernel, source);
 }
@@ -58,9 +58,9 @@ const bsm_sm90_mainloop bsm_sm90_promote = {
     .type_name = "PromoteMainloop",
     .applies = applies,
     .offer = offer,
-    .add_costs = add_costs,
-    .resolve = resolve,
-    .registers = registers,
-    .write_prelude = write_prelude,
+    .add_costs = bsm_sm90_add_promotion_costs,
+    .resolve = bsm_sm90_resolve_promotion,
+    .registers = bsm_sm90_promotion_registers,
+    .write_prelude = bsm_sm90_write_promotion,
     .plan = bsm_sm90_plan_block_scales,
 };
