@@ -20,6 +20,7 @@ struct bsm_sm90_mainloop {
     const char *name;      // and so its header's
     const char *type_name; // in that header
     bool rows_from_registers;
+    bool has_own_prepass; // in its header, where the others share sm90/expand.cu
     bool is_for_packed_b; // a loop is asked only about the problems that it is for
 
     // Whether the problem and the config's text ask for this loop. Exactly one loop must say so.

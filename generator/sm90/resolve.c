@@ -237,17 +237,16 @@ static int reduction_bytes_of(const bsm_kernel *kernel) {
     return (int)owned_subtiles * (l->split - 1) * 16 * l->subtile_columns * bsm_sums_per_output(&kernel->problem) * 4;
 }
 
-// Each math warp has two mailboxes, as epilogues/cluster_amax.cuh lays them out.
-static int mailbox_bytes_of(const bsm_sm90_layout *l) {
+int bsm_sm90_mailbox_bytes(const bsm_sm90_layout *l) {
     enum { BARRIER_BYTES = 16, MESSAGE_BYTES = 128 };
-    return l->amax_sharers > 1 ? 2 * math_warps(l) * (BARRIER_BYTES + l->amax_sharers * MESSAGE_BYTES) : 0;
+    return l->amax_sharers > 1 ? BARRIER_BYTES + l->amax_sharers * MESSAGE_BYTES : 0;
 }
 
 static void lay_out_up_to_stages(bsm_sm90_layout *l) {
     l->reduction_in_stages = l->reduction_bytes > OWN_REDUCTION_MAX_BYTES;
     int used = l->store_slots * l->store_slot_bytes + l->batch_rows * 4 * (l->rows + 4);
     l->reduction_at = take(&used, l->reduction_in_stages ? 0 : l->reduction_bytes, 16);
-    l->mailboxes_at = take(&used, mailbox_bytes_of(l), 16);
+    l->mailboxes_at = take(&used, 2 * math_warps(l) * bsm_sm90_mailbox_bytes(l), 16);
     l->vectors_at = take(&used, l->consumers * l->vector_bytes, 16);
     l->stages_at = take(&used, 0, SWIZZLE_ALIGNMENT);
     if (l->reduction_in_stages) l->reduction_at = l->stages_at;

@@ -87,6 +87,9 @@ int bsm_sm90_slices(const bsm_kernel *kernel, bsm_side side);
 // The row blocks of one warpgroup.
 static inline int bsm_sm90_row_blocks(const bsm_sm90_layout *l) { return l->rows / SM90_MMA_M / l->warpgroups; }
 
+// Each math warp has two mailboxes, which epilogues/cluster_amax.cuh lays out.
+int bsm_sm90_mailbox_bytes(const bsm_sm90_layout *layout);
+
 // The most stages with which this many blocks fit on one SM.
 int bsm_sm90_stages_that_fit(const bsm_sm90_layout *layout, const bsm_device *device, int blocks);
 

@@ -25,6 +25,7 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
 const bsm_sm90_mainloop bsm_sm90_expanded = {
     .name = "expanded",
     .type_name = "PromoteMainloop",
+    .has_own_prepass = true,
     .is_for_packed_b = true,
     .applies = bsm_sm90_expands_packed,
     .offer = offer,

@@ -37,6 +37,7 @@ static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
 const bsm_sm90_mainloop bsm_sm90_fold = {
     .name = "fold",
     .type_name = "FoldMainloop",
+    .has_own_prepass = true,
     .applies = bsm_sm90_folds,
     .offer = offer,
     .add_costs = add_costs,

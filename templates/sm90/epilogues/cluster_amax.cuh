@@ -8,7 +8,8 @@
 static_assert(AMAX_SHARERS == CLUSTER[1] && AMAX_SHARERS <= 4);
 
 // A message has 16 bytes for each pair of rows. A mailbox is a barrier, and a message from each sharer.
-constexpr u32 MESSAGE_BYTES = 8 * 16, MAILBOX_BYTES = 16 + AMAX_SHARERS * MESSAGE_BYTES;
+constexpr u32 MESSAGE_BYTES = 8 * 16;
+static_assert(MAILBOX_BYTES == 16 + AMAX_SHARERS * MESSAGE_BYTES);
 
 // Each warp uses two in turns. No sharer can be further ahead, since it needs this warp's message to go on.
 DEVICE u32 mailbox_of(u32 math_warp, u32 turn) {
