@@ -201,6 +201,11 @@ template <int COUNT> DEVICE void pin_registers(float (&values)[COUNT]) {
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+f"(values[i])::"memory");
 }
 
+// An FMA that keeps its place among the wgmmas and their waits. It compiles faster than fmaf() between pins.
+DEVICE void pinned_fma(float &sum, float scale, float partial) {
+    asm volatile("fma.rn.f32 %0, %1, %2, %0;" : "+f"(sum) : "f"(scale), "f"(partial));
+}
+
 template <int COUNT> DEVICE void pin_registers(u32 (&values)[COUNT]) {
 #pragma unroll
     for (int i = 0; i < COUNT; i++) asm volatile("" : "+r"(values[i])::"memory");

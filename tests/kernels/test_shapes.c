@@ -1,6 +1,7 @@
 // Shapes, strides and sizes on which GEMMs are known to go wrong.
 #include "rig.h"
 
+#include "search/emit.h"
 #include "search/isa.h"
 
 #include <math.h>
@@ -25,6 +26,32 @@ TEST(columns_of_scales_may_be_aligned_and_end_anywhere) {
         check_candidates(
             &problem, NULL,
             (bsm_workload_options){.bare_inputs = true, .padding = {[BSM_A_SCALES] = -m & 3, [BSM_B_SCALES] = -n & 3}});
+    }
+}
+
+// Only the largest tiles take this loop, and only with a long K.
+TEST(the_rotated_loop_is_right_for_every_kind_of_fp8) {
+    if (tests_portable()) skip();
+    static const char *const cases[][2] = {
+        {"scaled_mm fp8-block 70x300x3104 sm_limit=1", "sm90_cooperative tile=128x256 stages=2"},
+        {"scaled_mm fp8-row 9x136x3072 bias=vector", "sm90_cooperative tile=256x128 cluster=1x2"},
+        {"scaled_mm fp8-tensor 9x72x3200", "sm90_swap tile=128x256 split=3"},
+        {"scaled_mm fp8-block 9x256x3072 activation=silu gate=halves d_format=fp8-1x128",
+         "sm90_cooperative tile=128x256 stagger=1"},
+        {"scaled_mm mxfp8 9x72x3072", "sm90_cooperative tile=128x256 expand=fp8"},
+        {"scaled_mm fp8-row:int4-g128 9x72x3072 b_layout=packed", "sm90_swap tile=128x256 expand=b"},
+        {"grouped_offsets fp8-block 20x128x3072 groups=2", "sm90_cooperative tile=128x256"},
+        {"grouped_offsets fp8-block 20x128x3072 groups=2 gather=8", "sm90_cooperative tile=128x256"}};
+    for (int i = 0; i < BSM_COUNT(cases); i++) {
+        const bsm_problem problem = problem_of("%s", cases[i][0]);
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, cases[i][1]);
+        char *source = NULL;
+        expect_ok(bsm_emit(&kernel, &source));
+        assert_non_null(strstr(source, "ROTATES = true"));
+        free(source);
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
+        expect_right(&workload, &kernel);
+        bsm_workload_destroy(&workload);
     }
 }
 
@@ -279,6 +306,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(each_schedule_loops_over_tiles),
         cmocka_unit_test(last_partial_tile_gets_its_own_scale),
         cmocka_unit_test(columns_of_scales_may_be_aligned_and_end_anywhere),
+        cmocka_unit_test(the_rotated_loop_is_right_for_every_kind_of_fp8),
         cmocka_unit_test(real_layers_candidates_pass_on_ragged_shapes),
         cmocka_unit_test(row_strides_change_no_bit),
         cmocka_unit_test(empty_k_gives_zeros_or_the_bias),

@@ -48,8 +48,18 @@ void bsm_sm90_add_promotion_costs(const bsm_kernel *kernel, bsm_sm90_costs *cost
     }
 }
 
+// The rotated loop gains 1% to 3% with two full passes, and loses with other tiles. It adds one pass of FMAs to each
+// tile, which only a long K repays.
+static bool rotates(const bsm_kernel *kernel) {
+    enum { FULL_PASS = 128, LEAST_K = 3072 };
+    const bsm_sm90_layout *l = &kernel->sm90;
+    return l->chain == 1 && l->warpgroups == 2 && l->mma_n == FULL_PASS &&
+           bsm_sm90_row_blocks(l) * l->columns == 2 * FULL_PASS && kernel->problem.k >= LEAST_K;
+}
+
 void bsm_sm90_write_promotion(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_write_int(source, "CHAIN", kernel->sm90.chain);
+    bsm_write_bool(source, "ROTATES", rotates(kernel));
     bsm_sm90_write_block_scales(kernel, source);
 }
 

@@ -148,5 +148,6 @@ inline void tensor_fence_after_sync() {}
 inline void barrier_wait_cluster(u32 barrier, u32 parity) { barrier_wait(barrier, parity); }
 template <class T> void keep_in_register(T &) {}
 template <class T, int COUNT> void pin_registers(T (&)[COUNT]) {}
+inline void pinned_fma(float &sum, float scale, float partial) { sum = fmaf(scale, partial, sum); }
 
 #endif
