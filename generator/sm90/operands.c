@@ -71,6 +71,6 @@ bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel) {
     if (bsm_is_packed(problem) && !l->swap) return BSM_REFUSE("packed weights need sm90_swap or streaming");
     if (l->mainloop->resolve) BSM_TRY(l->mainloop->resolve(kernel));
     if (bsm_settle(kernel, SM90_CHAIN, 1) > 1 && !l->chain)
-        return BSM_REFUSE("chain is for FP8 sums that are promoted");
+        return BSM_REFUSE("chain is for FP8 sums that are promoted, of weights that need no decoding");
     return BSM_OK;
 }

@@ -1,5 +1,6 @@
 // The configs that the levels hold for one Hopper tile. docs/levels.md lists what each digit adds.
 #include "base/numbers.h"
+#include "problem/packing.h"
 #include "sm90/mainloop.h"
 
 int bsm_sm90_width_digit(int columns) {
@@ -18,6 +19,8 @@ bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     // With many tiles for each SM, the few that have rows may all fall to the same one.
     if (l->fixed_tiles && waves.tiles * l->cluster[0] * l->cluster[1] > 4 * (int64_t)device->sm_count) return true;
     if (l->consumers > 1 && waves.tiles <= waves.clusters) return true;
+    // A chain would halve this tile's wgmmas, and its warpgroups already hide each other's FMAs.
+    if (l->chain > 1 && l->warpgroups > 1 && l->rows * l->columns >= 128 * 256) return true;
     return waves.steps < l->chain * l->split && l->chain > 1;
 }
 
@@ -31,8 +34,9 @@ static bool has_param(const bsm_family *family, bsm_sm90_slot slot) {
 static bool may_stagger(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_sm90_layout *l = &kernel->sm90;
     if (!has_param(kernel->config.family, SM90_STAGGER) || l->rows * l->columns < 128 * 256 || l->chain) return false;
+    if (bsm_is_packed(&kernel->problem)) return bsm_promotion_interval(&kernel->problem) == 0;
     const bsm_sm90_waves waves = bsm_sm90_likely_waves(kernel, device);
-    return bsm_is_packed(&kernel->problem) || waves.tiles <= waves.clusters;
+    return waves.tiles <= waves.clusters;
 }
 
 static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, const bsm_config *base, bsm_level level) {

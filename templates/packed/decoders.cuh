@@ -187,12 +187,15 @@ class Mxfp4ToE5m2 {
     DEVICE explicit Mxfp4ToE5m2(Scales all)
         : all(all), largest(__vmaxu2(__vmaxu2(codes_of(0), codes_of(1)), __vmaxu2(codes_of(2), codes_of(3)))) {}
 
-    DEVICE void select(int group, int) { shifts = __vmaxu2(codes_of(group) + twice(SPAN), largest) - largest; }
+    // A shift is the low byte of its half. The bias above it keeps one half from borrowing from the other.
+    DEVICE void select(int group, int) {
+        shifts = __viaddmax_u16x2(codes_of(group), twice(0x100 + SPAN) - largest, twice(0x100));
+    }
 
     DEVICE void decode(const u32 *words, Fragment &fragment) const {
 #pragma unroll
         for (int row = 0; row < 2; row++) {
-            const u32 shift = row ? shifts >> 16 : shifts & 0xFFFF, magnitudes = words[row] & 0x77777777;
+            const u32 shift = __byte_perm(shifts, 0, 0x4440 + 2 * row), magnitudes = words[row] & 0x77777777;
             const u32 small = 0x0A080400 + shift * 0x04040400, large = 0x12100E0C + shift * 0x04040404;
             fragment[row] = select_bits<0x80808080>(words[row], permute_bytes(small, large, magnitudes));
             fragment[2 + row] = select_bits<0x80808080>(words[row] << 4, permute_bytes(small, large, magnitudes >> 16));

@@ -201,8 +201,7 @@ static void weights_that_are_expanded_first_are_right(void **state) {
         const bsm_problem problem = problem_of("scaled_mm %s b_layout=packed", cases[i][0]);
         bsm_line config = {0};
         bsm_line_add(&config, "sm90_swap expand=b %s", cases[i][1]);
-        bsm_kernel kernel;
-        expect_ok(try_resolve(&problem, &rig.device, config.text, &kernel));
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, config.text);
         bsm_workload workload = workload_of(&problem, (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
         expect_right(&workload, &kernel);
         bsm_workload_destroy(&workload);

@@ -11,13 +11,7 @@ static bool applies(const bsm_kernel *kernel) { return !bsm_sm90_expands_packed(
 
 static bool promotes(const bsm_kernel *kernel) { return bsm_promotion_interval(&kernel->problem) > 0; }
 
-static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) {
-    const bsm_problem *problem = e->problem;
-    for (int chain = 1; chain <= (bsm_promotion_interval(problem) ? 2 : 1); chain++) {
-        config.values[SM90_CHAIN][0] = chain;
-        bsm_sm90_offer_variant(e, &config, level);
-    }
-}
+static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) { bsm_sm90_offer_variant(e, &config, level); }
 
 static int halves_of(const bsm_sm90_layout *l) { return l->step_k / BSM_PACKED_HALF_K; }
 
@@ -25,8 +19,6 @@ static bsm_status resolve(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
     const bsm_packing packing = bsm_packing_of(&kernel->problem);
     if (l->cluster[0] > 1) return BSM_REFUSE("packed weights cannot be multicast");
-    if (promotes(kernel)) l->chain = bsm_settle(kernel, SM90_CHAIN, 1);
-    if (l->chain > 2) return BSM_REFUSE("with packed weights, chain is 1 or 2");
 
     // Whole steps of a wide tile would leave room for too few stages.
     l->step_k = l->columns > 128 && !promotes(kernel) ? BSM_PACKED_HALF_K : BSM_PACKED_STEP_K;
@@ -44,11 +36,9 @@ static int registers(const bsm_kernel *kernel, int mma_n) {
     const bsm_sm90_layout *l = &kernel->sm90;
     const int codes = halves_of(l) * bsm_type_of(bsm_format_of(p->b)->element)->bits,
               decoder = 6 + 3 * (int)p->zero_points;
-    const int batch_k = promotes(kernel) ? bsm_promotion_interval(p) * l->chain : l->step_k;
+    const int batch_k = promotes(kernel) ? bsm_promotion_interval(p) : l->step_k;
     const int fragments = (int)bsm_bytes_of(l->type[BSM_SIDE_B], batch_k) / 8;
-    const int margin = l->batch_rows && l->chain > 1 ? 16 : 0; // what ptxas hoists out of an epilogue by rows
-    return codes + decoder + fragments + margin +
-           (promotes(kernel) ? mma_n / 2 + bsm_sm90_block_scale_registers(kernel) : 0);
+    return codes + decoder + fragments + (promotes(kernel) ? mma_n / 2 + bsm_sm90_block_scale_registers(kernel) : 0);
 }
 
 static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
@@ -57,7 +47,7 @@ static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
     const double halves = decodes * halves_of(l), decoding = FITTED(packed_half) * halves * l->rows / SM90_MMA_M;
     costs->tensor *= FITTED(packed_slowness);
     costs->tensor = fmax(costs->tensor, decoding) + FITTED(packed_overlap) * fmin(costs->tensor, decoding);
-    costs->waits += FITTED(packed_wait) * halves * (l->chain > 1 ? FITTED(packed_ahead) : 1) * bsm_sm90_row_blocks(l);
+    costs->waits += FITTED(packed_wait) * halves * bsm_sm90_row_blocks(l);
     costs->startup += FITTED(packed_start) + FITTED(packed_queue) * costs->queue;
     costs->between_tiles += FITTED(decoded_tile);
     if (!promotes(kernel)) return;
@@ -70,7 +60,6 @@ static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
 
 static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_write_int(source, "STAGE_HALVES", halves_of(&kernel->sm90));
-    bsm_write_int(source, "CHAIN", kernel->sm90.chain);
     bsm_sm90_write_block_scales(kernel, source);
     bsm_write_decoder(&kernel->problem, source);
 }

@@ -84,11 +84,15 @@ class StripLoader {
 class SlabReader {
     static constexpr bool IS_DECODED = WEIGHT_TYPE != FRAGMENT_TYPE;
 
+    const u32 shuffled_lane = PROMOTION_K > 0 ? __shfl_sync(~0u, lane(), lane()) : 0;
     u32 slab, strip_at, codes_at;
     u32 own_half; // of a stage that holds only one
     packed::Scales scales, of_rows[ROW_BLOCKS];
     u32 codes[STAGE_HALVES][packed::HALF_WORDS];
     Decoder decoder;
+
+    // A loop that promotes pays for every instruction. Behind a shuffle, ptxas cannot work the lane out anew each step.
+    DEVICE u32 own_lane() const { return PROMOTION_K > 0 ? shuffled_lane : lane(); }
 
     DEVICE void read_unit(int first_word, u32 *to) const {
         const int half = first_word / packed::HALF_WORDS, word = first_word % packed::HALF_WORDS;
@@ -113,8 +117,8 @@ class SlabReader {
         const bool starts_with_scales = STAGE_HALVES == 1 && own_half;
         const u32 strip = stage.tiles() + strip_at + block * STRIP_PITCH;
         const packed::InSharedMemory of_step = {strip + (starts_with_scales ? 0 : packed::HALF_BYTES)};
-        codes_at = strip + starts_with_scales * packed::STEP_SCALE_BYTES + slab * packed::SLAB_BYTES + 16 * lane();
-        scales = packed::HAS_STEP_SCALES ? packed::Scales::of(of_step, slab, lane()) : of_rows[block];
+        codes_at = strip + starts_with_scales * packed::STEP_SCALE_BYTES + slab * packed::SLAB_BYTES + 16 * own_lane();
+        scales = packed::HAS_STEP_SCALES ? packed::Scales::of(of_step, slab, own_lane()) : of_rows[block];
 #pragma unroll
         for (int word = 0; word < STAGE_HALVES * packed::HALF_WORDS && IS_DECODED; word += 4)
             read_unit(word, &codes[word / packed::HALF_WORDS][word % packed::HALF_WORDS]);
@@ -179,57 +183,42 @@ DEVICE void sum_directly(const Tile &tile, SlabReader &reader, Accumulator &sum,
     drain(sum, oldest, tile.steps);
 }
 
-// Otherwise each PROMOTION_K of K is summed apart, then scaled and added in fp32. With CHAIN above 1, the next batch is
-// decoded while this one multiplies.
+// Otherwise each PROMOTION_K of K is summed apart, then scaled and added in fp32. Decoding the next batch meanwhile is
+// slower, so only its codes are read ahead.
 template <int BATCH>
 DEVICE void sum_with_promotion(const Tile &tile, SlabReader &reader, Accumulator &sum, Pipeline &pipeline,
                                const MathWarp &warp) {
     constexpr int BATCHES = STAGE_FRAGMENTS / BATCH, PASSES = BATCHES * ROW_BLOCKS;
-    constexpr int UNROLL = PASSES % CHAIN ? CHAIN : 1; // so that the batches' turns at the registers repeat
-    packed::Fragment fragments[CHAIN][BATCH];
-    float2 row_scales[CHAIN];
-    const auto decode = [&](int turn) {
-        reader.decode(turn % BATCHES * BATCH, fragments[turn % CHAIN]);
-        row_scales[turn % CHAIN] = reader.row_scales();
-    };
-    const auto sum_step = [&](int first_turn, bool is_last) {
+    packed::Fragment fragments[BATCH];
+    if (tile.steps > 0) reader.read(pipeline, 0);
+#pragma unroll 1
+    for (int left = tile.steps; left > 0; left--) {
         const Pipeline stage = pipeline;
         StepScales block_scales;
         block_scales.load(stage.metadata(), warp);
         pipeline.advance();
+        float2 row_scales;
 #pragma unroll
         for (int i = 0; i < PASSES * COLUMN_BLOCKS; i++) {
-            const int pass = i / COLUMN_BLOCKS, column_block = i % COLUMN_BLOCKS, block = pass / BATCHES,
-                      turn = first_turn + pass;
+            const int pass = i / COLUMN_BLOCKS, column_block = i % COLUMN_BLOCKS, block = pass / BATCHES;
             const bool ends_pass = column_block == COLUMN_BLOCKS - 1, ends_step = pass == PASSES - 1;
-            if (column_block == 0 && CHAIN == 1) decode(turn);
+            if (column_block == 0) {
+                reader.decode(pass % BATCHES * BATCH, fragments);
+                row_scales = reader.row_scales();
+            }
             float partial[MMA_N / 2];
             mma_fence();
-            issue_batch(partial, fragments[turn % CHAIN], stage, pass % BATCHES * BATCH, column_block, false);
+            issue_batch(partial, fragments, stage, pass % BATCHES * BATCH, column_block, false);
             mma_commit();
-            if (ends_pass && (pass + 1) % BATCHES == 0 && !(ends_step && is_last))
+            if (ends_pass && (pass + 1) % BATCHES == 0 && !(ends_step && left == 1))
                 reader.read(ends_step ? pipeline : stage, (block + 1) % ROW_BLOCKS);
-            if (ends_pass && CHAIN > 1) decode(turn + 1);
             mma_wait<0>();
-            pin_registers(partial);
             if (ends_pass && ends_step) stage.release();
-            const float2 own = row_scales[turn % CHAIN];
 #pragma unroll
             for (int j = 0, at = column_block * (MMA_N / 2); j < MMA_N / 2; j++, at++)
-                sum.at(block, at) =
-                    fmaf((j / 2 % 2 ? own.y : own.x) * block_scales.of(block, at), partial[j], sum.at(block, at));
-            pin_registers(sum.blocks[block][column_block]);
+                pinned_fma(sum.at(block, at), (j / 2 % 2 ? row_scales.y : row_scales.x) * block_scales.of(block, at),
+                           partial[j]);
         }
-    };
-    if (tile.steps == 0) return;
-    reader.read(pipeline, 0);
-    if (CHAIN > 1) decode(0);
-#pragma unroll 1
-    for (int left = tile.steps; left > 0; left -= UNROLL) {
-        sum_step(0, left == 1);
-        if (UNROLL == 1) continue;
-        if (left == 1) break;
-        sum_step(PASSES, left == 2);
     }
 }
 

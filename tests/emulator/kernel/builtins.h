@@ -77,6 +77,9 @@ inline u32 __byte_perm(u32 low, u32 high, u32 selector) {
     return result;
 }
 inline u32 __vmaxu2(u32 a, u32 b) { return max(a & 0xFFFF, b & 0xFFFF) | max(a >> 16, b >> 16) << 16; }
+inline u32 __viaddmax_u16x2(u32 a, u32 b, u32 c) {
+    return __vmaxu2(((a + b) & 0xFFFF) | ((a >> 16) + (b >> 16)) << 16, c);
+}
 inline u32 __vabsdiffu4(u32 a, u32 b) {
     u32 result = 0;
     for (int at = 0; at < 32; at += 8) result |= u32(__builtin_abs(int(a >> at & 0xFF) - int(b >> at & 0xFF))) << at;
