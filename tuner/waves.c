@@ -10,12 +10,7 @@
 // hundreds of trials, so one that is not built must promise a gain.
 static const double MARGIN = 1.05, COMPILE_HANDICAP = 1.06;
 
-enum { SCOUTS_OF_NEW_HEIGHTS = 4 };
-
-static bool have_one_height(const bsm_kernel *a, const bsm_kernel *b) {
-    const int tile = a->config.family->params[0]->slot;
-    return a->config.family == b->config.family && a->config.values[tile][0] == b->config.values[tile][0];
-}
+enum { SCOUTS_OF_NEW_HEIGHTS = 5 };
 
 // Every main loop gets a scout first. Then every kind gets one before any gets two. The many widths of one height
 // could take them all, so the last go to other heights.
@@ -26,7 +21,7 @@ static int scouting_order(const bsm_space *space, const int *scouts, int count, 
         if (scouts[i] == place) return INT_MAX;
         alike += bsm_are_alike(&space->kernels[scouts[i]], &space->kernels[place]);
         has_new_mainloop &= strcmp(space->kernels[scouts[i]].mainloop, space->kernels[place].mainloop) != 0;
-        has_new_height &= !have_one_height(&space->kernels[scouts[i]], &space->kernels[place]);
+        has_new_height &= !bsm_have_one_height(&space->kernels[scouts[i]], &space->kernels[place]);
     }
     if (has_new_mainloop) return -2;
     return has_new_height && count >= BSM_SCOUTS - SCOUTS_OF_NEW_HEIGHTS ? -1 : alike;

@@ -8,7 +8,7 @@
 enum {
     BSM_SEARCH_REACH = 512, // of a larger space, only so many of the best estimates count
     BSM_SEARCH_QUOTA = 24,
-    BSM_SCOUTS = 12,
+    BSM_SCOUTS = 13,
     BSM_WAVE_MAX = BSM_SEARCH_QUOTA + BSM_SEEDS_MAX,
 };
 

@@ -7,6 +7,8 @@
 
 enum { SHORTLIST = 16, ALIKE_MAX = 3 };
 
+static const double USUAL_REACH = 1.13; // of the best estimate
+
 // The cost model picks level 0 from this one.
 static const bsm_level SHORTLIST_SOURCE = {2, 2, 2, 2};
 
@@ -103,6 +105,11 @@ bool bsm_are_alike(const bsm_kernel *a, const bsm_kernel *b) {
            memcmp(a->config.values[slot], b->config.values[slot], sizeof a->config.values[slot]) == 0;
 }
 
+bool bsm_have_one_height(const bsm_kernel *a, const bsm_kernel *b) {
+    const int slot = a->config.family->params[0]->slot;
+    return a->config.family == b->config.family && a->config.values[slot][0] == b->config.values[slot][0];
+}
+
 bool bsm_has_new_mainloop(const bsm_kernel *kernel, const bsm_kernel *others, int count) {
     for (int i = 0; i < count; i++)
         if (strcmp(others[i].mainloop, kernel->mainloop) == 0) return false;
@@ -130,7 +137,7 @@ static void keep_shortlist(bsm_space *space) {
 // in CUTLASS. Both limits come from one fixed list, so that no digit can push a candidate out.
 static double slowest_estimate_kept(const bsm_space *source, bsm_level level) {
     const int pruning = BSM_MAX(level.schedules - 2, 0), rank = BSM_MIN(96 + 32 * pruning, source->count - 1);
-    const double by_ratio = source->kernels[0].estimate_us * (1.13 + 0.02 * pruning);
+    const double by_ratio = source->kernels[0].estimate_us * (USUAL_REACH + 0.02 * pruning);
     return BSM_MIN(by_ratio, source->kernels[rank].estimate_us);
 }
 
@@ -138,6 +145,17 @@ static double slowest_estimate_kept(const bsm_space *source, bsm_level level) {
 static bsm_status add_those_within(bsm_space *space, const bsm_space *ranked, double slowest) {
     for (int i = 0; i < ranked->count && ranked->kernels[i].estimate_us <= slowest; i++)
         BSM_TRY(bsm_space_add(space, &ranked->kernels[i]));
+    return BSM_OK;
+}
+
+// The many widths of a few heights of tile could fill a level, so the best of every other height joins them.
+static bsm_status add_best_of_each_height(bsm_space *space, const bsm_space *ranked) {
+    const bsm_kernel *kernels = ranked->kernels;
+    for (int i = 0; i < ranked->count && kernels[i].estimate_us <= USUAL_REACH * kernels[0].estimate_us; i++) {
+        int first = 0;
+        while (!bsm_have_one_height(&kernels[first], &kernels[i])) first++;
+        if (first == i) BSM_TRY(bsm_space_add(space, &kernels[i]));
+    }
     return BSM_OK;
 }
 
@@ -153,8 +171,10 @@ static bsm_status fill_space(const bsm_problem *problem, const bsm_device *devic
         status = add_those_within(&all, space, slowest);
     else if (!is_within(level, (bsm_level){0}))
         status = enumerate(problem, device, level, &all);
+    while (all.count > 0 && all.kernels[all.count - 1].estimate_us > slowest) all.count--;
+    if (status == BSM_OK && is_within(SHORTLIST_SOURCE, level)) status = add_best_of_each_height(&all, space);
     keep_shortlist(space);
-    if (status == BSM_OK) status = add_those_within(space, &all, slowest);
+    for (int i = 0; status == BSM_OK && i < all.count; i++) status = bsm_space_add(space, &all.kernels[i]);
     bsm_space_free(&all);
     bsm_space_rank(space);
     return status;

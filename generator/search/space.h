@@ -25,6 +25,7 @@ bsm_status bsm_model_choice(const bsm_problem *problem, const bsm_device *device
 
 // Whether two kernels are of one kind: the same family, tile and cluster size.
 bool bsm_are_alike(const bsm_kernel *a, const bsm_kernel *b);
+bool bsm_have_one_height(const bsm_kernel *a, const bsm_kernel *b); // and one family
 
 bool bsm_has_new_mainloop(const bsm_kernel *kernel, const bsm_kernel *others, int count);
 

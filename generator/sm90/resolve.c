@@ -344,13 +344,14 @@ int bsm_sm90_usual_evict(const bsm_kernel *kernel) {
 }
 
 // A deeper prefetch into L2 competes with the previous kernel. One into shared memory delays the first loads of A,
-// which only a tile with few rows makes up for.
+// which only a tile with few rows makes up for, and which costs most where the tensor cores set the pace.
 int bsm_sm90_usual_prefetch(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
     if (!can_start_early(kernel)) return 0;
     const bool has_few_rows = l->swap && l->columns <= 32;
-    if (kernel->problem.constant_b) return has_few_rows ? l->stages : BSM_MIN(3, l->stages);
-    return has_few_rows ? BSM_MIN(4, l->stages) : 1;
+    if (has_few_rows) return kernel->problem.constant_b ? l->stages : BSM_MIN(4, l->stages);
+    const bool waits_for_memory = bsm_work_summary_of(&kernel->problem)->largest[BSM_ALONG_M] <= 128;
+    return kernel->problem.constant_b && waits_for_memory ? BSM_MIN(3, l->stages) : 1;
 }
 
 static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {

@@ -19,10 +19,13 @@ static const bsm_param *const params[] = {
     NULL,
 };
 
-// Decoded rows need so little room and bandwidth that four row blocks are a usual choice.
+// Four row blocks are a usual choice where they are decoded, and so need little room and bandwidth. They also are for
+// an even part of a few hundred rows, which no other family can take.
 static void offer_height(bsm_enumeration *e, int64_t tile_m, int digit) {
     const bsm_problem *problem = e->problem;
-    const int highest = bsm_is_packed(problem) || (bsm_is_microscaled(problem->b) && tile_m > SM90_MMA_M) ? 2 : 3;
+    const bool is_even_part = !bsm_is_grouped(problem) && problem->m > 256 && tile_m % SM90_MMA_M;
+    const bool is_decoded = bsm_is_packed(problem) || (bsm_is_microscaled(problem->b) && tile_m > SM90_MMA_M);
+    const int highest = is_even_part || is_decoded ? 2 : 3;
     const int fewest = (int)bsm_ceil_div(bsm_tile_unit(problem), SM90_MMA_M);
     for (int row_blocks = fewest; row_blocks <= 4; row_blocks++)
         bsm_sm90_offer_tile(e, (int)tile_m, row_blocks * SM90_MMA_M,

@@ -94,17 +94,17 @@ TEST(a_card_of_any_size_has_a_choice) {
     }
 }
 
-static bsm_line filled_in(const char *problem_text) {
+static bsm_line filled_in(const char *problem_text, const char *config) {
     const bsm_problem problem = problem_of("%s", problem_text);
     const bsm_device device = h100();
-    const bsm_kernel kernel = kernel_of(&problem, &device, "sm90_swap tile=16x128");
+    const bsm_kernel kernel = kernel_of(&problem, &device, config);
     return bsm_config_text(&kernel.config);
 }
 
 TEST(only_whole_lines_that_are_read_once_are_evicted_first) {
-    expect_in(filled_in("scaled_mm fp8-block 16x4096x7168").text, "evict=b");
-    expect_in(filled_in("scaled_mm fp8-block 32x4096x7168").text, "evict=none");
-    expect_in(filled_in("scaled_mm nvfp4 16x4096x7168").text, "evict=none");
+    expect_in(filled_in("scaled_mm fp8-block 16x4096x7168", "sm90_swap tile=16x128").text, "evict=b");
+    expect_in(filled_in("scaled_mm fp8-block 32x4096x7168", "sm90_swap tile=16x128").text, "evict=none");
+    expect_in(filled_in("scaled_mm nvfp4 16x4096x7168", "sm90_swap tile=16x128").text, "evict=none");
 }
 
 TEST(microscales_in_rows_need_a_ring_as_long_as_their_span) {
@@ -129,6 +129,18 @@ static bool level_holds(const char *problem_text, const char *first, const char 
     }
     bsm_space_free(&space);
     return holds;
+}
+
+TEST(only_a_constant_b_beside_few_rows_is_fetched_far_ahead) {
+    expect_in(filled_in("scaled_mm fp8-block 128x4096x7168 constant_b=1", "sm90_swap tile=128x128").text, "prefetch=3");
+    expect_in(filled_in("scaled_mm fp8-block 256x4096x7168 constant_b=1", "sm90_swap tile=128x128").text, "prefetch=1");
+    expect_in(filled_in("scaled_mm fp8-block 128x4096x7168", "sm90_swap tile=128x128").text, "prefetch=1");
+}
+
+TEST(a_few_hundred_rows_are_offered_tall_tiles) {
+    assert_true(level_holds("mm bf16 300x21504x5376", "sm90_swap tile=104x256", ""));
+    assert_true(level_holds("grouped_masked fp8-block 128x4096x7168 groups=64 capacity=256 load=ramp",
+                            "sm90_cooperative tile=256x128", ""));
 }
 
 TEST(decoding_is_offered_shallow_rings_and_a_small_masked_op_fixed_tiles) {
@@ -241,6 +253,8 @@ int main(void) {
         cmocka_unit_test(level_2222_has_odd_widths_stage_counts_swap_and_split),
         cmocka_unit_test(every_problem_has_a_choice),
         cmocka_unit_test(a_card_of_any_size_has_a_choice),
+        cmocka_unit_test(only_a_constant_b_beside_few_rows_is_fetched_far_ahead),
+        cmocka_unit_test(a_few_hundred_rows_are_offered_tall_tiles),
         cmocka_unit_test(only_whole_lines_that_are_read_once_are_evicted_first),
         cmocka_unit_test(microscales_in_rows_need_a_ring_as_long_as_their_span),
         cmocka_unit_test(decoding_is_offered_shallow_rings_and_a_small_masked_op_fixed_tiles),
