@@ -83,9 +83,10 @@ def test_a_bad_time_is_named_by_its_line(run, us):
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-def test_the_manuals_summaries_are_those_of_its_csv():
+@pytest.mark.parametrize("name", ["performance.csv", "performance-h200.csv"])
+def test_the_manuals_summaries_are_those_of_its_csv(name):
     page = re.sub(r"\[([\w-]+)\]\(plots/\1\.svg\)", r"\1", (DOCS / "performance.md").read_text())
-    for suite in publish.read_suites([DOCS / "performance.csv"]):
+    for suite in publish.read_suites([DOCS / name]):
         assert f"| {' | '.join(publish.summary_row(suite))} |" in page
 
 
