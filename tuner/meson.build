@@ -8,6 +8,7 @@ tuner_sources = files(
   'csv.c',
   'entries.c',
   'file.c',
+  'heats.c',
   'key_memo.c',
   'problem_list.c',
   'protocol.c',

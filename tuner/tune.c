@@ -1,6 +1,7 @@
 #include "tune.h"
 
 #include "base/numbers.h"
+#include "heats.h"
 #include "key_memo.h"
 #include "stored.h"
 #include "waves.h"
@@ -21,20 +22,7 @@ struct bsm_tuner {
     bool cut_short;
 };
 
-// One race of the finals. Times that were taken one by one only choose its entrants.
-typedef struct {
-    int size, rounds;
-    double reach; // how much slower than the leader an entrant may have been
-    int graph_us; // 0 gives graphs the benchmarks' length
-} heat;
-
-enum { HEAT_COUNT = 2, TRIAL_GRAPH_US = 200, HEAT_GRAPH_US = 300, FINAL_GRAPH_US = 2000, PROBLEMS_FORESEEN = 6 };
-
-static const heat HEATS[][HEAT_COUNT] = {
-    [BSM_TIME_ALL] = {{24, 3, 1.15, 0}, {5, BSM_FULL_ROUNDS, 1.06, 0}},
-    [BSM_TIME_PROMISING] = {{5, 5, 1.04, HEAT_GRAPH_US}, {3, BSM_FULL_ROUNDS, 1.02, FINAL_GRAPH_US}},
-};
-static const heat HASTY_HEAT = {2, 3, 1.03, HEAT_GRAPH_US};
+enum { TRIAL_GRAPH_US = 200, PROBLEMS_FORESEEN = 6 };
 
 static const double SHARE_BEFORE_FINALS = 0.7; // of a time limit
 
@@ -205,33 +193,9 @@ static bsm_status try_the_promising(bsm_tuner *t, const bsm_entries *entries) {
 
 // ---- The finals
 
-static int by_rank(const void *left, const void *right) {
-    const bsm_entry *a = *(bsm_entry *const *)left, *b = *(bsm_entry *const *)right;
-    if (a->rank_us != b->rank_us) return a->rank_us < b->rank_us ? -1 : 1;
-    return a < b ? -1 : 1;
-}
-
-// The entries still in the running.
-typedef struct {
-    bsm_entry **members;
-    int count;
-} field;
-
-// Keeps the fastest that have not failed, and the incumbent whatever its time.
-static void narrow(field *f, const heat *h, const bsm_entry *incumbent) {
-    qsort(f->members, (size_t)f->count, sizeof(bsm_entry *), by_rank);
-    int kept = 0;
-    for (int i = 0; i < f->count; i++) {
-        bsm_entry *entry = f->members[i];
-        const bool close = !kept || (kept < h->size && entry->rank_us <= h->reach * f->members[0]->rank_us);
-        if (entry->state == BSM_PASSED && (close || entry == incumbent)) f->members[kept++] = entry;
-    }
-    f->count = kept;
-}
-
 // Entrants are checked again, so a winner is never taken on an earlier run's word. If one fails, or a fresh worker has
 // lost those before it, the race does not start and `finished` stays false.
-static bsm_status try_heat(bsm_tuner *t, const bsm_entries *entries, const field *f, const heat *h, bsm_reply *reply,
+static bsm_status try_heat(bsm_tuner *t, const bsm_entries *entries, const bsm_field *f, const bsm_heat *h, bsm_reply *reply,
                            bool *finished) {
     for (int i = 0; i < f->count; i++) BSM_TRY(order(t, f->members[i]));
     for (int i = 0; i < f->count; i++) {
@@ -244,14 +208,14 @@ static bsm_status try_heat(bsm_tuner *t, const bsm_entries *entries, const field
     return BSM_OK;
 }
 
-static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, field *f, const heat *h, bsm_reply *reply) {
-    narrow(f, h, entries->incumbent);
+static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, bsm_field *f, const bsm_heat *h, bsm_reply *reply) {
+    bsm_narrow(f, h, entries->incumbent);
     for (int setbacks = 0; f->count > 0;) {
         bool finished = false;
         BSM_TRY(try_heat(t, entries, f, h, reply, &finished));
         if (finished) break;
         const int entrants = f->count;
-        narrow(f, h, entries->incumbent);
+        bsm_narrow(f, h, entries->incumbent);
         if (f->count == entrants && setbacks++ == BSM_SETBACKS_MAX)
             return BSM_FAIL(BSM_ERROR_CUDA, "retiming the finalists failed %d times: %s", setbacks,
                             reply->status == BSM_OK ? "the worker was lost" : reply->message);
@@ -265,23 +229,19 @@ static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, field *f, c
     return bsm_record_measurements(entries, f->members, f->count);
 }
 
-// A stored winner is replaced only after full rounds. A long problem needs them too, since they bring the card to its
-// power limit, where another config may lead.
-static bool may_skip_final(const bsm_tuner *t, const bsm_entries *entries, const field *f, const bsm_timing *timings) {
-    return t->assignment.effort == BSM_TIME_PROMISING && !entries->incumbent && !bsm_is_long(&entries->problem) &&
-           bsm_is_decided(timings, f->count);
-}
-
 static bsm_status run_finals(bsm_tuner *t, const bsm_entries *entries, bsm_entry **winner) {
-    field f = {calloc((size_t)entries->count, sizeof(bsm_entry *)), entries->count};
+    bsm_field f = {calloc((size_t)entries->count, sizeof(bsm_entry *)), entries->count};
     if (!f.members) return BSM_OUT_OF_MEMORY();
     for (int i = 0; i < f.count; i++) f.members[i] = &entries->all[i];
     bsm_reply reply = {0};
     bsm_status status = BSM_OK;
-    for (int i = 0; status == BSM_OK && i < HEAT_COUNT; i++) {
+    const bool is_pruned = t->assignment.effort == BSM_TIME_PROMISING;
+    const bsm_finals *finals = bsm_finals_for(&entries->problem, is_pruned);
+    for (int i = 0; status == BSM_OK && i < finals->count; i++) {
         const bool late = has_used(t, 1);
-        if (i > 0 && (late || may_skip_final(t, entries, &f, reply.timings))) break;
-        status = run_heat(t, entries, &f, late ? &HASTY_HEAT : &HEATS[t->assignment.effort][i], &reply);
+        // A stored winner is replaced only after full rounds.
+        if (i > 0 && (late || (is_pruned && !entries->incumbent && bsm_is_decided(reply.timings, f.count)))) break;
+        status = run_heat(t, entries, &f, late ? &bsm_hasty_heat : &finals->in_order[i], &reply);
     }
     int incumbent = f.count - 1;
     while (incumbent >= 0 && f.members[incumbent] != entries->incumbent) incumbent--;

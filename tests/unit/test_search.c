@@ -3,6 +3,7 @@
 #include "store_fixture.h"
 
 #include "cli/budget.h"
+#include "heats.h"
 #include "lookup.h"
 #include "waves.h"
 
@@ -78,6 +79,66 @@ TEST(the_search_goes_on_while_nothing_has_passed) {
     free(entries.all);
 }
 
+// Returns the entrants of the last heat. Every heat confirms the times of the trials.
+static bsm_field finalists_of(const bsm_entries *entries) {
+    bsm_field field = {calloc((size_t)entries->count, sizeof(bsm_entry *)), entries->count};
+    assert_non_null(field.members);
+    for (int i = 0; i < field.count; i++) field.members[i] = &entries->all[i];
+    const bsm_finals *finals = bsm_finals_for(&entries->problem, true);
+    for (int i = 0; i < finals->count; i++) bsm_narrow(&field, &finals->in_order[i], entries->incumbent);
+    return field;
+}
+
+static int kinds_in(const bsm_field *field) {
+    int kinds = 0;
+    for (int i = 0; i < field->count; i++) {
+        int first = 0;
+        while (!bsm_are_alike(&field->members[first]->kernel, &field->members[i]->kernel)) first++;
+        kinds += first == i;
+    }
+    return kinds;
+}
+
+// The first entry's kind takes 100 us, and all the others take `others_us`.
+static int kinds_in_final(const char *problem_text, double others_us) {
+    const bsm_entries entries = entries_of(NULL, problem_text);
+    for (bsm_entry *entry = entries.all; entry < entries.all + entries.count; entry++) {
+        entry->state = BSM_PASSED;
+        entry->rank_us = bsm_are_alike(&entry->kernel, &entries.all[0].kernel) ? 100 : others_us;
+    }
+    const bsm_field field = finalists_of(&entries);
+    const int kinds = kinds_in(&field);
+    free(field.members);
+    free(entries.all);
+    return kinds;
+}
+
+TEST(only_a_long_problems_final_takes_slower_kinds) {
+    assert_int_equal(kinds_in_final("scaled_mm fp8-block 8192x4096x7168", 110), 4);
+    assert_int_equal(kinds_in_final("scaled_mm fp8-block 8192x4096x7168", 120), 1);
+    assert_int_equal(kinds_in_final("scaled_mm fp8-block 512x4096x7168", 110), 1);
+}
+
+TEST(a_final_has_the_fastest_and_the_incumbent_but_nothing_untried) {
+    for (int m = 512; m <= 8192; m *= 16) {
+        bsm_entries entries = entries_of(NULL, bsm_line_of("scaled_mm fp8-block %dx4096x7168", m).text);
+        for (int seed = 0; seed < 20; seed++) {
+            search(&entries, seed, BSM_WAVE_MAX);
+            entries.incumbent = &entries.all[entries.count - 1 - seed];
+            entries.incumbent->state = BSM_PASSED;
+            entries.incumbent->rank_us = 1e9;
+            const bsm_field field = finalists_of(&entries);
+            assert_in_range(field.count, 2, 7);
+            assert_ptr_equal(field.members[field.count - 1], entries.incumbent);
+            for (int i = 0; i < field.count; i++) assert_int_equal(field.members[i]->state, BSM_PASSED);
+            for (const bsm_entry *entry = entries.all; entry < entries.all + entries.count; entry++)
+                assert_true(entry->state != BSM_PASSED || entry->rank_us >= field.members[0]->rank_us);
+            free(field.members);
+        }
+        free(entries.all);
+    }
+}
+
 static void put_winner(bsm_store *store, int m, const char *card, int tile_n) {
     bsm_line config = {0};
     bsm_line_add(&config, "sm90_pingpong tile=64x%d", tile_n);
@@ -138,6 +199,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_third_of_the_candidates_come_within_half_a_percent),
         cmocka_unit_test(the_search_goes_on_while_nothing_has_passed),
+        cmocka_unit_test(only_a_long_problems_final_takes_slower_kinds),
+        cmocka_unit_test(a_final_has_the_fastest_and_the_incumbent_but_nothing_untried),
         STORE_TEST(the_nearest_winners_of_this_card_go_first),
         cmocka_unit_test(a_remembered_key_is_that_of_the_whole_source),
         cmocka_unit_test(a_budget_reaches_every_layer_before_it_refines_one),
