@@ -21,9 +21,8 @@ static const bsm_param *const params[] = {
 
 // Four row blocks are a usual choice where they are decoded, and so need little room and bandwidth. They also are for
 // an even part of a few hundred rows, which no other family can take.
-static void offer_height(bsm_enumeration *e, int64_t tile_m, int digit) {
+static void offer_height(bsm_enumeration *e, int64_t tile_m, int digit, bool is_even_part) {
     const bsm_problem *problem = e->problem;
-    const bool is_even_part = !bsm_is_grouped(problem) && problem->m > 256 && tile_m % SM90_MMA_M;
     const bool is_decoded = bsm_is_packed(problem) || (bsm_is_microscaled(problem->b) && tile_m > SM90_MMA_M);
     const int highest = is_even_part || is_decoded ? 2 : 3;
     const int fewest = (int)bsm_ceil_div(bsm_tile_unit(problem), SM90_MMA_M);
@@ -35,10 +34,10 @@ static void offer_height(bsm_enumeration *e, int64_t tile_m, int digit) {
 // The other families round M up to a multiple of 64, which wastes much of a few hundred rows.
 static void offer_even_parts(bsm_enumeration *e, int64_t m) {
     enum { USUAL_HEIGHT = 128, PARTS_MAX = 4 };
-    offer_height(e, USUAL_HEIGHT, 2);
+    offer_height(e, USUAL_HEIGHT, 2, false);
     for (int64_t parts = bsm_ceil_div(m, 256); parts <= PARTS_MAX && m % SM90_MMA_M; parts++)
         for (int unit = 8; unit <= 16; unit *= 2) // only the larger allows TMA stores
-            offer_height(e, bsm_round_up(bsm_ceil_div(m, parts), unit), 2);
+            offer_height(e, bsm_round_up(bsm_ceil_div(m, parts), unit), 2, true);
 }
 
 // Only here can a microscaled or packed B be decoded in registers, which pays at any M.
@@ -49,15 +48,15 @@ static void enumerate(bsm_enumeration *e) {
     const int64_t most = decodes ? 256 : 128;
     for (int parts = 1; parts <= (tallest > 16 ? 2 : 1); parts++) {
         const int64_t part = bsm_ceil_div(tallest, parts), tile_m = bsm_round_up(part, part > 32 ? 16 : 8);
-        if (tile_m <= most) offer_height(e, tile_m, 2 * (parts - 1));
+        if (tile_m <= most) offer_height(e, tile_m, 2 * (parts - 1), false);
     }
     if (!decodes && !is_grouped) {
         if (tallest > 2 * most) offer_even_parts(e, tallest);
         return;
     }
     for (int tile_m = is_grouped ? 8 : 32; tile_m <= BSM_MIN(most, 2 * tallest - 1); tile_m += BSM_MIN(tile_m, 32))
-        offer_height(e, tile_m, tile_m & (tile_m - 1) ? 2 : 1);
-    if (problem->alignment) offer_height(e, 8, 0); // which divides any alignment
+        offer_height(e, tile_m, tile_m & (tile_m - 1) ? 2 : 1, false);
+    if (problem->alignment) offer_height(e, 8, 0, false); // which divides any alignment
 }
 
 static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {

@@ -139,6 +139,7 @@ TEST(only_a_constant_b_beside_few_rows_is_fetched_far_ahead) {
 
 TEST(a_few_hundred_rows_are_offered_tall_tiles) {
     assert_true(level_holds("mm bf16 300x21504x5376", "sm90_swap tile=104x256", ""));
+    assert_true(level_holds("mm bf16 380x21504x5376", "sm90_swap tile=128x256", ""));
     assert_true(level_holds("grouped_masked fp8-block 128x4096x7168 groups=64 capacity=256 load=ramp",
                             "sm90_cooperative tile=256x128", ""));
 }
