@@ -47,8 +47,8 @@ void bsm_narrow(bsm_field *field, const bsm_heat *heat, const bsm_entry *incumbe
         if (entry->state != BSM_PASSED) continue;
         const double fastest_us = (kept.count ? kept.members[0] : entry)->rank_us;
         const bool leads = kept.count < heat->leaders && entry->rank_us <= heat->reach * fastest_us;
-        const bool is_rival = !leads && rivals < heat->rivals && entry->rank_us <= RIVAL_REACH * fastest_us &&
-                              !has_kind_of(&kept, entry);
+        const bool is_rival =
+            !leads && rivals < heat->rivals && entry->rank_us <= RIVAL_REACH * fastest_us && !has_kind_of(&kept, entry);
         rivals += is_rival;
         if (leads || is_rival || entry == incumbent) kept.members[kept.count++] = entry;
     }

@@ -195,8 +195,8 @@ static bsm_status try_the_promising(bsm_tuner *t, const bsm_entries *entries) {
 
 // Entrants are checked again, so a winner is never taken on an earlier run's word. If one fails, or a fresh worker has
 // lost those before it, the race does not start and `finished` stays false.
-static bsm_status try_heat(bsm_tuner *t, const bsm_entries *entries, const bsm_field *f, const bsm_heat *h, bsm_reply *reply,
-                           bool *finished) {
+static bsm_status try_heat(bsm_tuner *t, const bsm_entries *entries, const bsm_field *f, const bsm_heat *h,
+                           bsm_reply *reply, bool *finished) {
     for (int i = 0; i < f->count; i++) BSM_TRY(order(t, f->members[i]));
     for (int i = 0; i < f->count; i++) {
         BSM_TRY(submit(t, entries, f->members[i], (bsm_question){BSM_ASK_ENTER, .graph_us = h->graph_us}, reply));
@@ -208,7 +208,8 @@ static bsm_status try_heat(bsm_tuner *t, const bsm_entries *entries, const bsm_f
     return BSM_OK;
 }
 
-static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, bsm_field *f, const bsm_heat *h, bsm_reply *reply) {
+static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, bsm_field *f, const bsm_heat *h,
+                           bsm_reply *reply) {
     bsm_narrow(f, h, entries->incumbent);
     for (int setbacks = 0; f->count > 0;) {
         bool finished = false;
