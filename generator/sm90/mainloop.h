@@ -53,7 +53,7 @@ static inline bool bsm_sm90_is_for(const bsm_sm90_mainloop *loop, const bsm_prob
 
 // Offers a config with each number of stages and each refinement that the level holds. The second also varies `tiles`.
 void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_config *config, bsm_level level);
-void bsm_sm90_offer_variant(bsm_enumeration *e, const bsm_config *config, bsm_level level);
+void bsm_sm90_offer_variant(bsm_enumeration *e, bsm_config config, bsm_level level);
 
 static inline bsm_config bsm_sm90_with(bsm_config config, bsm_sm90_slot slot, int value) {
     config.values[slot][0] = value;

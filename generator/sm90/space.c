@@ -76,9 +76,9 @@ void bsm_sm90_offer_stages(bsm_enumeration *e, const bsm_config *config, bsm_lev
     }
 }
 
-void bsm_sm90_offer_variant(bsm_enumeration *e, const bsm_config *config, bsm_level level) {
-    bsm_sm90_offer_stages(e, config, level);
-    const bsm_config fixed = bsm_sm90_with(*config, SM90_TILES, SM90_TILES_FIXED);
+void bsm_sm90_offer_variant(bsm_enumeration *e, bsm_config config, bsm_level level) {
+    bsm_sm90_offer_stages(e, &config, level);
+    const bsm_config fixed = bsm_sm90_with(config, SM90_TILES, SM90_TILES_FIXED);
     if (e->problem->op == BSM_OP_GROUPED_MASKED) bsm_sm90_offer_stages(e, &fixed, bsm_with_schedules(level, 1));
 }
 

@@ -37,11 +37,11 @@ static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) {
     const bsm_problem *problem = e->problem;
     if (!bsm_is_microscaled(problem->b)) return;
     config.values[SM90_EXPAND][0] = SM90_EXPAND_A;
-    bsm_sm90_offer_variant(e, &config, level);
+    bsm_sm90_offer_variant(e, config, level);
     config.values[SM90_EXPAND][0] = SM90_EXPAND_B;
-    if (bsm_is_microscaled(problem->a)) bsm_sm90_offer_variant(e, &config, level);
+    if (bsm_is_microscaled(problem->a)) bsm_sm90_offer_variant(e, config, level);
     config.values[SM90_EXPAND][0] = SM90_EXPAND_NONE;
-    bsm_sm90_offer_variant(e, &config, level);
+    bsm_sm90_offer_variant(e, config, level);
     for (int i = 0; i < BSM_COUNT(decoder_counts); i++) {
         config.values[SM90_DECODERS][0] = decoder_counts[i];
         level.schedules = BSM_MAX(level.schedules, decoder_counts[i] ? 2 : 0);

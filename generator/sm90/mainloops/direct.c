@@ -15,7 +15,7 @@ static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) {
     const bsm_problem *problem = e->problem;
     if (bsm_is_microscaled(problem->b))
         config.values[SM90_EXPAND][0] = bsm_is_microscaled(problem->a) ? SM90_EXPAND_BOTH : SM90_EXPAND_B;
-    if (bsm_is_microscaled(problem->b) || takes_as_they_are(problem)) bsm_sm90_offer_variant(e, &config, level);
+    if (bsm_is_microscaled(problem->b) || takes_as_they_are(problem)) bsm_sm90_offer_variant(e, config, level);
 }
 
 static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {

@@ -11,8 +11,6 @@ static bool applies(const bsm_kernel *kernel) { return !bsm_sm90_expands_packed(
 
 static bool promotes(const bsm_kernel *kernel) { return bsm_promotion_interval(&kernel->problem) > 0; }
 
-static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) { bsm_sm90_offer_variant(e, &config, level); }
-
 static int halves_of(const bsm_sm90_layout *l) { return l->step_k / BSM_PACKED_HALF_K; }
 
 static bsm_status resolve(bsm_kernel *kernel) {
@@ -70,7 +68,7 @@ const bsm_sm90_mainloop bsm_sm90_packed = {
     .rows_from_registers = true,
     .is_for_packed_b = true,
     .applies = applies,
-    .offer = offer,
+    .offer = bsm_sm90_offer_variant,
     .add_costs = add_costs,
     .resolve = resolve,
     .registers = registers,

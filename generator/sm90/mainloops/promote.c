@@ -18,7 +18,7 @@ void bsm_sm90_offer_chains(bsm_enumeration *e, bsm_config config, bsm_level leve
     static const int chains[] = {1, 4};
     for (int i = 0; i < BSM_COUNT(chains); i++) {
         config.values[SM90_CHAIN][0] = chains[i];
-        bsm_sm90_offer_variant(e, &config, level);
+        bsm_sm90_offer_variant(e, config, level);
     }
 }
 
