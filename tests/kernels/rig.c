@@ -211,6 +211,12 @@ bsm_space candidates_of(const bsm_problem *problem, const char *level) {
     return space;
 }
 
+void check_kernel(const bsm_kernel *kernel, bsm_workload_options options) {
+    bsm_workload workload = workload_of(&kernel->problem, options);
+    expect_right(&workload, kernel);
+    bsm_workload_destroy(&workload);
+}
+
 void check_space(bsm_space space, bsm_workload_options options) {
     bsm_workload workload = workload_of(&space.kernels[0].problem, options);
     for (int i = 0; i < space.count; i++) expect_right(&workload, &space.kernels[i]);

@@ -62,6 +62,7 @@ const char *usual_schedule(void);
 bsm_space candidates_of(const bsm_problem *problem, const char *level);
 void check_candidates(const bsm_problem *problem, const char *level, bsm_workload_options options);
 void check_space(bsm_space space, bsm_workload_options options); // and frees it
+void check_kernel(const bsm_kernel *kernel, bsm_workload_options options);
 
 // Overwrites the start of a matrix in set 0.
 void upload(const bsm_workload *workload, bsm_role role, const void *data, size_t bytes);

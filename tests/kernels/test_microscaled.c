@@ -287,10 +287,7 @@ TEST(a_16_bit_a_may_come_as_it_is) {
         const bsm_kernel kernel = kernel_of(&problem, &rig.device, configs[i % BSM_COUNT(configs)]);
         assert_int_equal(bsm_workspace_of(&kernel, problem.m), 0);
         expect_filler_changes_nothing(&kernel);
-        bsm_workload workload =
-            workload_of(&problem, (bsm_workload_options){.bare_inputs = true, .tilt = i < BSM_COUNT(configs) ? 20 : 0});
-        expect_right(&workload, &kernel);
-        bsm_workload_destroy(&workload);
+        check_kernel(&kernel, (bsm_workload_options){.bare_inputs = true, .tilt = i < BSM_COUNT(configs) ? 20 : 0});
     }
 }
 

@@ -52,9 +52,7 @@ static bsm_kernel usual_kernel(const bsm_problem *problem) {
 
 static void check_conversion(const bsm_problem *problem, bsm_workload_options options) {
     const bsm_kernel kernel = usual_kernel(problem);
-    bsm_workload workload = workload_of(problem, options);
-    expect_right(&workload, &kernel);
-    bsm_workload_destroy(&workload);
+    check_kernel(&kernel, options);
 }
 
 // The first `count` of the CONFIGS that this card and this problem allow.
@@ -202,9 +200,7 @@ static void weights_that_are_expanded_first_are_right(void **state) {
         bsm_line config = {0};
         bsm_line_add(&config, "sm90_swap expand=b %s", cases[i][1]);
         const bsm_kernel kernel = kernel_of(&problem, &rig.device, config.text);
-        bsm_workload workload = workload_of(&problem, (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
-        expect_right(&workload, &kernel);
-        bsm_workload_destroy(&workload);
+        check_kernel(&kernel, (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
     }
     bsm_kernel kernel;
     const bsm_problem small_groups = product_of("fp8-row:int4-g32", 512, 256, 256, "");

@@ -49,9 +49,7 @@ TEST(the_rotated_loop_is_right_for_every_kind_of_fp8) {
         expect_ok(bsm_emit(&kernel, &source));
         assert_non_null(strstr(source, "ROTATES = true"));
         free(source);
-        bsm_workload workload = workload_of(&problem, (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
-        expect_right(&workload, &kernel);
-        bsm_workload_destroy(&workload);
+        check_kernel(&kernel, (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
     }
 }
 
@@ -173,9 +171,7 @@ TEST(a_cube_of_24576_needs_no_workspace) {
         bsm_kernel kernel;
         expect_ok(bsm_model_choice(&problem, &rig.device, &kernel));
         assert_int_equal(bsm_workspace_of(&kernel, problem.m), 0);
-        bsm_workload workload = workload_of(&problem, (bsm_workload_options){.first_checked_row = problem.m - 512});
-        expect_right(&workload, &kernel);
-        bsm_workload_destroy(&workload);
+        check_kernel(&kernel, (bsm_workload_options){.first_checked_row = problem.m - 512});
     }
 }
 
