@@ -5,8 +5,6 @@
 
 #include <inttypes.h>
 
-enum { MEMORY_BOUND_TOKENS = 256 };
-
 static bsm_status check_m(const bsm_gemm *gemm, int64_t m) {
     if (m >= gemm->problem.m && m <= gemm->max_m) return BSM_OK;
     return BSM_FAIL(BSM_ERROR_ARGUMENT, "m is %" PRId64 ", but %s was prepared for m from %" PRId64 " to %" PRId64, m,
@@ -86,12 +84,13 @@ static bsm_status run_part(const bsm_gemm *gemm, int index, const bsm_checked_op
     bsm_encoded_call call;
     BSM_TRY(bsm_launcher_encode(launcher, &operands, stream, &call));
     const bsm_family *family = launcher->kernel.config.family;
-    // Tuning a part alone cannot tell when it should release the next. An MLP's second GEMM would take bandwidth from
-    // its first, while the parts of experts gain by a head start on their routing.
-    if (family->set_release && index + 1 < gemm->layer->count && pass->tokens <= MEMORY_BOUND_TOKENS)
-        family->set_release(gemm->problem.op == BSM_OP_MOE, &call.plan);
+    const bsm_place_in_layer place = {.tokens = pass->tokens,
+                                      .is_of_experts = gemm->problem.op == BSM_OP_MOE,
+                                      .follows_gemm = index > 0 && !bsm_is_conversion(&part[-1].problem),
+                                      .is_last = index + 1 == gemm->layer->count};
+    if (family->fit_to_layer) family->fit_to_layer(&place, &call.plan);
     // A GEMM that joins a conversion on an SM is left with its L1, and a streaming one can then take twice as long.
-    if (bsm_is_conversion(&part->problem) && index + 1 < gemm->layer->count) {
+    if (bsm_is_conversion(&part->problem) && !place.is_last) {
         BSM_TRY(find_part(gemm, index + 1, pass->tokens, &following));
         call.prefers_l1 = following->kernel.prefers_l1;
     }

@@ -41,17 +41,36 @@ static CUlaunchConfig config_of(block_shape shape, unsigned blocks, bool depende
 
 // ---- Setting up
 
-static bsm_status count_resident_clusters(bsm_launcher *launcher, const bsm_device *device) {
-    const bsm_kernel *kernel = &launcher->kernel;
-    if (kernel->cluster_size > 1) {
+static bsm_status count_resident_clusters(CUfunction function, block_shape shape, const bsm_device *device,
+                                          int *clusters) {
+    if (shape.cluster_size > 1) {
         CUlaunchAttribute attributes[3];
-        const CUlaunchConfig config = config_of(main_shape(kernel), (unsigned)kernel->cluster_size, false, attributes);
-        return BSM_CU(OccupancyMaxActiveClusters, &launcher->resident_clusters, launcher->main, &config);
+        const CUlaunchConfig config = config_of(shape, (unsigned)shape.cluster_size, false, attributes);
+        return BSM_CU(OccupancyMaxActiveClusters, clusters, function, &config);
     }
-    int blocks = 0;
-    BSM_TRY(BSM_CU(OccupancyMaxActiveBlocksPerMultiprocessor, &blocks, launcher->main, kernel->threads,
-                   (size_t)kernel->shared_bytes));
-    launcher->resident_clusters = blocks * device->sm_count;
+    BSM_TRY(BSM_CU(OccupancyMaxActiveBlocksPerMultiprocessor, clusters, function, shape.threads,
+                   (size_t)shape.shared_bytes));
+    *clusters *= device->sm_count;
+    return BSM_OK;
+}
+
+// A placement must leave room for all of a grid's blocks at once, and only the driver knows how many clusters fit.
+static bsm_status find_placements(bsm_launcher *launcher, const bsm_device *device) {
+    block_shape shape = main_shape(&launcher->kernel);
+    if (shape.cluster_size == 1) {
+        const block_shape pair = {shape.threads, shape.shared_bytes, 2, false};
+        int pairs = 0;
+        BSM_TRY(count_resident_clusters(launcher->main, pair, device, &pairs));
+        launcher->can_pair = 2 * pairs >= launcher->resident_clusters;
+    }
+    const int sm_bytes = device->shared_bytes + BSM_RESERVED_SHARED_BYTES;
+    for (int blocks = 1; blocks <= BSM_PADDINGS; blocks++) {
+        bsm_padding *padding = &launcher->paddings[blocks - 1];
+        // This is the least that keeps one more out, so the next kernel's blocks may still fit.
+        shape.shared_bytes = padding->shared_bytes = sm_bytes / (blocks + 1) - BSM_RESERVED_SHARED_BYTES + 1;
+        if (padding->shared_bytes <= launcher->kernel.shared_bytes) break;
+        BSM_TRY(count_resident_clusters(launcher->main, shape, device, &padding->clusters));
+    }
     return BSM_OK;
 }
 
@@ -71,8 +90,9 @@ bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, C
         (bsm_launcher){.kernel = *kernel, .can_enlarge_l1 = bsm_driver_version() >= FIRST_DRIVER_WITH_LAUNCH_CARVEOUT};
     if (kernel->prepass.name) BSM_TRY(find_function(module, kernel->prepass.name, kernel, device, &launcher->prepass));
     BSM_TRY(find_function(module, kernel->config.family->function_name, kernel, device, &launcher->main));
-    BSM_TRY(count_resident_clusters(launcher, device));
-    if (launcher->resident_clusters > 0) return BSM_OK;
+    BSM_TRY(count_resident_clusters(launcher->main, main_shape(kernel), device, &launcher->resident_clusters));
+    if (launcher->resident_clusters > 0)
+        return kernel->config.family->fit_to_layer ? find_placements(launcher, device) : BSM_OK;
     return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "%s has no room for a cluster of %s", device->card,
                     bsm_config_text(&kernel->config).text);
 }
@@ -112,6 +132,7 @@ bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands 
     const size_t workspace_bytes = bsm_workspace_of(kernel, operands->m);
     BSM_TRY(bsm_check_workspace(operands, workspace_bytes));
     BSM_TRY(bsm_check_overlap(&kernel->problem, &checked, workspace_bytes));
+    call->plan.placement = (bsm_placement){0};
     kernel->config.family->plan(kernel, &checked, launcher->resident_clusters, &call->plan);
     call->stream = stream;
     call->prefers_l1 = false;
@@ -129,11 +150,20 @@ static bsm_status enqueue(CUfunction function, block_shape shape, bsm_launch_pla
     return BSM_CU(LaunchKernelEx, &config, function, arguments, NULL);
 }
 
+static block_shape placed_shape(const bsm_launcher *launcher, const bsm_plan *plan) {
+    block_shape shape = main_shape(&launcher->kernel);
+    const int clusters = (int)plan->main.blocks / shape.cluster_size;
+    for (int i = BSM_PADDINGS - 1; i >= 0 && plan->placement.evenly; i--)
+        if (launcher->paddings[i].clusters >= clusters) shape.shared_bytes = launcher->paddings[i].shared_bytes;
+    if (plan->placement.in_pairs && launcher->can_pair && clusters % 2 == 0) shape.cluster_size = 2;
+    return shape;
+}
+
 bsm_status bsm_launcher_enqueue(const bsm_launcher *launcher, bsm_encoded_call *call) {
     const bsm_kernel *kernel = &launcher->kernel;
     const block_shape prepass_shape = {kernel->prepass.threads, kernel->prepass.shared_bytes, 1, false};
     if (launcher->prepass) BSM_TRY(enqueue(launcher->prepass, prepass_shape, &call->plan.prepass, call->stream));
-    block_shape shape = main_shape(kernel);
+    block_shape shape = placed_shape(launcher, &call->plan);
     shape.enlarges_l1 = call->prefers_l1 && launcher->can_enlarge_l1;
     return enqueue(launcher->main, shape, &call->plan.main, call->stream);
 }

@@ -5,11 +5,21 @@
 #include "driver.h"
 #include "search/family.h"
 
+enum { BSM_PADDINGS = 4 };
+
+// A block that asks for `shared_bytes` leaves room for fewer others, so that the card holds only so many clusters.
+typedef struct {
+    int shared_bytes, clusters;
+} bsm_padding;
+
 typedef struct {
     bsm_kernel kernel;
     CUfunction prepass, main;
     int resident_clusters;
     bool can_enlarge_l1; // for one launch
+    // These grant a plan's placement.
+    bool can_pair;
+    bsm_padding paddings[BSM_PADDINGS]; // for one block on an SM, for two, and so on
 } bsm_launcher;
 
 // `module` holds the kernel's cubin in the current context, and must outlive the launcher.

@@ -62,6 +62,12 @@ typedef struct {
     bsm_status status;
 } bsm_enumeration;
 
+// What a part of a layer cannot know from its own problem.
+typedef struct {
+    int64_t tokens;
+    bool is_of_experts, follows_gemm, is_last;
+} bsm_place_in_layer;
+
 struct bsm_family {
     const char *name;
     const char *summary;
@@ -88,8 +94,8 @@ struct bsm_family {
     // These two run on the launch path, so they must not allocate. A larger M never needs less workspace.
     size_t (*workspace_bytes)(const bsm_kernel *kernel, int64_t m); // NULL if it is always the limit
     void (*plan)(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters, bsm_plan *plan);
-    // These two are optional, and fit a plan to the layer's next part.
-    void (*set_release)(bool is_early, bsm_plan *plan);
+    // These two are optional, and fit a plan to the other parts of a layer.
+    void (*fit_to_layer)(const bsm_place_in_layer *place, bsm_plan *plan);
     void (*look_ahead)(const bsm_kernel *kernel, const bsm_next_weights *next, int resident_clusters, bsm_plan *plan);
 };
 

@@ -45,9 +45,17 @@ typedef struct {
     bool dependent; // may start before the previous kernel has ended
 } bsm_launch_plan;
 
+// Blocks that start before the previous kernel has ended go wherever there is room. These wishes restore some of the
+// order in which they would fill an idle card. They change no result, and the runtime grants them if the card allows.
+typedef struct {
+    bool in_pairs; // blocks that have no cluster go two by two to neighbouring SMs
+    bool evenly;   // no SM takes more than its share of them
+} bsm_placement;
+
 // The prepass goes first, and is planned only for a kernel that has one. A launch with no blocks is left out.
 typedef struct {
     bsm_launch_plan prepass, main;
+    bsm_placement placement; // of the main launch. It is empty unless a family sets it.
 } bsm_plan;
 
 #endif

@@ -2,6 +2,8 @@
 #include "base/numbers.h"
 #include "sm90/mainloop.h"
 
+enum { FEWEST_PAIRED_STEPS = 16, FEW_TOKENS = 32, MEMORY_BOUND_TOKENS = 256 };
+
 void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_waves *waves) {
     const int split = kernel->sm90.split;
     int64_t clusters = resident_clusters;
@@ -158,9 +160,26 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
     plan->blocks = (unsigned)(waves.clusters * kernel->cluster_size);
     plan->dependent = pdl != SM90_PDL_OFF;
     plan->map_count = 0;
+    // Neighbouring SMs merge their requests for the same rows of B. A short tile would not repay a cluster's launch.
+    whole->placement.in_pairs = waves.tiles_m > 1 && waves.steps >= FEWEST_PAIRED_STEPS;
     if (kernel->prepass.name) bsm_sm90_plan_prepass(kernel, operands, whole);
     if (l->mainloop->plan) l->mainloop->plan(kernel, &plan->args.gemm);
     add_maps(kernel, operands, plan);
 }
 
-void bsm_sm90_set_release(bool is_early, bsm_plan *plan) { plan->main.args.gemm.release_early = is_early; }
+// A part is tuned behind a kernel that releases nothing early, so the tuner cannot see these effects.
+void bsm_sm90_fit_to_layer(const bsm_place_in_layer *place, bsm_plan *plan) {
+    bsm_launch_args *args = &plan->main.args.gemm;
+    if (place->tokens > MEMORY_BOUND_TOKENS) return;
+    // An MLP's second GEMM would take bandwidth from its first, while experts gain by a head start on their routing.
+    if (!place->is_last) args->release_early = place->is_of_experts;
+    if (!place->follows_gemm) {
+        plan->placement.in_pairs = true;
+        return;
+    }
+    // The SMs that the first GEMM leaves idle would each take several blocks, which would then end last.
+    plan->placement.evenly = true;
+    // There is time to fill every stage while the first GEMM ends, and a few rows of A lose little behind them.
+    if (place->tokens <= FEW_TOKENS && args->constant_b && args->prefetch_steps)
+        args->prefetch_steps = (int)args->stages;
+}

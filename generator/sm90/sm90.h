@@ -108,7 +108,7 @@ size_t bsm_sm90_workspace_limit(const bsm_problem *problem);
 size_t bsm_sm90_workspace_bytes(const bsm_kernel *kernel, int64_t m);
 void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters,
                    bsm_plan *whole);
-void bsm_sm90_set_release(bool is_early, bsm_plan *plan);
+void bsm_sm90_fit_to_layer(const bsm_place_in_layer *place, bsm_plan *plan);
 
 // Offers a tile with each cluster shape, split and variant. `level` is the lowest that holds the tile.
 void bsm_sm90_offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level level);
@@ -120,6 +120,6 @@ int bsm_sm90_width_digit(int columns);
     .arch = "sm_90a", .workspace_limit = bsm_sm90_workspace_limit, .function_name = "blocksmith_gemm",                 \
     .workspace_bytes = bsm_sm90_workspace_bytes, .is_pointless = bsm_sm90_is_pointless,                                \
     .estimate_us = bsm_sm90_estimate_us, .write_prelude = bsm_sm90_write_prelude, .plan = bsm_sm90_plan,               \
-    .set_release = bsm_sm90_set_release
+    .fit_to_layer = bsm_sm90_fit_to_layer
 
 #endif
