@@ -157,7 +157,9 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
         .row_tokens = views[BSM_ROW_TOKENS].data,
         .epilogue = bsm_epilogue_args_of(problem, operands),
     };
-    plan->blocks = (unsigned)(waves.clusters * kernel->cluster_size);
+    // A full grid is even, so that it can go in pairs. A block with no tile just ends.
+    const int64_t clusters = l->full_grid ? bsm_round_up(waves.tiles, 2) : waves.clusters;
+    plan->blocks = (unsigned)(clusters * kernel->cluster_size);
     plan->dependent = pdl != SM90_PDL_OFF;
     plan->map_count = 0;
     // Neighbouring SMs merge their requests for the same rows of B. A short tile would not repay a cluster's launch.

@@ -18,6 +18,7 @@ enum {
 static const char *const pdl_names[] = {"off", "early", "late"};
 static const char *const tiles_names[] = {"packed", "fixed"};
 static const char *const evict_names[] = {"none", "b"};
+static const char *const grid_names[] = {"persistent", "full"};
 static const char *const expand_names[] = {"none", "a", "b", "both", "fp8"};
 
 const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
@@ -41,6 +42,8 @@ const bsm_param bsm_sm90_params[SM90_PARAM_COUNT] = {
     {"pdl", "dependent launch, and when the next kernel may start", SM90_PDL, 1, 0, SM90_PDL_LATE, pdl_names},
     {"prefetch", "steps of B to fetch before the previous kernel has ended", SM90_PREFETCH, 1, 0, STAGES_MAX, NULL},
     {"evict", "what L2 should evict first", SM90_EVICT, 1, 0, SM90_EVICT_B, evict_names},
+    {"grid", "whether blocks take tiles in turns, or each tile has a block", SM90_GRID, 1, 0, SM90_GRID_FULL,
+     grid_names},
 };
 
 static bool has_epilogue_vectors(const bsm_kernel *kernel) {
@@ -369,12 +372,25 @@ static bsm_status resolve_launch(bsm_kernel *kernel, const bsm_device *device) {
     return BSM_OK;
 }
 
+// Gives a parameter that is usually 0. It is then left open, so that a config without it has one text.
+static int settle_rare(bsm_kernel *kernel, bsm_sm90_slot slot) {
+    int *value = kernel->config.values[slot];
+    if (*value == 0) *value = BSM_AUTO;
+    return *value == BSM_AUTO ? 0 : *value;
+}
+
+static bsm_status resolve_grid(bsm_kernel *kernel) {
+    bsm_sm90_layout *l = &kernel->sm90;
+    l->full_grid = settle_rare(kernel, SM90_GRID) == SM90_GRID_FULL;
+    if (l->full_grid && (l->split > 1 || kernel->problem.sm_limit || kernel->prepass.name))
+        return BSM_REFUSE("grid=full allows no split, no sm_limit and no launch ahead of the GEMM");
+    return BSM_OK;
+}
+
 static bsm_status resolve_stagger(bsm_kernel *kernel) {
     bsm_sm90_layout *l = &kernel->sm90;
-    int *stagger = kernel->config.values[SM90_STAGGER];
-    if (*stagger == 0) *stagger = BSM_AUTO; // so that a config without it has one text
-    if (*stagger == BSM_AUTO) return BSM_OK;
-    l->stagger = *stagger;
+    l->stagger = settle_rare(kernel, SM90_STAGGER);
+    if (!l->stagger) return BSM_OK;
     if (l->warpgroups < 2 || l->warpgroups > 3 || l->split > 1 || l->batch_rows)
         return BSM_REFUSE("stagger needs 2 or 3 warpgroups with epilogues of their own, and no split");
     if (bsm_sm90_has_plain_microscales(&kernel->problem) || kernel->problem.cut == BSM_CUT_K)
@@ -394,5 +410,6 @@ bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device) {
     BSM_TRY(resolve_shared_memory(kernel, device));
     BSM_TRY(resolve_stagger(kernel));
     bsm_sm90_size_prepass(kernel, device);
+    BSM_TRY(resolve_grid(kernel));
     return resolve_launch(kernel, device);
 }

@@ -31,6 +31,7 @@ typedef enum {
     SM90_PDL,
     SM90_PREFETCH,
     SM90_EVICT,
+    SM90_GRID,
     SM90_PARAM_COUNT
 } bsm_sm90_slot;
 _Static_assert((int)SM90_PARAM_COUNT <= BSM_PARAMS_MAX, "raise BSM_PARAMS_MAX");
@@ -38,11 +39,12 @@ _Static_assert((int)SM90_PARAM_COUNT <= BSM_PARAMS_MAX, "raise BSM_PARAMS_MAX");
 enum { SM90_PDL_OFF, SM90_PDL_EARLY, SM90_PDL_LATE };
 enum { SM90_TILES_PACKED, SM90_TILES_FIXED };
 enum { SM90_EVICT_NONE, SM90_EVICT_B };
+enum { SM90_GRID_PERSISTENT, SM90_GRID_FULL };
 enum { SM90_EXPAND_NONE, SM90_EXPAND_A, SM90_EXPAND_B, SM90_EXPAND_BOTH, SM90_EXPAND_FP8 };
 
 #define SM90_PARAM(name) &bsm_sm90_params[SM90_##name]
 #define SM90_LAUNCH_PARAMS                                                                                             \
-    SM90_PARAM(STAGES), SM90_PARAM(BAND), SM90_PARAM(PDL), SM90_PARAM(PREFETCH), SM90_PARAM(EVICT)
+    SM90_PARAM(STAGES), SM90_PARAM(BAND), SM90_PARAM(PDL), SM90_PARAM(PREFETCH), SM90_PARAM(EVICT), SM90_PARAM(GRID)
 
 extern const bsm_param bsm_sm90_params[SM90_PARAM_COUNT];
 

@@ -39,6 +39,16 @@ static bool may_stagger(const bsm_kernel *kernel, const bsm_device *device) {
     return waves.tiles <= waves.clusters;
 }
 
+// Persistent blocks drift apart over tiles of unequal length, and each then reads a group's weights from memory. A full
+// grid starts neighbours together, but only a long tile repays the start of its block.
+static bool may_drift(const bsm_kernel *kernel, const bsm_device *device) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    if (!l->group_table_bytes || l->consumers > 1) return false;
+    const bsm_sm90_waves waves = bsm_sm90_likely_waves(kernel, device);
+    return waves.steps >= 32 && waves.tiles > 2 * waves.clusters &&
+           bsm_work_summary_of(&kernel->problem)->largest[BSM_ALONG_M] > (int64_t)l->tile[0] * l->cluster[0];
+}
+
 static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, const bsm_config *base, bsm_level level) {
     const int band = kernel->config.values[SM90_BAND][0], evict = kernel->config.values[SM90_EVICT][0];
     const int prefetch = kernel->config.values[SM90_PREFETCH][0];
@@ -47,6 +57,7 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
     const bsm_refinement changes[] = {
         {SM90_PDL, SM90_PDL_EARLY, 2, !many_tiles},
         {SM90_STAGGER, BSM_MIN(kernel->sm90.stages, 4), 2, may_stagger(kernel, e->device)},
+        {SM90_GRID, SM90_GRID_FULL, 2, may_drift(kernel, e->device)},
         {SM90_PREFETCH, 0, 3, !many_tiles},
         {SM90_EVICT, !evict, 3, true},
         {SM90_BAND, 1, 3, many_tiles},

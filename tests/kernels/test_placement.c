@@ -61,11 +61,49 @@ TEST(a_second_gemm_leaves_each_sm_room_for_only_its_share) {
     }
 }
 
+TEST(a_full_grid_has_a_block_for_each_tile) {
+    const int tiles = 7 * rig.device.sm_count + 1; // more than fit at once
+    const launch_shape full = launch_at(NULL, bsm_line_of("%s grid=full", SMALL_BLOCKS).text, 8, 16 * tiles, 64);
+    assert_in_range(full.blocks, tiles, tiles + 1);
+    assert_true(launch_at(NULL, SMALL_BLOCKS, 8, 16 * tiles, 64).blocks < full.blocks);
+}
+
+TEST(a_full_grid_serves_every_grouping) {
+    static const char *const cases[][2] = {
+        {"grouped_masked fp8-block 70x128x2048 groups=3 capacity=192 load=ramp", "sm90_cooperative tile=64x64"},
+        {"grouped_masked bf16 70x128x64 groups=3 capacity=192 load=ramp", "sm90_cooperative tile=64x64 tiles=fixed"},
+        {"grouped_offsets bf16 330x96x128 groups=5 load=random", "sm90_cooperative tile=64x32 cluster=1x2"},
+        {"grouped_offsets bf16 320x64x1024 groups=5 load=skewed gather=4", "sm90_swap tile=32x64"},
+        {"grouped_contiguous fp8-block 512x128x128 groups=3", "sm90_pingpong tile=64x64"},
+    };
+    for (int i = 0; i < BSM_COUNT(cases); i++) {
+        const bsm_problem problem = problem_of("%s", cases[i][0]);
+        const bsm_kernel kernel = kernel_of(&problem, &rig.device, bsm_line_of("%s grid=full", cases[i][1]).text);
+        check_kernel(&kernel, (bsm_workload_options){.seed = (uint64_t)i});
+    }
+}
+
+TEST(a_full_grid_is_refused_where_blocks_depend_on_the_grids_size) {
+    static const char *const cases[][2] = {{"mm bf16 64x64x1024", "sm90_cooperative tile=64x64 split=2"},
+                                           {"mm bf16 64x64x1024 sm_limit=2", "sm90_cooperative tile=64x64"},
+                                           {"scaled_mm mxfp8 64x64x1024", "sm90_cooperative tile=64x64 expand=fp8"}};
+    for (int i = 0; i < BSM_COUNT(cases); i++) {
+        const bsm_problem problem = problem_of("%s", cases[i][0]);
+        bsm_kernel kernel = kernel_of(&problem, &rig.device, bsm_line_of("%s grid=persistent", cases[i][1]).text);
+        assert_null(strstr(bsm_config_text(&kernel.config).text, "grid"));
+        assert_false(try_tested(&problem, bsm_line_of("%s grid=full", cases[i][1]).text, &kernel));
+        expect_in(bsm_last_error(), "grid=full allows no");
+    }
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(blocks_that_share_weights_go_in_pairs),
         cmocka_unit_test(a_second_gemm_leaves_each_sm_room_for_only_its_share),
+        cmocka_unit_test(a_full_grid_has_a_block_for_each_tile),
+        cmocka_unit_test(a_full_grid_serves_every_grouping),
+        cmocka_unit_test(a_full_grid_is_refused_where_blocks_depend_on_the_grids_size),
     };
     return cmocka_run_group_tests(tests, open_rig, close_rig);
 }

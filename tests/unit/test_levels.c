@@ -150,6 +150,13 @@ TEST(decoding_is_offered_shallow_rings_and_a_small_masked_op_fixed_tiles) {
     assert_false(level_holds("grouped_masked fp8-block 32x4096x512 groups=64 capacity=256", "tile=", "tiles=fixed"));
 }
 
+TEST(only_long_tiles_that_share_an_experts_weights_are_offered_a_full_grid) {
+    assert_true(level_holds("grouped_offsets fp8-block 16384x1024x7168 groups=64 load=random", "tile=", "grid=full"));
+    assert_false(level_holds("grouped_offsets fp8-block 16384x7168x512 groups=64 load=random", "tile=", "grid=full"));
+    assert_false(level_holds("grouped_offsets fp8-block 256x1024x7168 groups=64", "tile=", "grid=full"));
+    assert_false(level_holds("scaled_mm fp8-block 16384x1024x7168", "tile=", "grid=full"));
+}
+
 // TMA is slow over rows that do not exist.
 TEST(no_box_reaches_far_past_the_last_row) {
     const bsm_device device = h100();
@@ -259,6 +266,7 @@ int main(void) {
         cmocka_unit_test(only_whole_lines_that_are_read_once_are_evicted_first),
         cmocka_unit_test(microscales_in_rows_need_a_ring_as_long_as_their_span),
         cmocka_unit_test(decoding_is_offered_shallow_rings_and_a_small_masked_op_fixed_tiles),
+        cmocka_unit_test(only_long_tiles_that_share_an_experts_weights_are_offered_a_full_grid),
         cmocka_unit_test(no_box_reaches_far_past_the_last_row),
         cmocka_unit_test(hoppers_levels_hold_only_its_own_families),
         cmocka_unit_test(a_wrong_level_or_card_is_named),
