@@ -175,7 +175,7 @@ static double launch_argument_factor(const bsm_kernel *kernel, const bsm_device 
     if (values[SM90_PREFETCH][0] != bsm_sm90_usual_prefetch(kernel)) factor *= UNUSUAL_CHOICE;
     if (values[SM90_EVICT][0] != bsm_sm90_usual_evict(kernel)) factor *= UNUSUAL_CHOICE;
     if (values[SM90_BAND][0] != bsm_sm90_usual_band(kernel, device)) factor *= UNUSUAL_CHOICE;
-    if (kernel->sm90.full_grid) factor *= UNUSUAL_CHOICE;
+    if (kernel->has_full_grid) factor *= UNUSUAL_CHOICE;
     return kernel->sm90.stagger ? factor * STAGGERED : factor;
 }
 

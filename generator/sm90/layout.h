@@ -10,7 +10,7 @@ typedef struct bsm_sm90_mainloop bsm_sm90_mainloop;
 typedef struct {
     // The work. `rows` and `columns` are the tile as wgmma sees it.
     int tile[2], cluster[2], split;
-    bool fixed_tiles, full_grid;
+    bool fixed_tiles;
     int swap, rows, columns;
     int consumers, warpgroups; // of each consumer
     int mma_n, stagger;

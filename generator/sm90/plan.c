@@ -158,7 +158,7 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
         .epilogue = bsm_epilogue_args_of(problem, operands),
     };
     // A full grid is even, so that it can go in pairs. A block with no tile just ends.
-    const int64_t clusters = l->full_grid ? bsm_round_up(waves.tiles, 2) : waves.clusters;
+    const int64_t clusters = kernel->has_full_grid ? bsm_round_up(waves.tiles, 2) : waves.clusters;
     plan->blocks = (unsigned)(clusters * kernel->cluster_size);
     plan->dependent = pdl != SM90_PDL_OFF;
     plan->map_count = 0;

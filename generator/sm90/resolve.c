@@ -380,9 +380,8 @@ static int settle_rare(bsm_kernel *kernel, bsm_sm90_slot slot) {
 }
 
 static bsm_status resolve_grid(bsm_kernel *kernel) {
-    bsm_sm90_layout *l = &kernel->sm90;
-    l->full_grid = settle_rare(kernel, SM90_GRID) == SM90_GRID_FULL;
-    if (l->full_grid && (l->split > 1 || kernel->problem.sm_limit || kernel->prepass.name))
+    kernel->has_full_grid = settle_rare(kernel, SM90_GRID) == SM90_GRID_FULL;
+    if (kernel->has_full_grid && (kernel->sm90.split > 1 || kernel->problem.sm_limit || kernel->prepass.name))
         return BSM_REFUSE("grid=full allows no split, no sm_limit and no launch ahead of the GEMM");
     return BSM_OK;
 }

@@ -79,6 +79,26 @@ TEST(the_search_goes_on_while_nothing_has_passed) {
     free(entries.all);
 }
 
+// Drifting blocks make a persistent tile slow, which says nothing about its full grid.
+TEST(a_full_grid_is_timed_though_its_persistent_twin_is_slow) {
+    const bsm_entries entries =
+        entries_of(NULL, "grouped_masked fp8-block 128x4096x7168 groups=64 capacity=256 load=ramp");
+    const bsm_entry *const first = &entries.all[0];
+    assert_false(first->kernel.has_full_grid);
+    bool is_timed = false;
+    for (bsm_wave wave; (wave = bsm_next_wave(&entries, &space)).count > 0;) {
+        for (int i = 0; i < wave.count; i++) {
+            bsm_entry *entry = wave.members[i];
+            const bool drifts = bsm_have_one_height(&entry->kernel, &first->kernel) && !entry->kernel.has_full_grid;
+            entry->state = BSM_PASSED;
+            entry->rank_us = drifts ? 900 : 780;
+            is_timed |= entry->kernel.has_full_grid && strcmp(entry->key.text, first->key.text) == 0;
+        }
+    }
+    assert_true(is_timed);
+    free(entries.all);
+}
+
 // Returns the entrants of the last heat. Every heat confirms the times of the trials.
 static bsm_field finalists_of(const bsm_entries *entries) {
     bsm_field field = {calloc((size_t)entries->count, sizeof(bsm_entry *)), entries->count};
@@ -199,6 +219,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_third_of_the_candidates_come_within_half_a_percent),
         cmocka_unit_test(the_search_goes_on_while_nothing_has_passed),
+        cmocka_unit_test(a_full_grid_is_timed_though_its_persistent_twin_is_slow),
         cmocka_unit_test(only_a_long_problems_final_takes_slower_kinds),
         cmocka_unit_test(a_final_has_the_fastest_and_the_incumbent_but_nothing_untried),
         STORE_TEST(the_nearest_winners_of_this_card_go_first),
