@@ -46,6 +46,7 @@ tuner_sources = files(
   'harness/exact.c',
   'harness/harness.c',
   'harness/verify.c',
+  'harness/own_cubins.c',
   'harness/packing.c',
   'harness/race.c',
   'harness/statistics.c',

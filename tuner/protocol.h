@@ -18,7 +18,8 @@ typedef enum {
 typedef struct {
     bsm_question_kind kind;
     int ordinal, rounds;
-    bsm_method method; // of a problem
+    bsm_method method;   // of a problem
+    bool is_one_of_many; // of a problem: so many follow that the harness's kernels are worth compiling ahead
     int graph_us; // 0 gives graphs their full length. Otherwise the race is brief, and its graphs stop near this one.
     bsm_problem problem;
     bsm_line config;

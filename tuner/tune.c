@@ -22,7 +22,7 @@ struct bsm_tuner {
     bool cut_short;
 };
 
-enum { TRIAL_GRAPH_US = 200, PROBLEMS_FORESEEN = 6 };
+enum { TRIAL_GRAPH_US = 200, PROBLEMS_FORESEEN = 6, MANY_PROBLEMS = 48 };
 
 static const double SHARE_BEFORE_FINALS = 0.7; // of a time limit
 
@@ -336,6 +336,8 @@ bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm
     bsm_pool_cancel(tuner->pool);
     const bsm_problem *problem = &assignment->space->kernels[0].problem;
     const bsm_method method = bsm_method_for(problem, assignment->method);
+    const bsm_outlook *outlook = assignment->outlook;
+    tuner->worker.expects_many |= outlook && outlook->end - outlook->next >= MANY_PROBLEMS;
     bsm_worker_set_problem(&tuner->worker, problem, tuning, method);
 
     *outcome = (bsm_outcome){0};

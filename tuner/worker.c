@@ -82,6 +82,7 @@ static bsm_status take_ragged_form(worker *w, const bsm_problem *problem) {
 // The references are made here, so that they do not count against the first candidate's deadline.
 static bsm_status take_problem(worker *w, const bsm_question *request) {
     drop_problem(w);
+    if (request->is_one_of_many) bsm_own_cubins_compile_ahead(w->harness.own_cubins);
     BSM_TRY(take_ragged_form(w, &request->problem));
     const int sets = request->rounds ? sets_for(&request->problem, &w->harness.device) : 1;
     BSM_TRY(bsm_workload_create(&w->harness, &request->problem, &(bsm_workload_options){.sets = sets}, &w->exact));

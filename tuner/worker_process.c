@@ -106,7 +106,11 @@ static bsm_status spawn(bsm_worker *worker) {
 }
 
 void bsm_worker_set_problem(bsm_worker *worker, const bsm_problem *problem, bool timed, bsm_method method) {
-    worker->problem = (bsm_question){.kind = BSM_ASK_PROBLEM, .problem = *problem, .rounds = timed, .method = method};
+    worker->problem = (bsm_question){.kind = BSM_ASK_PROBLEM,
+                                     .problem = *problem,
+                                     .rounds = timed,
+                                     .method = method,
+                                     .is_one_of_many = worker->expects_many};
     worker->knows_problem = false;
 }
 

@@ -17,6 +17,7 @@ typedef struct {
     int socket;
     bsm_question problem; // repeated to each new worker
     bool knows_problem;
+    bool expects_many; // problems
 } bsm_worker;
 
 void bsm_worker_stop(bsm_worker *worker);

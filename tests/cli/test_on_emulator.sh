@@ -118,6 +118,15 @@ test_a_pruned_search_times_few_and_resumes() {
     [[ $(column candidates) == 4[01] ]] || fail "a full search left candidates out"
 }
 
+# So many problems make the worker compile its own kernels in the background.
+test_a_long_run_tunes_every_problem() {
+    export BSM_EMULATOR_SKIP_REPLAYS=1
+    local ladder=(--dtype fp8-block) m
+    for m in {1..50}; do ladder+=(--shape "${m}x128x256"); done
+    expect 0 tune "${ladder[@]}" "${one[@]}" --search pruned --format csv
+    equal "$(column result | grep -c '^new$')" 50
+}
+
 test_a_budget_ends_the_run_and_a_rerun_goes_on() {
     export BSM_EMULATOR_SKIP_REPLAYS=1
     local ladder=(--dtype fp8-block) m

@@ -312,6 +312,7 @@ TEST(one_cache_serves_two_contexts) {
     expect_ok(bsm_open(path.text, NULL, &cache));
 
     bsm_harness other = {.device = rig.device}, *harnesses[] = {&rig, &other};
+    expect_ok(bsm_own_cubins_open(other.device.arch, &other.own_cubins));
     expect_ok(BSM_CU(CtxCreate, &other.context, 0, 0));
     expect_ok(BSM_CU(StreamCreate, &other.stream, CU_STREAM_NON_BLOCKING));
     bsm_gemm *gemms[2] = {0};

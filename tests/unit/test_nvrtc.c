@@ -3,7 +3,7 @@
 
 #include "compile_pool.h"
 #include "compiler.h"
-#include "harness/harness.h"
+#include "harness/own_cubins.h"
 #include "lookup.h"
 #include "search/emit.h"
 
@@ -121,21 +121,27 @@ TEST(level_0_compiles_cleanly_beyond_hopper) {
     bsm_pool_close(pool);
 }
 
+// The thread and this test meet the kernels in different orders, so each compiles some.
 TEST(the_harness_compiles_cleanly) {
     static const char marker[] = "\nKERNEL ";
     char *source = NULL;
     int count = 0;
+    bsm_own_cubins *cubins = NULL;
     expect_ok(bsm_emit_template("harness/kernel.cu", &source));
+    expect_ok(bsm_own_cubins_open("sm_90a", &cubins));
+    bsm_own_cubins_compile_ahead(cubins);
     for (const char *at = source; (at = strstr(at, marker)); count++) {
         at += strlen(marker);
         bsm_line name = {0};
         bsm_line_add(&name, "%.*s", (int)strcspn(at, "("), at);
-        bsm_cubin cubin;
-        expect_ok(bsm_compile_own_kernel(name.text, "sm_90a", &cubin));
-        assert_memory_equal(cubin.image, "\177ELF", 4);
-        free(cubin.image);
+        const int kernel = bsm_own_kernel_named(name.text);
+        if (kernel < 0) give_up("own_cubins.c does not list %s", name.text);
+        const bsm_cubin *cubin = NULL;
+        expect_ok(bsm_own_cubin(cubins, kernel, &cubin));
+        assert_memory_equal(cubin->image, "\177ELF", 4);
     }
-    assert_in_range(count, 1, BSM_OWN_KERNELS_MAX - 1);
+    assert_int_equal(count, BSM_OWN_KERNEL_COUNT);
+    bsm_own_cubins_close(cubins);
     free(source);
 }
 

@@ -1,10 +1,7 @@
 #include "harness.h"
 
-#include "compiler.h"
 #include "harness/args.h"
-#include "search/emit.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -18,6 +15,7 @@ bsm_status bsm_harness_open(int ordinal, bsm_harness *harness) {
     CUdevice handle = 0;
     BSM_TRY(BSM_CU(DeviceGet, &handle, ordinal));
     BSM_TRY(bsm_describe_device(handle, &harness->device));
+    BSM_TRY(bsm_own_cubins_open(harness->device.arch, &harness->own_cubins));
     BSM_TRY(BSM_CU(DevicePrimaryCtxRetain, &harness->context, handle));
     BSM_TRY(BSM_CU(CtxSetCurrent, harness->context));
     return BSM_CU(StreamCreate, &harness->stream, CU_STREAM_NON_BLOCKING);
@@ -25,35 +23,23 @@ bsm_status bsm_harness_open(int ordinal, bsm_harness *harness) {
 
 void bsm_harness_close(bsm_harness *harness) {
     for (int i = 0; i < harness->module_count; i++) bsm_cu.ModuleUnload(harness->modules[i].module);
-    for (int i = 0; i < BSM_OWN_KERNELS_MAX; i++)
+    for (int i = 0; i < BSM_OWN_KERNEL_COUNT; i++)
         if (harness->own_kernels[i].module) bsm_cu.ModuleUnload(harness->own_kernels[i].module);
     if (harness->stream) bsm_cu.StreamDestroy(harness->stream);
+    bsm_own_cubins_close(harness->own_cubins);
     free(harness->modules);
     *harness = (bsm_harness){0};
 }
 
-bsm_status bsm_compile_own_kernel(const char *name, const char *arch, bsm_cubin *cubin) {
-    char *all = NULL, *source = NULL;
-    BSM_TRY(bsm_emit_template("harness/kernel.cu", &all));
-    const bool is_written = asprintf(&source, "#define CHOSEN_KERNEL %s\n%s", name, all) >= 0;
-    free(all);
-    if (!is_written) return BSM_OUT_OF_MEMORY();
-    const bsm_status status = bsm_compile(source, arch, cubin);
-    free(source);
-    return status;
-}
-
 static bsm_status find_own_kernel(bsm_harness *harness, const char *name, CUfunction *function) {
-    bsm_own_kernel *own = harness->own_kernels;
-    while (own->name && strcmp(own->name, name) != 0) own++;
-    if (!own->name) {
-        bsm_cubin cubin;
-        BSM_TRY(bsm_compile_own_kernel(name, harness->device.arch, &cubin));
-        const bsm_status status = BSM_CU(ModuleLoadData, &own->module, cubin.image);
-        free(cubin.image);
-        BSM_TRY(status);
+    const int kernel = bsm_own_kernel_named(name);
+    if (kernel < 0) return BSM_FAIL(BSM_ERROR_ARGUMENT, "the harness has no kernel '%s'", name);
+    bsm_own_kernel *own = &harness->own_kernels[kernel];
+    if (!own->function) {
+        const bsm_cubin *cubin = NULL;
+        BSM_TRY(bsm_own_cubin(harness->own_cubins, kernel, &cubin));
+        BSM_TRY(BSM_CU(ModuleLoadData, &own->module, cubin->image));
         BSM_TRY(BSM_CU(ModuleGetFunction, &own->function, own->module, "harness"));
-        own->name = name;
     }
     *function = own->function;
     return BSM_OK;

@@ -3,6 +3,7 @@
 #define BSM_HARNESS_H
 
 #include "launcher.h"
+#include "own_cubins.h"
 #include "store.h"
 
 typedef struct {
@@ -10,11 +11,8 @@ typedef struct {
     CUmodule module;
 } bsm_known_module;
 
-enum { BSM_OWN_KERNELS_MAX = 32 };
-
-// One of templates/harness/, compiled on first use.
+// One of templates/harness/, loaded on first use.
 typedef struct {
-    const char *name;
     CUmodule module;
     CUfunction function;
 } bsm_own_kernel;
@@ -23,7 +21,8 @@ typedef struct {
     bsm_device device;
     CUcontext context;
     CUstream stream;
-    bsm_own_kernel own_kernels[BSM_OWN_KERNELS_MAX];
+    bsm_own_cubins *own_cubins;
+    bsm_own_kernel own_kernels[BSM_OWN_KERNEL_COUNT];
     bsm_known_module *modules;
     int module_count;
 } bsm_harness;
@@ -32,9 +31,7 @@ typedef struct {
 bsm_status bsm_harness_open(int ordinal, bsm_harness *harness);
 void bsm_harness_close(bsm_harness *harness);
 
-bsm_status bsm_compile_own_kernel(const char *name, const char *arch, bsm_cubin *cubin);
-
-// Enqueues one of the harness's own kernels. Its name must outlive the harness.
+// Enqueues one of the harness's own kernels.
 bsm_status bsm_harness_run(bsm_harness *harness, const char *name, int64_t blocks, int shared_bytes, void *args);
 
 // Readies a kernel. Its module stays loaded, for other configs with this cubin, until the harness closes.
