@@ -35,6 +35,7 @@ generator_library = static_library(
   'sm90/block_scales.c',
   'sm90/cooperative.c',
   'sm90/cost.c',
+  'sm90/head_start.c',
   'sm90/mainloops/decode.c',
   'sm90/mainloops/direct.c',
   'sm90/mainloops/expanded.c',

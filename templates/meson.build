@@ -87,6 +87,7 @@ template_files = files(
   'sm90/groups/ragged.cuh',
   'sm90/groups/ragged_k.cuh',
   'sm90/groups/table.cuh',
+  'sm90/head_start.cuh',
   'sm90/loaders/gathering.cuh',
   'sm90/loaders/tma.cuh',
   'sm90/loaders/unaligned.cuh',

@@ -2,7 +2,7 @@
 #include "base/numbers.h"
 #include "sm90/mainloop.h"
 
-enum { FEWEST_PAIRED_STEPS = 16, FEW_TOKENS = 32, MEMORY_BOUND_TOKENS = 256 };
+enum { FEWEST_PAIRED_STEPS = 16, FEW_TOKENS = 32 };
 
 void bsm_sm90_spread(const bsm_kernel *kernel, int resident_clusters, bsm_sm90_waves *waves) {
     const int split = kernel->sm90.split;
@@ -164,6 +164,7 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
     plan->map_count = 0;
     // Neighbouring SMs merge their requests for the same rows of B. A short tile would not repay a cluster's launch.
     whole->placement.in_pairs = waves.tiles_m > 1 && waves.steps >= FEWEST_PAIRED_STEPS;
+    plan->args.gemm.head_start = bsm_sm90_plan_head_start(kernel, operands, &waves, plan);
     if (kernel->prepass.name) bsm_sm90_plan_prepass(kernel, operands, whole);
     if (l->mainloop->plan) l->mainloop->plan(kernel, &plan->args.gemm);
     add_maps(kernel, operands, plan);
@@ -172,7 +173,8 @@ void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operand
 // A part is tuned behind a kernel that releases nothing early, so the tuner cannot see these effects.
 void bsm_sm90_fit_to_layer(const bsm_place_in_layer *place, bsm_plan *plan) {
     bsm_launch_args *args = &plan->main.args.gemm;
-    if (place->tokens > MEMORY_BOUND_TOKENS) return;
+    if (place->tokens > SM90_MEMORY_BOUND_ROWS) return;
+    args->head_start.rows = 0; // the part before keeps memory busy
     // An MLP's second GEMM would take bandwidth from its first, while experts gain by a head start on their routing.
     if (!place->is_last) args->release_early = place->is_of_experts;
     if (!place->follows_gemm) {

@@ -48,6 +48,7 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_write_int(source, "CONSUMERS", l->consumers);
     bsm_write_int(source, "CONSUMER_WARPGROUPS", l->warpgroups);
     bsm_write_bool(source, "STAGGERS", l->stagger > 0);
+    bsm_write_bool(source, "HAS_HEAD_START", bsm_sm90_has_head_start(kernel));
     bsm_write_int(source, "LOADER_WARPS", l->loader_warps);
     bsm_write_int(source, "SCALE_WARPS", l->scale_warps);
     bsm_write_int(source, "TRANSFORM_WARPS", l->transform_warps);

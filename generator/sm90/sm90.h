@@ -10,6 +10,7 @@
 extern const bsm_family bsm_sm90_cooperative, bsm_sm90_pingpong, bsm_sm90_swap;
 
 enum { SM90_LINE_BYTES = 128, SM90_MMA_M = 64, SM90_CLUSTER_MAX = 8, SM90_BARRIER_BYTES = 96 };
+enum { SM90_MEMORY_BOUND_ROWS = 256 };
 enum { SM90_BOOKKEEPING_REGISTERS = 24 }; // addresses, counters and the tile
 enum { SM90_DECODED_STEP = 128 };         // the elements of K that are decoded, expanded or folded at a time
 
@@ -111,6 +112,11 @@ size_t bsm_sm90_workspace_bytes(const bsm_kernel *kernel, int64_t m);
 void bsm_sm90_plan(const bsm_kernel *kernel, const bsm_checked_operands *operands, int resident_clusters,
                    bsm_plan *whole);
 void bsm_sm90_fit_to_layer(const bsm_place_in_layer *place, bsm_plan *plan);
+
+bool bsm_sm90_has_head_start(const bsm_kernel *kernel);
+// `plan` has its grid and its other arguments.
+bsm_head_start bsm_sm90_plan_head_start(const bsm_kernel *kernel, const bsm_checked_operands *operands,
+                                        const bsm_sm90_waves *waves, const bsm_launch_plan *plan);
 
 // Offers a tile with each cluster shape, split and variant. `level` is the lowest that holds the tile.
 void bsm_sm90_offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level level);

@@ -129,6 +129,20 @@ DEVICE void prefetch_bulk(const void *from, u32 bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes) : "memory");
 }
 
+// Brings the 256 bytes around a word into L2. It is a load, since a prefetch of one thread takes no eviction policy. It
+// passes L1 by, so the previous kernel may still write there. ptxas drops it unless its result reaches end_fetch().
+DEVICE u32 start_fetch(const void *at, u64 policy) {
+    u32 word;
+    asm volatile("ld.relaxed.gpu.global.L1::no_allocate.L2::cache_hint.L2::256B.b32 %0, [%1], %2;"
+                 : "=r"(word)
+                 : "l"(at), "l"(policy));
+    return word;
+}
+
+DEVICE void end_fetch(u32 word) {
+    asm volatile("{.reg .pred p; setp.eq.u32 p, %0, 1; @p nanosleep.u32 0;}" ::"r"(word));
+}
+
 // ---- TMA, on tensor maps of rank 3. `x` is the contiguous coordinate, `policy` an L2 eviction policy.
 
 DEVICE void tma_prefetch_map(const void *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map) : "memory"); }

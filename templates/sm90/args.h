@@ -19,6 +19,18 @@ typedef struct {
     bsm_divisor band, last_band; // the heights of raster groups
 } bsm_schedule;
 
+enum { BSM_HEAD_START_THREADS = 128, BSM_HEAD_START_PIECE = 256 };
+
+// What head_start.cuh fetches. It lies together, since each further line of the arguments costs a miss. The rows of
+// packed weights are their strips.
+typedef struct {
+    const char *b;
+    unsigned long long policy;
+    unsigned rows, stride; // in bytes
+    unsigned steps, step_bytes;
+    unsigned log2_pieces; // of each run
+} bsm_head_start;
+
 enum { BSM_PREPASS_THREADS = 256, BSM_EXPAND_SHARED_BYTES = 64 * BSM_PREPASS_THREADS };
 enum { BSM_FALLBACK_FLAGS = 2048 };
 
@@ -48,6 +60,7 @@ typedef struct bsm_fallback {
 
 typedef struct {
     bsm_tensor_map operand_maps[2][2], d_map; // for whole slices of each operand, and for a shorter last one
+    bsm_head_start head_start;
     bsm_schedule schedule;
     int sides[3];       // M, N and K
     int loaded_rows[2]; // of A and B; the slice in which they end has the shorter box

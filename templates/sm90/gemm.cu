@@ -1,6 +1,7 @@
 // Hopper's GEMM, on persistent blocks whose warps either produce or do math. The prelude includes the parts that this
 // kernel uses: one of mainloops/, one of groups/, one of loaders/ and one of epilogues/.
 #include "prelude.cuh"
+#include "sm90/head_start.cuh"
 #include "sm90/scheduler.cuh"
 
 // The prelude includes this only where it is called.
@@ -92,6 +93,7 @@ DEVICE void consume(const Args &args, u32 math_warp) {
 
 extern "C" __global__ __launch_bounds__(THREADS,
                                         BLOCKS_PER_SM) void blocksmith_gemm(const __grid_constant__ Args args) {
+    const HeadStart head_start(args.head_start);
     const int warp = warp_uniform(threadIdx.x / 32);
     if (warp == MATH_WARPS && elect_one()) {
         Loader::prefetch_maps(args);
@@ -110,6 +112,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
     if (warp < MATH_WARPS) {
         if constexpr (PRODUCER_REGISTERS > 0) grow_registers<MATH_REGISTERS>();
         consume(args, warp);
+        head_start.end();
     } else {
         if constexpr (PRODUCER_REGISTERS > 0) shrink_registers<PRODUCER_REGISTERS>();
         if (!Scheduler::STARTS_AT_ONCE) scheduler.advance();

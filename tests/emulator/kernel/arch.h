@@ -143,6 +143,7 @@ inline void copy_async_if(bool wanted, u32 to, const void *from, u32 bytes = 4) 
     if (wanted) copy_async(to, from, bytes);
 }
 inline void prefetch_into_l2(const void *) {}
+inline void end_fetch(u32) {}
 inline void tensor_fence_before_sync() {}
 inline void tensor_fence_after_sync() {}
 inline void barrier_wait_cluster(u32 barrier, u32 parity) { barrier_wait(barrier, parity); }

@@ -117,6 +117,7 @@ void store_remote(u32 to, float x, float y, float z, float w, u32 barrier);
 
 void copy_bulk(u32 to, const void *from, u32 bytes, u32 barrier);
 void prefetch_bulk(const void *from, u32 bytes);
+u32 start_fetch(const void *at, u64 policy);
 void tma_prefetch_map(const void *map);
 void tma_prefetch(const void *map, int x, int y, int z);
 void tma_load(u32 to, const void *map, int x, int y, int z, u32 barrier, u64 policy);

@@ -95,6 +95,12 @@ void arch::copy_bulk(u32 to, const void *from, u32 bytes, u32 barrier) {
 
 void arch::prefetch_bulk(const void *from, u32 bytes) { check_bulk_source("cp.async.bulk.prefetch", from, bytes); }
 
+u32 arch::start_fetch(const void *at, u64) {
+    if (reinterpret_cast<size_t>(at) % 4) fault(CUDA_ERROR_MISALIGNED_ADDRESS, "a fetch at %p is misaligned", at);
+    if (!is_allocated(at, 4)) fault_out_of_bounds("a fetch", at);
+    return 0;
+}
+
 void arch::tma_prefetch_map(const void *) {}
 void arch::tma_prefetch(const void *map, int x, int y, int z) { describe_box("a TMA prefetch", map, x, y, z, 0); }
 
