@@ -59,10 +59,12 @@ static bsm_problem ragged_form_of(bsm_problem problem) {
     return problem;
 }
 
-// A graph has a call for each set. Where L2 holds them all anyway, more of them would only lengthen it.
+// A graph has a call for each set. More of them would only lengthen it where L2 holds them all anyway, and where they
+// would keep out of L2 a small conversion's input, which in a model has just been written.
 static int sets_for(const bsm_problem *problem, const bsm_device *device) {
     const int sets = bsm_timing_sets(problem, device);
-    return 2 * sets * bsm_problem_bytes(problem) < (double)device->l2_bytes ? BSM_MIN(sets, CACHED_SETS) : sets;
+    const bool stay_in_l2 = 2 * sets * bsm_problem_bytes(problem) < (double)device->l2_bytes;
+    return stay_in_l2 || bsm_is_conversion(problem) ? BSM_MIN(sets, CACHED_SETS) : sets;
 }
 
 // All M of a layer have the same ragged form, so it often stays.

@@ -2,7 +2,7 @@
 #include "../expect.h"
 #include "store_fixture.h"
 
-#include "cli/budget.h"
+#include "cli/order.h"
 #include "heats.h"
 #include "lookup.h"
 #include "waves.h"
@@ -215,6 +215,22 @@ TEST(a_budget_reaches_every_layer_before_it_refines_one) {
     bsm_problem_list_free(&ordered);
 }
 
+TEST(conversions_go_first_and_each_kind_keeps_its_order) {
+    static const char *const texts[] = {"mm bf16 1x64x64", "quantize fp8-row 2x0x64", "mm bf16 3x64x64",
+                                        "quantize fp8-row 4x0x64"};
+    bsm_problem_list list = {0}, ordered = {0};
+    for (int i = 0; i < BSM_COUNT(texts); i++) {
+        const bsm_problem problem = problem_of("%s", texts[i]);
+        expect_ok(bsm_problem_list_add(&list, &problem));
+    }
+    expect_ok(bsm_order_conversions_first(&list, &ordered));
+    bsm_line order = {0};
+    for (int i = 0; i < ordered.count; i++) bsm_line_add(&order, "%d ", (int)ordered.problems[i].m);
+    assert_string_equal(order.text, "2 4 1 3 ");
+    bsm_problem_list_free(&list);
+    bsm_problem_list_free(&ordered);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_third_of_the_candidates_come_within_half_a_percent),
@@ -225,6 +241,7 @@ int main(void) {
         STORE_TEST(the_nearest_winners_of_this_card_go_first),
         cmocka_unit_test(a_remembered_key_is_that_of_the_whole_source),
         cmocka_unit_test(a_budget_reaches_every_layer_before_it_refines_one),
+        cmocka_unit_test(conversions_go_first_and_each_kind_keeps_its_order),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

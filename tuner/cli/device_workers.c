@@ -1,7 +1,6 @@
 #include "device_workers.h"
 
 #include "base/numbers.h"
-#include "budget.h"
 #include "compile_pool.h"
 #include "compiler.h"
 #include "driver.h"
@@ -168,6 +167,7 @@ bsm_outlook *bsm_device_outlook(bsm_device_worker *worker) {
     return &self->outlook;
 }
 
+// Each problem gets an equal share of what is left, so time that one does not use goes to the later ones.
 double bsm_device_time_limit(const bsm_device_worker *worker) {
     if (worker->request->budget_s == 0) return 0;
     const worker_pool *pool = ((const member *)worker)->pool;
@@ -175,7 +175,7 @@ double bsm_device_time_limit(const bsm_device_worker *worker) {
     int sharers = 0;
     for (int i = 0; i < pool->count; i++) sharers += pool->members[i].queue == queue;
     const double left = worker->request->budget_s - (bsm_seconds() - pool->began);
-    return left > 0 ? bsm_share_of_budget(left, queue->list->count - queue->taken + 1, sharers) : -1;
+    return left > 0 ? left / (double)bsm_ceil_div(queue->list->count - queue->taken + 1, sharers) : -1;
 }
 
 void bsm_table_gpu(const bsm_device_worker *worker) {

@@ -1,7 +1,7 @@
 // `tune` and `check`: the commands that compile and run candidates.
 #include "base/numbers.h"
-#include "budget.h"
 #include "device_workers.h"
+#include "order.h"
 #include "shard.h"
 #include "step_summary.h"
 
@@ -95,11 +95,18 @@ static bsm_status tune_problem(bsm_device_worker *worker, const bsm_problem *pro
     return BSM_OK;
 }
 
+// Leaves `ordered` empty if the given order stands.
+static bsm_status choose_order(const bsm_request *request, bsm_problem_list *ordered) {
+    if (request->budget_s > 0) return bsm_order_coarse_to_fine(&request->problems, ordered);
+    const bool times_a_model = request->model_flags->model.count > 0 && !request->arch;
+    return times_a_model ? bsm_order_conversions_first(&request->problems, ordered) : BSM_OK;
+}
+
 static int tune_within_budget(const bsm_request *request, const char *cache, bsm_table *listing, tally *run) {
     bsm_request plan = *request;
     bsm_problem_list ordered = {0};
-    int exit_status = request->budget_s > 0 ? bsm_report(bsm_order_coarse_to_fine(&request->problems, &ordered)) : 0;
-    if (request->budget_s > 0) plan.problems = ordered;
+    int exit_status = bsm_report(choose_order(request, &ordered));
+    if (ordered.count > 0) plan.problems = ordered;
     if (exit_status == 0)
         exit_status = bsm_run_on_devices(&(bsm_job){&plan, cache, tune_problem, listing, run, PASS_ARCH});
     bsm_problem_list_free(&ordered);

@@ -1,6 +1,4 @@
-#include "budget.h"
-
-#include "base/numbers.h"
+#include "order.h"
 
 #include <string.h>
 
@@ -26,6 +24,9 @@ bsm_status bsm_order_coarse_to_fine(const bsm_problem_list *problems, bsm_proble
     return BSM_OK;
 }
 
-double bsm_share_of_budget(double seconds_left, int problems_left, int workers) {
-    return seconds_left / (double)bsm_ceil_div(problems_left, workers);
+bsm_status bsm_order_conversions_first(const bsm_problem_list *problems, bsm_problem_list *ordered) {
+    for (int i = 0; i < problems->count; i++)
+        if (bsm_is_conversion(&problems->problems[i])) BSM_TRY(bsm_problem_list_add(ordered, &problems->problems[i]));
+    for (int i = 0; i < problems->count; i++) BSM_TRY(bsm_problem_list_add(ordered, &problems->problems[i]));
+    return BSM_OK;
 }
