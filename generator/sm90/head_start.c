@@ -6,10 +6,9 @@
 // steps where the tensor cores set the pace.
 enum { MOST_BYTES = 4400000, MOST_STEPS = 8, MOST_STEPS_OF_MANY_ROWS = 2 };
 
-enum { MOST_COLUMNS = 192 };
-
 // The fetch holds a register of each math thread, and a large tile has none to spare.
 bool bsm_sm90_has_head_start(const bsm_kernel *kernel) {
+    enum { MOST_COLUMNS = 192 };
     const bsm_sm90_layout *l = &kernel->sm90;
     const bool is_large = l->producer_registers || bsm_sm90_row_blocks(l) * l->columns > MOST_COLUMNS;
     return !bsm_is_grouped(&kernel->problem) && !kernel->prepass.name && !l->is_unaligned && l->k_major[BSM_SIDE_B] &&

@@ -172,8 +172,9 @@ double bsm_device_time_limit(const bsm_device_worker *worker) {
     if (worker->request->budget_s == 0) return 0;
     const worker_pool *pool = ((const member *)worker)->pool;
     const bsm_queue *queue = ((const member *)worker)->queue;
-    int sharers = 0;
-    for (int i = 0; i < pool->count; i++) sharers += pool->members[i].queue == queue;
+    int sharers = 1;
+    for (int i = 0; i < pool->count; i++)
+        sharers += pool->members[i].queue == queue && &pool->members[i].worker != worker;
     const double left = worker->request->budget_s - (bsm_seconds() - pool->began);
     return left > 0 ? left / (double)bsm_ceil_div(queue->list->count - queue->taken + 1, sharers) : -1;
 }
