@@ -175,7 +175,7 @@ void bsm_sm90_fit_to_layer(const bsm_place_in_layer *place, bsm_plan *plan) {
     bsm_launch_args *args = &plan->main.args.gemm;
     if (place->tokens > SM90_MEMORY_BOUND_ROWS) return;
     args->head_start.rows = 0; // the part before keeps memory busy
-    // An MLP's second GEMM would take bandwidth from its first, while experts gain by a head start on their routing.
+    // An MLP's second GEMM would take bandwidth from its first, while experts gain by reading their routing early.
     if (!place->is_last) args->release_early = place->is_of_experts;
     if (!place->follows_gemm) {
         plan->placement.in_pairs = true;
