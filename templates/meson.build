@@ -105,6 +105,7 @@ template_files = files(
   'sm90/scheduler.cuh',
   'sm90/step_batch.cuh',
   'sm90/tile.cuh',
+  'sm90/tile_queue.cuh',
   'sm90/wgmma.cuh',
   'streaming/expert_down.cu',
   'streaming/expert_up.cu',

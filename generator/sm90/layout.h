@@ -42,7 +42,7 @@ typedef struct {
     int blocks_by_registers;
 
     // Shared memory, in order: store slots or a batch of rows, reduction buffer, mailboxes, vectors, stages, their
-    // metadata, barriers, group table
+    // metadata, barriers, tile queue, group table
     int store_slot_bytes; // of one slot for each warp
     int reduction_at, reduction_bytes;
     bool reduction_in_stages;
@@ -50,7 +50,7 @@ typedef struct {
     int vectors_at, vector_bytes, tile_scales_at[2], bias_at;
     int stages_at, stage_bytes, stages;
     int metadata_at, metadata_bytes, step_scales_at[2];
-    int barriers_at, group_table_bytes;
+    int barriers_at, tile_queue_bytes, group_table_bytes;
 } bsm_sm90_layout;
 
 #endif

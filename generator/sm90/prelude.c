@@ -73,6 +73,7 @@ static void write_shared_memory(const bsm_sm90_layout *l, bsm_buffer *source) {
     bsm_write_int(source, "STAGE_PARTS", l->stage_parts);
     bsm_write_int(source, "METADATA_BYTES", l->metadata_bytes);
     bsm_write_int(source, "BARRIER_BYTES", SM90_BARRIER_BYTES);
+    bsm_write_int(source, "TILE_QUEUE_BYTES", l->tile_queue_bytes);
 }
 
 static void write_mainloop(const bsm_kernel *kernel, bsm_buffer *source) {

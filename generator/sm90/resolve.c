@@ -299,6 +299,19 @@ static bsm_status resolve_stores(bsm_kernel *kernel, const bsm_device *device) {
     return BSM_OK;
 }
 
+static int blocks_that_fit(const bsm_kernel *kernel, const bsm_device *device, int shared_bytes) {
+    const int blocks = (device->shared_bytes + BSM_RESERVED_SHARED_BYTES) / (shared_bytes + BSM_RESERVED_SHARED_BYTES);
+    return BSM_MIN(blocks, kernel->sm90.blocks_by_registers);
+}
+
+// The queue takes only memory that is left over, since a stage or a block is worth more.
+static void add_tile_queue(bsm_kernel *kernel, const bsm_device *device) {
+    enum { QUEUE_BYTES = 4 * 48 }; // entries of tile_queue.cuh
+    if (blocks_that_fit(kernel, device, kernel->shared_bytes + QUEUE_BYTES) < kernel->blocks_per_sm) return;
+    kernel->sm90.tile_queue_bytes = QUEUE_BYTES;
+    kernel->shared_bytes += QUEUE_BYTES;
+}
+
 static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *device) {
     bsm_sm90_layout *l = &kernel->sm90;
     lay_out_scales(kernel);
@@ -315,9 +328,8 @@ static bsm_status resolve_shared_memory(bsm_kernel *kernel, const bsm_device *de
     l->metadata_at = l->stages_at + l->stages * l->stage_bytes;
     l->barriers_at = l->metadata_at + l->stages * l->metadata_bytes;
     kernel->shared_bytes = l->barriers_at + SM90_BARRIER_BYTES + l->group_table_bytes;
-    const int blocks =
-        (device->shared_bytes + BSM_RESERVED_SHARED_BYTES) / (kernel->shared_bytes + BSM_RESERVED_SHARED_BYTES);
-    kernel->blocks_per_sm = BSM_MIN(blocks, l->blocks_by_registers);
+    kernel->blocks_per_sm = blocks_that_fit(kernel, device, kernel->shared_bytes);
+    if (bsm_is_grouped(&kernel->problem) && !l->is_unaligned) add_tile_queue(kernel, device);
     return BSM_OK;
 }
 

@@ -69,7 +69,7 @@ typedef struct {
     int steps, groups;
     unsigned stages;
     unsigned metadata_at; // each stage's barriers and scales, which lie behind the stages
-    unsigned barriers_at; // the block's other barriers, and the group table behind them
+    unsigned barriers_at; // the block's other barriers, and behind them the tile queue and the group table
     int release_early;    // let the next kernel start before the first load, not after the last
     int stagger;          // the steps by which a warpgroup ends its tile ahead of the next
     int prefetch_steps;   // of B, fetched before the previous kernel has ended

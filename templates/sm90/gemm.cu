@@ -70,7 +70,8 @@ DEVICE void consume(const Args &args, u32 math_warp) {
     scheduler.advance();
     wait_for_previous_kernel();
     Groups groups;
-    for (u32 count = 0; scheduler.has_tile; scheduler.advance(), count++) {
+    TileQueue queue(args);
+    for (u32 count = 0; scheduler.has_tile; scheduler.advance(queue), count++) {
         const Tile &tile = scheduler.tile;
         if (count % CONSUMERS != warp.consumer) {
             pipeline.skip(tile.steps);
@@ -98,6 +99,7 @@ extern "C" __global__ __launch_bounds__(THREADS,
     if (warp == MATH_WARPS && elect_one()) {
         Loader::prefetch_maps(args);
         Epilogue::prefetch_map(args);
+        TileQueue::init_barriers(args);
     }
     Scheduler scheduler(args); // of the producer warps
     if (warp < MATH_WARPS && elect_one()) init_barriers(args, warp);

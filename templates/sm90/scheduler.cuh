@@ -1,15 +1,22 @@
-// Which tiles a persistent block computes. Every warp runs its own copy, and all copies agree.
+// Which tiles a persistent block computes. Every warp has its own copy, and all copies agree.
 //
 // Tiles that would leave the last wave mostly empty have their K split over a cluster instead. With a small M that is
 // all of them.
 #ifndef BSM_SM90_SCHEDULER_CUH
 #define BSM_SM90_SCHEDULER_CUH
 
-#include "sm90/tile.cuh"
+#include "sm90/tile_queue.cuh"
 
 class Scheduler {
     const Args &args;
     u32 turn = blockIdx.x / MULTICAST_BLOCKS;
+
+    DEVICE void find_steps() {
+        const u32 steps = Groups::count_steps(args, *this);
+        tile.first_step = tile.is_split ? split_index() * steps / SPLIT : 0;
+        tile.steps = tile.is_split ? (split_index() + 1) * steps / SPLIT - tile.first_step : steps;
+        if (SPLIT > 1) tile.steps = uniform(tile.steps);
+    }
 
   public:
     // Whether the first tile can be found before the block's barrier. It would otherwise hold that up, or need it.
@@ -37,10 +44,14 @@ class Scheduler {
             if (!has_tile) return;
             if (Groups::locate(args, *this, index)) break;
         }
-        const u32 steps = Groups::count_steps(args, *this);
-        tile.first_step = tile.is_split ? split_index() * steps / SPLIT : 0;
-        tile.steps = tile.is_split ? (split_index() + 1) * steps / SPLIT - tile.first_step : steps;
-        if (SPLIT > 1) tile.steps = uniform(tile.steps);
+        find_steps();
+    }
+
+    // Takes the next tile from the loader, where there is a queue.
+    DEVICE void advance(TileQueue &queue) {
+        if constexpr (!TileQueue::EXISTS) return advance();
+        has_tile = queue.receive(tile);
+        if (has_tile) find_steps();
     }
 };
 

@@ -202,6 +202,29 @@ TEST(staggered_warpgroups_keep_their_turns_from_tile_to_tile) {
     for (int i = 0; i < BSM_COUNT(cases); i++) check_configs(cases[i][0], cases[i] + 1, i);
 }
 
+// Each block takes more tiles than the queue has entries, among them padding, split tiles and tiles of no steps.
+TEST(tiles_go_round_the_queue) {
+    static const char *const cases[][5] = {
+        {"grouped_offsets bf16 300x200x136 groups=5 load=ramp sm_limit=2", "sm90_swap tile=32x64 split=2",
+         "sm90_pingpong tile=64x32"},
+        {"grouped_masked fp8-block 70x256x128 groups=6 capacity=384 load=ramp sm_limit=2",
+         "sm90_cooperative tile=64x64 cluster=1x2 tiles=fixed"},
+        {"grouped_contiguous bf16 384x168x136 groups=3 sm_limit=2", "sm90_cooperative tile=128x16 split=2"},
+        {"grouped_offsets bf16 70x136x3 groups=12 cut=k a_layout=column b_layout=column sm_limit=1",
+         "sm90_cooperative tile=64x64"},
+    };
+    for (int i = 0; i < BSM_COUNT(cases); i++) check_configs(cases[i][0], cases[i] + 1, i);
+}
+
+TEST(a_kernel_without_room_for_the_queue_finds_its_own_tiles) {
+    static const char *const text = "grouped_offsets fp8-block 9x264x128 groups=90 sm_limit=2";
+    static const char *const configs[4] = {"sm90_cooperative tile=128x256 store_slots=2 stages=4"};
+    const bsm_problem problem = problem_of("%s", text);
+    bsm_kernel kernel;
+    if (try_tested(&problem, configs[0], &kernel)) assert_int_equal(kernel.sm90.tile_queue_bytes, 0);
+    check_configs(text, configs, 0);
+}
+
 int main(int argc, char **argv) {
     if (argc > 1) cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
@@ -216,6 +239,8 @@ int main(int argc, char **argv) {
         cmocka_unit_test(each_schedule_loops_over_tiles),
         cmocka_unit_test(rows_are_gathered_as_they_load),
         cmocka_unit_test(staggered_warpgroups_keep_their_turns_from_tile_to_tile),
+        cmocka_unit_test(tiles_go_round_the_queue),
+        cmocka_unit_test(a_kernel_without_room_for_the_queue_finds_its_own_tiles),
         cmocka_unit_test(an_expert_past_2_to_the_31_works),
     };
     return cmocka_run_group_tests(tests, open_rig, close_rig);

@@ -11,7 +11,9 @@ class GroupTable {
 
     const Args &args;
 
-    DEVICE u32 at(int word) const { return shared_base() + args.barriers_at + BARRIER_BYTES + 4 * word; }
+    DEVICE u32 at(int word) const {
+        return shared_base() + args.barriers_at + BARRIER_BYTES + TILE_QUEUE_BYTES + 4 * word;
+    }
     DEVICE int read(int word) const { return load_shared_bytes<4>(at(word)); }
     DEVICE void write(int word, int value) const { store_shared(at(word), __int_as_float(value)); }
 

@@ -3,6 +3,7 @@
 #define BSM_SM90_LOADERS_TMA_CUH
 
 #include "sm90/pipeline.cuh"
+#include "sm90/tile_queue.cuh"
 
 // Blocks that share a tile each fetch a slice of its lines, and multicast that to the others.
 //
@@ -120,7 +121,7 @@ template <class Scheduler> DEVICE void load_operands(const Args &args, Scheduler
     int started = scheduler.has_tile ? start_on_b(args, tile) : 0;
     wait_for_previous_kernel();
     if (args.release_early) let_next_kernel_start();
-    for (; scheduler.has_tile; scheduler.advance(), started = 0) {
+    for (TileQueue queue(args); scheduler.has_tile; started = 0) {
         const TmaSlice<A> a(args, tile);
         const LoaderOfB b(args, tile);
 #pragma unroll 1
@@ -134,6 +135,8 @@ template <class Scheduler> DEVICE void load_operands(const Args &args, Scheduler
                 a.load(step, pipeline);
             }
         }
+        scheduler.advance();
+        queue.send(tile, scheduler.has_tile);
     }
     let_next_kernel_start();
     // The block must outlive the arrivals that its cluster still owes it.
