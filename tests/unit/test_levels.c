@@ -39,14 +39,23 @@ TEST(raising_a_digit_only_adds_candidates) {
     }
 }
 
-static bool level_2222_has(const char *shape, const char *part) {
-    const bsm_problem problem = problem_of("scaled_mm fp8-block %s", shape);
+static bool default_level_has(const char *dtype, const char *shape, const char *part) {
+    const bsm_problem problem = problem_of("scaled_mm %s %s", dtype, shape);
     const bsm_device device = h100();
     bsm_space space = space_of(&problem, &device, "default");
     bool found = false;
     for (int i = 0; i < space.count; i++) found |= strstr(bsm_config_text(&space.kernels[i].config).text, part) != NULL;
     bsm_space_free(&space);
     return found;
+}
+
+static bool level_2222_has(const char *shape, const char *part) { return default_level_has("fp8-block", shape, part); }
+
+// On an H100 this config takes 17.5 µs, and the next best 19.6.
+TEST(a_wide_tile_that_decodes_in_order_is_not_priced_out) {
+    assert_true(default_level_has("bf16:mxfp4", "251x5760x2880",
+                                  "tile=256x64 warpgroups=1 mma_n=256 chain=1 cluster=1x1 split=1 store_slots=2 "
+                                  "expand=none decoders=0"));
 }
 
 TEST(level_2222_has_odd_widths_stage_counts_swap_and_split) {
@@ -259,6 +268,7 @@ int main(void) {
         cmocka_unit_test(every_level_holds_each_main_loop_that_can_serve),
         cmocka_unit_test(raising_a_digit_only_adds_candidates),
         cmocka_unit_test(level_2222_has_odd_widths_stage_counts_swap_and_split),
+        cmocka_unit_test(a_wide_tile_that_decodes_in_order_is_not_priced_out),
         cmocka_unit_test(every_problem_has_a_choice),
         cmocka_unit_test(a_card_of_any_size_has_a_choice),
         cmocka_unit_test(only_a_constant_b_beside_few_rows_is_fetched_far_ahead),

@@ -133,7 +133,9 @@ static double decoder_time(const bsm_kernel *kernel, double queue) {
 
 static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
     const bsm_sm90_layout *l = &kernel->sm90;
-    const double per_block = decodes_in_order(kernel) ? FITTED(decode_in_order) : FITTED(decode);
+    // Decoding in order takes more instructions, but a wider wgmma hides more of them.
+    const double in_order = fmax(FITTED(decode_in_order) - FITTED(hidden_per_column) * l->columns, 0);
+    const double per_block = decodes_in_order(kernel) ? in_order : FITTED(decode);
     const int decoded_columns = l->transform_warps ? l->columns : 0;
     const double decoding = per_block * l->rows / SM90_MMA_M + FITTED(decoder_line) * decoded_columns;
     costs->tensor = fmax(costs->tensor, decoding) + FITTED(decode_overlap) * fmin(costs->tensor, decoding);
