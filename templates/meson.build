@@ -50,6 +50,8 @@ template_files = files(
   'lookahead.cuh',
   'packed/decoders.cuh',
   'packed/layout.cuh',
+  'packed/to_16_bits.cuh',
+  'packed/to_fp8.cuh',
   'portable/args.h',
   'portable/epilogue.cuh',
   'portable/fragments.cuh',

@@ -1,6 +1,7 @@
 #include "problem/problem.h"
 
 #include "base/numbers.h"
+#include "problem/packing.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -316,7 +317,10 @@ bsm_type bsm_decoded_type(const bsm_problem *problem) {
     return bsm_format_of(problem->b)->needs_bf16_range || problem->a == BSM_FORMAT_BF16 ? BSM_BF16 : BSM_FP16;
 }
 
+// templates/packed/to_16_bits.cuh has the reason for the 64.
 float bsm_decoding_factor(const bsm_problem *problem) {
+    const bool is_int4_or_mxfp4 = bsm_is_int4(problem->b) || problem->b == BSM_FORMAT_MXFP4;
+    if (problem->a == BSM_FORMAT_BF16 && bsm_is_packed(problem) && is_int4_or_mxfp4) return 64;
     return (float)(1 << (bsm_format_of(problem->a)->decoding_shift + bsm_format_of(problem->b)->decoding_shift));
 }
 

@@ -188,16 +188,18 @@ void bsm_write_weight_format(const bsm_problem *problem, bsm_buffer *source) {
 
 static const char *decoder_of(const bsm_problem *problem) {
     const bsm_format_info *b = bsm_format_of(problem->b);
-    const bool to_fp8 = bsm_format_of(problem->a)->scaled;
-    if (b->element == BSM_INT4) return to_fp8 ? "Int4ToE4m3" : "Int4To16<FRAGMENT_TYPE>";
+    const bool to_fp8 = bsm_format_of(problem->a)->scaled, to_bf16 = problem->a == BSM_FORMAT_BF16;
+    if (b->element == BSM_INT4 && to_fp8) return problem->zero_points ? "Int4ToE4m3" : "ZigzagToE4m3";
+    if (b->element == BSM_INT4) return to_bf16 ? "Int4ToBf16" : "Int4ToFp16";
     if (b->element != BSM_E2M1) return b->element == bsm_fragment_type(problem) ? "AsStored" : "Fp8To16<FRAGMENT_TYPE>";
-    return to_fp8 ? "Mxfp4ToE5m2" : b->scale == BSM_E8M0 ? "Mxfp4To16<FRAGMENT_TYPE>" : "Nvfp4To16<FRAGMENT_TYPE>";
+    if (b->scale != BSM_E8M0) return "Nvfp4To16<FRAGMENT_TYPE>";
+    return to_fp8 ? "Mxfp4ToE5m2" : to_bf16 ? "Mxfp4ToBf16" : "Mxfp4ToFp16";
 }
 
 void bsm_write_decoder(const bsm_problem *problem, bsm_buffer *source) {
     bsm_write_weight_format(problem, source);
     bsm_write_named(source, "Type FRAGMENT_TYPE", bsm_type_name(bsm_fragment_type(problem)));
     bsm_write_int(source, "PROMOTION_K", bsm_promotion_interval(problem));
-    bsm_write_include(source, "packed/decoders.cuh");
+    bsm_write_include(source, bsm_format_of(problem->a)->scaled ? "packed/to_fp8.cuh" : "packed/to_16_bits.cuh");
     bsm_buffer_add(source, "using Decoder = packed::%s;\n", decoder_of(problem));
 }

@@ -198,9 +198,8 @@ DEVICE u32 add_fp16(u32 a, u32 b) {
     return a;
 }
 
-// Ampere has this only as an FMA.
-DEVICE u32 add_bf16(u32 a, u32 b) {
-    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(0x3F803F80), "r"(b));
+DEVICE u32 fma_bf16(u32 a, u32 b, u32 c) {
+    asm("fma.rn.bf16x2 %0, %0, %1, %2;" : "+r"(a) : "r"(b), "r"(c));
     return a;
 }
 

@@ -6,8 +6,6 @@
 
 DEVICE u32 twice(u32 half) { return half * 0x10001; }
 
-template <Type TYPE> DEVICE u32 add_pairs(u32 a, u32 b) { return TYPE == BF16 ? add_bf16(a, b) : add_fp16(a, b); }
-
 template <Type TYPE> DEVICE u32 multiply_pairs(u32 a, u32 b) {
     return TYPE == BF16 ? multiply_bf16(a, b) : multiply_fp16(a, b);
 }

@@ -10,6 +10,14 @@ DEVICE u32 bits_at(const bsm_packing_args &args, const bsm_array &array, i64 gro
     return read_bits(array, group, args.from.codes.layout == SHUFFLED ? shuffled_row(row) : row, column);
 }
 
+DEVICE u32 code_at(const bsm_packing_args &args, i64 group, i64 row, i64 k) {
+    const bsm_array &codes = args.from.codes;
+    const u32 code = bits_at(args, codes, group, row, k);
+    const bool is_zigzag = codes.type == INT4 && args.beside_fp8 && !args.from.zero_points.data;
+    if (!is_zigzag || row >= codes.rows || k >= codes.columns) return code;
+    return code >= 8 ? 2 * (code - 8) : 2 * (8 - code) - 1;
+}
+
 DEVICE u32 scatter_nibble(const bsm_packing_args &args, u32 code, int reg, int place) {
     const bool is_int4 = args.from.codes.type == INT4;
     if (args.beside_fp8 && is_int4) return code << (8 * place + 4 * (reg / 2));
@@ -33,8 +41,8 @@ DEVICE u32 word_of_codes(const bsm_packing_args &args, i64 group, i64 first_row,
         const int fragment = element / (4 * run), place = element % run, number = element / run % 4;
         const int reg = bits == 4 && args.beside_fp8 ? number % 2 * 2 + number / 2 : number;
         const i64 row = first_row + 16 * slab + reg % 2 * 8 + lane / 4;
-        const u32 code = bits_at(args, args.from.codes, group, row,
-                                 first_k + (8 * fragment + 4 * (reg / 2) + lane % 4) * run + place);
+        const i64 k = first_k + (8 * fragment + 4 * (reg / 2) + lane % 4) * run + place;
+        const u32 code = code_at(args, group, row, k);
         result |= bits == 4 ? scatter_nibble(args, code, reg, place) : code << element * bits % 32;
     }
     return result;

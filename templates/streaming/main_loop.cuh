@@ -40,6 +40,7 @@ DEVICE void promote(float (&sums)[ROW_GROUPS][4], float (&partial)[ROW_GROUPS][4
     }
 }
 
+template <bool HAS_SMALL_SCALES>
 DEVICE void sum_step(Sums &sums, const WeightStep &weights, const Activations &activations,
                      const BlockScales &block_scales, bool has_both_halves) {
     using packed::FRAGMENT_K, packed::HALF_FRAGMENTS;
@@ -62,7 +63,8 @@ DEVICE void sum_step(Sums &sums, const WeightStep &weights, const Activations &a
 #pragma unroll
         for (int slab = 0; slab < SLABS; slab++) {
             packed::Fragment rows;
-            packed::decode(decoders[slab], weights.codes[half][slab], half, number % HALF_FRAGMENTS, rows);
+            packed::decode<HAS_SMALL_SCALES>(decoders[slab], weights.codes[half][slab], half, number % HALF_FRAGMENTS,
+                                             rows);
 #pragma unroll
             for (int i = 0; i < ROW_GROUPS; i++)
                 multiply((PROMOTION_K ? partial : sums)[slab][i], rows, columns[i][number % 2 * 2],
@@ -107,7 +109,10 @@ DEVICE void sum_steps(Sums &sums, const Args &args, const Tile &part, int rows, 
         const BlockScales block_scales(args, part, step);
         wait_for_copies();
         __syncwarp();
-        sum_step(sums, held, activations, block_scales, exists(step, 1));
+        if (packed::has_small_scales(held.scales))
+            sum_step<packed::HAS_SMALL_SCALE_PATH>(sums, held, activations, block_scales, exists(step, 1));
+        else
+            sum_step<false>(sums, held, activations, block_scales, exists(step, 1));
         __syncwarp();
         step += TEAM;
         if (!exists(step)) break;

@@ -45,11 +45,13 @@ class Activations {
         k_left -= TEAM * packed::STEP_K;
     }
 
+    // What the swizzle leaves alone is added as a constant. Otherwise ptxas keeps a register for each address.
     DEVICE void read_two_fragments(u32 (&fragments)[ROW_GROUPS][4], int first) const {
 #pragma unroll
         for (int i = 0; i < ROW_GROUPS; i++)
-            Weights::read_partners(fragments[i],
-                                   [&](u32 row, u32 unit) { return unit_at(8 * i + row, 2 * first + unit); });
+            Weights::read_partners(fragments[i], [&](u32 row, u32 unit) {
+                return unit_at(row, 2 * first % 8 + unit) + 8 * i * LINE_BYTES + 2 * first / 8 * 128;
+            });
     }
 };
 

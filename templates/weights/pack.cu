@@ -13,7 +13,7 @@ constexpr int RUN_BITS = RUN * BITS, BITS_AT_ONCE = BITS > 4 ? 32 : 1; // wider 
 using Run = Unsigned<RUN_BITS>::Type;
 using Scale = Unsigned<4 * PAIR_BYTES>::Type;
 
-// Where a bit of a register's run lies within the fragment's words. packed/decoders.cuh has the reasons.
+// Where a bit of a register's run lies within the fragment's words. The decoders in packed/ have the reasons.
 DEVICE int place_of(int reg, int bit_of_run) {
     const int element = bit_of_run / 4, bit = bit_of_run % 4;
     if (BITS > 4) return reg * RUN * BITS + bit_of_run;
@@ -26,6 +26,12 @@ DEVICE int place_of(int reg, int bit_of_run) {
     if (WEIGHT_TYPE == INT4) return word + 8 * element + 4 * later + bit;
     return word + (bit == 3 ? 8 * element + 7 - 4 * later : 16 * later + 4 * element + bit);
 }
+
+// Zigzag order counts 0, -1, 1, -2 and so on. These two convert each nibble of a word.
+constexpr bool IS_ZIGZAG = WEIGHT_TYPE == INT4 && RUN == 4 && !HAS_ZERO_POINTS;
+
+DEVICE u32 to_zigzag(u32 codes) { return (codes & 0x77777777) << 1 ^ (~codes >> 3 & 0x11111111) * 15; }
+DEVICE u32 from_zigzag(u32 word) { return (word >> 1 | 0x88888888) ^ (word & 0x11111111) * 15; }
 
 // A lane's share of one half. Rows and columns past the edge are packed as zeros.
 struct Share {
@@ -88,6 +94,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void pack_weights(const __gr
     for_each_share(args, [](const Share &share) {
         u32 words[HALF_WORDS] = {};
         share.for_each_run([&](u32 run, int first, int reg) {
+            if (IS_ZIGZAG) run = to_zigzag(run);
 #pragma unroll
             for (int bit = 0; bit < RUN_BITS; bit += BITS_AT_ONCE)
                 words[first + place_of(reg, bit) / 32] |= (BITS > 4 ? run : run >> bit & 1) << place_of(reg, bit) % 32;
@@ -123,7 +130,7 @@ extern "C" __global__ __launch_bounds__(THREADS, 1) void unpack_weights(const __
                 const u32 moved = words[first + place_of(reg, bit) / 32] >> place_of(reg, bit) % 32;
                 bits |= BITS > 4 ? moved : (moved & 1) << bit;
             }
-            run = bits;
+            run = IS_ZIGZAG ? from_zigzag(bits) : bits;
         });
         share.for_each_pair([&](const Scale *pair, const u8 *zero_points, u32 group) {
 #pragma unroll

@@ -106,6 +106,7 @@ static void the_bytes_are_those_of_version_1(void **state) {
         {"pack bf16:int4-g128 70x0x256", 16896, 0xBBC3BD6A},
         {"pack bf16:int4-g32 70x0x160 zero_points=1", 14208, 0x793580B3},
         {"pack fp8-row:int4-row 70x0x160 zero_points=1", 12608, 0xA8FDF4D9},
+        {"pack fp8-row:int4-g32 70x0x160", 13824, 0x99C3F8AD},
         {"pack bf16:nvfp4 70x0x160", 13824, 0xFAAE7866},
         {"pack bf16:mxfp4 70x0x160", 13056, 0xCBF7F1DD},
         {"pack fp8-row:mxfp4 70x0x160", 13056, 0xEF045858},
@@ -184,6 +185,19 @@ static void every_pair_is_right_in_both_families(void **state) {
     }
     for (int i = 0; i < BSM_COUNT(PAIRS); i++)
         check_space(spaces[i], (bsm_workload_options){.seed = (uint64_t)i, .bare_inputs = true});
+}
+
+// Small scales have a quicker decoder, and the tilts make a tile's steps change between the two.
+static void small_and_large_scales_may_alternate(void **state) {
+    (void)state;
+    static const struct {
+        const char *dtype;
+        int tilt;
+    } cases[] = {{"bf16:int4-g128", 4}, {"bf16:int4-g32", 2}, {"bf16:mxfp4", 10}};
+    for (int i = 0; i < BSM_COUNT(cases); i++) {
+        const bsm_problem problem = product_of(cases[i].dtype, 21, 200, is_emulated() ? 1152 : 11520, "out=fp32");
+        check_space(configs_for(&problem, BSM_COUNT(CONFIGS)), (bsm_workload_options){.tilt = cases[i].tilt});
+    }
 }
 
 static void weights_that_are_expanded_first_are_right(void **state) {
@@ -339,6 +353,57 @@ static void every_microscale_is_exact(void **state) {
     }
 }
 
+// Weights from 2^-120 up are exact. Smaller ones underflow in the decoders, by less than 2^-126.
+static void expect_weight(double found, double exact, const char *dtype) {
+    const bool is_right = fabs(exact) < 0x1p-120 ? fabs(found - exact) < 0x1p-126 : found == exact;
+    if (!is_right) give_up("%s gives the weight %a, not %a", dtype, found, exact);
+}
+
+static double rounded_to_bf16(double x) {
+    int exponent;
+    const double fraction = frexp(x, &exponent);
+    return ldexp(rint(256 * fraction), exponent - 8);
+}
+
+// Row r's scales have the exponent r, or a mix of them in which no warp has only small ones. Nothing overflows.
+static void expect_every_exponent_right(const bsm_kernel *kernel, const char *dtype, unsigned code, bool is_mixed) {
+    const bool is_int4 = bsm_is_int4(kernel->problem.b), has_zero_points = kernel->problem.zero_points;
+    chosen_values values = {.wide[77] = 0x3F80};
+    double exact[ROWS];
+    for (size_t row = 0; row < ROWS; row++) {
+        const unsigned exponent = BSM_MIN(is_mixed ? row * 37 % ROWS : row, 250), mantissa = (row * 11 + code) % 128;
+        const int zero_point = has_zero_points ? (int)(row % 16) : 8;
+        memset(values.codes[row], zero_point * is_int4 * 0x11, DEPTH / 2);
+        values.codes[row][77 / 2] = (uint8_t)(code * 0x11);
+        values.zero_points[row] = (uint8_t)zero_point;
+        if (is_int4) {
+            memcpy(values.scales + 2 * row, &(uint16_t){(uint16_t)(exponent << 7 | mantissa)}, 2);
+            const double scale = ldexp(mantissa + (exponent ? 128 : 0), (int)BSM_MAX(exponent, 1) - 134);
+            exact[row] = rounded_to_bf16(((int)code - zero_point) * scale);
+        } else {
+            memset(values.scales + 4 * row, (int)exponent, 4);
+            exact[row] = value_of_code(BSM_E2M1, code) * value_of_code(BSM_E8M0, exponent);
+        }
+    }
+    float d[ROWS];
+    multiply_chosen(kernel, &values, d);
+    for (int row = 0; row < ROWS; row++) expect_weight(d[row], exact[row], dtype);
+}
+
+static void every_code_is_exact_beside_bf16_at_every_exponent(void **state) {
+    (void)state;
+    static const char *const cases[][2] = {
+        {"bf16:int4-g128", "out=fp32"}, {"bf16:int4-g128", "out=fp32 zero_points=1"}, {"bf16:mxfp4", "out=fp32"}};
+    for (int i = 0; i < BSM_COUNT(cases); i++) {
+        const bsm_problem problem = product_of(cases[i][0], 1, ROWS, DEPTH, cases[i][1]);
+        bsm_space space = configs_for(&problem, 2);
+        for (int j = 0; j < space.count; j++)
+            for (unsigned turn = 0; turn < 32; turn++)
+                expect_every_exponent_right(&space.kernels[j], cases[i][0], turn / 2, turn % 2);
+        bsm_space_free(&space);
+    }
+}
+
 // Row r has the scale 2^40 in its first block, and one that is r binades smaller in the block that A picks out.
 static void mxfp4_beside_fp8_is_exact_for_26_binades(void **state) {
     (void)state;
@@ -376,7 +441,7 @@ static double worst_error_with(const bsm_kernel *kernel, uint8_t small) {
     const double sum = 256 + 127 * value_of_code(BSM_E4M3, small);
     double worst = 0;
     for (int row = 0; row < ROWS; row++) {
-        const int zero_point = row / 16;
+        const int zero_point = kernel->problem.zero_points ? row / 16 : 8;
         const double weight = is_int4 ? row % 16 - zero_point : value_of_code(BSM_E2M1, row % 16);
         const double size = sum * fmax(fabs(weight), is_int4 ? 8 : 0), error = fabs(d[row] - weight * sum);
         assert_true(error <= 0.017 * size);
@@ -387,7 +452,7 @@ static double worst_error_with(const bsm_kernel *kernel, uint8_t small) {
 
 static void fp8_activations_meet_their_bound_at_its_worst(void **state) {
     (void)state;
-    static const char *const dtypes[] = {"fp8-row:int4-g128", "fp8-row:mxfp4"};
+    static const char *const dtypes[] = {"fp8-row:int4-g128", "fp8-row:int4-g128", "fp8-row:mxfp4"};
     for (int i = 0; i < BSM_COUNT(dtypes); i++) {
         const bsm_problem problem = product_of(dtypes[i], 1, ROWS, DEPTH, i ? "out=fp32" : "out=fp32 zero_points=1");
         bsm_space space = configs_for(&problem, 2);
@@ -406,6 +471,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(packing_adds_little_at_real_sizes),
         cmocka_unit_test(int4_converts_exactly),
         cmocka_unit_test(every_pair_is_right_in_both_families),
+        cmocka_unit_test(small_and_large_scales_may_alternate),
         cmocka_unit_test(weights_that_are_expanded_first_are_right),
         cmocka_unit_test(streaming_takes_weights_in_rows_too),
         cmocka_unit_test(every_grouping_is_right),
@@ -413,6 +479,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_level_is_right),
         cmocka_unit_test(a_batch_invariant_row_has_the_same_bits_in_every_config),
         cmocka_unit_test(every_microscale_is_exact),
+        cmocka_unit_test(every_code_is_exact_beside_bf16_at_every_exponent),
         cmocka_unit_test(mxfp4_beside_fp8_is_exact_for_26_binades),
         cmocka_unit_test(fp8_activations_meet_their_bound_at_its_worst),
     };

@@ -90,6 +90,7 @@ class SlabReader {
     packed::Scales scales, of_rows[ROW_BLOCKS];
     u32 codes[STAGE_HALVES][packed::HALF_WORDS];
     Decoder decoder;
+    bool has_small_scales;
 
     // A loop that promotes pays for every instruction. Behind a shuffle, ptxas cannot work the lane out anew each step.
     DEVICE u32 own_lane() const { return PROMOTION_K > 0 ? shuffled_lane : lane(); }
@@ -98,6 +99,21 @@ class SlabReader {
         const int half = first_word / packed::HALF_WORDS, word = first_word % packed::HALF_WORDS;
         const uint4 unit = load_shared_words(codes_at + half * packed::SECOND_HALF_AT + word / 4 * packed::LOAD_BYTES);
         to[0] = unit.x, to[1] = unit.y, to[2] = unit.z, to[3] = unit.w;
+    }
+
+    template <bool HAS_SMALL_SCALES, int COUNT>
+    DEVICE void decode_fragments(int first, packed::Fragment (&fragments)[COUNT]) {
+#pragma unroll
+        for (int i = 0, number = first; i < COUNT; i++, number++) {
+            const int own = number / packed::HALF_FRAGMENTS, half = STAGE_HALVES == 1 ? own_half : own;
+            if (IS_DECODED)
+                packed::decode<HAS_SMALL_SCALES>(decoder, codes[own], half, number % packed::HALF_FRAGMENTS,
+                                                 fragments[i]);
+            else
+                read_unit(4 * number, fragments[i]);
+        }
+#pragma unroll
+        for (int i = 0; i < COUNT; i++) pin_registers(fragments[i]);
     }
 
   public:
@@ -124,18 +140,11 @@ class SlabReader {
             read_unit(word, &codes[word / packed::HALF_WORDS][word % packed::HALF_WORDS]);
     }
 
+    // Large scales are decoded a second time. Behind a branch, the first decoding could not overlap the wgmmas' issue.
     template <int COUNT> DEVICE void decode(int first, packed::Fragment (&fragments)[COUNT]) {
-        if (first == 0) decoder = Decoder(scales);
-#pragma unroll
-        for (int i = 0, number = first; i < COUNT; i++, number++) {
-            const int own = number / packed::HALF_FRAGMENTS, half = STAGE_HALVES == 1 ? own_half : own;
-            if (IS_DECODED)
-                packed::decode(decoder, codes[own], half, number % packed::HALF_FRAGMENTS, fragments[i]);
-            else
-                read_unit(4 * number, fragments[i]);
-        }
-#pragma unroll
-        for (int i = 0; i < COUNT; i++) pin_registers(fragments[i]);
+        if (first == 0) decoder = Decoder(scales), has_small_scales = packed::has_small_scales<1>({scales});
+        decode_fragments<packed::HAS_SMALL_SCALE_PATH>(first, fragments);
+        if (packed::HAS_SMALL_SCALE_PATH && !has_small_scales) decode_fragments<false>(first, fragments);
     }
 
     DEVICE float2 row_scales() const { return decoder.row_scales(); }

@@ -80,6 +80,9 @@ inline u32 __vmaxu2(u32 a, u32 b) { return max(a & 0xFFFF, b & 0xFFFF) | max(a >
 inline u32 __viaddmax_u16x2(u32 a, u32 b, u32 c) {
     return __vmaxu2(((a + b) & 0xFFFF) | ((a >> 16) + (b >> 16)) << 16, c);
 }
+inline u32 __dp2a_lo(u32 halves, u32 bytes, u32 sum) {
+    return sum + (halves & 0xFFFF) * (bytes & 0xFF) + (halves >> 16) * (bytes >> 8 & 0xFF);
+}
 inline u32 __vabsdiffu4(u32 a, u32 b) {
     u32 result = 0;
     for (int at = 0; at < 32; at += 8) result |= u32(__builtin_abs(int(a >> at & 0xFF) - int(b >> at & 0xFF))) << at;

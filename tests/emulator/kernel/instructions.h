@@ -85,7 +85,7 @@ u32 e4m3_to_fp16(u16 pair);
 u16 fp16_to_e4m3(u32 pair);
 u16 fp16_to_e5m2(u32 pair);
 u32 add_fp16(u32 a, u32 b);
-u32 add_bf16(u32 a, u32 b);
+u32 fma_bf16(u32 a, u32 b, u32 c);
 u32 multiply_fp16(u32 a, u32 b);
 u32 multiply_bf16(u32 a, u32 b);
 

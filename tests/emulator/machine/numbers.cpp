@@ -88,7 +88,13 @@ u32 arch::e4m3_to_fp16(u16 pair) {
 u16 arch::fp16_to_e4m3(u32 pair) { return pack_e4m3(widen_fp16(pair), widen_fp16(pair >> 16)); }
 u16 arch::fp16_to_e5m2(u32 pair) { return pack_e5m2(widen_fp16(pair), widen_fp16(pair >> 16)); }
 u32 arch::add_fp16(u32 a, u32 b) { return combine_pairs(a, b, Element::FP16, std::plus()); }
-u32 arch::add_bf16(u32 a, u32 b) { return combine_pairs(a, b, Element::BF16, std::plus()); }
+u32 arch::fma_bf16(u32 a, u32 b, u32 c) {
+    const float *values = values_of(Element::BF16);
+    const auto half = [&](int shift) {
+        return encode(std::fma(values[u16(a >> shift)], values[u16(b >> shift)], values[u16(c >> shift)]), BF16);
+    };
+    return half(0) | half(16) << 16;
+}
 u32 arch::multiply_fp16(u32 a, u32 b) { return combine_pairs(a, b, Element::FP16, std::multiplies()); }
 u32 arch::multiply_bf16(u32 a, u32 b) { return combine_pairs(a, b, Element::BF16, std::multiplies()); }
 u16 arch::pack_e4m3(float low, float high) { return narrow_pair(low, high, Element::E4M3); }
