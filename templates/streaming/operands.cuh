@@ -16,8 +16,13 @@ class Activations {
     int rows, k_left;
     u32 tokens[(TILE_M + 31) / 32]; // with GATHER, of every 32nd row from this lane's on
 
-    // Units trade places, so that the eight rows of a matrix lie in different banks.
-    DEVICE u32 unit_at(u32 row, u32 unit) const { return buffer + row * LINE_BYTES + 16 * (unit ^ row % 8); }
+    // Units trade places, so that the eight rows of a matrix lie in different banks. The lane's own row and unit share
+    // no bit with the constant ones. Those come last, or ptxas would keep a register for each address.
+    DEVICE u32 unit_at(u32 row, u32 unit, int first_row, int first_unit) const {
+        const u32 of_lane = buffer + row * LINE_BYTES + 16 * (unit ^ row % 8);
+        return (of_lane ^ (first_row ^ first_unit) % 8 * 16) + first_row * LINE_BYTES + first_unit / 8 * 128;
+    }
+    static_assert(WARP_BYTES % 128 == 0);
 
   public:
     DEVICE Activations(const Args &args, const Tile &tile, int rows, int first_step)
@@ -39,19 +44,17 @@ class Activations {
             const int row = first + lane() / UNITS;
             const bool exists = row < rows;
             if (GATHER) from = own + __shfl_sync(~0u, tokens[first / 32], row % 32) * stride;
-            copy_cached_unit_if(exists, unit_at(row, lane() % UNITS), from, k_left > 0);
+            copy_cached_unit_if(exists, unit_at(lane() / UNITS, lane() % UNITS, first, 0), from, k_left > 0);
         }
         own += TEAM * LINE_BYTES;
         k_left -= TEAM * packed::STEP_K;
     }
 
-    // What the swizzle leaves alone is added as a constant. Otherwise ptxas keeps a register for each address.
     DEVICE void read_two_fragments(u32 (&fragments)[ROW_GROUPS][4], int first) const {
 #pragma unroll
         for (int i = 0; i < ROW_GROUPS; i++)
-            Weights::read_partners(fragments[i], [&](u32 row, u32 unit) {
-                return unit_at(row, 2 * first % 8 + unit) + 8 * i * LINE_BYTES + 2 * first / 8 * 128;
-            });
+            Weights::read_partners(fragments[i],
+                                   [&](u32 row, u32 unit) { return unit_at(row, unit, 8 * i, 2 * first); });
     }
 };
 
