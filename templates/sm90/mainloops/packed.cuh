@@ -19,9 +19,16 @@ DEVICE const u8 *strip_of(const Args &args, const Tile &tile, u32 row) {
     return static_cast<const u8 *>(b.data) + tile.group * b.group_stride + row / packed::STRIP_ROWS * b.row_stride;
 }
 
+// A tile's strips past N stay stale, and reach only outputs that are never stored.
+DEVICE int strips_within_n(const Args &args, const Tile &tile) {
+    return max(0, min(STRIPS, (args.sides[1] - tile.first[1] + packed::STRIP_ROWS - 1) / packed::STRIP_ROWS));
+}
+
+DEVICE bool is_stale(u32 strip, int within_n) { return int(GATE == HALVES ? 2 * strip % STRIPS : strip) >= within_n; }
+
 // ---- The producer
 
-// It stands in for TmaSlice<B>. Strips past N stay stale, and reach only outputs that are never stored.
+// It stands in for TmaSlice<B>.
 class StripLoader {
     const Args &args;
     const u8 *first;
@@ -39,7 +46,7 @@ class StripLoader {
             const int number = strip - is_up * STRIPS / 2, after = number + is_up * ups_after;
             const u8 *from = in_first + after * args.operands[1].row_stride;
             const u32 to = B::AT + strip * STRIP_PITCH;
-            if (number * (GATE == HALVES ? 2 : 1) >= strips) continue;
+            if (is_stale(strip, strips)) continue;
             if (STAGE_HALVES == 1) { // a second half lands as it lies, less the first one's codes
                 const u32 skipped = half % 2 * (STEP_BYTES - HALF_RUN);
                 copy(to + skipped - half % 2 * HALF_BYTES, from + skipped, HALF_RUN);
@@ -56,8 +63,7 @@ class StripLoader {
   public:
     DEVICE StripLoader(const Args &args, const Tile &tile)
         : args(args), first(strip_of(args, tile, row_at<1>(args, tile, 0)) + packed::FIRST_STEP_AT),
-          first_half(tile.first_step * STAGE_HALVES),
-          strips(max(0, min(STRIPS, (args.sides[1] - tile.first[1] + packed::STRIP_ROWS - 1) / packed::STRIP_ROWS))),
+          first_half(tile.first_step * STAGE_HALVES), strips(strips_within_n(args, tile)),
           ups_after(args.sides[1] / (2 * packed::STRIP_ROWS)) {}
 
     static DEVICE void prefetch_maps(const Args &) {}
@@ -90,7 +96,7 @@ class SlabReader {
     packed::Scales scales, of_rows[ROW_BLOCKS];
     u32 codes[STAGE_HALVES][packed::HALF_WORDS];
     Decoder decoder;
-    bool has_small_scales;
+    bool is_stale_block[ROW_BLOCKS], has_large_scales;
 
     // A loop that promotes pays for every instruction. Behind a shuffle, ptxas cannot work the lane out anew each step.
     DEVICE u32 own_lane() const { return PROMOTION_K > 0 ? shuffled_lane : lane(); }
@@ -121,6 +127,9 @@ class SlabReader {
         : slab(warp.index % 4), strip_at(B::AT + warp.block_row(0) / packed::STRIP_ROWS * STRIP_PITCH),
           own_half(~tile.first_step & 1) {
 #pragma unroll
+        for (int block = 0; block < ROW_BLOCKS; block++)
+            is_stale_block[block] = is_stale(warp.block_row(block) / packed::STRIP_ROWS, strips_within_n(args, tile));
+#pragma unroll
         for (int block = 0; block < ROW_BLOCKS && !packed::HAS_STEP_SCALES && tile.steps > 0; block++) {
             const u8 *strip =
                 strip_of(args, tile, min(row_at<1>(args, tile, warp.block_row(block)), args.sides[1] - 1));
@@ -132,19 +141,23 @@ class SlabReader {
         if (block == 0) stage.wait_until_full(), own_half ^= 1;
         const bool starts_with_scales = STAGE_HALVES == 1 && own_half;
         const u32 strip = stage.tiles() + strip_at + block * STRIP_PITCH;
-        const packed::InSharedMemory of_step = {strip + (starts_with_scales ? 0 : packed::HALF_BYTES)};
+        const packed::InSharedMemory of_stage = {
+            strip + (starts_with_scales ? packed::STEP_SCALE_BYTES - packed::BLOCK_BYTES : packed::HALF_BYTES)};
         codes_at = strip + starts_with_scales * packed::STEP_SCALE_BYTES + slab * packed::SLAB_BYTES + 16 * own_lane();
-        scales = packed::HAS_STEP_SCALES ? packed::Scales::of(of_step, slab, own_lane()) : of_rows[block];
+        scales = packed::HAS_STEP_SCALES ? packed::Scales::of(of_stage, slab, own_lane(), STAGE_HALVES == 2)
+                                         : of_rows[block];
 #pragma unroll
         for (int word = 0; word < STAGE_HALVES * packed::HALF_WORDS && IS_DECODED; word += 4)
             read_unit(word, &codes[word / packed::HALF_WORDS][word % packed::HALF_WORDS]);
     }
 
-    // Large scales are decoded a second time. Behind a branch, the first decoding could not overlap the wgmmas' issue.
-    template <int COUNT> DEVICE void decode(int first, packed::Fragment (&fragments)[COUNT]) {
-        if (first == 0) decoder = Decoder(scales), has_small_scales = packed::has_small_scales<1>({scales});
+    // Large scales are decoded a second time, unless they are stale. Behind a branch, the first decoding could not
+    // overlap the wgmmas' issue.
+    template <int COUNT> DEVICE void decode(int block, int first, packed::Fragment (&fragments)[COUNT]) {
+        if (first == 0) decoder = Decoder(scales), has_large_scales = !packed::has_small_scales<1>({scales});
         decode_fragments<packed::HAS_SMALL_SCALE_PATH>(first, fragments);
-        if (packed::HAS_SMALL_SCALE_PATH && !has_small_scales) decode_fragments<false>(first, fragments);
+        if (packed::HAS_SMALL_SCALE_PATH && has_large_scales && !is_stale_block[block])
+            decode_fragments<false>(first, fragments);
     }
 
     DEVICE float2 row_scales() const { return decoder.row_scales(); }
@@ -173,7 +186,7 @@ DEVICE void sum_directly(const Tile &tile, SlabReader &reader, Accumulator &sum,
 #pragma unroll
         for (int pass = 0; pass < PASSES; pass++) {
             const int block = pass / 2, batch = pass % 2;
-            reader.decode(batch * BATCH, fragments[batch]);
+            reader.decode(block, batch * BATCH, fragments[batch]);
             if (pass == PASSES - 1) pipeline.advance();
             if (batch == 1 && (pass < PASSES - 1 || step + 1 < tile.steps))
                 reader.read(pipeline, (block + 1) % ROW_BLOCKS);
@@ -212,7 +225,7 @@ DEVICE void sum_with_promotion(const Tile &tile, SlabReader &reader, Accumulator
             const int pass = i / COLUMN_BLOCKS, column_block = i % COLUMN_BLOCKS, block = pass / BATCHES;
             const bool ends_pass = column_block == COLUMN_BLOCKS - 1, ends_step = pass == PASSES - 1;
             if (column_block == 0) {
-                reader.decode(pass % BATCHES * BATCH, fragments);
+                reader.decode(block, pass % BATCHES * BATCH, fragments);
                 row_scales = reader.row_scales();
             }
             float partial[MMA_N / 2];
