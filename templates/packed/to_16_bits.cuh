@@ -55,7 +55,17 @@ class Int4ToBf16 {
 
     u32 own_scales, own_offsets, scales, offsets;
 
-    static DEVICE u32 codes_of(u32 word, int i) { return word >> i / 2 * 8 & twice(i % 2 ? 0xF0 : 0x0F); }
+    static DEVICE void raise(u32 word, u32 factors, u32 terms, Fragment &fragment) {
+#pragma unroll
+        for (int i = 0; i < 4; i++) {
+            const u32 codes = word >> i / 2 * 8 & twice(i % 2 ? 0xF0 : 0x0F);
+            fragment[i] = fma_bf16(codes, of_row(factors, i % 2), of_row(terms, i % 2));
+        }
+    }
+
+    DEVICE void raise_and_scale(u32 word, u32 small_scales, Fragment &fragment) const {
+        raise(word, multiply_bf16(small_scales, POWERS), multiply_bf16(small_scales, offsets), fragment);
+    }
 
   public:
     Int4ToBf16() = default;
@@ -68,19 +78,22 @@ class Int4ToBf16 {
         offsets = HAS_ZERO_POINTS ? from_owner(own_offsets, group) : twice(0xBE00); // -8 / 2^6
     }
 
+    // A small scale goes into the FMA here too, so that a weight underflows alike whatever its neighbours' scales are.
     DEVICE void decode(const u32 *words, Fragment &fragment) const {
-#pragma unroll
-        for (int i = 0; i < 4; i++) {
-            const u32 centred = fma_bf16(codes_of(*words, i), twice(u16(POWERS >> i % 2 * 16)), of_row(offsets, i % 2));
-            fragment[i] = multiply_bf16(centred, of_row(scales, i % 2));
+        u32 pending_scales = scales;
+        if constexpr (HAS_SMALL_SCALE_PATH) {
+            const u32 is_large = (scales >> 14 & twice(1)) * 0xFFFF, ones = twice(0x3F80);
+            raise_and_scale(*words, ones & is_large | scales & ~is_large, fragment);
+            pending_scales = scales & is_large | ones & ~is_large;
+        } else {
+            raise(*words, POWERS, offsets, fragment);
         }
+#pragma unroll
+        for (int i = 0; i < 4; i++) fragment[i] = multiply_bf16(fragment[i], of_row(pending_scales, i % 2));
     }
 
     DEVICE void decode_with_small_scales(const u32 *words, Fragment &fragment) const {
-        const u32 factors = multiply_bf16(scales, POWERS), terms = multiply_bf16(scales, offsets);
-#pragma unroll
-        for (int i = 0; i < 4; i++)
-            fragment[i] = fma_bf16(codes_of(*words, i), of_row(factors, i % 2), of_row(terms, i % 2));
+        raise_and_scale(*words, scales, fragment);
     }
 
     DEVICE float2 row_scales() const { return {1, 1}; }

@@ -365,41 +365,54 @@ static double rounded_to_bf16(double x) {
     return ldexp(rint(256 * fraction), exponent - 8);
 }
 
-// Row r's scales have the exponent r, or a mix of them in which no warp has only small ones. Nothing overflows.
-static void expect_every_exponent_right(const bsm_kernel *kernel, const char *dtype, unsigned code, bool is_mixed) {
+// Weight w has scales with the exponent w, and nothing overflows. It lies in row w * stride.
+static void decode_every_exponent(const bsm_kernel *kernel, const char *dtype, unsigned code, size_t stride,
+                                  float weights[ROWS]) {
     const bool is_int4 = bsm_is_int4(kernel->problem.b), has_zero_points = kernel->problem.zero_points;
     chosen_values values = {.wide[77] = 0x3F80};
     double exact[ROWS];
-    for (size_t row = 0; row < ROWS; row++) {
-        const unsigned exponent = BSM_MIN(is_mixed ? row * 37 % ROWS : row, 250), mantissa = (row * 11 + code) % 128;
-        const int zero_point = has_zero_points ? (int)(row % 16) : 8;
+    for (unsigned w = 0; w < ROWS; w++) {
+        const size_t row = w * stride % ROWS;
+        const unsigned exponent = BSM_MIN(w, 250), mantissa = (w * 11 + code) % 128, sign = w % 3 == 0;
+        const int zero_point = has_zero_points ? (int)(w % 16) : 8;
         memset(values.codes[row], zero_point * is_int4 * 0x11, DEPTH / 2);
         values.codes[row][77 / 2] = (uint8_t)(code * 0x11);
         values.zero_points[row] = (uint8_t)zero_point;
         if (is_int4) {
-            memcpy(values.scales + 2 * row, &(uint16_t){(uint16_t)(exponent << 7 | mantissa)}, 2);
+            memcpy(values.scales + 2 * row, &(uint16_t){(uint16_t)(sign << 15 | exponent << 7 | mantissa)}, 2);
             const double scale = ldexp(mantissa + (exponent ? 128 : 0), (int)BSM_MAX(exponent, 1) - 134);
-            exact[row] = rounded_to_bf16(((int)code - zero_point) * scale);
+            exact[w] = rounded_to_bf16(((int)code - zero_point) * (sign ? -scale : scale));
         } else {
             memset(values.scales + 4 * row, (int)exponent, 4);
-            exact[row] = value_of_code(BSM_E2M1, code) * value_of_code(BSM_E8M0, exponent);
+            exact[w] = value_of_code(BSM_E2M1, code) * value_of_code(BSM_E8M0, exponent);
         }
     }
     float d[ROWS];
     multiply_chosen(kernel, &values, d);
-    for (int row = 0; row < ROWS; row++) expect_weight(d[row], exact[row], dtype);
+    for (unsigned w = 0; w < ROWS; w++) {
+        weights[w] = d[w * stride % ROWS];
+        expect_weight(weights[w], exact[w], dtype);
+    }
 }
 
+// A stride of 37 leaves no warp with only small scales. A weight must not depend on its neighbours' scales.
 static void every_code_is_exact_beside_bf16_at_every_exponent(void **state) {
     (void)state;
     static const char *const cases[][2] = {
         {"bf16:int4-g128", "out=fp32"}, {"bf16:int4-g128", "out=fp32 zero_points=1"}, {"bf16:mxfp4", "out=fp32"}};
     for (int i = 0; i < BSM_COUNT(cases); i++) {
-        const bsm_problem problem = product_of(cases[i][0], 1, ROWS, DEPTH, cases[i][1]);
+        const char *dtype = cases[i][0];
+        const bsm_problem problem = product_of(dtype, 1, ROWS, DEPTH, cases[i][1]);
         bsm_space space = configs_for(&problem, 2);
         for (int j = 0; j < space.count; j++)
-            for (unsigned turn = 0; turn < 32; turn++)
-                expect_every_exponent_right(&space.kernels[j], cases[i][0], turn / 2, turn % 2);
+            for (unsigned code = 0; code < 16; code++) {
+                float in_order[ROWS], mixed[ROWS];
+                decode_every_exponent(&space.kernels[j], dtype, code, 1, in_order);
+                decode_every_exponent(&space.kernels[j], dtype, code, 37, mixed);
+                for (int w = 0; w < ROWS; w++)
+                    if (mixed[w] != in_order[w])
+                        give_up("%s gives %a beside large scales, and %a otherwise", dtype, mixed[w], in_order[w]);
+            }
         bsm_space_free(&space);
     }
 }
