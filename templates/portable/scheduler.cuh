@@ -77,7 +77,7 @@ class Scheduler {
         const u32 strip = RAGGED || GROUPING == BATCH ? number / per_strip : number >= per_strip;
         GroupScan::Strips strips = {strip, strip < (GROUPING == BATCH ? args.groups : 1)};
         tile.group = GROUPING == BATCH ? strip : 0;
-        if (GROUPING == OFFSETS && RAGGED_DIM == DIM_M && K_MAJOR[0]) // spares a block's last scan
+        if constexpr (GROUPING == OFFSETS && RAGGED_DIM == DIM_M && K_MAJOR[0]) // spares a block's last scan
             if (strip >= min(u32(args.sides[0]), tiles[0] + args.groups - 1)) return false;
         if constexpr (RAGGED) strips = groups.find(args, strip, tile);
         if (strips.count == 0) return false;

@@ -117,6 +117,9 @@ sm_90a|scaled_mm nvfp4 16x512x1024
 sm_90a|scaled_mm mxfp8 512x512x1024|sm90_cooperative tile=128x128 expand=fp8
 sm_90a|grouped_offsets bf16 512x512x1024 groups=4
 sm_90a|quantize fp8-tensor 4096x0x4096
+sm_90a|grouped_offsets bf16:int4-g128 64x512x1024 groups=8 b_layout=packed|streaming tile=8x64
+sm_90a|scaled_mm bf16:mxfp4 64x512x1024 b_layout=packed|sm90_swap tile=64x128
+sm_80|grouped_offsets bf16 512x512x1024 groups=4
 sm_80|grouped_masked mxfp4 16x512x1024 groups=4 capacity=64
 sm_100a|scaled_mm nvfp4 512x512x1024|sm100_block_scaled tile=128x128
 sm_120a|scaled_mm mxfp8 512x512x1024|sm120_block_scaled tile=128x128
