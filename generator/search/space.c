@@ -101,8 +101,8 @@ static bsm_status enumerate(const bsm_problem *problem, const bsm_device *device
 bool bsm_are_alike(const bsm_kernel *a, const bsm_kernel *b) {
     const int slot = a->config.family->params[0]->slot;
     return a->config.family == b->config.family && a->cluster_size == b->cluster_size &&
-           a->has_full_grid == b->has_full_grid && !a->prepass.name == !b->prepass.name &&
-           strcmp(a->mainloop, b->mainloop) == 0 &&
+           a->multicasts == b->multicasts && a->has_full_grid == b->has_full_grid &&
+           !a->prepass.name == !b->prepass.name && strcmp(a->mainloop, b->mainloop) == 0 &&
            memcmp(a->config.values[slot], b->config.values[slot], sizeof a->config.values[slot]) == 0;
 }
 

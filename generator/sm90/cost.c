@@ -16,8 +16,8 @@ bsm_sm90_constants bsm_sm90_fit = {
 };
 
 // These were measured in pairs of configs that differ in nothing else.
-static const double SERIAL_LAUNCH = 750, EARLY_RELEASE = 1.01, NO_PREFETCH = 1.015, UNUSUAL_CHOICE = 1.005,
-                    STAGGERED = 0.985;
+static const double SERIAL_LAUNCH = 750, NO_OVERLAP = 200, CHAIN_START = 100, EARLY_RELEASE = 1.01, NO_PREFETCH = 1.015,
+                    UNUSUAL_CHOICE = 1.005, STAGGERED = 0.985;
 
 // These follow from the rates of barriers, of shared memory and of the special function units.
 static const double BATCH = 100, SHARED_SUM = 0.04, GATED_SUM = 0.035, AMAX_EXCHANGE = 250;
@@ -26,8 +26,9 @@ typedef struct {
     const bsm_kernel *kernel;
     const bsm_sm90_layout *l;
     bsm_sm90_waves waves;
-    double sharing; // blocks on the busiest SM
-    double tiles;   // of the busiest block
+    double sharing;        // blocks on the busiest SM
+    double tiles;          // of the busiest block
+    bool next_launch_fits; // on the card beside this one, if it is of the same size
     bool splits;
     bsm_sm90_costs costs;
 } forecast;
@@ -94,7 +95,7 @@ static bsm_sm90_costs common_costs(const bsm_sm90_layout *l, double queue) {
 static double step_time(const forecast *f) {
     const bsm_sm90_layout *l = f->l;
     const bsm_sm90_costs *costs = &f->costs;
-    const double multicast = l->cluster[0] * l->cluster[1] > 1 ? FITTED(multicast_latency) : 0;
+    const double multicast = f->kernel->multicasts ? FITTED(multicast_latency) : 0;
     const double trip = FITTED(latency) + multicast + costs->passes * costs->pass / l->stage_parts;
     const double latency = trip / (l->stages - FITTED(stages_in_use) / l->stage_parts);
     return norm(f->sharing * norm(costs->tensor, costs->intake, FITTED(step_norm)),
@@ -134,7 +135,8 @@ static double time_before_first_step(const forecast *f, const bsm_device *device
     const double traffic = 1e3 * f->costs.prepass_slowness * expanded_bytes(f, device) / device->memory_bytes_per_us;
     return (f->kernel->prepass.name ? FITTED(prepass) + traffic : 0) + f->costs.startup +
            (bsm_is_grouped(&f->kernel->problem) ? FITTED(routing) : 0) +
-           (f->l->group_table_bytes ? FITTED(group_table) : 0);
+           (f->l->group_table_bytes ? FITTED(group_table) : 0) +
+           (f->l->chain > 1 && f->l->warpgroups > 1 ? CHAIN_START : 0);
 }
 
 // TMA takes about as long over a narrow subtile as over a wide one.
@@ -161,9 +163,8 @@ static double crowding(const forecast *f) {
 }
 
 static double launch_time(const forecast *f) {
-    const bool next_one_fits = f->kernel->blocks_per_sm > f->sharing,
-               comes_in_two = f->kernel->blocks_per_sm < f->sharing;
-    return FITTED(launch) * (1 + comes_in_two) + (next_one_fits ? 0 : FITTED(no_overlap)) +
+    const bool comes_in_two = f->kernel->blocks_per_sm < f->sharing;
+    return FITTED(launch) * (1 + comes_in_two) + (f->next_launch_fits ? 0 : NO_OVERLAP) +
            (f->kernel->cluster_size > 1 ? FITTED(cluster) : 0) +
            (f->kernel->config.values[SM90_PDL][0] == SM90_PDL_OFF ? SERIAL_LAUNCH : 0);
 }
@@ -184,7 +185,9 @@ double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device) 
     const bsm_sm90_layout *l = &kernel->sm90;
     forecast f = {.kernel = kernel, .l = l, .waves = bsm_sm90_likely_waves(kernel, device)};
     if (f.waves.tiles == 0) return 0;
-    f.sharing = (double)bsm_ceil_div(f.waves.clusters, clusters_side_by_side(kernel, device));
+    const int side_by_side = clusters_side_by_side(kernel, device);
+    f.sharing = (double)bsm_ceil_div(f.waves.clusters, side_by_side);
+    f.next_launch_fits = 2 * f.waves.clusters <= (int64_t)side_by_side * kernel->blocks_per_sm;
     f.splits = f.waves.whole_tiles < f.waves.tiles;
     const double whole_tiles = (double)bsm_ceil_div(f.waves.whole_tiles, f.waves.clusters * l->split);
     f.tiles = whole_tiles + f.splits;

@@ -79,6 +79,32 @@ TEST(the_search_goes_on_while_nothing_has_passed) {
     free(entries.all);
 }
 
+static bool is_scouted(const char *problem, const char *config) {
+    const bsm_entries entries = entries_of(NULL, problem);
+    const bsm_wave wave = bsm_next_wave(&entries, &space);
+    bool found = false;
+    for (int i = 0; i < wave.count; i++) found |= strstr(wave.members[i]->config.text, config) != NULL;
+    free(entries.all);
+    return found;
+}
+
+// Back to back, their twins with more stages take about 40% longer.
+TEST(a_split_is_scouted_with_room_for_the_next_launch) {
+    assert_true(is_scouted("scaled_mm fp8-block 23x4608x3584", "split=2 store_slots=0 stages=6"));
+    assert_true(is_scouted("scaled_mm fp8-block 5x2112x7168",
+                           "tile=8x128 warpgroups=2 mma_n=8 chain=1 cluster=1x1 split=4 store_slots=0 stages=6"));
+}
+
+TEST(a_split_is_of_another_kind_than_a_multicast) {
+    const bsm_problem problem = problem_of("scaled_mm fp8-row 32x4608x3584");
+    const bsm_device device = h100();
+    const bsm_kernel split = kernel_of(&problem, &device, "sm90_swap tile=16x64 split=2"),
+                     shares_a = kernel_of(&problem, &device, "sm90_swap tile=16x64 cluster=1x2"),
+                     shares_b = kernel_of(&problem, &device, "sm90_swap tile=16x64 cluster=2x1");
+    assert_false(bsm_are_alike(&split, &shares_a));
+    assert_true(bsm_are_alike(&shares_a, &shares_b));
+}
+
 // Drifting blocks make a persistent tile slow, which says nothing about its full grid.
 TEST(a_full_grid_is_timed_though_its_persistent_twin_is_slow) {
     const bsm_entries entries =
@@ -235,6 +261,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_third_of_the_candidates_come_within_half_a_percent),
         cmocka_unit_test(the_search_goes_on_while_nothing_has_passed),
+        cmocka_unit_test(a_split_is_scouted_with_room_for_the_next_launch),
+        cmocka_unit_test(a_split_is_of_another_kind_than_a_multicast),
         cmocka_unit_test(a_full_grid_is_timed_though_its_persistent_twin_is_slow),
         cmocka_unit_test(only_a_long_problems_final_takes_slower_kinds),
         cmocka_unit_test(a_final_has_the_fastest_and_the_incumbent_but_nothing_untried),
