@@ -42,6 +42,23 @@ static int warp_bytes(const bsm_kernel *kernel) {
     return tile[0] * BSM_MAX(line, 4 * sums_pitch(kernel));
 }
 
+// A cluster for each tile lets the card balance the load, also while the kernel before still holds some SMs. But masked
+// groups could leave most such clusters idle, and short tiles would not pay for their launch.
+static bool is_persistent(const bsm_problem *p) {
+    return p->sm_limit || p->op == BSM_OP_GROUPED_MASKED || (bsm_is_grouped(p) && p->k < PERSISTENT_BELOW_K);
+}
+
+// A block with one tile is done with the routing before its main loop. On Hopper, ptxas then fits a packed loop into
+// about the registers of a dense one, and an SM holds another block. An odd split would spill.
+static int routing_registers(const bsm_kernel *kernel, int slabs) {
+    const bsm_problem *p = &kernel->problem;
+    if (!bsm_is_grouped(p)) return 0;
+    const bool is_lean = bsm_value_of(kernel, STREAMING_ISA) == BSM_ISA_SM90 && bsm_is_packed(p) && !is_persistent(p) &&
+                         bsm_is_power_of_two(kernel->cluster_size);
+    if (is_lean && slabs > 1) return slabs == 4 ? 0 : 8;
+    return 8 + (p->gather ? 8 : 0) + (p->groups > 256) * (slabs == 1 ? 16 : 8);
+}
+
 static int registers_needed(const bsm_kernel *kernel) {
     const bsm_problem *p = &kernel->problem;
     const int row_groups = bsm_value_of(kernel, STREAMING_TILE) / 8, slabs = bsm_streaming_part_rows(kernel) / 16;
@@ -49,12 +66,11 @@ static int registers_needed(const bsm_kernel *kernel) {
               scales = bsm_is_packed(p) ? 3 + 3 * (int)p->zero_points : 0;
     const bool promotes = bsm_promotion_interval(p) > 0;
     const int sums = promotes && (bsm_is_packed(p) || row_groups > 1) ? 8 * row_groups + 2 : 4 * row_groups;
-    const int of_a = row_groups * (promotes ? 9 : 5) + (row_groups > 3) * 16 + (p->gather ? 8 : 0);
+    const int of_a = row_groups * (promotes ? 9 : 5) + (row_groups > 3) * 16;
     const int group = bsm_format_of(p->b)->block_k;
     const bool shuffles_scales = group != BSM_WHOLE && group < BSM_PACKED_STEP_K;
     const int addresses = !bsm_is_packed(p) && (slabs == 4 || kernel->cluster_size > 1 || bsm_is_grouped(p)) ? 8 : 0;
-    const int others = 28 + addresses + (bsm_is_grouped(p) ? 8 + (p->groups > 256) * (slabs == 1 ? 16 : 8) : 0) +
-                       6 * (shuffles_scales && slabs < 4);
+    const int others = 28 + addresses + routing_registers(kernel, slabs) + 6 * (shuffles_scales && slabs < 4);
     const int epilogue = bsm_combines_columns(p) ? 64 + 4 * slabs * row_groups : 0;
     return (int)bsm_round_up(BSM_MAX(slabs * (codes + scales + sums) + of_a + others, epilogue), 8);
 }
@@ -138,12 +154,6 @@ static bsm_status resolve(bsm_kernel *kernel, const bsm_device *device) {
 }
 
 // ---- The prelude and the plan
-
-// A cluster for each tile lets the card balance the load, also while the kernel before still holds some SMs. But masked
-// groups could leave most such clusters idle, and short tiles would not pay for their launch.
-static bool is_persistent(const bsm_problem *p) {
-    return p->sm_limit || p->op == BSM_OP_GROUPED_MASKED || (bsm_is_grouped(p) && p->k < PERSISTENT_BELOW_K);
-}
 
 static void write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_problem *p = &kernel->problem;

@@ -185,6 +185,23 @@ static void expect_turned_down(const char *honest, const char *planted, const ch
     free(source);
 }
 
+TEST(an_sm_holds_five_blocks_that_stream_packed_experts) {
+    static const char *const weights[] = {"int4-g128", "mxfp4", "nvfp4"};
+    const bsm_device device = h100();
+    for (int i = 0; i < BSM_COUNT(weights); i++) {
+        const bsm_problem problem = problem_of(
+            "grouped_offsets bf16:%s 512x512x7168 groups=384 b_layout=packed activation=silu gate=halves", weights[i]);
+        const bsm_kernel kernel = kernel_of(&problem, &device, "streaming tile=8x128 warps=4 split=2");
+        assert_int_equal(kernel.blocks_per_sm, 5);
+        char *source = NULL;
+        bsm_cubin cubin;
+        expect_ok(bsm_emit(&kernel, &source));
+        expect_ok(bsm_compile(source, device.arch, &cubin));
+        free(cubin.image);
+        free(source);
+    }
+}
+
 TEST(a_spill_is_turned_down) { expect_turned_down("MATH_REGISTERS = 232", "MATH_REGISTERS = 200", "spill"); }
 
 TEST(serialised_wgmma_is_turned_down) {
@@ -198,6 +215,7 @@ int main(void) {
         cmocka_unit_test(level_0_compiles_cleanly_beyond_hopper),
         cmocka_unit_test(the_harness_compiles_cleanly),
         cmocka_unit_test(a_thread_with_a_small_stack_can_compile),
+        cmocka_unit_test(an_sm_holds_five_blocks_that_stream_packed_experts),
         cmocka_unit_test(a_spill_is_turned_down),
         cmocka_unit_test(serialised_wgmma_is_turned_down),
     };
