@@ -49,12 +49,14 @@ struct AsStored : WithoutScales {
 constexpr bool HAS_SMALL_SCALE_PATH =
     FRAGMENT_TYPE == BF16 && (WEIGHT_TYPE == INT4 ? !HAS_ZERO_POINTS : WEIGHT_SCALE_TYPE == E8M0);
 
+constexpr int TWO_OR_MORE_BIT = 14; // of a bf16's magnitude
+
 // Whether all of the warp's scales are small, as a real model's are: under 2 for INT4, and under 2^8 for MXFP4.
 template <int SLABS> DEVICE bool has_small_scales(const Scales (&scales)[SLABS]) {
     u32 large = 0;
 #pragma unroll
     for (const Scales &own : scales)
-        large |= WEIGHT_TYPE == INT4 ? own.pairs & twice(0x4000)
+        large |= WEIGHT_TYPE == INT4 ? own.pairs & twice(1 << TWO_OR_MORE_BIT)
                                      : bytes_to_halves(own.pairs) + twice(0x100 - (127 + 8)) & twice(0x100);
     return HAS_SMALL_SCALE_PATH && __all_sync(~0u, large == 0);
 }

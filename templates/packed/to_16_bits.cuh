@@ -82,7 +82,7 @@ class Int4ToBf16 {
     DEVICE void decode(const u32 *words, Fragment &fragment) const {
         u32 pending_scales = scales;
         if constexpr (HAS_SMALL_SCALE_PATH) {
-            const u32 is_large = (scales >> 14 & twice(1)) * 0xFFFF, ones = twice(0x3F80);
+            const u32 is_large = (scales >> TWO_OR_MORE_BIT & twice(1)) * 0xFFFF, ones = twice(0x3F80);
             raise_and_scale(*words, ones & is_large | scales & ~is_large, fragment);
             pending_scales = scales & is_large | ones & ~is_large;
         } else {
