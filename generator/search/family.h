@@ -28,9 +28,10 @@ typedef struct {
     int threads;
     int registers; // the most that a computing thread may use
     int shared_bytes;
-    bool prefers_l1;    // asks for the default carve-out, with a large L1, and not for the most shared memory
-    bool has_full_grid; // gives each tile a block, though its family's blocks are usually persistent
-    bool multicasts;    // its cluster shares operands, and does not only split K
+    bool prefers_l1;      // asks for the default carve-out, with a large L1, and not for the most shared memory
+    bool has_full_grid;   // gives each tile a block, though its family's blocks are usually persistent
+    bool multicasts;      // its cluster shares operands, and does not only split K
+    bool compiles_slowly; // up to twice as long as its neighbours in a space
     int cluster_size, blocks_per_sm; // 1 unless the family says otherwise
     bsm_prepass prepass;
     double estimate_us; // the cost model's guess, never a measurement

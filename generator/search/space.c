@@ -7,7 +7,7 @@
 
 enum { SHORTLIST = 16, ALIKE_MAX = 3 };
 
-static const double USUAL_REACH = 1.13; // of the best estimate
+static const double USUAL_REACH = 1.13, SLOW_COMPILE_REACH = 1.05; // of the best estimate
 
 // The cost model picks level 0 from this one.
 static const bsm_level SHORTLIST_SOURCE = {2, 2, 2, 2};
@@ -119,14 +119,18 @@ bool bsm_has_new_mainloop(const bsm_kernel *kernel, const bsm_kernel *others, in
 
 // Keeps the best estimates, but few of any one tile and cluster size, so that one error of the model cannot fill
 // the list. One of them is always of a proven family, to fall back on. The best of each other main loop
-// follows, so that a loop that the model misprices is still timed.
+// follows, so that a loop that the model misprices is still timed. The list compiles all at once and waits for its
+// slowest kernel, so such a one must be close to the best.
 static void keep_shortlist(bsm_space *space) {
     const int proven = bsm_first_proven(space);
     int kept = 0, i = 0;
     for (; i < space->count && kept < SHORTLIST; i++) {
         int alike = 0;
         for (int j = 0; j < kept; j++) alike += bsm_are_alike(&space->kernels[j], &space->kernels[i]);
-        if (alike < ALIKE_MAX) space->kernels[kept++] = space->kernels[i];
+        const bsm_kernel *kernel = &space->kernels[i];
+        const bool is_worth_its_wait =
+            !kernel->compiles_slowly || kernel->estimate_us <= SLOW_COMPILE_REACH * space->kernels[0].estimate_us;
+        if (alike < ALIKE_MAX && is_worth_its_wait) space->kernels[kept++] = *kernel;
     }
     if (proven >= i) space->kernels[kept - 1] = space->kernels[proven];
     for (; i < space->count; i++)

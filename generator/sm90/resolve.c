@@ -110,6 +110,7 @@ static bsm_status resolve_cluster(bsm_kernel *kernel) {
     l->cluster[1] = cluster[1];
     l->split = bsm_settle(kernel, SM90_SPLIT, 1);
     kernel->cluster_size = cluster[0] * cluster[1] * l->split;
+    kernel->compiles_slowly = l->split > 1 && l->tile[0] * l->tile[1] >= 128 * 128;
     kernel->multicasts = cluster[0] * cluster[1] > 1;
     if (kernel->cluster_size > SM90_CLUSTER_MAX)
         return BSM_REFUSE("cluster and split come to %d blocks; a cluster holds %d", kernel->cluster_size,

@@ -58,6 +58,22 @@ TEST(a_wide_tile_that_decodes_in_order_is_not_priced_out) {
                                   "expand=none decoders=0"));
 }
 
+static int count_slow_compiles(const char *problem_text, const char *level) {
+    const bsm_problem problem = problem_of("%s", problem_text);
+    const bsm_device device = h100();
+    bsm_space space = space_of(&problem, &device, level);
+    int count = 0;
+    for (int i = 0; i < space.count; i++) count += space.kernels[i].compiles_slowly;
+    bsm_space_free(&space);
+    return count;
+}
+
+TEST(level_0_waits_for_a_large_split_tile_only_if_it_is_promising) {
+    assert_int_equal(count_slow_compiles("scaled_mm fp8-block 4096x4096x7168", "0"), 0);
+    assert_true(count_slow_compiles("scaled_mm fp8-block 4096x4096x7168", "default") > 0);
+    assert_true(count_slow_compiles("scaled_mm fp8-block 512x2048x32768", "0") > 0);
+}
+
 TEST(level_2222_has_odd_widths_stage_counts_swap_and_split) {
     assert_true(level_2222_has("128x7168x2048", "x112 "));
     assert_true(level_2222_has("4096x7168x2048", "x160 "));
@@ -267,6 +283,7 @@ int main(void) {
         cmocka_unit_test(every_card_has_kernels_for_every_layer_at_any_width),
         cmocka_unit_test(every_level_holds_each_main_loop_that_can_serve),
         cmocka_unit_test(raising_a_digit_only_adds_candidates),
+        cmocka_unit_test(level_0_waits_for_a_large_split_tile_only_if_it_is_promising),
         cmocka_unit_test(level_2222_has_odd_widths_stage_counts_swap_and_split),
         cmocka_unit_test(a_wide_tile_that_decodes_in_order_is_not_priced_out),
         cmocka_unit_test(every_problem_has_a_choice),
