@@ -166,7 +166,7 @@ static bsm_status add_best_of_each_height(bsm_space *space, const bsm_space *ran
 
 static bsm_status fill_space(const bsm_problem *problem, const bsm_device *device, bsm_level level, bsm_space *space) {
     BSM_TRY(enumerate(problem, device, SHORTLIST_SOURCE, space));
-    if (bsm_first_proven(space) < 0)
+    if (space->count == 0 || bsm_first_proven(space) < 0)
         return BSM_FAIL(BSM_ERROR_UNSUPPORTED, "no kernel family computes %s on %s", bsm_problem_text(problem).text,
                         device->arch);
     const double slowest = slowest_estimate_kept(space, level);
