@@ -16,7 +16,7 @@ bsm_sm90_constants bsm_sm90_fit = {
 };
 
 // These were measured in pairs of configs that differ in nothing else.
-static const double SERIAL_LAUNCH = 750, NO_OVERLAP = 200, CHAIN_START = 100, EARLY_RELEASE = 1.01, NO_PREFETCH = 1.015,
+static const double SERIAL_LAUNCH = 750, NO_OVERLAP = 200, EARLY_RELEASE = 1.01, NO_PREFETCH = 1.015,
                     UNUSUAL_CHOICE = 1.005, STAGGERED = 0.985;
 
 // These follow from the rates of barriers, of shared memory and of the special function units.
@@ -135,8 +135,7 @@ static double time_before_first_step(const forecast *f, const bsm_device *device
     const double traffic = 1e3 * f->costs.prepass_slowness * expanded_bytes(f, device) / device->memory_bytes_per_us;
     return (f->kernel->prepass.name ? FITTED(prepass) + traffic : 0) + f->costs.startup +
            (bsm_is_grouped(&f->kernel->problem) ? FITTED(routing) : 0) +
-           (f->l->group_table_bytes ? FITTED(group_table) : 0) +
-           (f->l->chain > 1 && f->l->warpgroups > 1 ? CHAIN_START : 0);
+           (f->l->group_table_bytes ? FITTED(group_table) : 0);
 }
 
 // TMA takes about as long over a narrow subtile as over a wide one.

@@ -36,7 +36,9 @@ int bsm_sm90_promotion_registers(const bsm_kernel *kernel, int mma_n) {
 void bsm_sm90_add_promotion_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
     const bsm_sm90_layout *l = &kernel->sm90;
     if (l->chain > 1) {
+        enum { CHAIN_START = 100 }; // measured against the same configs without a chain
         costs->waits += FITTED(chained_step);
+        if (l->warpgroups > 1) costs->startup += CHAIN_START;
     } else {
         costs->tensor += costs->passes * costs->pass * FITTED(unchained);
         costs->waits += costs->passes / l->warpgroups * (FITTED(pass_wait) + FITTED(promotion_per_column) * l->mma_n);
