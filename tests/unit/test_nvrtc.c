@@ -193,12 +193,9 @@ TEST(an_sm_holds_five_blocks_that_stream_packed_experts) {
             "grouped_offsets bf16:%s 512x512x7168 groups=384 b_layout=packed activation=silu gate=halves", weights[i]);
         const bsm_kernel kernel = kernel_of(&problem, &device, "streaming tile=8x128 warps=4 split=2");
         assert_int_equal(kernel.blocks_per_sm, 5);
-        char *source = NULL;
         bsm_cubin cubin;
-        expect_ok(bsm_emit(&kernel, &source));
-        expect_ok(bsm_compile(source, device.arch, &cubin));
+        expect_ok(bsm_compile_kernel(&kernel, &cubin));
         free(cubin.image);
-        free(source);
     }
 }
 
