@@ -61,7 +61,7 @@ bsm_status bsm_entries_create(bsm_store *store, const bsm_device *device, const 
                               bsm_entries *entries) {
     *entries =
         (bsm_entries){.store = store, .device = device, .problem = space->kernels[0].problem, .listed = space->count};
-    entries->all = calloc((size_t)space->count + BSM_SEEDS_MAX, sizeof *entries->all);
+    entries->all = calloc((size_t)space->count + BSM_SEEDS_MAX + BSM_VARIATIONS_MAX, sizeof *entries->all);
     if (!entries->all) return BSM_OUT_OF_MEMORY();
     for (int i = 0; i < space->count; i++) BSM_TRY(add_entry(entries, &space->kernels[i]));
     return *device->card ? visit(entries, BSM_WINNERS, take_incumbent) : BSM_OK;
@@ -90,6 +90,25 @@ bsm_status bsm_entries_add_neighbours(bsm_entries *entries) {
     if (below) below->is_neighbour = true;
     if (above) above->is_neighbour = true;
     return BSM_OK;
+}
+
+static bsm_status add_variation(bsm_entries *entries, const bsm_entry *leader, const bsm_kernel *kernel) {
+    bsm_cubin_key key;
+    BSM_TRY(bsm_memoized_key(kernel, &key));
+    if (strcmp(key.text, leader->key.text) != 0 || find_entry(entries, bsm_config_text(&kernel->config).text))
+        return BSM_OK;
+    BSM_TRY(add_entry(entries, kernel));
+    entries->all[entries->count - 1].varies = leader;
+    return BSM_OK;
+}
+
+bsm_status bsm_entries_add_variations(bsm_entries *entries, const bsm_entry *leader) {
+    bsm_space variations = {0};
+    bsm_status status = bsm_variations_of(&leader->kernel, entries->device, &variations);
+    for (int i = 0; status == BSM_OK && i < variations.count && i < BSM_VARIATIONS_MAX; i++)
+        status = add_variation(entries, leader, &variations.kernels[i]);
+    bsm_space_free(&variations);
+    return status;
 }
 
 static bsm_entry *entry_with_source_of(const bsm_entries *entries, const bsm_result *result) {

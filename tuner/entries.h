@@ -6,11 +6,14 @@
 #include "harness/statistics.h"
 #include "search/space.h"
 
-enum { BSM_SEEDS_MAX = 3 }; // the stored winners for this M, and for the next on either side
+enum {
+    BSM_SEEDS_MAX = 3,      // the stored winners for this M, and for the next on either side
+    BSM_VARIATIONS_MAX = 6, // of the leader
+};
 
 typedef enum { BSM_UNTRIED, BSM_PASSED, BSM_FAILED } bsm_entry_state;
 
-typedef struct {
+typedef struct bsm_entry {
     bsm_kernel kernel;
     bsm_line config;
     bsm_cubin_key key;
@@ -22,6 +25,8 @@ typedef struct {
     bsm_timing timing;
     double rank_us;   // its time, corrected for the card's speed at that moment. Never stored or shown.
     int64_t recorded; // when the cache got its result; 0 for a result of this run
+
+    const struct bsm_entry *varies; // the entry of which it is a variation, or NULL
 } bsm_entry;
 
 typedef struct {
@@ -42,6 +47,9 @@ bsm_status bsm_entries_create(bsm_store *store, const bsm_device *device, const 
 
 // Marks the winners of the nearest M below and above, and adds those that the space lacks.
 bsm_status bsm_entries_add_neighbours(bsm_entries *entries);
+
+// Adds the leader's variations that are new here and share its cubin, at the end of `all`. Call it at most once.
+bsm_status bsm_entries_add_variations(bsm_entries *entries, const bsm_entry *leader);
 
 // Marks the entries for which the cache has a result that counts here: one from their present source, and by this
 // method or under this toolchain.

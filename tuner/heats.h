@@ -6,8 +6,8 @@
 
 typedef struct {
     int leaders;  // the most that enter for their time
-    double reach; // how much slower than the fastest a leader may have been
-    int rivals;   // the most that enter as the fastest of another kind
+    double reach; // how much slower than the fastest an entrant may have been
+    int rivals;   // the most that enter as the fastest of another family, or height of tile
     int rounds;
     int graph_us; // 0 gives graphs the benchmarks' length
 } bsm_heat;
@@ -26,6 +26,9 @@ typedef struct {
     bsm_entry **members;
     int count;
 } bsm_field;
+
+// Leaves out the variations that gained nothing, which would take other kernels' places. The caller frees `members`.
+bsm_status bsm_first_field(const bsm_entries *entries, bsm_field *field);
 
 // Keeps the heat's entrants, fastest first. The incumbent is one whatever its time, unless it has failed.
 void bsm_narrow(bsm_field *field, const bsm_heat *heat, const bsm_entry *incumbent);

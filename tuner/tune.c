@@ -180,15 +180,19 @@ static bsm_status try_wave(bsm_tuner *t, const bsm_entries *entries, const bsm_w
     return bsm_record_measurements(entries, wave->members, wave->count);
 }
 
-static bsm_status try_the_promising(bsm_tuner *t, const bsm_entries *entries) {
+static bsm_status try_the_promising(bsm_tuner *t, bsm_entries *entries) {
     bsm_space space = *t->assignment.space;
     space.count = entries->listed;
     for (;;) {
         for (int i = 0; i < entries->count; i++) entries->all[i].is_built = bsm_pool_has(t->pool, entries->all[i].key);
         const bsm_wave wave = bsm_next_wave(entries, &space);
-        if (wave.count == 0 || must_stop(t, entries)) return BSM_OK;
+        if (wave.count == 0) break;
+        if (must_stop(t, entries)) return BSM_OK;
         BSM_TRY(try_wave(t, entries, &wave));
     }
+    bsm_wave variations = {0};
+    if (t->assignment.may_vary) BSM_TRY(bsm_last_wave(entries, &variations));
+    return variations.count > 0 ? try_wave(t, entries, &variations) : BSM_OK;
 }
 
 // ---- The finals
@@ -231,9 +235,8 @@ static bsm_status run_heat(bsm_tuner *t, const bsm_entries *entries, bsm_field *
 }
 
 static bsm_status run_finals(bsm_tuner *t, const bsm_entries *entries, bsm_entry **winner) {
-    bsm_field f = {calloc((size_t)entries->count, sizeof(bsm_entry *)), entries->count};
-    if (!f.members) return BSM_OUT_OF_MEMORY();
-    for (int i = 0; i < f.count; i++) f.members[i] = &entries->all[i];
+    bsm_field f;
+    BSM_TRY(bsm_first_field(entries, &f));
     bsm_reply reply = {0};
     bsm_status status = BSM_OK;
     const bool is_pruned = t->assignment.effort == BSM_TIME_PROMISING;

@@ -59,6 +59,7 @@ typedef struct {
 typedef struct {
     const bsm_space *space; // ranked, and not empty
     bsm_effort effort;
+    bool may_vary;        // a pruned search may leave the space, for variations of its fastest
     bsm_method method;    // of timing a short problem
     double seconds;       // 0 is no limit. One candidate is timed whatever the limit.
     bsm_outlook *outlook; // or NULL

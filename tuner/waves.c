@@ -1,6 +1,7 @@
 #include "waves.h"
 
 #include "base/numbers.h"
+#include "harness/race.h"
 
 #include <limits.h>
 #include <math.h>
@@ -80,19 +81,35 @@ static bsm_wave first_wave(const bsm_entries *entries, const bsm_space *space, b
     return wave;
 }
 
+// NULL if none has passed.
+static const bsm_entry *leader_of(const bsm_entries *entries) {
+    const bsm_entry *leader = NULL;
+    for (const bsm_entry *entry = entries->all; entry < entries->all + entries->count; entry++)
+        if (entry->state == BSM_PASSED && (!leader || entry->rank_us < leader->rank_us)) leader = entry;
+    return leader;
+}
+
 bsm_wave bsm_next_wave(const bsm_entries *entries, const bsm_space *space) {
     const bool is_settled = bsm_entries_are_settled(entries);
     bsm_wave wave = first_wave(entries, space, is_settled);
     if (wave.count > 0 || is_settled) return wave;
 
     int tried = 0;
-    double best_us = INFINITY;
-    for (int i = 0; i < entries->count; i++) {
-        tried += i < entries->listed && entries->all[i].state != BSM_UNTRIED;
-        if (entries->all[i].state == BSM_PASSED) best_us = fmin(best_us, entries->all[i].rank_us);
-    }
-    const int room = isfinite(best_us) ? BSM_SEARCH_QUOTA - tried : BSM_SCOUTS;
-    for (bsm_entry *next; wave.count < room && (next = most_promising(entries, &wave, MARGIN * best_us));)
+    for (int i = 0; i < entries->listed; i++) tried += entries->all[i].state != BSM_UNTRIED;
+    const bsm_entry *leader = leader_of(entries);
+    const int room = leader ? BSM_SEARCH_QUOTA - tried : BSM_SCOUTS;
+    const double limit_us = leader ? MARGIN * leader->rank_us : INFINITY;
+    for (bsm_entry *next; wave.count < room && (next = most_promising(entries, &wave, limit_us));)
         wave.members[wave.count++] = next;
     return wave;
+}
+
+bsm_status bsm_last_wave(bsm_entries *entries, bsm_wave *wave) {
+    const bsm_entry *leader = leader_of(entries);
+    const int first = entries->count;
+    *wave = (bsm_wave){0};
+    if (!leader || bsm_is_long(&entries->problem) || bsm_entries_are_settled(entries)) return BSM_OK;
+    BSM_TRY(bsm_entries_add_variations(entries, leader));
+    for (int i = first; i < entries->count; i++) wave->members[wave->count++] = &entries->all[i];
+    return BSM_OK;
 }

@@ -1,5 +1,5 @@
 // Which candidates a pruned search times: first a wave of scouts, each of another kind, then a wave of those that the
-// scouts' times give a chance to win.
+// scouts' times give a chance to win, and last the variations of the fastest.
 #ifndef BSM_WAVES_H
 #define BSM_WAVES_H
 
@@ -23,5 +23,8 @@ typedef struct {
 
 // It follows from the entries' states, so a search resumes where it stopped. It is empty once the search is over.
 bsm_wave bsm_next_wave(const bsm_entries *entries, const bsm_space *space);
+
+// Adds the leader's variations to the entries. There are none for a long problem, where they gain less than the noise.
+bsm_status bsm_last_wave(bsm_entries *entries, bsm_wave *wave);
 
 #endif

@@ -86,6 +86,8 @@ struct bsm_family {
 
     // Offers configs through bsm_offer(), each with the lowest level that holds it. They need not be valid.
     void (*enumerate)(bsm_enumeration *e);
+    // Offers a few configs that differ from the kernel's in one launch argument, and may beat it. Optional.
+    void (*offer_variations)(bsm_enumeration *e, const bsm_kernel *kernel);
     // Completes a kernel whose problem and config are set, or gives the reason for refusing it.
     bsm_status (*resolve)(bsm_kernel *kernel, const bsm_device *device);
     // Whether a valid kernel has a feature that does nothing for this shape. The levels leave it out. Optional.

@@ -198,6 +198,13 @@ bsm_status bsm_whole_level(const bsm_problem *problem, const bsm_device *device,
     return status;
 }
 
+bsm_status bsm_variations_of(const bsm_kernel *kernel, const bsm_device *device, bsm_space *space) {
+    bsm_enumeration e = {kernel->config.family, &kernel->problem, device, {0}, space, BSM_OK};
+    if (e.family->offer_variations) e.family->offer_variations(&e, kernel);
+    if (e.status != BSM_OK) bsm_space_free(space);
+    return e.status;
+}
+
 bsm_status bsm_model_choice(const bsm_problem *problem, const bsm_device *device, bsm_kernel *kernel) {
     bsm_space space = {0};
     BSM_TRY(bsm_space_of_level(problem, device, (bsm_level){0}, &space));

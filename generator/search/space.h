@@ -23,6 +23,9 @@ bsm_status bsm_whole_level(const bsm_problem *problem, const bsm_device *device,
 // The first candidate of level 0.
 bsm_status bsm_model_choice(const bsm_problem *problem, const bsm_device *device, bsm_kernel *kernel);
 
+// Fills an empty space with what the kernel's family offers as its variations. No level need hold them.
+bsm_status bsm_variations_of(const bsm_kernel *kernel, const bsm_device *device, bsm_space *space);
+
 // Whether two kernels are of one kind: the same family, main loop, tile and grid, and clusters of one size and use.
 bool bsm_are_alike(const bsm_kernel *a, const bsm_kernel *b);
 bool bsm_have_one_height(const bsm_kernel *a, const bsm_kernel *b); // and one family

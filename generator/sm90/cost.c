@@ -78,6 +78,7 @@ static bsm_sm90_costs common_costs(const bsm_sm90_layout *l, double queue) {
     bsm_sm90_costs costs = {.passes = (double)l->rows / SM90_MMA_M * lines * l->columns / l->mma_n,
                             .pass = fmax(FITTED(tensor_per_column) * l->mma_n, FITTED(operand_per_line) * lines_read),
                             .queue = queue,
+                            .stall_share = 1,
                             .prepass_slowness = FITTED(prepass_slowness),
                             .workspace_share = 1};
     const double fetched =
@@ -99,7 +100,7 @@ static double step_time(const forecast *f) {
     const double trip = FITTED(latency) + multicast + costs->passes * costs->pass / l->stage_parts;
     const double latency = trip / (l->stages - FITTED(stages_in_use) / l->stage_parts);
     return norm(f->sharing * norm(costs->tensor, costs->intake, FITTED(step_norm)),
-                norm(costs->waits, latency, FITTED(step_norm)), FITTED(step_norm));
+                costs->stall_share * norm(costs->waits, latency, FITTED(step_norm)), FITTED(step_norm));
 }
 
 // The bytes that the prepass writes to the workspace, and the GEMM reads back. They count for less while L2 holds them.

@@ -11,6 +11,7 @@ typedef struct {
 
     // Of one step: the tensor cores, the SM's intake, and one warpgroup's chain of waits.
     double tensor, intake, waits;
+    double stall_share; // how much of those waits, and of memory's latency, holds up a step
 
     double startup, between_tiles;
     double prepass_slowness, workspace_share; // the last is how much of the workspace is usually written

@@ -104,6 +104,7 @@ int bsm_sm90_usual_prefetch(const bsm_kernel *kernel);
 // The waves that the usual card would run under the expected load, for work with no driver to ask.
 bsm_sm90_waves bsm_sm90_likely_waves(const bsm_kernel *kernel, const bsm_device *device);
 
+void bsm_sm90_offer_variations(bsm_enumeration *e, const bsm_kernel *kernel);
 bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_sm90_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source);
@@ -128,6 +129,6 @@ int bsm_sm90_width_digit(int columns);
     .arch = "sm_90a", .workspace_limit = bsm_sm90_workspace_limit, .function_name = "blocksmith_gemm",                 \
     .workspace_bytes = bsm_sm90_workspace_bytes, .is_pointless = bsm_sm90_is_pointless,                                \
     .estimate_us = bsm_sm90_estimate_us, .write_prelude = bsm_sm90_write_prelude, .plan = bsm_sm90_plan,               \
-    .fit_to_layer = bsm_sm90_fit_to_layer
+    .fit_to_layer = bsm_sm90_fit_to_layer, .offer_variations = bsm_sm90_offer_variations
 
 #endif

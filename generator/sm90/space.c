@@ -30,13 +30,14 @@ static bool has_param(const bsm_family *family, bsm_sm90_slot slot) {
     return false;
 }
 
-// Measured: it gains where tensor cores wait for decoding or for the only epilogue, but not at the card's power limit.
+// Measured: it gains where tensor cores wait for decoding or for the only epilogue, and 1% to 2% on long tiles of two
+// warpgroups. It loses with promotion, where one warpgroup alone cannot keep the tensor cores busy.
 static bool may_stagger(const bsm_kernel *kernel, const bsm_device *device) {
     const bsm_sm90_layout *l = &kernel->sm90;
     if (!has_param(kernel->config.family, SM90_STAGGER) || l->rows * l->columns < 128 * 256 || l->chain) return false;
     if (bsm_is_packed(&kernel->problem)) return bsm_promotion_interval(&kernel->problem) == 0;
     const bsm_sm90_waves waves = bsm_sm90_likely_waves(kernel, device);
-    return waves.tiles <= waves.clusters;
+    return waves.tiles <= waves.clusters || (l->warpgroups == 2 && waves.steps >= 32);
 }
 
 // Persistent blocks drift apart over tiles of unequal length, and each then reads a group's weights from memory. A full
@@ -68,6 +69,23 @@ static void offer_refinements(bsm_enumeration *e, const bsm_kernel *kernel, cons
         {SM90_STORE_SLOTS, kernel->sm90.store_slots / 2, 5, kernel->sm90.store_slots > 0},
     };
     bsm_offer_refinements(e, base, level, changes, BSM_COUNT(changes));
+}
+
+// Each of these gains 1% to 6% on some problems, and no rule foretells on which.
+void bsm_sm90_offer_variations(bsm_enumeration *e, const bsm_kernel *kernel) {
+    const int prefetch = bsm_value_of(kernel, SM90_PREFETCH), band = bsm_value_of(kernel, SM90_BAND);
+    const int stages = kernel->sm90.stages;
+    const int64_t tallest = bsm_work_summary_of(&kernel->problem)->largest[BSM_ALONG_M];
+    const bool starts_on_b = prefetch > 0 && tallest <= 128;
+    const bsm_refinement changes[] = {
+        {SM90_EVICT, !bsm_value_of(kernel, SM90_EVICT), 0, true},
+        {SM90_PREFETCH, 0, 0, starts_on_b},
+        {SM90_PREFETCH, 1, 0, prefetch > 1},
+        {SM90_PREFETCH, 8, 0, starts_on_b && prefetch != 8},
+        {SM90_STAGES, stages - (stages >= 6 ? 2 : 1), 0, stages > 3},
+        {SM90_BAND, band / 2, 0, band > 1 && tallest > (int64_t)band / 2 * kernel->sm90.tile[0]},
+    };
+    bsm_offer_refinements(e, &kernel->config, (bsm_level){0}, changes, BSM_COUNT(changes));
 }
 
 // Fewer stages let several blocks share an SM, of this kernel or of the next one. They also shorten memory's queue,

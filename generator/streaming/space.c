@@ -56,6 +56,13 @@ void bsm_streaming_enumerate(bsm_enumeration *e) {
                        (bsm_level){.multiples = digit, .instructions = !bsm_is_power_of_two(tile_m)});
 }
 
+void bsm_streaming_offer_variations(bsm_enumeration *e, const bsm_kernel *kernel) {
+    const int prefetch = bsm_value_of(kernel, STREAMING_PREFETCH);
+    const bsm_refinement changes[] = {{STREAMING_PREFETCH, 1, 0, prefetch != 1},
+                                      {STREAMING_PREFETCH, 2, 0, prefetch != 2}};
+    bsm_offer_refinements(e, &kernel->config, (bsm_level){0}, changes, BSM_COUNT(changes));
+}
+
 static int64_t steps_of(const bsm_problem *problem) { return bsm_ceil_div(problem->k, BSM_PACKED_STEP_K); }
 
 bool bsm_streaming_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {

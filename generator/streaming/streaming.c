@@ -236,6 +236,7 @@ const bsm_family bsm_streaming = {
     .reads_ids = true,
     .params = params,
     .enumerate = bsm_streaming_enumerate,
+    .offer_variations = bsm_streaming_offer_variations,
     .resolve = resolve,
     .is_pointless = bsm_streaming_is_pointless,
     .estimate_us = bsm_streaming_estimate_us,

@@ -35,6 +35,7 @@ static inline int bsm_streaming_teams(const bsm_problem *problem) {
 }
 
 void bsm_streaming_enumerate(bsm_enumeration *e);
+void bsm_streaming_offer_variations(bsm_enumeration *e, const bsm_kernel *kernel);
 bool bsm_streaming_is_pointless(const bsm_kernel *kernel, const bsm_device *device);
 double bsm_streaming_estimate_us(const bsm_kernel *kernel, const bsm_device *device);
 int bsm_streaming_usual_evict(const bsm_kernel *kernel);

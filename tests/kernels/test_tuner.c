@@ -256,6 +256,26 @@ TEST(a_time_of_one_method_is_not_resumed_under_the_other) {
     expect_one_winner_and_close(&lone, 0);
 }
 
+TEST(a_pruned_search_leaves_its_space_only_if_it_may_and_only_once) {
+    lone_candidate lone = lone_candidate_in_new_cache();
+    bsm_assignment assignment = {.space = &lone.space, .effort = BSM_TIME_PROMISING};
+    bsm_outcome confined, varied, repeated;
+    bsm_tuner *tuner = NULL;
+    expect_ok(bsm_tuner_open(&(bsm_tuner_options){.store = lone.store}, &tuner));
+    expect_ok(bsm_tuner_run(tuner, &assignment, &confined));
+    assignment.may_vary = true;
+    assignment.method = BSM_SERVING;
+    expect_ok(bsm_tuner_run(tuner, &assignment, &varied));
+    expect_ok(bsm_tuner_run(tuner, &assignment, &repeated));
+    bsm_tuner_close(tuner);
+    assert_int_equal(confined.passed, 1);
+    assert_true(varied.passed > 1);
+    assert_int_equal(varied.compiled, 0);
+    assert_true(repeated.kept_incumbent);
+    assert_int_equal(repeated.resumed, repeated.passed);
+    expect_one_winner_and_close(&lone, 0);
+}
+
 // ---- A killed tuner
 
 enum { CANDIDATES = 20 };
@@ -315,6 +335,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(a_stored_failure_that_never_repeated_or_is_another_toolchains_is_tried_again),
         cmocka_unit_test(a_winner_outlasts_a_driver_that_cannot_load_it),
         cmocka_unit_test(a_time_of_one_method_is_not_resumed_under_the_other),
+        cmocka_unit_test(a_pruned_search_leaves_its_space_only_if_it_may_and_only_once),
         cmocka_unit_test(a_rerun_does_only_what_is_left),
         cmocka_unit_test(a_fault_hang_or_crash_costs_one_candidate),
     };

@@ -95,6 +95,14 @@ TEST(a_split_is_scouted_with_room_for_the_next_launch) {
                            "tile=8x128 warpgroups=2 mma_n=8 chain=1 cluster=1x1 split=4 store_slots=0 stages=6"));
 }
 
+// At the power limit they are 2% to 5% faster than a plain cooperative tile.
+TEST(a_large_gemm_scouts_the_schedules_that_hide_its_epilogues) {
+    const char *problem = "scaled_mm fp8-row 8192x8192x8192 fast_accum=1";
+    assert_true(is_scouted(problem, "sm90_pingpong tile=128x"));
+    assert_true(is_scouted(problem, "stagger="));
+    assert_false(is_scouted("scaled_mm fp8-row 8192x8192x8192", "stagger="));
+}
+
 TEST(a_split_is_of_another_kind_than_a_multicast) {
     const bsm_problem problem = problem_of("scaled_mm fp8-row 32x4608x3584");
     const bsm_device device = h100();
@@ -127,42 +135,98 @@ TEST(a_full_grid_is_timed_though_its_persistent_twin_is_slow) {
 
 // Returns the entrants of the last heat. Every heat confirms the times of the trials.
 static bsm_field finalists_of(const bsm_entries *entries) {
-    bsm_field field = {calloc((size_t)entries->count, sizeof(bsm_entry *)), entries->count};
-    assert_non_null(field.members);
-    for (int i = 0; i < field.count; i++) field.members[i] = &entries->all[i];
+    bsm_field field;
+    expect_ok(bsm_first_field(entries, &field));
     const bsm_finals *finals = bsm_finals_for(&entries->problem, true);
     for (int i = 0; i < finals->count; i++) bsm_narrow(&field, &finals->in_order[i], entries->incumbent);
     return field;
 }
 
-static int kinds_in(const bsm_field *field) {
-    int kinds = 0;
+static int heights_in(const bsm_field *field) {
+    int heights = 0;
     for (int i = 0; i < field->count; i++) {
         int first = 0;
-        while (!bsm_are_alike(&field->members[first]->kernel, &field->members[i]->kernel)) first++;
-        kinds += first == i;
+        while (!bsm_have_one_height(&field->members[first]->kernel, &field->members[i]->kernel)) first++;
+        heights += first == i;
     }
-    return kinds;
+    return heights;
 }
 
-// The first entry's kind takes 100 us, and all the others take `others_us`.
-static int kinds_in_final(const char *problem_text, double others_us) {
+// The first entry's height takes 100 us, and all the others take `others_us`.
+static int heights_in_final(const char *problem_text, double others_us) {
     const bsm_entries entries = entries_of(NULL, problem_text);
     for (bsm_entry *entry = entries.all; entry < entries.all + entries.count; entry++) {
         entry->state = BSM_PASSED;
-        entry->rank_us = bsm_are_alike(&entry->kernel, &entries.all[0].kernel) ? 100 : others_us;
+        entry->rank_us = bsm_have_one_height(&entry->kernel, &entries.all[0].kernel) ? 100 : others_us;
     }
     const bsm_field field = finalists_of(&entries);
-    const int kinds = kinds_in(&field);
+    const int heights = heights_in(&field);
     free(field.members);
     free(entries.all);
-    return kinds;
+    return heights;
 }
 
-TEST(only_a_long_problems_final_takes_slower_kinds) {
-    assert_int_equal(kinds_in_final("scaled_mm fp8-block 8192x4096x7168", 110), 4);
-    assert_int_equal(kinds_in_final("scaled_mm fp8-block 8192x4096x7168", 120), 1);
-    assert_int_equal(kinds_in_final("scaled_mm fp8-block 512x4096x7168", 110), 1);
+TEST(only_a_long_problems_final_takes_other_heights_that_are_a_little_slower) {
+    assert_int_equal(heights_in_final("mm bf16 8192x4096x7168", 103), 4);
+    assert_int_equal(heights_in_final("mm bf16 8192x4096x7168", 105), 1);
+    assert_int_equal(heights_in_final("mm bf16 512x4096x7168", 103), 1);
+}
+
+static bsm_wave last_wave_of(bsm_entries *entries) {
+    bsm_wave wave;
+    search(entries, 0, BSM_WAVE_MAX);
+    expect_ok(bsm_last_wave(entries, &wave));
+    return wave;
+}
+
+static int differences_between(const bsm_config *a, const bsm_config *b) {
+    int differences = 0;
+    for (int slot = 0; slot < BSM_COUNT(a->values); slot++)
+        differences += memcmp(a->values[slot], b->values[slot], sizeof a->values[slot]) != 0;
+    return differences;
+}
+
+TEST(variations_are_new_and_differ_from_the_leader_in_one_launch_argument) {
+    static const char *const problems[] = {"scaled_mm fp8-block 16x7168x16384 constant_b=1", "mm bf16 700x1024x3072",
+                                           "scaled_mm bf16:nvfp4 1x28672x8192 b_layout=packed",
+                                           "grouped_offsets fp8-row 300x1024x2048 groups=8"};
+    for (int i = 0; i < BSM_COUNT(problems); i++) {
+        bsm_entries entries = entries_of(NULL, problems[i]);
+        const bsm_wave wave = last_wave_of(&entries);
+        assert_in_range(wave.count, 1, BSM_VARIATIONS_MAX);
+        for (int j = 0; j < wave.count; j++) {
+            const bsm_entry *variation = wave.members[j], *leader = variation->varies;
+            assert_string_equal(variation->key.text, leader->key.text);
+            assert_int_equal(differences_between(&variation->kernel.config, &leader->kernel.config), 1);
+            for (const bsm_entry *other = entries.all; other < variation; other++) {
+                assert_string_not_equal(other->config.text, variation->config.text);
+                assert_true(other->state != BSM_PASSED || other->rank_us >= leader->rank_us);
+            }
+        }
+        free(entries.all);
+    }
+}
+
+TEST(a_long_problem_has_no_variations) {
+    bsm_entries entries = entries_of(NULL, "mm bf16 8192x4096x7168");
+    assert_int_equal(last_wave_of(&entries).count, 0);
+    free(entries.all);
+}
+
+TEST(only_a_variation_that_beat_the_leader_enters_the_final) {
+    bsm_entries entries = entries_of(NULL, "scaled_mm fp8-block 16x7168x16384 constant_b=1");
+    const bsm_wave wave = last_wave_of(&entries);
+    assert_true(wave.count > 1);
+    for (int i = 0; i < wave.count; i++) {
+        wave.members[i]->state = BSM_PASSED;
+        wave.members[i]->rank_us = wave.members[i]->varies->rank_us * (i == 1 ? 0.99 : 1);
+    }
+    const bsm_field field = finalists_of(&entries);
+    assert_ptr_equal(field.members[0], wave.members[1]);
+    assert_ptr_equal(field.members[1], wave.members[1]->varies);
+    for (int i = 1; i < field.count; i++) assert_null(field.members[i]->varies);
+    free(field.members);
+    free(entries.all);
 }
 
 TEST(a_final_has_the_fastest_and_the_incumbent_but_nothing_untried) {
@@ -264,7 +328,11 @@ int main(void) {
         cmocka_unit_test(a_split_is_scouted_with_room_for_the_next_launch),
         cmocka_unit_test(a_split_is_of_another_kind_than_a_multicast),
         cmocka_unit_test(a_full_grid_is_timed_though_its_persistent_twin_is_slow),
-        cmocka_unit_test(only_a_long_problems_final_takes_slower_kinds),
+        cmocka_unit_test(a_large_gemm_scouts_the_schedules_that_hide_its_epilogues),
+        cmocka_unit_test(only_a_long_problems_final_takes_other_heights_that_are_a_little_slower),
+        cmocka_unit_test(variations_are_new_and_differ_from_the_leader_in_one_launch_argument),
+        cmocka_unit_test(a_long_problem_has_no_variations),
+        cmocka_unit_test(only_a_variation_that_beat_the_leader_enters_the_final),
         cmocka_unit_test(a_final_has_the_fastest_and_the_incumbent_but_nothing_untried),
         STORE_TEST(the_nearest_winners_of_this_card_go_first),
         cmocka_unit_test(a_remembered_key_is_that_of_the_whole_source),

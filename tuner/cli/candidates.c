@@ -99,6 +99,7 @@ bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *p
                           const bsm_device *device, bsm_errand *errand) {
     const bool pruned = candidates->search == BSM_SEARCH_PRUNED;
     *errand = (bsm_errand){.assignment = {&errand->space, .effort = pruned ? BSM_TIME_PROMISING : BSM_TIME_ALL}};
+    errand->assignment.may_vary = candidates->configs.count == 0 && !candidates->script_path;
     BSM_TRY(bsm_candidates_for(candidates, problem, device, &errand->space));
     if (candidates->search == BSM_SEARCH_NONE) {
         errand->space.kernels[0] = errand->space.kernels[BSM_MAX(bsm_first_proven(&errand->space), 0)];

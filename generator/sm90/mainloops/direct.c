@@ -20,6 +20,8 @@ static void offer(bsm_enumeration *e, bsm_config config, bsm_level level) {
 
 static void add_costs(const bsm_kernel *kernel, bsm_sm90_costs *costs) {
     if (kernel->sm90.expands[1]) costs->tensor += costs->passes * costs->pass * (FITTED(expanded_pass) - 1);
+    // In ping-pong, one warpgroup alone keeps the tensor cores busy, and frees each stage as soon as its MMAs end.
+    if (kernel->sm90.consumers > 1) costs->stall_share = FITTED(pingpong_stalls);
 }
 
 const bsm_sm90_mainloop bsm_sm90_direct = {
