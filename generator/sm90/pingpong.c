@@ -1,4 +1,5 @@
-// Two warpgroups take tiles in turns, so that one's epilogue hides under the other's MMAs. This pays when K is short.
+// Two warpgroups take tiles in turns, so that one's epilogue hides under the other's MMAs. This pays when K is short,
+// and at the power limit.
 #include "sm90/sm90.h"
 
 static const bsm_param *const params[] = {
