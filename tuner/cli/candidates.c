@@ -76,9 +76,13 @@ static bsm_status space_of_script(const bsm_script *script, const bsm_problem *p
     return BSM_OK;
 }
 
+static bool are_listed_by_user(const bsm_candidates *candidates) {
+    return candidates->configs.count > 0 || candidates->script_path;
+}
+
 bsm_status bsm_candidates_for(const bsm_candidates *candidates, const bsm_problem *problem, const bsm_device *device,
                               bsm_space *space) {
-    if (candidates->configs.count > 0 || candidates->script_path) {
+    if (are_listed_by_user(candidates)) {
         const bsm_status status = candidates->script_path
                                       ? space_of_script(&candidates->script, problem, device, space)
                                       : space_of_configs(&candidates->configs, problem, device, space);
@@ -99,7 +103,7 @@ bsm_status bsm_errand_for(const bsm_candidates *candidates, const bsm_problem *p
                           const bsm_device *device, bsm_errand *errand) {
     const bool pruned = candidates->search == BSM_SEARCH_PRUNED;
     *errand = (bsm_errand){.assignment = {&errand->space, .effort = pruned ? BSM_TIME_PROMISING : BSM_TIME_ALL}};
-    errand->assignment.may_vary = candidates->configs.count == 0 && !candidates->script_path;
+    errand->assignment.may_vary = !are_listed_by_user(candidates);
     BSM_TRY(bsm_candidates_for(candidates, problem, device, &errand->space));
     if (candidates->search == BSM_SEARCH_NONE) {
         errand->space.kernels[0] = errand->space.kernels[BSM_MAX(bsm_first_proven(&errand->space), 0)];
