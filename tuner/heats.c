@@ -11,7 +11,7 @@ static const bsm_finals FULL = {
 
 static const bsm_finals PRUNED = {
     2,
-    {{.leaders = 5, .reach = 1.04, .rounds = 5, .graph_us = SHORT_GRAPH_US},
+    {{.leaders = 5, .reach = 1.04, .fewest = 2, .rounds = 5, .graph_us = SHORT_GRAPH_US},
      {.leaders = 3, .reach = 1.02, .rounds = BSM_FULL_ROUNDS, .graph_us = FINAL_GRAPH_US}}};
 
 // Only full rounds bring the card to its power limit, where another family or height may lead. So no short heat may
@@ -53,7 +53,7 @@ void bsm_narrow(bsm_field *field, const bsm_heat *heat, const bsm_entry *incumbe
         bsm_entry *entry = field->members[i];
         if (entry->state != BSM_PASSED) continue;
         const bool is_near = entry->rank_us <= heat->reach * (kept.count ? kept.members[0] : entry)->rank_us;
-        const bool leads = is_near && kept.count < heat->leaders;
+        const bool leads = kept.count < (is_near ? heat->leaders : heat->fewest);
         const bool is_rival = is_near && !leads && rivals < heat->rivals && !has_height_of(&kept, entry);
         rivals += is_rival;
         if (leads || is_rival || entry == incumbent) kept.members[kept.count++] = entry;

@@ -7,6 +7,7 @@
 typedef struct {
     int leaders;  // the most that enter for their time
     double reach; // how much slower than the fastest an entrant may have been
+    int fewest;   // that enter however slow, so that one lucky trial cannot win unopposed
     int rivals;   // the most that enter as the fastest of another family, or height of tile
     int rounds;
     int graph_us; // 0 gives graphs the benchmarks' length

@@ -86,11 +86,43 @@ TEST(each_load_is_served_best_by_its_own_winner) {
     }
 }
 
+// As in a trial: the first config stays in a brief race, and each other one joins it for a single round.
+static double pace_beside(bsm_race *paced, const char *config) {
+    const bsm_kernel kernel = kernel_of(&paced->workload->problem, &rig.device, config);
+    const bsm_launcher launcher = launcher_of(&kernel);
+    bsm_timing timings[2];
+    expect_ok(bsm_race_enter_launcher(paced, &launcher));
+    expect_ok(bsm_race_run(paced, 1, timings));
+    if (paced->count > 1) bsm_race_drop_last(paced);
+    return timings[0].time_us;
+}
+
+TEST(a_trial_does_not_feel_what_its_neighbour_leaves_in_l2) {
+    skip_if_emulated("real times");
+    static const char SPARES_L2[] = "sm90_swap tile=8x64 evict=b", FILLS_L2[] = "sm90_swap tile=8x64 evict=none";
+    const bsm_problem problem = problem_of("scaled_mm fp8-block 8x7168x256 constant_b=1");
+    bsm_workload workload =
+        workload_of(&problem, (bsm_workload_options){.sets = bsm_timing_sets(&problem, &rig.device)});
+    bsm_race paced = {.workload = &workload, .method = BSM_SERVING, .calls_max = 1};
+    double ratios[BSM_FULL_ROUNDS];
+    pace_beside(&paced, SPARES_L2);
+    for (int i = 0; i < BSM_FULL_ROUNDS; i++) {
+        const double undisturbed_us = pace_beside(&paced, SPARES_L2);
+        ratios[i] = pace_beside(&paced, FILLS_L2) / undisturbed_us;
+    }
+    bsm_race_clear(&paced);
+    bsm_workload_destroy(&workload);
+    const double ratio = bsm_timing_of(ratios, BSM_FULL_ROUNDS).time_us;
+    print_message("beside a kernel that fills L2, the pacer takes %.3f of its time\n", ratio);
+    assert_true(ratio < 1.02 && ratio > 1 / 1.02);
+}
+
 int main(int argc, char **argv) {
     if (argc == 2 && strcmp(argv[1], BSM_WORKER_COMMAND) == 0) return bsm_worker_main();
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(busy_cpus_change_the_winners_time_by_under_3_percent),
         cmocka_unit_test(each_load_is_served_best_by_its_own_winner),
+        cmocka_unit_test(a_trial_does_not_feel_what_its_neighbour_leaves_in_l2),
     };
     return cmocka_run_group_tests(tests, open_rig, close_rig);
 }

@@ -172,6 +172,22 @@ TEST(only_a_long_problems_final_takes_other_heights_that_are_a_little_slower) {
     assert_int_equal(heights_in_final("mm bf16 512x4096x7168", 103), 1);
 }
 
+TEST(a_short_problems_first_heat_has_the_runner_up_however_far_behind) {
+    const bsm_entries entries = entries_of(NULL, "scaled_mm fp8-block 1x4096x7168");
+    for (int i = 0; i < entries.count; i++) {
+        entries.all[i].state = BSM_PASSED;
+        entries.all[i].rank_us = i == 5 ? 8 : i == 3 ? 10 : 11;
+    }
+    bsm_field field;
+    expect_ok(bsm_first_field(&entries, &field));
+    bsm_narrow(&field, &bsm_finals_for(&entries.problem, true)->in_order[0], NULL);
+    assert_int_equal(field.count, 2);
+    assert_ptr_equal(field.members[0], &entries.all[5]);
+    assert_ptr_equal(field.members[1], &entries.all[3]);
+    free(field.members);
+    free(entries.all);
+}
+
 static bsm_wave last_wave_of(bsm_entries *entries) {
     bsm_wave wave;
     search(entries, 0, BSM_WAVE_MAX);
@@ -331,6 +347,7 @@ int main(void) {
         cmocka_unit_test(a_large_gemm_scouts_the_schedules_that_hide_its_epilogues),
         cmocka_unit_test(only_a_long_problems_final_takes_other_heights_that_are_a_little_slower),
         cmocka_unit_test(variations_are_new_and_differ_from_the_leader_in_one_launch_argument),
+        cmocka_unit_test(a_short_problems_first_heat_has_the_runner_up_however_far_behind),
         cmocka_unit_test(a_long_problem_has_no_variations),
         cmocka_unit_test(only_a_variation_that_beat_the_leader_enters_the_final),
         cmocka_unit_test(a_final_has_the_fastest_and_the_incumbent_but_nothing_untried),

@@ -118,8 +118,11 @@ static bsm_status run_round(bsm_race *race, uint64_t *seed) {
         order[i] = order[other];
         order[other] = i;
     }
-    const bool is_brief = race->calls_max > 0;
-    for (int i = 0; i < race->count; i++) BSM_TRY(take_turn(&race->contenders[order[i]], !is_brief || i == 0, stream));
+    // A short call's time moves by up to 14% with what the contender before it has left in L2. A long call's does not,
+    // so a brief race of those warms up only where the host would otherwise keep the card waiting.
+    const bool is_brief = race->calls_max > 0, all_warm_up = !is_brief || !bsm_is_long(&race->workload->problem);
+    for (int i = 0; i < race->count; i++)
+        BSM_TRY(take_turn(&race->contenders[order[i]], all_warm_up || i == 0, stream));
     // The plain kernel's graph is so short that it needs the others' work ahead of it to hide the host's.
     if (race->plain.graph) BSM_TRY(take_turn(&race->plain, !is_brief, stream));
     return BSM_CU(StreamSynchronize, stream);

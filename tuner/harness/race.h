@@ -22,8 +22,8 @@ typedef struct {
 typedef struct {
     const bsm_workload *workload; // of the next contender to enter; all must share one harness
     bsm_method method;
-    // 0, or a limit that makes the race brief at the cost of precision. Its graphs are then shorter. It has an untimed
-    // replay only where the host would otherwise keep the card waiting: at a round's start, and for a new graph.
+    // 0, or a limit that makes the race brief at the cost of precision. Its graphs are then shorter, and those of a
+    // long problem have fewer untimed replays.
     int calls_max;
     bool levels_rounds; // see bsm_level_rounds(); the benchmarks' method does not
     bsm_contender contenders[BSM_CONTENDERS_MAX];
