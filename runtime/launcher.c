@@ -86,8 +86,9 @@ static bsm_status find_function(CUmodule module, const char *name, const bsm_ker
 
 bsm_status bsm_launcher_init(bsm_launcher *launcher, const bsm_kernel *kernel, CUmodule module,
                              const bsm_device *device) {
-    *launcher =
-        (bsm_launcher){.kernel = *kernel, .can_enlarge_l1 = bsm_driver_version() >= FIRST_DRIVER_WITH_LAUNCH_CARVEOUT};
+    *launcher = (bsm_launcher){.kernel = *kernel,
+                               .roles = bsm_roles_of(&kernel->problem),
+                               .can_enlarge_l1 = bsm_driver_version() >= FIRST_DRIVER_WITH_LAUNCH_CARVEOUT};
     if (kernel->prepass.name) BSM_TRY(find_function(module, kernel->prepass.name, kernel, device, &launcher->prepass));
     BSM_TRY(find_function(module, kernel->config.family->function_name, kernel, device, &launcher->main));
     BSM_TRY(count_resident_clusters(launcher->main, main_shape(kernel), device, &launcher->resident_clusters));
@@ -128,7 +129,7 @@ bsm_status bsm_launcher_encode(const bsm_launcher *launcher, const bsm_operands 
                                bsm_encoded_call *call) {
     const bsm_kernel *kernel = &launcher->kernel;
     bsm_checked_operands checked;
-    BSM_TRY(bsm_check_operands(&kernel->problem, operands, &checked));
+    BSM_TRY(bsm_check_operands(&kernel->problem, launcher->roles, operands, &checked));
     const size_t workspace_bytes = bsm_workspace_of(kernel, operands->m);
     BSM_TRY(bsm_check_workspace(operands, workspace_bytes));
     BSM_TRY(bsm_check_overlap(&kernel->problem, &checked, workspace_bytes));

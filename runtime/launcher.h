@@ -14,6 +14,7 @@ typedef struct {
 
 typedef struct {
     bsm_kernel kernel;
+    bsm_role_set roles;
     CUfunction prepass, main;
     int resident_clusters;
     bool can_enlarge_l1; // for one launch

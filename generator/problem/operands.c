@@ -180,9 +180,22 @@ bsm_status bsm_check_matrix(const bsm_problem *problem, bsm_role role_in_part, b
     return role == BSM_C && checked->beta == 0 ? BSM_OK : check_matrix(problem, shape, &matrix, role_in_part);
 }
 
-bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands, bsm_checked_operands *checked) {
+bsm_role_set bsm_roles_of(const bsm_problem *problem) {
+    _Static_assert(BSM_ROLE_COUNT <= 8 * sizeof(bsm_role_set), "widen bsm_role_set");
+    bsm_role_set used = 0;
+    for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++)
+        if (bsm_shape_of(problem, 1, role).rows > 0) used |= 1U << role;
+    return used;
+}
+
+bsm_status bsm_check_operands(const bsm_problem *problem, bsm_role_set used, const bsm_operands *operands,
+                              bsm_checked_operands *checked) {
     BSM_TRY(bsm_check_scalars(problem, operands, checked));
     for (bsm_role role = BSM_A; role < BSM_ROLE_COUNT; role++) {
+        if (!(used >> role & 1) && !bsm_matrix_of(operands, role).data) {
+            checked->views[role] = (bsm_view){0};
+            continue;
+        }
         bsm_write_shape(problem, operands->m, role, &checked->shapes[role]);
         BSM_TRY(bsm_check_matrix(problem, role, role, checked));
     }

@@ -86,7 +86,12 @@ bsm_status bsm_check_scalars(const bsm_problem *problem, const bsm_operands *ope
 bsm_status bsm_check_matrix(const bsm_problem *problem, bsm_role role_in_part, bsm_role role,
                             bsm_checked_operands *checked);
 
-// For a problem that is not empty.
-bsm_status bsm_check_operands(const bsm_problem *problem, const bsm_operands *operands, bsm_checked_operands *checked);
+// A bit for each matrix that the problem uses, whatever its M. Most roles are unused, and a launch saves time on them.
+typedef uint32_t bsm_role_set;
+bsm_role_set bsm_roles_of(const bsm_problem *problem);
+
+// For a problem that is not empty. An unused matrix gets an empty view, and no shape.
+bsm_status bsm_check_operands(const bsm_problem *problem, bsm_role_set used, const bsm_operands *operands,
+                              bsm_checked_operands *checked);
 
 #endif

@@ -191,7 +191,7 @@ TEST(no_box_reaches_far_past_the_last_row) {
         const bsm_matrix matrix = {(const void *)256, 256, 0};
         const bsm_operands operands = {.m = m, .a = matrix, .b = matrix, .d = matrix};
         bsm_checked_operands checked;
-        expect_ok(bsm_check_operands(&problem, &operands, &checked));
+        expect_ok(bsm_check_operands(&problem, bsm_roles_of(&problem), &operands, &checked));
         bsm_plan plan;
         kernel.config.family->plan(&kernel, &checked, 66, &plan);
         const bsm_launch_plan *launch = &plan.main;

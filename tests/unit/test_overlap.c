@@ -106,7 +106,7 @@ static bsm_operands apart(const bsm_problem *problem) {
 
 static bsm_status check(const bsm_problem *problem, const bsm_operands *x) {
     bsm_checked_operands checked;
-    expect_ok(bsm_check_operands(problem, x, &checked));
+    expect_ok(bsm_check_operands(problem, bsm_roles_of(problem), x, &checked));
     return bsm_check_overlap(problem, &checked, WORKSPACE_BYTES);
 }
 
@@ -180,7 +180,8 @@ TEST(a_norm_may_update_its_residual_in_place_and_needs_an_epsilon) {
     x.new_residual = x.a;
     expect_error(check(&problem, &x), BSM_ERROR_ARGUMENT, "new_residual overlaps a");
     x.epsilon = 0;
-    expect_error(bsm_check_operands(&problem, &x, &(bsm_checked_operands){0}), BSM_ERROR_ARGUMENT, "epsilon is 0");
+    expect_error(bsm_check_operands(&problem, bsm_roles_of(&problem), &x, &(bsm_checked_operands){0}),
+                 BSM_ERROR_ARGUMENT, "epsilon is 0");
 }
 
 TEST(c_may_be_d_but_not_a_shifted_or_restrided_d) {

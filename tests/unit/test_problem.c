@@ -189,7 +189,8 @@ static bsm_operands packed_operands(const bsm_problem *problem) {
         bsm_operands o = packed_operands(&problem);                                                                    \
         bsm_checked_operands checked;                                                                                  \
         (change);                                                                                                      \
-        expect_in(bsm_check_operands(&problem, &o, &checked) == BSM_OK ? "accepted" : bsm_last_error(), cause);        \
+        const bsm_status status = bsm_check_operands(&problem, bsm_roles_of(&problem), &o, &checked);                  \
+        expect_in(status == BSM_OK ? "accepted" : bsm_last_error(), cause);                                            \
     } while (0)
 
 TEST(a_wrong_operand_is_named) {
