@@ -35,7 +35,7 @@ typedef struct {
     bsm_device device;
     bsm_timing timings[BSM_CONTENDERS_MAX];
     int entrants;    // in the next race
-    double slowdown; // of a tried config's pacer since it was first timed
+    double slowdown; // of the card during a trial, against the problem's first
 } bsm_reply;
 
 // False if the other side is gone, or if `*seconds_left` runs out first. NULL waits for ever. Time for which this

@@ -15,11 +15,13 @@
 enum { RAGGED_M = 261, RAGGED_TOKENS = 3 };
 enum { CACHED_SETS = 32 };
 
+static const double GAUGE_NOISE = 0.01;
+
 typedef struct {
     bsm_harness harness;
     bsm_workload exact, ragged;
-    bsm_race race, paced;
-    double first_pace_us;
+    bsm_race race, alone, paced; // for the finals, and for trials without and with the pacer
+    double first_pace_us, first_gauge_us;
     bsm_line sound_ragged; // the problem of `ragged`, unless a wrong kernel may have spoilt it
     const char *stage;     // where a failure would count now
 } worker;
@@ -44,6 +46,7 @@ static bsm_status time_race(bsm_race *race, int rounds, bsm_timing *timings) {
 
 static void drop_problem(worker *w) {
     bsm_race_clear(&w->race);
+    bsm_race_clear(&w->alone);
     bsm_race_clear(&w->paced);
     bsm_workload_destroy(&w->exact);
 }
@@ -88,7 +91,7 @@ static bsm_status take_problem(worker *w, const bsm_question *request) {
     BSM_TRY(take_ragged_form(w, &request->problem));
     const int sets = request->rounds ? sets_for(&request->problem, &w->harness.device) : 1;
     BSM_TRY(bsm_workload_create(&w->harness, &request->problem, &(bsm_workload_options){.sets = sets}, &w->exact));
-    w->race = w->paced = (bsm_race){.workload = &w->exact, .method = request->method, .levels_rounds = true};
+    w->race = w->alone = w->paced = (bsm_race){.workload = &w->exact, .method = request->method, .levels_rounds = true};
     return bsm_workload_compute_reference(&w->exact);
 }
 
@@ -108,24 +111,47 @@ static bsm_status run_race(worker *w, int rounds, bsm_reply *reply) {
     return status;
 }
 
-// The first contender sets the length of all the graphs.
+// A race's first contender sets the length of all its graphs.
+static int calls_within(int graph_us, const bsm_launcher *first) {
+    return graph_us ? 1 + (int)ceil(graph_us / fmax(first->kernel.estimate_us, 1)) : 0;
+}
+
 static bsm_status enter(bsm_race *race, const bsm_launcher *launcher, int graph_us) {
-    if (race->count == 0)
-        race->calls_max = graph_us ? 1 + (int)ceil(graph_us / fmax(launcher->kernel.estimate_us, 1)) : 0;
+    if (race->count == 0) race->calls_max = calls_within(graph_us, launcher);
     return bsm_race_enter_launcher(race, launcher);
 }
 
+// 1 if the card's timer gave no time.
+static double slowdown_between(double first_us, double now_us) {
+    return first_us > 0 && now_us > 0 ? now_us / first_us : 1;
+}
+
 // A card at its power limit changes speed by a quarter within a second. The problem's first candidate stays on as a
-// pacer that runs beside every later one, and shows how fast the card was just then.
-static bsm_status time_beside_pacer(worker *w, const bsm_launcher *launcher, const bsm_question *request,
-                                    bsm_reply *reply) {
+// pacer, which runs beside a later one and shows what the clock's change does to such a kernel.
+//
+// Some kernels' times jump by a tenth from replay to replay, and such a pacer would pass that on to every trial. So it
+// runs only if the clock has moved, and is believed only that far. Under a long problem the clock hardly ever rests.
+static bsm_status run_trial(worker *w, const bsm_launcher *launcher, const bsm_question *request, bsm_reply *reply) {
+    const bool is_first = w->paced.count == 0, is_long = bsm_is_long(&w->exact.problem);
+    double gauge_us = 0;
+    if (!is_long) BSM_TRY(bsm_race_gauge_clock(&w->paced, &gauge_us));
+    if (is_first) w->first_gauge_us = gauge_us;
+    const double of_clock = slowdown_between(w->first_gauge_us, gauge_us);
+    const bool is_paced = is_first || is_long || fabs(of_clock - 1) > GAUGE_NOISE;
+
+    bsm_race *race = is_paced ? &w->paced : &w->alone;
     bsm_timing timings[2] = {0};
-    BSM_TRY(enter(&w->paced, launcher, request->graph_us));
-    BSM_TRY(time_race(&w->paced, request->rounds, timings));
-    reply->timings[0] = timings[w->paced.count - 1];
-    if (w->paced.count == 1) w->first_pace_us = timings[0].time_us;
-    reply->slowdown = w->first_pace_us > 0 && timings[0].rounds ? timings[0].time_us / w->first_pace_us : 1;
-    if (w->paced.count > 1) bsm_race_drop_last(&w->paced);
+    if (is_first) w->paced.calls_max = w->alone.calls_max = calls_within(request->graph_us, launcher);
+    BSM_TRY(bsm_race_enter_launcher(race, launcher));
+    BSM_TRY(time_race(race, request->rounds, timings));
+    reply->timings[0] = timings[race->count - 1];
+    if (is_first)
+        w->first_pace_us = timings[0].time_us;
+    else
+        bsm_race_drop_last(race);
+
+    const double of_pacer = is_paced ? slowdown_between(w->first_pace_us, timings[0].time_us) : 1;
+    reply->slowdown = is_long ? of_pacer : fmin(fmax(of_pacer, fmin(of_clock, 1)), fmax(of_clock, 1));
     return BSM_OK;
 }
 
@@ -141,7 +167,7 @@ static bsm_status take_candidate(worker *w, const bsm_question *request, const b
     BSM_TRY(check(w, &w->exact, launcher));
     BSM_TRY(check(w, &w->ragged, launcher));
     if (request->kind == BSM_ASK_ENTER) return enter(&w->race, &launcher, request->graph_us);
-    return request->rounds ? time_beside_pacer(w, &launcher, request, reply) : BSM_OK;
+    return request->rounds ? run_trial(w, &launcher, request, reply) : BSM_OK;
 }
 
 static bsm_status answer(worker *w, const bsm_question *request, const bsm_cubin *cubin, bsm_reply *reply) {

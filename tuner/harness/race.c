@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { PLAIN_BYTES = 16 * 4096 * 2, PLAIN_BLOCKS = PLAIN_BYTES / 16 / BSM_HARNESS_THREADS };
+enum { PLAIN_BYTES = 16 * 4096 * 2, PLAIN_BLOCKS = PLAIN_BYTES / 16 / BSM_HARNESS_THREADS, GAUGE_CALLS = 48 };
 
 // What is left of a time that is lost in the plain kernel's noise.
 static const double SHORTEST_US = 0.01;
@@ -31,20 +31,20 @@ static int calls_of(const bsm_race *race) {
 }
 
 // A NULL `call` captures the plain kernel alone.
-static bsm_status capture(const bsm_race *race, bsm_call *call, const void *context, CUgraphExec *replayable) {
+static bsm_status capture(const bsm_race *race, bsm_call *call, const void *context, bsm_contender *contender) {
     const bsm_workload *workload = race->workload;
     CUstream stream = workload->harness->stream;
     BSM_TRY(BSM_CU(StreamBeginCapture, stream, CU_STREAM_CAPTURE_MODE_THREAD_LOCAL));
     bsm_status status = BSM_OK;
-    for (int i = 0, calls = calls_of(race); status == BSM_OK && i < calls; i++) {
+    for (int i = 0; status == BSM_OK && i < contender->calls; i++) {
         const bsm_operands operands = bsm_workload_operands(workload, i % workload->options.sets);
-        if (race->method == BSM_SERVING) status = run_plain_kernel(race);
+        if (race->method == BSM_SERVING || !call) status = run_plain_kernel(race);
         if (status == BSM_OK && call) status = call(context, &operands, stream);
     }
     CUgraph graph = NULL;
     const CUresult ended = bsm_cu.StreamEndCapture(stream, &graph);
     if (status == BSM_OK) status = bsm_driver_status(ended, "cuStreamEndCapture");
-    if (status == BSM_OK) status = BSM_CU(GraphInstantiateWithFlags, replayable, graph, 0);
+    if (status == BSM_OK) status = BSM_CU(GraphInstantiateWithFlags, &contender->graph, graph, 0);
     if (graph) bsm_cu.GraphDestroy(graph);
     return status;
 }
@@ -55,9 +55,10 @@ static void dismiss(const bsm_contender *contender) {
     if (contender->end) bsm_cu.EventDestroy(contender->end);
 }
 
-static bsm_status make_contender(const bsm_race *race, bsm_call *call, const void *context, bsm_contender *made) {
-    bsm_contender contender = {.calls = calls_of(race)};
-    bsm_status status = capture(race, call, context, &contender.graph);
+static bsm_status make_contender(const bsm_race *race, bsm_call *call, const void *context, int calls,
+                                 bsm_contender *made) {
+    bsm_contender contender = {.calls = calls};
+    bsm_status status = capture(race, call, context, &contender);
     if (status == BSM_OK) status = BSM_CU(EventCreate, &contender.start, CU_EVENT_DEFAULT);
     if (status == BSM_OK) status = BSM_CU(EventCreate, &contender.end, CU_EVENT_DEFAULT);
     if (status == BSM_OK)
@@ -67,17 +68,18 @@ static bsm_status make_contender(const bsm_race *race, bsm_call *call, const voi
     return status;
 }
 
-static bsm_status enter_plain_kernel(bsm_race *race) {
+static bsm_status capture_plain_kernel(bsm_race *race, int calls, bsm_contender *made) {
     if (!race->plain_values) BSM_TRY(BSM_CU(MemAlloc, &race->plain_values, PLAIN_BYTES));
     BSM_TRY(run_plain_kernel(race)); // loads it, which must not happen under capture
-    return make_contender(race, NULL, NULL, &race->plain);
+    return make_contender(race, NULL, NULL, calls, made);
 }
 
 bsm_status bsm_race_enter(bsm_race *race, bsm_call *call, const void *context) {
     if (race->count == BSM_CONTENDERS_MAX)
         return BSM_FAIL(BSM_ERROR_ARGUMENT, "a race holds at most %d contenders", BSM_CONTENDERS_MAX);
-    if (race->method == BSM_SERVING && !race->plain.graph) BSM_TRY(enter_plain_kernel(race));
-    BSM_TRY(make_contender(race, call, context, &race->contenders[race->count]));
+    if (race->method == BSM_SERVING && !race->plain.graph)
+        BSM_TRY(capture_plain_kernel(race, calls_of(race), &race->plain));
+    BSM_TRY(make_contender(race, call, context, calls_of(race), &race->contenders[race->count]));
     race->count++;
     return BSM_OK;
 }
@@ -95,8 +97,9 @@ void bsm_race_drop_last(bsm_race *race) { dismiss(&race->contenders[--race->coun
 void bsm_race_clear(bsm_race *race) {
     while (race->count > 0) bsm_race_drop_last(race);
     dismiss(&race->plain);
+    dismiss(&race->gauge);
     if (race->plain_values) bsm_cu.MemFree(race->plain_values);
-    race->plain = (bsm_contender){0};
+    race->plain = race->gauge = (bsm_contender){0};
     race->plain_values = 0;
 }
 
@@ -152,4 +155,12 @@ bsm_status bsm_race_run(bsm_race *race, int rounds, bsm_timing *timings) {
         if (timings[i].rounds) timings[i].time_us = fmax(timings[i].time_us - plain_us, SHORTEST_US);
     }
     return BSM_OK;
+}
+
+bsm_status bsm_race_gauge_clock(bsm_race *race, double *time_us) {
+    CUstream stream = race->workload->harness->stream;
+    if (!race->gauge.graph) BSM_TRY(capture_plain_kernel(race, GAUGE_CALLS, &race->gauge));
+    BSM_TRY(take_turn(&race->gauge, true, stream));
+    BSM_TRY(BSM_CU(StreamSynchronize, stream));
+    return time_of_call(&race->gauge, time_us);
 }

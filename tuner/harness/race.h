@@ -29,6 +29,7 @@ typedef struct {
     bsm_contender contenders[BSM_CONTENDERS_MAX];
     int count;
     bsm_contender plain; // the plain kernel alone, which takes turns with the contenders
+    bsm_contender gauge; // the same, for bsm_race_gauge_clock()
     CUdeviceptr plain_values;
 } bsm_race;
 
@@ -43,6 +44,9 @@ bsm_status bsm_race_enter_launcher(bsm_race *race, const bsm_launcher *launcher)
 
 // Gives the time of one call for each contender.
 bsm_status bsm_race_run(bsm_race *race, int rounds, bsm_timing *timings);
+
+// Times the plain kernel, which follows the card's clock to within 1%.
+bsm_status bsm_race_gauge_clock(bsm_race *race, double *time_us);
 
 void bsm_race_drop_last(bsm_race *race);
 void bsm_race_clear(bsm_race *race);
