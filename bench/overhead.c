@@ -62,9 +62,11 @@ static double peak_megabytes(int whose) {
 }
 
 static bsm_status measure_tuning(study *s) {
+    double compilers = 0;
     for (int i = 0; i < s->cold.count; i++) {
         bsm_tuning_cost cost;
         BSM_TRY(bsm_tune_cold(s->bench, &s->cold, i, &s->problem, &cost));
+        compilers = fmax(compilers, (double)cost.compiler_bytes / 1e6);
         bsm_line name = {0}, note = {0};
         bsm_line_add(&name, "cold tuning at level %s", s->cold.names[i]);
         bsm_line_add(&note, "%d candidates for %s", cost.candidates, bsm_problem_text(&s->problem).text);
@@ -72,8 +74,9 @@ static bsm_status measure_tuning(study *s) {
     }
     const double tuner = peak_megabytes(RUSAGE_SELF), worker = peak_megabytes(RUSAGE_CHILDREN);
     bsm_line note = {0};
-    bsm_line_add(&note, "the tuner's peak, %.0f, plus the worker's, %.0f", tuner, worker);
-    add_figure(s, "host memory while tuning", tuner + worker, MEMORY_BUDGET_MB, "MB", note.text);
+    bsm_line_add(&note, "the peaks of the tuner, %.0f, its worker, %.0f, and its compilers, %.0f", tuner, worker,
+                 compilers);
+    add_figure(s, "host memory while tuning", tuner + worker + compilers, MEMORY_BUDGET_MB, "MB", note.text);
     return BSM_OK;
 }
 

@@ -62,13 +62,14 @@ static bsm_status tune_problem(void *context, const bsm_problem *problem) {
     bsm_status status = bsm_errand_for(run->candidates, problem, &run->outlook, bsm_tuner_device(run->tuner), &errand);
     errand.assignment.method = run->method;
     if (status == BSM_OK) status = bsm_tuner_run(run->tuner, &errand.assignment, &outcome);
-    const bsm_tuning_cost cost = {bsm_seconds() - start, outcome.passed + outcome.failed};
+    const bsm_tuning_cost cost = {bsm_seconds() - start, outcome.passed + outcome.failed, outcome.compiler_bytes};
     bsm_errand_free(&errand);
     bsm_progress_erase(&run->progress);
     BSM_TRY(status);
 
     run->total.seconds += cost.seconds;
     run->total.candidates += cost.candidates;
+    run->total.compiler_bytes = cost.compiler_bytes;
     if (outcome.resumed < cost.candidates)
         bsm_note("%s: tuned in %.1f s (candidates: %d)", text.text, cost.seconds, cost.candidates);
     return BSM_OK;

@@ -7,6 +7,7 @@
 typedef struct {
     double seconds; // from listing the candidates to storing the winner: all but CUDA's start-up
     int candidates;
+    int64_t compiler_bytes; // the compiling processes' peak memory
 } bsm_tuning_cost;
 
 // Tunes every problem into the request's cache, going on after one that fails. Returns the exit status, and sums the

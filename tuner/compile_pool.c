@@ -1,6 +1,7 @@
 #include "compile_pool.h"
 
 #include "base/numbers.h"
+#include "compiler_process.h"
 #include "lookup.h"
 
 #include <pthread.h>
@@ -26,7 +27,9 @@ struct bsm_build {
 
 struct bsm_compile_pool {
     bsm_store *store;
+    bsm_compile_place place;
     int compiled;
+    _Atomic int64_t peak_bytes;
     int jobs, thread_count;
     pthread_t threads[JOBS_MAX];
 
@@ -50,8 +53,17 @@ static bsm_build *next_build(const bsm_compile_pool *pool) {
     return next;
 }
 
+static void compile(bsm_compile_pool *pool, bsm_compiler_process *compiler, bsm_build *build) {
+    const int64_t peak_before = compiler->peak_bytes;
+    build->status = pool->place == BSM_IN_PROCESSES ? bsm_compile_apart(compiler, &build->kernel, &build->cubin)
+                                                    : bsm_compile_kernel(&build->kernel, &build->cubin);
+    snprintf(build->message, sizeof build->message, "%s", bsm_last_error());
+    pool->peak_bytes += compiler->peak_bytes - peak_before;
+}
+
 static void *compile_builds(void *context) {
     bsm_compile_pool *pool = context;
+    bsm_compiler_process compiler = {0};
     pthread_mutex_lock(&pool->lock);
     while (!pool->closing) {
         bsm_build *build = next_build(pool);
@@ -62,21 +74,22 @@ static void *compile_builds(void *context) {
         build->state = STARTED;
         pool->busy++;
         pthread_mutex_unlock(&pool->lock);
-        build->status = bsm_compile_kernel(&build->kernel, &build->cubin);
-        snprintf(build->message, sizeof build->message, "%s", bsm_last_error());
+        compile(pool, &compiler, build);
         pthread_mutex_lock(&pool->lock);
         build->state = DONE;
         pool->busy--;
         pthread_cond_signal(&pool->work_done);
     }
     pthread_mutex_unlock(&pool->lock);
+    bsm_helper_stop(&compiler.process);
     return NULL;
 }
 
-bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_pool **pool) {
+bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_place place, bsm_compile_pool **pool) {
     *pool = malloc(sizeof **pool);
     if (!*pool) return BSM_OUT_OF_MEMORY();
     **pool = (bsm_compile_pool){.store = store,
+                                .place = place,
                                 .jobs = BSM_MIN(jobs > 0 ? jobs : bsm_core_count(), JOBS_MAX),
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .work_came = PTHREAD_COND_INITIALIZER,
@@ -194,3 +207,5 @@ bsm_status bsm_pool_wait(bsm_compile_pool *pool, bsm_build *build, const bsm_cub
 }
 
 int bsm_pool_compiled(const bsm_compile_pool *pool) { return pool->compiled; }
+
+int64_t bsm_pool_peak_bytes(const bsm_compile_pool *pool) { return pool->peak_bytes; }

@@ -10,8 +10,11 @@
 typedef struct bsm_compile_pool bsm_compile_pool;
 typedef struct bsm_build bsm_build;
 
+// Processes are faster on many cores. They are helpers, so main() must call bsm_serve_if_helper().
+typedef enum { BSM_IN_THREADS, BSM_IN_PROCESSES } bsm_compile_place;
+
 // `store` may be NULL. With no `jobs`, there is one for each core.
-bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_pool **pool);
+bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_place place, bsm_compile_pool **pool);
 void bsm_pool_close(bsm_compile_pool *pool);
 
 // Builds start in the order in which they are ordered. `key` is the kernel's.
@@ -32,5 +35,8 @@ bsm_status bsm_pool_wait(bsm_compile_pool *pool, bsm_build *build, const bsm_cub
 
 // How many builds that were ordered had to be compiled.
 int bsm_pool_compiled(const bsm_compile_pool *pool);
+
+// The sum of the processes' peaks of memory.
+int64_t bsm_pool_peak_bytes(const bsm_compile_pool *pool);
 
 #endif

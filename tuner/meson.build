@@ -5,10 +5,12 @@ pcre2 = dependency('libpcre2-8', static: static_deps)
 
 tuner_sources = files(
   'compile_pool.c',
+  'compiler_process.c',
   'csv.c',
   'entries.c',
   'file.c',
   'heats.c',
+  'helper.c',
   'key_memo.c',
   'problem_list.c',
   'protocol.c',

@@ -4,12 +4,10 @@
 
 #include "harness/race.h"
 
-enum { BSM_WORKER_SOCKET = 3 };
-
 typedef enum {
     BSM_ASK_OPEN,    // the GPU `ordinal`
     BSM_ASK_PROBLEM, // make `problem`'s operands and references, with timing sets if `rounds` is not 0
-    BSM_ASK_TRY,     // check `config`, then time it beside the pacer for `rounds`
+    BSM_ASK_TRY,     // check `config`, then time it for `rounds`
     BSM_ASK_ENTER,   // check `config`, then add it to the next race
     BSM_ASK_RACE,    // run that race for `rounds`
 } bsm_question_kind;

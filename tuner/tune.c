@@ -35,7 +35,7 @@ bsm_status bsm_tuner_open(const bsm_tuner_options *options, bsm_tuner **tuner) {
     bsm_status status =
         options->arch ? bsm_device_of_arch(options->arch, &t->device) : bsm_worker_get_ready(&t->worker);
     if (!options->arch) t->device = t->worker.device;
-    if (status == BSM_OK) status = bsm_pool_open(options->store, options->jobs, &t->pool);
+    if (status == BSM_OK) status = bsm_pool_open(options->store, options->jobs, BSM_IN_PROCESSES, &t->pool);
     if (status == BSM_OK)
         *tuner = t;
     else
@@ -45,7 +45,7 @@ bsm_status bsm_tuner_open(const bsm_tuner_options *options, bsm_tuner **tuner) {
 
 void bsm_tuner_close(bsm_tuner *tuner) {
     if (!tuner) return;
-    bsm_worker_stop(&tuner->worker);
+    bsm_helper_stop(&tuner->worker.process);
     bsm_pool_close(tuner->pool);
     free(tuner);
 }
@@ -358,6 +358,7 @@ bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm
     free(entries.all);
     outcome->cut_short = tuner->cut_short;
     outcome->compiled = bsm_pool_compiled(tuner->pool) - compiled_before;
+    outcome->compiler_bytes = bsm_pool_peak_bytes(tuner->pool);
     outcome->seconds = bsm_seconds() - tuner->started;
     return status;
 }

@@ -12,7 +12,7 @@ typedef struct {
     bsm_store *store;  // writable; NULL keeps nothing, which suits a check
     const char *arch;  // NULL tunes on the GPU; otherwise nothing is run, and winners are stored unmeasured
     int device;        // the GPU's ordinal
-    int jobs;          // compiling threads; 0 means one for each core
+    int jobs;          // compiles at once; 0 means one for each core
     double deadline_s; // for one candidate in the worker; 0 derives it from the problem's size
     bool retune;       // measure again what the cache already holds
     void (*progress)(void *context, int done, int total); // called after each candidate; may be NULL
@@ -30,10 +30,11 @@ typedef struct {
     int resumed;    // of those two, how many came from the cache
     int compiled;   // cubins
     double seconds;
+    int64_t compiler_bytes; // the compiling processes' peak memory, since the tuner was opened
 } bsm_outcome;
 
-// Starts the worker, unless options->arch is set. The worker is this executable, run again with the one argument
-// BSM_WORKER_COMMAND, for which main() must return bsm_worker_main().
+// Starts the worker, unless options->arch is set. Like the compilers it is a helper, so main() must call
+// bsm_serve_if_helper().
 bsm_status bsm_tuner_open(const bsm_tuner_options *options, bsm_tuner **tuner);
 void bsm_tuner_close(bsm_tuner *tuner);
 
@@ -67,8 +68,5 @@ typedef struct {
 
 // A tuning fails if no candidate passes.
 bsm_status bsm_tuner_run(bsm_tuner *tuner, const bsm_assignment *assignment, bsm_outcome *outcome);
-
-#define BSM_WORKER_COMMAND "--worker"
-int bsm_worker_main(void);
 
 #endif

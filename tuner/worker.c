@@ -1,15 +1,14 @@
 // The worker: the one process that runs candidates. A fault poisons its CUDA context for good, so it is expendable.
 #include "base/numbers.h"
+#include "helper.h"
 #include "problem/experts.h"
 #include "protocol.h"
-#include "tune.h"
 
 #include <math.h>
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
 
 // A winner also serves other M, so each candidate must pass at an odd one that is more than a tile.
 enum { RAGGED_M = 261, RAGGED_TOKENS = 3 };
@@ -185,10 +184,10 @@ static bool is_trouble_of_the_card(const char *message) {
 
 static bool serve_one(worker *w) {
     bsm_question request;
-    if (!bsm_receive(BSM_WORKER_SOCKET, &request, sizeof request, NULL)) return false;
+    if (!bsm_receive(BSM_HELPER_SOCKET, &request, sizeof request, NULL)) return false;
     const bsm_cubin cubin = {
         .key = request.key, .image = malloc(request.cubin_bytes + 1), .bytes = request.cubin_bytes};
-    bool connected = cubin.image && bsm_receive(BSM_WORKER_SOCKET, cubin.image, cubin.bytes, NULL);
+    bool connected = cubin.image && bsm_receive(BSM_HELPER_SOCKET, cubin.image, cubin.bytes, NULL);
     if (connected) {
         bsm_reply reply = {0};
         reply.status = answer(w, &request, &cubin, &reply);
@@ -198,19 +197,17 @@ static bool serve_one(worker *w) {
         reply.entrants = w->race.count;
         snprintf(reply.stage, sizeof reply.stage, "%s", w->stage);
         snprintf(reply.message, sizeof reply.message, "%s", bsm_last_error());
-        connected = bsm_send(BSM_WORKER_SOCKET, &reply, sizeof reply, NULL);
+        connected = bsm_send(BSM_HELPER_SOCKET, &reply, sizeof reply, NULL);
     }
     free(cubin.image);
     return connected;
 }
 
-int bsm_worker_main(void) {
-    prctl(PR_SET_PDEATHSIG, SIGKILL); // a hung kernel must not outlive a killed tuner
+void bsm_worker_main(void) {
     sigaction(SIGCONT, &(struct sigaction){.sa_handler = note_continuation, .sa_flags = SA_RESTART}, NULL);
     worker w = {0};
     while (serve_one(&w)) continue;
     drop_problem(&w);
     bsm_workload_destroy(&w.ragged);
     bsm_harness_close(&w.harness);
-    return 0;
 }

@@ -1,43 +1,24 @@
 #include "worker_process.h"
 
 #include "base/numbers.h"
-#include "tune.h"
 
-#include <errno.h>
 #include <signal.h>
-#include <spawn.h>
 #include <stdio.h>
 #include <string.h>
-#include <sys/socket.h>
 #include <sys/wait.h>
-#include <unistd.h>
 
 static const double START_SECONDS = 120, REFERENCE_FLOPS_PER_SECOND = 1e11; // both generous
 
-// Returns the status from waitpid. A worker that has died already keeps its own cause.
 static int end_worker(bsm_worker *worker) {
-    int ending = 0;
-    kill(worker->pid, SIGKILL);
-    while (waitpid(worker->pid, &ending, 0) < 0 && errno == EINTR) continue;
-    close(worker->socket);
-    worker->pid = 0;
     worker->knows_problem = false;
-    return ending;
-}
-
-void bsm_worker_stop(bsm_worker *worker) {
-    if (!worker->pid) return;
-    // The worker leaves by itself at the end of its input, which lets a memory checker finish its report.
-    char nothing = 0;
-    shutdown(worker->socket, SHUT_WR);
-    bsm_receive(worker->socket, &nothing, 1, &(double){10});
-    end_worker(worker);
+    return bsm_helper_kill(&worker->process);
 }
 
 // Whether the worker has been stopped or continued since this was last asked.
 static bool has_been_stopped(const bsm_worker *worker) {
     siginfo_t change = {0};
-    return waitid(P_PID, (id_t)worker->pid, &change, WSTOPPED | WCONTINUED | WNOHANG) == 0 && change.si_pid != 0;
+    return waitid(P_PID, (id_t)worker->process.pid, &change, WSTOPPED | WCONTINUED | WNOHANG) == 0 &&
+           change.si_pid != 0;
 }
 
 // Any other signal was sent by someone else, such as the OOM killer, a scheduler or a user.
@@ -58,10 +39,8 @@ static void give_up_on_worker(bsm_worker *worker, bool late, double seconds, bsm
         snprintf(reply->message, sizeof reply->message, "the worker was stopped");
     else if (late)
         snprintf(reply->message, sizeof reply->message, "the worker gave no answer within %.3g s", seconds);
-    else if (WIFSIGNALED(ending))
-        snprintf(reply->message, sizeof reply->message, "the worker died: %s", strsignal(WTERMSIG(ending)));
     else
-        snprintf(reply->message, sizeof reply->message, "the worker exited with status %d", WEXITSTATUS(ending));
+        snprintf(reply->message, sizeof reply->message, "the worker %s", bsm_ending_text(ending).text);
 }
 
 // A sound worker found the result wrong, or no room for the kernel on this card. A second try would settle nothing: a
@@ -73,9 +52,9 @@ static bool is_refusal(const bsm_reply *reply) {
 static void exchange(bsm_worker *worker, const bsm_question *request, const void *cubin, double seconds,
                      bsm_reply *reply) {
     double left = seconds;
-    if (!bsm_send(worker->socket, request, sizeof *request, &left) ||
-        !bsm_send(worker->socket, cubin, request->cubin_bytes, &left) ||
-        !bsm_receive(worker->socket, reply, sizeof *reply, &left)) {
+    if (!bsm_send(worker->process.socket, request, sizeof *request, &left) ||
+        !bsm_send(worker->process.socket, cubin, request->cubin_bytes, &left) ||
+        !bsm_receive(worker->process.socket, reply, sizeof *reply, &left)) {
         give_up_on_worker(worker, left <= 0, seconds, reply);
         return;
     }
@@ -84,25 +63,6 @@ static void exchange(bsm_worker *worker, const bsm_question *request, const void
     // A kernel that gave a wrong result may also have written over the inputs or the reference.
     if (strcmp(reply->stage, "check") == 0) worker->knows_problem = false;
     if (!is_refusal(reply)) end_worker(worker);
-}
-
-// The worker is spawned, because the forked child of a process that has used CUDA cannot use it.
-static bsm_status spawn(bsm_worker *worker) {
-    int ends[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-        return BSM_FAIL(BSM_ERROR_MEMORY, "cannot make a socket for the worker: %s", strerror(errno));
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], BSM_WORKER_SOCKET);
-    char *arguments[] = {"blocksmith", BSM_WORKER_COMMAND, NULL};
-    const int error = posix_spawn(&worker->pid, "/proc/self/exe", &actions, NULL, arguments, environ);
-    posix_spawn_file_actions_destroy(&actions);
-    close(ends[1]);
-    worker->socket = ends[0];
-    if (!error) return BSM_OK;
-    close(ends[0]);
-    worker->pid = 0;
-    return BSM_FAIL(BSM_ERROR_MEMORY, "cannot start the worker: %s", strerror(error));
 }
 
 void bsm_worker_set_problem(bsm_worker *worker, const bsm_problem *problem, bool timed, bsm_method method) {
@@ -117,8 +77,8 @@ void bsm_worker_set_problem(bsm_worker *worker, const bsm_problem *problem, bool
 // Starts a worker if there is none, and tells it the problem if there is one.
 static bsm_status try_to_get_ready(bsm_worker *worker, bsm_reply *reply) {
     *reply = (bsm_reply){0};
-    if (!worker->pid) {
-        BSM_TRY(spawn(worker));
+    if (!worker->process.pid) {
+        BSM_TRY(bsm_helper_start(BSM_WORKER_COMMAND, &worker->process));
         exchange(worker, &(bsm_question){.kind = BSM_ASK_OPEN, .ordinal = worker->ordinal}, NULL, START_SECONDS, reply);
         if (reply->status != BSM_OK) return BSM_OK;
         worker->device = reply->device;

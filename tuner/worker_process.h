@@ -2,25 +2,21 @@
 #ifndef BSM_WORKER_PROCESS_H
 #define BSM_WORKER_PROCESS_H
 
+#include "helper.h"
 #include "protocol.h"
-
-#include <sys/types.h>
 
 // How often a step is tried again after trouble from outside, before the problem is given up.
 enum { BSM_SETBACKS_MAX = 4 };
 
-// Set `ordinal`, and leave the rest zero.
+// Set `ordinal`, and leave the rest zero. Its process ends with bsm_helper_stop().
 typedef struct {
     int ordinal;
     bsm_device device;
-    pid_t pid; // 0 while there is none
-    int socket;
+    bsm_helper process;
     bsm_question problem; // repeated to each new worker
     bool knows_problem;
     bool expects_many; // problems
 } bsm_worker;
-
-void bsm_worker_stop(bsm_worker *worker);
 
 // The worker hears of the problem with the next question.
 void bsm_worker_set_problem(bsm_worker *worker, const bsm_problem *problem, bool timed, bsm_method method);

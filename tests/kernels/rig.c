@@ -29,7 +29,9 @@ const char *usual_schedule(void) { return tests_portable() ? PORTABLE_SCHEDULES[
 
 int open_rig(void **state) {
     (void)state;
-    if (mkdtemp(scratch) && bsm_harness_open(0, &rig) == BSM_OK && bsm_pool_open(NULL, 0, &pool) == BSM_OK) return 0;
+    if (mkdtemp(scratch) && bsm_harness_open(0, &rig) == BSM_OK &&
+        bsm_pool_open(NULL, 0, BSM_IN_THREADS, &pool) == BSM_OK)
+        return 0;
     print_error("%s\n", bsm_last_error());
     return -1;
 }

@@ -2,6 +2,7 @@
 #include "rig.h"
 
 #include "harness/race.h"
+#include "helper.h"
 #include "tune.h"
 
 #include <pthread.h>
@@ -118,7 +119,7 @@ TEST(a_trial_does_not_feel_what_its_neighbour_leaves_in_l2) {
 }
 
 int main(int argc, char **argv) {
-    if (argc == 2 && strcmp(argv[1], BSM_WORKER_COMMAND) == 0) return bsm_worker_main();
+    bsm_serve_if_helper(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(busy_cpus_change_the_winners_time_by_under_3_percent),
         cmocka_unit_test(each_load_is_served_best_by_its_own_winner),

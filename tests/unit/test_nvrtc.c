@@ -3,11 +3,13 @@
 
 #include "compile_pool.h"
 #include "compiler.h"
+#include "compiler_process.h"
 #include "harness/own_cubins.h"
 #include "lookup.h"
 #include "search/emit.h"
 
 #include <pthread.h>
+#include <signal.h>
 
 enum { SAMPLES_MAX = 96 };
 
@@ -45,7 +47,7 @@ TEST(level_0_compiles_cleanly_in_every_family) {
     };
     const bsm_device device = h100();
     bsm_compile_pool *pool = NULL;
-    expect_ok(bsm_pool_open(NULL, 0, &pool));
+    expect_ok(bsm_pool_open(NULL, 0, BSM_IN_PROCESSES, &pool));
     bsm_build *builds[SAMPLES_MAX];
     bsm_line names[SAMPLES_MAX] = {0};
     int count = 0;
@@ -99,7 +101,7 @@ TEST(level_0_compiles_cleanly_beyond_hopper) {
         {"sm_121a", "scaled_mm nvfp4 16x4096x4096", "sm120_block_scaled"},
     };
     bsm_compile_pool *pool = NULL;
-    expect_ok(bsm_pool_open(NULL, 0, &pool));
+    expect_ok(bsm_pool_open(NULL, 0, BSM_IN_PROCESSES, &pool));
     bsm_build *builds[BSM_COUNT(samples)];
     for (int i = 0; i < BSM_COUNT(samples); i++) {
         const bsm_problem problem = problem_of("%s", samples[i].problem);
@@ -206,7 +208,51 @@ TEST(serialised_wgmma_is_turned_down) {
                        "serialized");
 }
 
-int main(void) {
+static bsm_kernel small_kernel(void) {
+    const bsm_device device = h100();
+    const bsm_problem problem = problem_of("mm bf16 64x64x64");
+    return kernel_of(&problem, &device, "sm90_cooperative tile=64x16");
+}
+
+TEST(a_compiling_process_gives_the_same_cubin_even_after_it_was_killed) {
+    const bsm_kernel kernel = small_kernel();
+    bsm_compiler_process compiler = {0};
+    bsm_cubin here, apart;
+    expect_ok(bsm_compile_kernel(&kernel, &here));
+    for (int i = 0; i < 2; i++) {
+        if (i > 0) assert_int_equal(kill(compiler.process.pid, SIGKILL), 0);
+        expect_ok(bsm_compile_apart(&compiler, &kernel, &apart));
+        assert_string_equal(apart.key.text, here.key.text);
+        assert_string_equal(apart.compiler, here.compiler);
+        assert_int_equal(apart.bytes, here.bytes);
+        assert_memory_equal(apart.image, here.image, here.bytes);
+        assert_true(compiler.peak_bytes > 1 << 20);
+        free(apart.image);
+    }
+    free(here.image);
+    bsm_helper_stop(&compiler.process);
+}
+
+// A new helper inherits the variable.
+static bsm_status compile_apart_with(const char *variable, const char *value) {
+    const bsm_kernel kernel = small_kernel();
+    bsm_compiler_process compiler = {0};
+    bsm_cubin cubin;
+    setenv(variable, value, 1);
+    const bsm_status status = bsm_compile_apart(&compiler, &kernel, &cubin);
+    unsetenv(variable);
+    bsm_helper_stop(&compiler.process);
+    return status;
+}
+
+TEST(a_compiling_process_that_fails_or_keeps_dying_names_the_cause_and_blames_no_kernel) {
+    expect_error(compile_apart_with("DIES_AT_START", "1"), BSM_ERROR_MEMORY, "the second died: Killed");
+    expect_error(compile_apart_with("BLOCKSMITH_NVRTC", "no-such.so"), BSM_ERROR_NO_COMPILER, "no-such.so");
+}
+
+int main(int argc, char **argv) {
+    if (getenv("DIES_AT_START")) raise(SIGKILL);
+    bsm_serve_if_helper(argc, argv);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(level_0_compiles_cleanly_in_every_family),
         cmocka_unit_test(level_0_compiles_cleanly_beyond_hopper),
@@ -215,6 +261,8 @@ int main(void) {
         cmocka_unit_test(an_sm_holds_five_blocks_that_stream_packed_experts),
         cmocka_unit_test(a_spill_is_turned_down),
         cmocka_unit_test(serialised_wgmma_is_turned_down),
+        cmocka_unit_test(a_compiling_process_gives_the_same_cubin_even_after_it_was_killed),
+        cmocka_unit_test(a_compiling_process_that_fails_or_keeps_dying_names_the_cause_and_blames_no_kernel),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

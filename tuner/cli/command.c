@@ -3,9 +3,9 @@
 #include "base/numbers.h"
 #include "driver.h"
 #include "file.h"
+#include "helper.h"
 #include "lookup.h"
 #include "stored.h"
-#include "tune.h"
 
 #include <errno.h>
 #include <math.h>
@@ -14,7 +14,7 @@
 #include <unistd.h>
 
 int bsm_main(int argc, char *const *argv, bsm_dispatcher *dispatch) {
-    if (argc > 1 && !strcmp(argv[1], BSM_WORKER_COMMAND)) return bsm_worker_main();
+    bsm_serve_if_helper(argc, argv);
     const int exit_status = dispatch(argc - 1, argv + 1);
     if (fflush(stdout) == 0 && !ferror(stdout)) return exit_status;
     bsm_note("cannot write to standard output: %s", strerror(errno));

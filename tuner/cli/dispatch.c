@@ -96,7 +96,7 @@ static void add_flags(bsm_flags *flags, unsigned takes, bsm_request *request, bs
          bsm_set_text, (void *)&request->shard},
         {CACHE, "cache", "FILE", "default: $BLOCKSMITH_CACHE, else blocksmith/cache.db in the XDG cache folder",
          bsm_set_text, (void *)&request->cache},
-        {WORKER | JOBS, "jobs", "N", "compiling threads (default: one for each core)", bsm_set_count, &request->jobs},
+        {WORKER | JOBS, "jobs", "N", "compiling processes (default: one for each core)", bsm_set_count, &request->jobs},
         {WORKER, "deadline", "TIME", "when one candidate counts as hung (default: from the problem's size)",
          bsm_set_seconds, &request->deadline_s},
         {BUDGET, "budget", "TIME", "stop after about this long, such as 90s, 5m or 2h; a rerun goes on",
