@@ -27,7 +27,6 @@ struct bsm_build {
 
 struct bsm_compile_pool {
     bsm_store *store;
-    bsm_compile_place place;
     int compiled;
     _Atomic int64_t peak_bytes;
     int jobs, thread_count;
@@ -55,8 +54,7 @@ static bsm_build *next_build(const bsm_compile_pool *pool) {
 
 static void compile(bsm_compile_pool *pool, bsm_compiler_process *compiler, bsm_build *build) {
     const int64_t peak_before = compiler->peak_bytes;
-    build->status = pool->place == BSM_IN_PROCESSES ? bsm_compile_apart(compiler, &build->kernel, &build->cubin)
-                                                    : bsm_compile_kernel(&build->kernel, &build->cubin);
+    build->status = bsm_compile_apart(compiler, &build->kernel, &build->cubin);
     snprintf(build->message, sizeof build->message, "%s", bsm_last_error());
     pool->peak_bytes += compiler->peak_bytes - peak_before;
 }
@@ -85,11 +83,10 @@ static void *compile_builds(void *context) {
     return NULL;
 }
 
-bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_place place, bsm_compile_pool **pool) {
+bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_pool **pool) {
     *pool = malloc(sizeof **pool);
     if (!*pool) return BSM_OUT_OF_MEMORY();
     **pool = (bsm_compile_pool){.store = store,
-                                .place = place,
                                 .jobs = BSM_MIN(jobs > 0 ? jobs : bsm_core_count(), JOBS_MAX),
                                 .lock = PTHREAD_MUTEX_INITIALIZER,
                                 .work_came = PTHREAD_COND_INITIALIZER,

@@ -10,11 +10,9 @@
 typedef struct bsm_compile_pool bsm_compile_pool;
 typedef struct bsm_build bsm_build;
 
-// Processes are faster on many cores. They are helpers, so main() must call bsm_serve_if_helper().
-typedef enum { BSM_IN_THREADS, BSM_IN_PROCESSES } bsm_compile_place;
-
-// `store` may be NULL. With no `jobs`, there is one for each core.
-bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_place place, bsm_compile_pool **pool);
+// `store` may be NULL. With no `jobs`, there is one for each core. Each job is a helper, so main() must call
+// bsm_serve_if_helper().
+bsm_status bsm_pool_open(bsm_store *store, int jobs, bsm_compile_pool **pool);
 void bsm_pool_close(bsm_compile_pool *pool);
 
 // Builds start in the order in which they are ordered. `key` is the kernel's.

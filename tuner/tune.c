@@ -35,7 +35,7 @@ bsm_status bsm_tuner_open(const bsm_tuner_options *options, bsm_tuner **tuner) {
     bsm_status status =
         options->arch ? bsm_device_of_arch(options->arch, &t->device) : bsm_worker_get_ready(&t->worker);
     if (!options->arch) t->device = t->worker.device;
-    if (status == BSM_OK) status = bsm_pool_open(options->store, options->jobs, BSM_IN_PROCESSES, &t->pool);
+    if (status == BSM_OK) status = bsm_pool_open(options->store, options->jobs, &t->pool);
     if (status == BSM_OK)
         *tuner = t;
     else

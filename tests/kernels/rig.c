@@ -1,6 +1,7 @@
 #include "rig.h"
 
 #include "compiler.h"
+#include "helper.h"
 #include "lookup.h"
 #include "search/emit.h"
 #include "search/isa.h"
@@ -27,11 +28,12 @@ static const char *const PORTABLE_SCHEDULES[] = {"portable tile=64x128", "portab
 
 const char *usual_schedule(void) { return tests_portable() ? PORTABLE_SCHEDULES[0] : SCHEDULES[0]; }
 
+// The compilers and the worker are this same program. glibc passes a constructor the arguments of main().
+__attribute__((constructor)) static void serve_if_helper(int argc, char **argv) { bsm_serve_if_helper(argc, argv); }
+
 int open_rig(void **state) {
     (void)state;
-    if (mkdtemp(scratch) && bsm_harness_open(0, &rig) == BSM_OK &&
-        bsm_pool_open(NULL, 0, BSM_IN_THREADS, &pool) == BSM_OK)
-        return 0;
+    if (mkdtemp(scratch) && bsm_harness_open(0, &rig) == BSM_OK && bsm_pool_open(NULL, 0, &pool) == BSM_OK) return 0;
     print_error("%s\n", bsm_last_error());
     return -1;
 }

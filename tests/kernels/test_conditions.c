@@ -2,7 +2,6 @@
 #include "rig.h"
 
 #include "harness/race.h"
-#include "helper.h"
 #include "tune.h"
 
 #include <pthread.h>
@@ -118,8 +117,7 @@ TEST(a_trial_does_not_feel_what_its_neighbour_leaves_in_l2) {
     assert_true(ratio < 1.02 && ratio > 1 / 1.02);
 }
 
-int main(int argc, char **argv) {
-    bsm_serve_if_helper(argc, argv);
+int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(busy_cpus_change_the_winners_time_by_under_3_percent),
         cmocka_unit_test(each_load_is_served_best_by_its_own_winner),

@@ -3,7 +3,6 @@
 #include "rig.h"
 
 #include "compiler.h"
-#include "helper.h"
 #include "lookup.h"
 #include "search/emit.h"
 #include "tune.h"
@@ -326,7 +325,6 @@ TEST(a_rerun_does_only_what_is_left) {
 }
 
 int main(int argc, char **argv) {
-    bsm_serve_if_helper(argc, argv);
     if (argc == 3 && strcmp(argv[1], DIE_HALF_WAY) == 0) return tune_until_killed(argv[2]);
     setenv("BSM_EMULATOR_SKIP_REPLAYS", "1", 1);
     const struct CMUnitTest tests[] = {

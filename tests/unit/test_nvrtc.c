@@ -47,7 +47,7 @@ TEST(level_0_compiles_cleanly_in_every_family) {
     };
     const bsm_device device = h100();
     bsm_compile_pool *pool = NULL;
-    expect_ok(bsm_pool_open(NULL, 0, BSM_IN_PROCESSES, &pool));
+    expect_ok(bsm_pool_open(NULL, 0, &pool));
     bsm_build *builds[SAMPLES_MAX];
     bsm_line names[SAMPLES_MAX] = {0};
     int count = 0;
@@ -101,7 +101,7 @@ TEST(level_0_compiles_cleanly_beyond_hopper) {
         {"sm_121a", "scaled_mm nvfp4 16x4096x4096", "sm120_block_scaled"},
     };
     bsm_compile_pool *pool = NULL;
-    expect_ok(bsm_pool_open(NULL, 0, BSM_IN_PROCESSES, &pool));
+    expect_ok(bsm_pool_open(NULL, 0, &pool));
     bsm_build *builds[BSM_COUNT(samples)];
     for (int i = 0; i < BSM_COUNT(samples); i++) {
         const bsm_problem problem = problem_of("%s", samples[i].problem);

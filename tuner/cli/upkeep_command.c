@@ -146,7 +146,7 @@ static bsm_status build_winners(const bsm_request *request, bsm_store *store) {
     builder b = {.store = store};
     bsm_results winners = {0};
     bsm_status status = bsm_results_load(store, BSM_WINNERS, (bsm_result_filter){.m = -1}, &winners);
-    if (status == BSM_OK) status = bsm_pool_open(store, request->jobs, BSM_IN_PROCESSES, &b.pool);
+    if (status == BSM_OK) status = bsm_pool_open(store, request->jobs, &b.pool);
     if (status == BSM_OK) status = build_listed(&b, &winners);
     bsm_pool_close(b.pool);
     bsm_results_free(&winners);
