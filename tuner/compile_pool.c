@@ -40,9 +40,9 @@ struct bsm_compile_pool {
     bool closing;
 };
 
-// Foreseen builds leave an eighth of the cores to the ordered ones and to the worker.
+// Foreseen builds leave one core to the tuner and its worker, which take turns.
 static bsm_build *next_build(const bsm_compile_pool *pool) {
-    const build_state lowest = pool->busy < pool->jobs * 7 / 8 ? FORESEEN : ORDERED;
+    const build_state lowest = pool->busy < pool->jobs - 1 ? FORESEEN : ORDERED;
     bsm_build *next = NULL;
     for (bsm_build *build = pool->newest; build; build = build->older) {
         if (build->state < lowest || build->state > ORDERED) continue;
