@@ -82,7 +82,7 @@ static bsm_sm90_costs common_costs(const bsm_sm90_layout *l, double queue) {
                             .prepass_slowness = FITTED(prepass_slowness),
                             .workspace_share = 1};
     const double fetched =
-        (double)l->tile[0] * l->step_bytes[0] / l->cluster[1] + (double)l->tile[1] * l->step_bytes[1] / l->cluster[0];
+        (double)l->tile[0] * l->step_bytes[0] / l->sharers[0] + (double)l->tile[1] * l->step_bytes[1] / l->sharers[1];
     const double bytes = l->stage_bytes - FITTED(multicast_saving) * (l->stage_bytes - fetched);
     const double fetching = l->stage_parts > 1 ? FITTED(two_part_fetch) : 1;
     // At the power limit, bytes moved on the chip cost clock speed.
@@ -149,10 +149,19 @@ static double store_time(const bsm_sm90_layout *l) {
            FITTED(store_round) * (double)bsm_ceil_div(l->warp_subtiles, l->store_slots);
 }
 
+// Of one warp in one tile. By rows, a lane takes four outputs at a time.
+static double amax_exchanges(const bsm_kernel *kernel) {
+    const bsm_sm90_layout *l = &kernel->sm90;
+    if (l->amax_sharers == 1) return 0;
+    if (!l->batch_rows) return l->warp_subtiles;
+    const int outputs = l->rows * l->columns / bsm_sums_per_output(&kernel->problem);
+    return ceil(outputs / (4.0 * 128 * l->warpgroups * l->split));
+}
+
 static double epilogue_time(const bsm_kernel *kernel) {
     const bsm_sm90_layout *l = &kernel->sm90;
     return store_time(l) + (kernel->problem.gate ? GATED_SUM * l->rows * l->columns : 0) +
-           (l->amax_sharers > 1 ? AMAX_EXCHANGE * l->warp_subtiles : 0);
+           AMAX_EXCHANGE * amax_exchanges(kernel);
 }
 
 // Blocks that start early go wherever there is room, so they spread evenly only if the room is just theirs.

@@ -10,6 +10,7 @@ typedef struct bsm_sm90_mainloop bsm_sm90_mainloop;
 typedef struct {
     // The work. `rows` and `columns` are the tile as wgmma sees it.
     int tile[2], cluster[2], split;
+    int sharers[2]; // the blocks that multicast one tile of A, and of B
     bool fixed_tiles;
     int swap, rows, columns;
     int consumers, warpgroups; // of each consumer

@@ -16,7 +16,7 @@ static bool is_in_halves(const bsm_kernel *kernel, bsm_side side) {
 }
 
 int bsm_sm90_slices(const bsm_kernel *kernel, bsm_side side) {
-    const int sharers = kernel->sm90.cluster[!side];
+    const int sharers = kernel->sm90.sharers[side];
     return sharers == 1 && is_in_halves(kernel, side) && kernel->sm90.k_major[side] ? 2 : sharers;
 }
 
@@ -36,7 +36,7 @@ static bsm_status check_halves(const bsm_kernel *kernel) {
 static bsm_status resolve_loading(bsm_kernel *kernel, bsm_side side) {
     bsm_sm90_layout *l = &kernel->sm90;
     const bsm_operand_info x = bsm_operand_of(&kernel->problem, side);
-    const int sharers = l->cluster[!side];
+    const int sharers = l->sharers[side];
     l->k_major[side] = l->is_unaligned || x.layout != BSM_COLUMN_MAJOR;
     l->by_tma[side] = side == BSM_SIDE_B || !kernel->problem.gather;
     l->is_swizzled[side] = true;

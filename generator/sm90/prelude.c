@@ -25,11 +25,11 @@ static void write_operands(const bsm_kernel *kernel, bsm_buffer *source) {
 static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     const bsm_problem *problem = &kernel->problem;
     const bsm_sm90_layout *l = &kernel->sm90;
+    bsm_write_int(source, "AMAX_SHARERS", l->amax_sharers);
     if (l->batch_rows) {
         bsm_write_int(source, "BATCH_ROWS", l->batch_rows);
     } else {
         bsm_write_int(source, "SUBTILE_COLUMNS", l->subtile_columns);
-        bsm_write_int(source, "AMAX_SHARERS", l->amax_sharers);
         bsm_write_int(source, "STORE_SLOTS", l->store_slots);
         bsm_write_bool(source, "STORE_PAIRS",
                        !l->swap && !problem->unaligned_d && problem->n % 2 == 0 && problem->cut != BSM_CUT_N);
@@ -38,6 +38,7 @@ static void write_config(const bsm_kernel *kernel, bsm_buffer *source) {
     bsm_buffer_add(source, "\n// The tile\n");
     bsm_write_ints(source, "TILE", l->tile);
     bsm_write_ints(source, "CLUSTER", l->cluster);
+    bsm_write_bool(source, "MULTICASTS", kernel->multicasts);
     bsm_write_int(source, "SPLIT", l->split);
     bsm_write_bool(source, "SWAP", l->swap);
     bsm_write_int(source, "MMA_N", l->mma_n);

@@ -94,7 +94,7 @@ static bsm_status resolve_tile(bsm_kernel *kernel) {
                                                                  : row_blocks);
     if (row_blocks % l->warpgroups)
         return BSM_REFUSE("%d warpgroups cannot share %d rows in blocks of %d", l->warpgroups, l->rows, SM90_MMA_M);
-    l->amax_sharers = l->swap ? 1 : bsm_sm90_amax_sharers(&kernel->problem, tile[1]);
+    l->amax_sharers = bsm_sm90_amax_sharers(&kernel->problem, tile[1]);
     BSM_TRY(bsm_check_tile_unit(&kernel->problem, tile[1] * l->amax_sharers));
     cut_up_epilogue(kernel);
     return BSM_OK;
@@ -111,7 +111,11 @@ static bsm_status resolve_cluster(bsm_kernel *kernel) {
     l->split = bsm_settle(kernel, SM90_SPLIT, 1);
     kernel->cluster_size = cluster[0] * cluster[1] * l->split;
     kernel->compiles_slowly = l->split > 1 && l->tile[0] * l->tile[1] >= 128 * 128;
-    kernel->multicasts = cluster[0] * cluster[1] > 1;
+    // A few rows of A cannot be cut into slices, and are not worth tying the sharers' pipelines together.
+    const bool loads_apart = l->swap && l->amax_sharers > 1;
+    if (loads_apart && cluster[0] > 1) return BSM_REFUSE("tiles of sm90_swap that share a block of D cannot multicast");
+    kernel->multicasts = cluster[0] * cluster[1] > 1 && !loads_apart;
+    for (int side = 0; side < 2; side++) l->sharers[side] = kernel->multicasts ? cluster[!side] : 1;
     if (kernel->cluster_size > SM90_CLUSTER_MAX)
         return BSM_REFUSE("cluster and split come to %d blocks; a cluster holds %d", kernel->cluster_size,
                           SM90_CLUSTER_MAX);

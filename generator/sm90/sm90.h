@@ -81,7 +81,7 @@ bsm_status bsm_sm90_resolve(bsm_kernel *kernel, const bsm_device *device);
 // Chooses the main loop, and the form in which each operand reaches it.
 bsm_status bsm_sm90_resolve_operands(bsm_kernel *kernel);
 
-// How many tiles of this width share one block of a quantized D, where B gives wgmma's columns. It is usually 1.
+// How many tiles of this width share one block of a quantized D. It is usually 1.
 int bsm_sm90_amax_sharers(const bsm_problem *problem, int tile_n);
 
 // Into how many slices TMA cuts an operand's tile.

@@ -120,7 +120,7 @@ void bsm_sm90_offer_tile(bsm_enumeration *e, int tile_m, int tile_n, bsm_level l
     bsm_config config = bsm_config_of(e->family);
     config.values[SM90_TILE][0] = tile_m;
     config.values[SM90_TILE][1] = tile_n;
-    const int sharers = e->family == &bsm_sm90_swap ? 1 : bsm_sm90_amax_sharers(e->problem, tile_n);
+    const int sharers = bsm_sm90_amax_sharers(e->problem, tile_n);
     for (int i = 0; i < BSM_COUNT(clusters); i++) {
         const bool splits = clusters[i].split > 1;
         if (splits && !has_param(e->family, SM90_SPLIT)) continue;

@@ -58,24 +58,11 @@ template <class Args, class Tile, class Vectors> class FourColumns {
         for (int i = 0; i < COUNT; i++) step(values[i], operand(i));
     }
 
-    template <Type TYPE> DEVICE void quantize_and_store() const {
-        constexpr int SHARERS = Quantizer<TYPE>::BLOCK ? Quantizer<TYPE>::BLOCK / 4 : 1;
-        const Quantizer<TYPE> quantizer(args.epilogue);
-        const auto &v = values;
-        const float largest =
-            quantizer.larger(quantizer.larger(0, v[0]), quantizer.larger(v[1], quantizer.larger(v[2], v[3])));
-        const auto scale = quantizer.template scale_of<SHARERS>(has(0) ? largest : 0);
-        if (!has(0)) return;
-        if (threadIdx.x % SHARERS == 0) quantizer.store_scale(scale, tile.group, tile.first[0] + row, first);
-        const u32 low = quantizer.encode(scale, v[0], v[1]), high = quantizer.encode(scale, v[2], v[3]);
-        quantizer.template write<2>(args.d.data, start_in(args.d), low | high << 2 * BITS_OF<TYPE>);
-    }
-
     template <Type TYPE> DEVICE void store() const {
         const auto &v = values;
         const i64 index = start_in(args.d);
         if constexpr (IS_QUANTIZED<TYPE>) {
-            quantize_and_store<TYPE>();
+            quantize_and_store<TYPE, Quantizer<TYPE>::BLOCK ? Quantizer<TYPE>::BLOCK / 4 : 1>(largest<TYPE>());
         } else if (!D_IS_ALIGNED || !has(0) || !has(3)) {
 #pragma unroll
             for (int i = 0; i < 4; i++)
@@ -118,6 +105,24 @@ template <class Args, class Tile, class Vectors> class FourColumns {
     }
 
     DEVICE void finish(int tile_row, const RowSums &sums) { store_row(tile_row, apply(tile_row, sums)); }
+
+    // Of the outputs that apply() has just made
+    template <Type TYPE> DEVICE float largest() const {
+        constexpr auto larger = Quantizer<TYPE>::larger;
+        const auto &v = values;
+        return has(0) ? larger(larger(0, v[0]), larger(v[1], larger(v[2], v[3]))) : 0;
+    }
+
+    // Between them, LANES neighbours must have the largest of the whole block.
+    template <Type TYPE, int LANES> DEVICE void quantize_and_store(float largest) const {
+        const Quantizer<TYPE> quantizer(args.epilogue);
+        const auto &v = values;
+        const auto scale = quantizer.template scale_of<LANES>(largest);
+        if (!has(0)) return;
+        if (quantizer.starts_block(first)) quantizer.store_scale(scale, tile.group, tile.first[0] + row, first);
+        const u32 low = quantizer.encode(scale, v[0], v[1]), high = quantizer.encode(scale, v[2], v[3]);
+        quantizer.template write<2>(args.d.data, start_in(args.d), low | high << 2 * BITS_OF<TYPE>);
+    }
 
     // What steps.cuh calls
 

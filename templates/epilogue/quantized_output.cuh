@@ -36,6 +36,8 @@ template <Type TYPE> class Quantizer {
             return scale_of_amax(fabsf(largest_among<SHARERS>(largest)), GlobalScale::of_scale(of_tensor));
     }
 
+    static DEVICE bool starts_block(u32 column) { return (column & (BLOCK - 1)) == 0; }
+
     template <class Scale> DEVICE void store_scale(const Scale &scale, int group, int row, u32 column) const {
         if constexpr (BLOCK > 0)
             scale_at<D_SCALE_LAYOUT>(scales, row, column / BLOCK)[group * scales.group_stride] = scale.stored;

@@ -20,7 +20,8 @@ template <int WHICH> struct Operand {
     static constexpr int ROW_BYTES = STEP_BYTES[SIDE], STEP_K = ROW_BYTES / ELEMENT_BYTES;
     static constexpr bool IS_K_MAJOR = K_MAJOR[SIDE];
     static constexpr int AT = SIDE * TILE[0] * STEP_BYTES[0]; // within a stage
-    static constexpr int SHARERS = CLUSTER[1 - SIDE];         // the blocks that need the same tile of this operand
+    static constexpr int CLUSTER_SIDE = CLUSTER[SIDE];
+    static constexpr int SHARERS = MULTICASTS ? CLUSTER[1 - SIDE] : 1; // the blocks that load a tile of it together
 };
 
 using A = Operand<0>;
@@ -28,7 +29,8 @@ using B = Operand<1>;
 using Rows = Operand<SWAP>;
 using Columns = Operand<!SWAP>;
 
-constexpr int MULTICAST_BLOCKS = CLUSTER[0] * CLUSTER[1], CLUSTER_BLOCKS = MULTICAST_BLOCKS * SPLIT;
+constexpr int CLUSTER_TILES = CLUSTER[0] * CLUSTER[1], CLUSTER_BLOCKS = CLUSTER_TILES * SPLIT;
+constexpr int MULTICAST_BLOCKS = A::SHARERS * B::SHARERS;
 
 // A consumer is the warpgroups that share a tile, each taking ROW_BLOCKS of it. Two consumers take tiles in turns.
 constexpr int CONSUMER_WARPS = 4 * CONSUMER_WARPGROUPS, MATH_WARPS = CONSUMERS * CONSUMER_WARPS;

@@ -56,7 +56,7 @@ class Pipeline {
     // Every block that multicasts may write into this stage, so each is told that the warp has done with it.
     DEVICE void release() const {
         if constexpr (MULTICAST_BLOCKS > 1) {
-            if (lane() < MULTICAST_BLOCKS) barrier_arrive_remote(in_block(empty(), first_multicast_rank() + lane()));
+            if (lane() < MULTICAST_BLOCKS) barrier_arrive_remote(in_block(empty(), rank_of_first_tile() + lane()));
         } else {
             if (lane() == 0) barrier_arrive(empty());
         }

@@ -9,7 +9,7 @@
 
 class Scheduler {
     const Args &args;
-    u32 turn = blockIdx.x / MULTICAST_BLOCKS;
+    u32 turn = blockIdx.x / CLUSTER_TILES;
 
     DEVICE void find_steps() {
         const u32 steps = Groups::count_steps(args, *this);
@@ -32,14 +32,14 @@ class Scheduler {
     // If ptxas cannot see that lanes agree on a tile's values, wgmma's descriptors leave the uniform registers.
     DEVICE int uniform(int value) const { return has_whole_warp ? warp_uniform(value) : value; }
 
-    DEVICE bool is_in_first_wave() const { return turn < 2 * (gridDim.x / MULTICAST_BLOCKS); }
+    DEVICE bool is_in_first_wave() const { return turn < 2 * (gridDim.x / CLUSTER_TILES); }
 
     DEVICE void advance() {
         for (;;) {
             const u32 whole = Groups::whole_tiles(args);
             tile.is_split = SPLIT > 1 && turn >= whole;
             const u32 index = tile.is_split ? whole + (turn - whole) / SPLIT : turn;
-            turn += gridDim.x / MULTICAST_BLOCKS;
+            turn += gridDim.x / CLUSTER_TILES;
             has_tile = index < Groups::tiles(args);
             if (!has_tile) return;
             if (Groups::locate(args, *this, index)) break;

@@ -28,8 +28,8 @@ template <int SIDE> DEVICE u32 cluster_index() {
     constexpr int BELOW = SIDE ? CLUSTER[0] : 1, COUNT = CLUSTER[SIDE];
     return blockIdx.x / BELOW % COUNT;
 }
-DEVICE u32 split_index() { return blockIdx.x / MULTICAST_BLOCKS % SPLIT; }
-DEVICE u32 first_multicast_rank() { return split_index() * MULTICAST_BLOCKS; }
-DEVICE u32 rank_with_split_index(u32 index) { return index * MULTICAST_BLOCKS + blockIdx.x % MULTICAST_BLOCKS; }
+DEVICE u32 split_index() { return blockIdx.x / CLUSTER_TILES % SPLIT; }
+DEVICE u32 rank_of_first_tile() { return split_index() * CLUSTER_TILES; }
+DEVICE u32 rank_with_split_index(u32 index) { return index * CLUSTER_TILES + blockIdx.x % CLUSTER_TILES; }
 
 #endif

@@ -70,7 +70,7 @@ static bsm_status resolve_decoders(bsm_kernel *kernel) {
     if (l->transform_warps > DECODER_WARPS_MAX)
         return BSM_REFUSE("decoders=%d takes %d warps for this tile, and at most %d may decode", groups,
                           l->transform_warps, DECODER_WARPS_MAX);
-    if (l->cluster[1] > 1) return BSM_REFUSE("what decoder warps load cannot be multicast");
+    if (l->sharers[BSM_SIDE_A] > 1) return BSM_REFUSE("what decoder warps load cannot be multicast");
     l->by_tma[!l->swap] = false;
     l->step_bytes[!l->swap] *= has_two_terms ? 2 : 1;
     // A thread holds four chunks of FP4, or two of another type. Making two terms of each value takes more.

@@ -16,8 +16,19 @@ constexpr int ROWS_AT_ONCE = 32 * MATH_WARPS / ROW_THREADS;
 DEVICE int own_row() { return threadIdx.x < ROWS_AT_ONCE * ROW_THREADS ? threadIdx.x / ROW_THREADS : A::EXTENT; }
 DEVICE int own_column() { return threadIdx.x % ROW_THREADS * 4; }
 
-// The prelude includes split_rows.cuh only where this is used.
+// Calls use(row) for this thread's rows among so many. A whole warp must exchange maxima, so with WHOLE_WARPS the lanes
+// that are past the last row repeat it.
+template <bool WHOLE_WARPS, class Use> DEVICE void for_own_rows(int count, Use use) {
+    const int ahead_of_warp = WHOLE_WARPS ? lane() / ROW_THREADS : 0;
+#pragma unroll 2
+    for (int row = own_row(); row - ahead_of_warp < count; row += ROWS_AT_ONCE)
+        use(WHOLE_WARPS ? min(row, count - 1) : row);
+}
+
+// The prelude includes split_rows.cuh and cluster_amax.cuh only where these are used.
 template <int BLOCKS> class SplitRows;
+__device__ void init_mailboxes(u32 math_warp);
+__device__ float2 exchange_amax(float2 own, u32 math_warp, u32 turn);
 
 class Epilogue {
     static constexpr int PITCH = B::EXTENT + 4; // which puts a warp's stores in different banks
@@ -25,7 +36,7 @@ class Epilogue {
     const Args &args;
     const MathWarp &warp;
     ConsumerSync sync;
-    u32 tiles_done = 0;
+    u32 tiles_done = 0, exchanges = 0;
 
     static DEVICE u32 sum_at(u32 row, u32 place) { return shared_base() + 4 * (row * PITCH + place); }
 
@@ -44,15 +55,15 @@ class Epilogue {
     }
 
     // Calls use(row, sums) for this thread's rows.
-    template <class Use> DEVICE void for_each_row(Accumulator &sum, int rows, Use use) {
+    template <bool WHOLE_WARPS, class Use> DEVICE void for_each_row(Accumulator &sum, int rows, Use use) {
 #pragma unroll 1
         for (int first = 0; first < rows; first += BATCH_ROWS) {
             if (first > 0 || tiles_done > 0) sync(args, warp);
             share(sum, first);
             sync(args, warp);
-#pragma unroll 2
-            for (int row = own_row(); row < min(BATCH_ROWS, rows - first); row += ROWS_AT_ONCE)
+            for_own_rows<WHOLE_WARPS>(min(BATCH_ROWS, rows - first), [&](int row) {
                 use(first + row, RowSums(own_column(), [&](int place) { return load_shared4(sum_at(row, place)); }));
+            });
         }
     }
 
@@ -61,16 +72,29 @@ class Epilogue {
         if constexpr (BLOCKS > 1) {
             if (tile.is_split) {
                 const SplitRows<BLOCKS> split(args, rows);
-                for_each_row(sum, rows, [&](int row, const RowSums &sums) { split.send(row, sums); });
+                for_each_row<false>(sum, rows, [&](int row, const RowSums &sums) { split.send(row, sums); });
                 return split.receive(finish);
             }
         }
-        for_each_row(sum, rows, finish);
+        for_each_row<(AMAX_SHARERS > 1)>(sum, rows, finish);
+    }
+
+    template <Type TYPE, class Own> DEVICE void finish(Own &columns, int row, const RowSums &sums, bool is_in_group) {
+        if constexpr (IS_QUANTIZED<TYPE> && AMAX_SHARERS > 1) {
+            columns.apply(row, sums);
+            const float of_tile =
+                Quantizer<TYPE>::template largest_among<ROW_THREADS>(columns.template largest<TYPE>());
+            const float of_sharer = exchange_amax({of_tile, 0}, warp.index, exchanges++).x;
+            if (is_in_group) columns.template quantize_and_store<TYPE, AMAX_SHARERS>(of_sharer);
+        } else if (is_in_group) {
+            columns.finish(row, sums);
+        }
     }
 
   public:
     static DEVICE void init_barriers(const Args &args, int math_warp) {
         if (math_warp < CONSUMERS) ConsumerSync::init(args, math_warp);
+        if constexpr (AMAX_SHARERS > 1) init_mailboxes(math_warp);
     }
     static DEVICE void prefetch_map(const Args &) {}
 
@@ -82,7 +106,7 @@ class Epilogue {
         FourColumns columns(args, tile, vectors, own_column());
         const int rows = max(0, min(A::EXTENT, tile.end_along(args, 0) - tile.first[0]));
         add_up<SPLIT>(tile, sum, rows, [&](int row, const RowSums &sums) {
-            if (tile.first[0] + row >= tile.begin_along(0)) columns.finish(row, sums);
+            finish<D_TYPE>(columns, row, sums, tile.first[0] + row >= tile.begin_along(0));
         });
         vectors.release(args);
         tiles_done++;

@@ -24,7 +24,8 @@ DEVICE void init_mailboxes(u32 math_warp) {
 // Takes the values of an upper and a lower row, on which their four lanes agree. Each lane gets some sharer's.
 DEVICE float2 exchange_amax(float2 own, u32 math_warp, u32 turn) {
     const u32 mailbox = mailbox_of(math_warp, turn), of_rows = mailbox + 16 + lane() / 4 * 16;
-    const u32 sharer = lane() % AMAX_SHARERS, rank = first_multicast_rank() + sharer * CLUSTER[0] + cluster_index<0>();
+    const u32 sharer = lane() % AMAX_SHARERS,
+              rank = rank_of_first_tile() + sharer * A::CLUSTER_SIDE + cluster_index<0>();
     if (lane() == 0) barrier_arrive_expecting(mailbox, AMAX_SHARERS * MESSAGE_BYTES);
     if (lane() % 4 < AMAX_SHARERS)
         store_remote(in_block(of_rows + cluster_index<1>() * MESSAGE_BYTES, rank), own.x, own.y, 0, 0,

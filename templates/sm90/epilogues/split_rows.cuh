@@ -37,11 +37,11 @@ template <int BLOCKS> class SplitRows {
 
     template <class Finish> DEVICE void receive(Finish finish) const {
         barrier_wait_cluster(barrier, 0);
-#pragma unroll 2
-        for (int turn = own_row(); turn < owned; turn += ROWS_AT_ONCE)
+        for_own_rows<(AMAX_SHARERS > 1)>(owned, [&](int turn) {
             finish(turn * BLOCKS + split_index(), RowSums(own_column(), [&](int place) {
                        return total_of<BLOCKS>(slot_of(turn, 0, place), ROW_BYTES);
                    }));
+        });
     }
 };
 

@@ -32,8 +32,8 @@ template <int VARYING = DIM_K> DEVICE void rasterize(const Args &args, Tile &til
     u32 along_n = divide(index, top + height > down ? schedule.last_band : schedule.band, VARYING == DIM_M,
                          min(height, down - top));
     if (band % 2) along_n = across - 1 - along_n; // turn round where B is still in L2
-    tile.first[0] = ((top + index) * B::SHARERS + cluster_index<0>()) * A::EXTENT;
-    tile.first[1] = (along_n * A::SHARERS + cluster_index<1>()) * B::EXTENT;
+    tile.first[0] = ((top + index) * A::CLUSTER_SIDE + cluster_index<0>()) * A::EXTENT;
+    tile.first[1] = (along_n * B::CLUSTER_SIDE + cluster_index<1>()) * B::EXTENT;
 }
 
 struct GroupsDefaults {

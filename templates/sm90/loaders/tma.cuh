@@ -25,14 +25,14 @@ template <class X> class TmaSlice {
     const int rows_left;
     u32 map_at; // in bytes from the first map
 
-    static DEVICE int first_line() { return cluster_index<1 - X::SIDE>() * LINES; }
+    static DEVICE int first_line() { return MULTICASTS ? cluster_index<1 - X::SIDE>() * LINES : 0; }
     static DEVICE u32 short_lines(const Args &args) { return u32(args.loaded_rows[X::SIDE]) % LINES; }
 
     static DEVICE u16 sharers() {
         u32 ranks = 0;
         for (int i = 0; i < X::SHARERS; i++)
             ranks |= 1 << (X::SIDE ? cluster_index<1>() * B::SHARERS + i : i * B::SHARERS + cluster_index<0>());
-        return ranks << first_multicast_rank();
+        return ranks << rank_of_first_tile();
     }
 
     // Calls use(map, offset within the stage, x, y, z) for each box.
