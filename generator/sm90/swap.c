@@ -26,10 +26,11 @@ static void offer_height(bsm_enumeration *e, int64_t tile_m, int digit, bool is_
     const bool is_decoded = bsm_is_packed(problem) || (bsm_is_microscaled(problem->b) && tile_m > SM90_MMA_M);
     const int highest = is_even_part || is_decoded ? 2 : 3;
     const int fewest = (int)bsm_ceil_div(bsm_tile_unit(problem), SM90_MMA_M);
-    for (int row_blocks = 1; row_blocks <= 4; row_blocks++) // fewer than the fewest must share a block of D
-        bsm_sm90_offer_tile(
-            e, (int)tile_m, row_blocks * SM90_MMA_M,
-            (bsm_level){0, 0, BSM_MIN(BSM_MAX(row_blocks - fewest, row_blocks < fewest), highest), digit});
+    for (int row_blocks = 1; row_blocks <= 4; row_blocks++) {
+        const bool shares_block_of_d = row_blocks < fewest;
+        const int rows_digit = shares_block_of_d ? 1 : BSM_MIN(row_blocks - fewest, highest);
+        bsm_sm90_offer_tile(e, (int)tile_m, row_blocks * SM90_MMA_M, (bsm_level){0, 0, rows_digit, digit});
+    }
 }
 
 // The other families round M up to a multiple of 64, which wastes much of a few hundred rows.

@@ -169,6 +169,24 @@ TEST(a_few_hundred_rows_are_offered_tall_tiles) {
                             "sm90_cooperative tile=256x128", ""));
 }
 
+TEST(a_few_gated_rows_are_offered_tiles_that_share_a_block_of_d) {
+    const bsm_problem problem =
+        problem_of("scaled_mm fp8-block 16x7168x8192 activation=silu gate=halves d_format=fp8-1x128");
+    const bsm_device device = h100();
+    bsm_space space = space_of(&problem, &device, "0");
+    int sharing = 0;
+    for (const bsm_kernel *kernel = space.kernels; kernel < space.kernels + space.count; kernel++)
+        sharing += kernel->sm90.swap && kernel->sm90.amax_sharers > 1 && !kernel->multicasts;
+    assert_true(sharing > 0);
+    bsm_space_free(&space);
+
+    bsm_kernel kernel;
+    expect_error(try_resolve(&problem, &device, "sm90_swap tile=16x64 cluster=1x2", &kernel), BSM_ERROR_UNSUPPORTED,
+                 "spans 4");
+    expect_error(try_resolve(&problem, &device, "sm90_swap tile=8x128 cluster=2x2", &kernel), BSM_ERROR_UNSUPPORTED,
+                 "cannot multicast");
+}
+
 TEST(decoding_is_offered_shallow_rings_and_a_small_masked_op_fixed_tiles) {
     assert_true(level_holds("scaled_mm nvfp4 16x4608x7168 b_scales=128x4", "tile=16x128", "decoders=4 stages=8"));
     assert_true(level_holds("grouped_masked fp8-block 32x128x512 groups=8 capacity=256", "tile=64x64", "tiles=fixed"));
@@ -289,6 +307,7 @@ int main(void) {
         cmocka_unit_test(every_problem_has_a_choice),
         cmocka_unit_test(a_card_of_any_size_has_a_choice),
         cmocka_unit_test(only_a_constant_b_beside_few_rows_is_fetched_far_ahead),
+        cmocka_unit_test(a_few_gated_rows_are_offered_tiles_that_share_a_block_of_d),
         cmocka_unit_test(a_few_hundred_rows_are_offered_tall_tiles),
         cmocka_unit_test(only_whole_lines_that_are_read_once_are_evicted_first),
         cmocka_unit_test(microscales_in_rows_need_a_ring_as_long_as_their_span),
