@@ -61,10 +61,8 @@ static void write_shared_memory(const bsm_sm90_layout *l, bsm_buffer *source) {
     bsm_buffer_add(source, "\n// Shared memory\n");
     if (l->split > 1) bsm_write_int(source, "REDUCTION_AT", l->reduction_at);
     bsm_write_bool(source, "REDUCTION_IN_STAGES", l->reduction_in_stages);
-    if (l->amax_sharers > 1) {
-        bsm_write_int(source, "MAILBOXES_AT", l->mailboxes_at);
-        bsm_write_int(source, "MAILBOX_BYTES", bsm_sm90_mailbox_bytes(l));
-    }
+    bsm_write_int(source, "MAILBOXES_AT", l->mailboxes_at);
+    bsm_write_int(source, "MAILBOX_BYTES", bsm_sm90_mailbox_bytes(l));
     bsm_write_int(source, "VECTORS_AT", l->vectors_at);
     bsm_write_int(source, "VECTOR_BYTES", l->vector_bytes);
     bsm_write_ints(source, "TILE_SCALES_AT", l->tile_scales_at);
@@ -124,7 +122,6 @@ void bsm_sm90_write_prelude(const bsm_kernel *kernel, bsm_buffer *source) {
     if (l->split > 1)
         bsm_write_include(source,
                           l->batch_rows ? "sm90/epilogues/split_rows.cuh" : "sm90/epilogues/split_subtiles.cuh");
-    if (l->amax_sharers > 1) bsm_write_include(source, "sm90/epilogues/cluster_amax.cuh");
     if (l->vector_bytes) bsm_write_include(source, "sm90/epilogues/vector_loader.cuh");
     if (kernel->prepass.name && !l->mainloop->has_own_prepass) bsm_write_include(source, "sm90/expand.cu");
 }

@@ -6,6 +6,7 @@
 
 #include "epilogue/four_columns.cuh"
 #include "sm90/accumulator.cuh"
+#include "sm90/epilogues/cluster_amax.cuh"
 #include "sm90/epilogues/vectors.cuh"
 
 static_assert(SWAP && CONSUMERS == 1);
@@ -25,10 +26,8 @@ template <bool WHOLE_WARPS, class Use> DEVICE void for_own_rows(int count, Use u
         use(WHOLE_WARPS ? min(row, count - 1) : row);
 }
 
-// The prelude includes split_rows.cuh and cluster_amax.cuh only where these are used.
+// The prelude includes split_rows.cuh only where this is used.
 template <int BLOCKS> class SplitRows;
-__device__ void init_mailboxes(u32 math_warp);
-__device__ float2 exchange_amax(float2 own, u32 math_warp, u32 turn);
 
 class Epilogue {
     static constexpr int PITCH = B::EXTENT + 4; // which puts a warp's stores in different banks
@@ -36,7 +35,8 @@ class Epilogue {
     const Args &args;
     const MathWarp &warp;
     ConsumerSync sync;
-    u32 tiles_done = 0, exchanges = 0;
+    ClusterAmax cluster_amax;
+    u32 tiles_done = 0;
 
     static DEVICE u32 sum_at(u32 row, u32 place) { return shared_base() + 4 * (row * PITCH + place); }
 
@@ -84,7 +84,7 @@ class Epilogue {
             columns.apply(row, sums);
             const float of_tile =
                 Quantizer<TYPE>::template largest_among<ROW_THREADS>(columns.template largest<TYPE>());
-            const float of_sharer = exchange_amax({of_tile, 0}, warp.index, exchanges++).x;
+            const float of_sharer = cluster_amax.exchange({of_tile, 0}, warp.index).x;
             if (is_in_group) columns.template quantize_and_store<TYPE, AMAX_SHARERS>(of_sharer);
         } else if (is_in_group) {
             columns.finish(row, sums);
@@ -94,7 +94,7 @@ class Epilogue {
   public:
     static DEVICE void init_barriers(const Args &args, int math_warp) {
         if (math_warp < CONSUMERS) ConsumerSync::init(args, math_warp);
-        if constexpr (AMAX_SHARERS > 1) init_mailboxes(math_warp);
+        ClusterAmax::init_barriers(math_warp);
     }
     static DEVICE void prefetch_map(const Args &) {}
 

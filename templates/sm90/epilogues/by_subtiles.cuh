@@ -4,12 +4,11 @@
 #define BSM_SM90_EPILOGUES_BY_SUBTILES_CUH
 
 #include "epilogue/steps.cuh"
+#include "sm90/epilogues/cluster_amax.cuh"
 #include "sm90/epilogues/subtiles.cuh"
 
-// The prelude includes split_subtiles.cuh and cluster_amax.cuh only where these are called.
+// The prelude includes split_subtiles.cuh only where this is called.
 __device__ void reduce_split_k(const Args &args, Accumulator &sum, const MathWarp &warp);
-__device__ void init_mailboxes(u32 math_warp);
-__device__ float2 exchange_amax(float2 own, u32 math_warp, u32 turn);
 
 class Epilogue {
     static constexpr bool STAGED = STORE_SLOTS > 0;
@@ -18,7 +17,8 @@ class Epilogue {
 
     const Args &args;
     const MathWarp &warp;
-    u32 tiles_done = 0, exchanges = 0;
+    ClusterAmax cluster_amax;
+    u32 tiles_done = 0;
 
     DEVICE u32 math_warp() const { return warp.consumer * CONSUMER_WARPS + warp.index; }
 
@@ -90,9 +90,9 @@ class Epilogue {
         const auto own_largest = [&](int first) { return largest_in_block<TYPE, BLOCK_VALUES>(subtile, d, first); };
         float2 of_sharers = {};
         if constexpr (AMAX_SHARERS > 1)
-            of_sharers = exchange_amax({quantizer.template largest_among<4>(own_largest(0)),
-                                        quantizer.template largest_among<4>(own_largest(2))},
-                                       math_warp(), exchanges++);
+            of_sharers = cluster_amax.exchange({quantizer.template largest_among<4>(own_largest(0)),
+                                                quantizer.template largest_among<4>(own_largest(2))},
+                                               math_warp());
 #pragma unroll
         for (int block = 0; block < 2 * SUBTILE_VALUES / BLOCK_VALUES; block++) {
             const int first = block / 2 * BLOCK_VALUES + block % 2 * 2, end = (block / 2 + 1) * BLOCK_VALUES;
@@ -147,9 +147,7 @@ class Epilogue {
     }
 
   public:
-    static DEVICE void init_barriers(const Args &, int math_warp) {
-        if constexpr (AMAX_SHARERS > 1) init_mailboxes(math_warp);
-    }
+    static DEVICE void init_barriers(const Args &, int math_warp) { ClusterAmax::init_barriers(math_warp); }
 
     static DEVICE void prefetch_map(const Args &args) {
         if (STAGED) tma_prefetch_map(&args.d_map);
