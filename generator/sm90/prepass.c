@@ -134,8 +134,10 @@ static unsigned share_blocks(const bsm_kernel *kernel, const workspace *w, bsm_e
 // Asking for more shared memory than they need holds each SM to about its share.
 void bsm_sm90_size_prepass(bsm_kernel *kernel, const bsm_device *device) {
     if (!kernel->prepass.name) return;
-    const int limit = kernel->problem.sm_limit ? kernel->problem.sm_limit : BSM_FALLBACK_FLAGS;
-    kernel->sm90.prepass_blocks = BSM_MIN(BSM_MIN(limit, BLOCKS_PER_SM * device->sm_count), BSM_FALLBACK_FLAGS - 1);
+    int most = BLOCKS_PER_SM * device->sm_count;
+    if (kernel->problem.sm_limit) most = BSM_MIN(most, kernel->problem.sm_limit);
+    if (bsm_sm90_folds(kernel)) most = BSM_MIN(most, BSM_FOLD_BLOCKS_MAX);
+    kernel->sm90.prepass_blocks = most;
 
     const workspace w = workspace_of(kernel, kernel->problem.m);
     bsm_expansion x[2];
@@ -169,7 +171,7 @@ void bsm_sm90_plan_prepass(const bsm_kernel *kernel, const bsm_checked_operands 
         if (bsm_sm90_expands_packed(kernel))
             gemm->scales[side] = (bsm_view){x.row_scales, .row_stride = 1, .column_stride = x.rows};
     }
-    plan->prepass.blocks = share_blocks(kernel, &w, args.operands);
+    plan->prepass.blocks = gemm->prepass_blocks = share_blocks(kernel, &w, args.operands);
     plan->prepass.args.prepass = args;
     plan->prepass.map_count = 0;
     plan->prepass.dependent = plan->main.dependent;

@@ -32,7 +32,7 @@ typedef struct {
 } bsm_head_start;
 
 enum { BSM_PREPASS_THREADS = 256, BSM_EXPAND_SHARED_BYTES = 64 * BSM_PREPASS_THREADS };
-enum { BSM_FALLBACK_FLAGS = 2048 };
+enum { BSM_FOLD_BLOCKS_MAX = 32 * 32 }; // one warp reads all their flags in one load
 
 // An operand on its way into the workspace, where each row has 256 bytes for each step of 128 elements. Packed weights
 // have 128, and a scale for each step.
@@ -53,8 +53,8 @@ typedef struct {
 
 // What the fold leaves in the workspace for its GEMM, which expands the operands itself if they could not be folded.
 typedef struct bsm_fallback {
-    unsigned char flags[BSM_FALLBACK_FLAGS]; // whether each block of the fold gave up, repeated to fill the array
-    unsigned tasks_taken, tasks_left;        // of that expansion
+    unsigned gave_up[BSM_FOLD_BLOCKS_MAX / 32]; // a bit for each block of the fold
+    unsigned tasks_taken, tasks_left;           // of that expansion
     bsm_prepass_args expansion;
 } bsm_fallback;
 
@@ -82,6 +82,7 @@ typedef struct {
     const int *routing, *row_tokens;
     bsm_fallback *fallback;
     bsm_epilogue_args epilogue;
+    unsigned prepass_blocks;
 } bsm_launch_args;
 
 #endif

@@ -237,6 +237,26 @@ TEST(one_scale_anywhere_in_a_long_row_decides_on_folding) {
     }
 }
 
+// The fold's blocks each report in one bit, and the last of them takes the rows of B.
+TEST(one_row_of_many_decides_on_folding) {
+    if (tests_portable()) skip(); // only Hopper's families fold
+    enum { M_MAX = 9000, N = 8, BLOCKS = 4, USUAL = 120, TOO_FAR = USUAL + 9 };
+    const int m = is_emulated() ? 400 : M_MAX, rows[] = {0, 255, 256, m - 1, m + N - 1, -1}; // B's follow A's
+    const bsm_problem problem = problem_of("scaled_mm mxfp8 %dx%dx%d out=fp32", m, N, 32 * BLOCKS);
+    const bsm_kernel kernel = kernel_of(&problem, &rig.device, "sm90_cooperative tile=128x64 expand=fp8");
+    for (int i = 0; i < BSM_COUNT(rows); i++) {
+        uint8_t scales[M_MAX + N][BLOCKS];
+        memset(scales, USUAL, sizeof scales);
+        if (rows[i] >= 0) scales[rows[i]][1] = TOO_FAR;
+        bsm_workload workload = workload_of(&problem, (bsm_workload_options){0});
+        upload(&workload, BSM_A_SCALES, scales, (size_t)m * sizeof *scales);
+        upload(&workload, BSM_B_SCALES, scales + m, N * sizeof *scales);
+        expect_right(&workload, &kernel);
+        assert_int_equal(falls_back(&workload, &kernel), rows[i] >= 0);
+        bsm_workload_destroy(&workload);
+    }
+}
+
 static void expect_filler_changes_nothing(const bsm_kernel *kernel) {
     void *expected = NULL;
     for (bsm_filler filler = BSM_PAD_FF; filler <= BSM_PAD_RANDOM; filler++) {
@@ -372,6 +392,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(each_row_of_b_may_have_its_own_global_scale),
         cmocka_unit_test(scales_may_span_80_binades_within_a_row),
         cmocka_unit_test(one_scale_anywhere_in_a_long_row_decides_on_folding),
+        cmocka_unit_test(one_row_of_many_decides_on_folding),
         cmocka_unit_test(padding_never_reaches_a_real_row),
         cmocka_unit_test(weights_alone_may_be_quantized),
         cmocka_unit_test(a_16_bit_a_may_come_as_it_is),

@@ -197,10 +197,11 @@ __launch_bounds__(BSM_PREPASS_THREADS) void blocksmith_fold(const __grid_constan
         args.fallback->tasks_left = tasks_of<A>(args) + tasks_of<B>(args);
         args.fallback->expansion = args;
     }
-    const bool gave_up = __syncthreads_or(!(fold<A>(args) & fold<B>(args)));
-#pragma unroll 1
-    for (u32 i = blockIdx.x + threadIdx.x * gridDim.x; i < BSM_FALLBACK_FLAGS; i += BSM_PREPASS_THREADS * gridDim.x)
-        args.fallback->flags[i] = gave_up;
+    // The workspace may hold anything, so each block clears its own flag.
+    u32 *const flags = args.fallback->gave_up + blockIdx.x % 32;
+    const u32 own = 1u << blockIdx.x / 32;
+    if (threadIdx.x == 0) atomicAnd(flags, ~own);
+    if (__syncthreads_or(!(fold<A>(args) & fold<B>(args))) && threadIdx.x == 0) atomicOr(flags, own);
 }
 
 // ---- The GEMM
@@ -208,13 +209,10 @@ __launch_bounds__(BSM_PREPASS_THREADS) void blocksmith_fold(const __grid_constan
 class FoldMainloop : public MainloopDefaults {
     // One warp reads the prepass's flags, and announces the outcome to its block.
     static DEVICE void read_flags(const Args &args) {
-        const uint4 *flags = reinterpret_cast<const uint4 *>(args.fallback->flags) + lane();
+        const u32 *flags = args.fallback->gave_up + lane();
+        const u32 in_use = (u64(1) << (args.prepass_blocks + 31 - lane()) / 32) - 1;
         wait_for_previous_kernel();
-        u32 gave_up = 0;
-#pragma unroll
-        for (int i = 0; i < BSM_FALLBACK_FLAGS / 16; i += 32)
-            gave_up |= flags[i].x | flags[i].y | flags[i].z | flags[i].w;
-        const bool fits = __all_sync(~0u, !gave_up);
+        const bool fits = __all_sync(~0u, !(*flags & in_use));
         if (lane() > 0) return;
         store_shared(barrier_of(args, MAINLOOP_WORD), !fits);
         barrier_arrive(barrier_of(args, MAINLOOP_BARRIER));

@@ -92,6 +92,8 @@ template <class T> T __ldg(const T *from) { return *from; }
 
 // One thread runs at a time, so plain operations are atomic.
 template <class T> T atomicAdd(T *at, typename emulator::Same<T>::Type x) { return emulator::exchange(at, *at + x); }
+template <class T> T atomicAnd(T *at, typename emulator::Same<T>::Type x) { return emulator::exchange(at, *at & x); }
+template <class T> T atomicOr(T *at, typename emulator::Same<T>::Type x) { return emulator::exchange(at, *at | x); }
 template <class T> T atomicMin(T *at, typename emulator::Same<T>::Type x) {
     return emulator::exchange(at, min(*at, x));
 }
