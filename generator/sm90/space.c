@@ -21,6 +21,9 @@ bool bsm_sm90_is_pointless(const bsm_kernel *kernel, const bsm_device *device) {
     if (l->consumers > 1 && waves.tiles <= waves.clusters) return true;
     // A chain would halve this tile's wgmmas, and its warpgroups already hide each other's FMAs.
     if (l->chain > 1 && l->warpgroups > 1 && l->rows * l->columns >= 128 * 256) return true;
+    // Such a tile's sums leave too few registers for four parts and a quantizer, so it spills.
+    const bool is_widest = bsm_sm90_row_blocks(l) * l->columns >= 256;
+    if (l->chain && is_widest && l->split >= 4 && kernel->problem.d_format && !l->batch_rows) return true;
     return waves.steps < l->chain * l->split && l->chain > 1;
 }
 

@@ -201,6 +201,23 @@ TEST(an_sm_holds_five_blocks_that_stream_packed_experts) {
     }
 }
 
+TEST(the_widest_split_tiles_that_are_offered_a_quantized_gate_do_not_spill) {
+    const bsm_problem problem =
+        problem_of("scaled_mm fp8-block 16x7168x8192 activation=silu gate=halves d_format=fp8-1x128");
+    const bsm_device device = h100();
+    bsm_space space = space_of(&problem, &device, "2222");
+    int compiled = 0;
+    for (const bsm_kernel *kernel = space.kernels; kernel < space.kernels + space.count; kernel++) {
+        if (kernel->sm90.tile[1] < 256 || kernel->sm90.split < 4) continue;
+        bsm_cubin cubin;
+        expect_ok(bsm_compile_kernel(kernel, &cubin));
+        free(cubin.image);
+        compiled++;
+    }
+    assert_true(compiled > 0);
+    bsm_space_free(&space);
+}
+
 TEST(a_spill_is_turned_down) { expect_turned_down("MATH_REGISTERS = 232", "MATH_REGISTERS = 200", "spill"); }
 
 TEST(serialised_wgmma_is_turned_down) {
@@ -259,6 +276,7 @@ int main(int argc, char **argv) {
         cmocka_unit_test(the_harness_compiles_cleanly),
         cmocka_unit_test(a_thread_with_a_small_stack_can_compile),
         cmocka_unit_test(an_sm_holds_five_blocks_that_stream_packed_experts),
+        cmocka_unit_test(the_widest_split_tiles_that_are_offered_a_quantized_gate_do_not_spill),
         cmocka_unit_test(a_spill_is_turned_down),
         cmocka_unit_test(serialised_wgmma_is_turned_down),
         cmocka_unit_test(a_compiling_process_gives_the_same_cubin_even_after_it_was_killed),
