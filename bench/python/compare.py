@@ -18,7 +18,7 @@ from pathlib import Path
 import torch
 from cases import Case, Problem
 from contenders import PEERS
-from race import Call, race
+from race import CYCLED_BYTES, Call, race
 
 import blocksmith
 from blocksmith import _tune
@@ -34,7 +34,6 @@ COMPILING_PEERS = (
     (["humming", "humming_pdl"], "humming", ".*:.*4.*"),
 )
 ERROR_MAX = 2**-7
-CYCLED_BYTES = 250e6  # five times L2, so that weights come from memory
 
 Row = dict[str, object]
 
@@ -48,6 +47,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cache", default="bench.db")
     parser.add_argument("--level", help="by default, the pruned search of `blocksmith tune`")
     parser.add_argument("--no-tune", action="store_true", help="time what the cache holds")
+    parser.add_argument("--cycled-bytes", type=float, default=CYCLED_BYTES, help="of all the sets of inputs")
     parser.add_argument("--skip-peer", action="append", default=[], choices=PEERS, help="may be repeated")
     jobs = min(12, len(os.sched_getaffinity(0)))
     parser.add_argument("--jobs", type=int, default=jobs, help="processes that compile the peers' kernels; 0 for none")
@@ -134,12 +134,12 @@ def peer_calls(name: str, cases: list[Case], row: Row) -> list[Call]:
         return []
 
 
-def compare(text: str, device: str, peers: list[str], timing: str = "back-to-back") -> Row:
+def compare(text: str, device: str, peers: list[str], timing: str, cycled_bytes: float) -> Row:
     p = Problem.parse(text)
     row: Row = {"problem": text, "op": p.op, "dtype": p.dtype, "groups": p.groups, "m": p.rows_per_group, "n": p.n}
     row |= {"k": p.k, "fast_accum": int("fast_accum" in p.options)}
     cases = [Case(p, device)]
-    cases += [Case(p, device) for _ in range(min(255, int(CYCLED_BYTES / cases[0].bytes)))]
+    cases += [Case(p, device) for _ in range(min(255, int(cycled_bytes / cases[0].bytes)))]
     with noting_kernel(row):
         result = cases[0].ours()()
     assert isinstance(result, torch.Tensor)
@@ -186,7 +186,7 @@ def main() -> int:
     card, failures = card_name(arguments.device), 0
     for suite, text in problems:
         try:
-            row = compare(text, arguments.device, peers, timing_of(suite))
+            row = compare(text, arguments.device, peers, timing_of(suite), arguments.cycled_bytes)
         except Exception as error:  # the other problems are still worth their times
             print(f"{text}: {error!r}", file=sys.stderr)
             failures += 1

@@ -16,7 +16,6 @@ import blocksmith
 from blocksmith._formats import operand_formats
 
 EPSILON = 1e-6
-CYCLED_BYTES = 250e6  # five times L2, so that weights come from memory
 CHECKED_TOKENS = 4
 
 
@@ -149,10 +148,10 @@ class LayerCase:
         return float((result[-CHECKED_TOKENS:] - self._expected).norm() / self._expected.norm())
 
 
-def cases_of(weights: list[Weights], tokens: int) -> list[LayerCase]:
+def cases_of(weights: list[Weights], tokens: int, cycled_bytes: float) -> list[LayerCase]:
     """Enough to cycle through memory. Experts keep their weights and change their routing; an MLP adds to `weights`."""
     cases = [LayerCase(weights[0], tokens)]
-    count = math.ceil(CYCLED_BYTES / cases[0].touched_bytes)
+    count = math.ceil(cycled_bytes / cases[0].touched_bytes)
     if weights[0].shape.top_k:
         return cases + [LayerCase(weights[0], tokens) for _ in range(max(count, 32 if tokens <= 64 else 2) - 1)]
     weights += [Weights(weights[0].shape, str(cases[0].x.device)) for _ in range(count - len(weights))]

@@ -13,7 +13,7 @@ import torch
 from compare import Row, card_name, note
 from layer_cases import SUITES, LayerCase, Shape, Weights, cases_of, problem_text
 from layer_peers import PEERS
-from race import Call, race
+from race import CYCLED_BYTES, Call, race
 
 import blocksmith
 
@@ -29,6 +29,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument("--cache", default="bench.db")
     parser.add_argument("--level", help="by default, the pruned search of `blocksmith tune`")
     parser.add_argument("--no-tune", action="store_true", help="time what the cache holds")
+    parser.add_argument("--cycled-bytes", type=float, default=CYCLED_BYTES, help="of all the sets of inputs")
     parser.add_argument("--skip-peer", action="append", default=[], choices=PEERS, help="may be repeated")
     jobs = min(9, len(os.sched_getaffinity(0)))
     parser.add_argument("--jobs", type=int, default=jobs, help="processes that compile the peers' kernels; 0 for none")
@@ -66,8 +67,8 @@ def peer_calls(name: str, cases: list[LayerCase], row: Row) -> list[Call]:
         return []
 
 
-def compare(weights: list[Weights], tokens: int, peers: list[str]) -> Row:
-    shape, cases = weights[0].shape, cases_of(weights, tokens)
+def compare(weights: list[Weights], tokens: int, peers: list[str], cycled_bytes: float) -> Row:
+    shape, cases = weights[0].shape, cases_of(weights, tokens, cycled_bytes)
     row: Row = {"problem": problem_text(shape, tokens), "op": "moe" if shape.top_k else "mlp", "dtype": shape.dtype}
     row |= {"groups": shape.experts, "top_k": shape.top_k, "m": tokens, "n": shape.inner, "k": shape.hidden}
     result = cases[0].ours()()
@@ -106,7 +107,8 @@ def main() -> None:
     for shape, batches in wanted.items():
         weights = [Weights(shape, "cuda")]
         for tokens, suite in batches.items():
-            writer.writerow(compare(weights, tokens, peers) | {"suite": suite, "card": card_name("cuda")})
+            row = compare(weights, tokens, peers, arguments.cycled_bytes)
+            writer.writerow(row | {"suite": suite, "card": card_name("cuda")})
             arguments.output.flush()
 
 

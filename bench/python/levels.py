@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from race import capture, race_graphs
+from race import CYCLED_BYTES, capture, race_graphs
 from torch import Tensor
 from torch._inductor.utils import fresh_cache, run_and_get_code
 
@@ -20,7 +20,7 @@ import blocksmith.inductor
 
 Function = Callable[..., Tensor]
 
-BATCH, CYCLED_BYTES, ERROR_MAX = 8, 250e6, 2**-7
+BATCH, ERROR_MAX = 8, 2**-7
 SIGNS = {"ATEN": "extern_kernels.", "TRITON": "triton_tem_", "BLOCKSMITH": "extern_kernels.blocksmith_"}  # in the code
 OPS: dict[str, Function] = {
     "mm": torch.mm,

@@ -9,6 +9,7 @@ import torch
 Call = Callable[[], object]
 
 ROUNDS = 11
+CYCLED_BYTES = 250e6  # five times L2, so that weights come from memory
 _PLAIN = "the plain kernel"
 
 

@@ -30,14 +30,13 @@ def run(own_cache, tmp_path, monkeypatch):
         return {name: float(calls[-1]() is not None) for name, calls in contenders.items()}
 
     def run(*arguments, status=0):
-        options = ["--no-tune", f"--cache={own_cache}", f"--device={DEVICE}"]
+        options = ["--no-tune", f"--cache={own_cache}", f"--device={DEVICE}", "--cycled-bytes=1"]
         options += [f"--skip-peer={name}" for name in ("inductor", "deepgemm", "deepgemm_pdl", "humming")]  # compilers
         monkeypatch.setattr(sys, "argv", ["compare.py", *options, "-o", str(tmp_path / "out.csv"), *arguments])
         assert compare.main() == status
         return list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
 
     monkeypatch.setattr(compare, "race", race)
-    monkeypatch.setattr(compare, "CYCLED_BYTES", 1)
     return run
 
 
